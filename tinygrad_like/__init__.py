@@ -1,0 +1,1 @@
+"""A readable autograd library, spelled like PyTorch, with a compiler for CPUs."""

@@ -1,0 +1,127 @@
+"""Reverse-mode differentiation: one loop over the graph, newest node first."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from heapq import heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from .modes import graph_is_kept, state
+from .node import Node, history
+from .primitive import Value
+from .primitives.shape import slice_, unbroadcast
+from .storage import is_only_holder
+
+
+def backpropagate(
+    roots: Sequence[tuple[Node, Value]],
+    targets: Collection[Node] | None = None,
+    *,
+    create_graph: bool = False,
+    retain_graph: bool = False,
+) -> dict[Node, Value]:
+    """Send a gradient back from each root, and return those that reach the targets.
+
+    The default targets are the nodes that a tensor owns: leaves, and what `retain_grad` marked.
+    With `create_graph` the pass is itself recorded, so its results can be differentiated.
+    """
+    outer = state.grad_enabled, state.call
+    state.grad_enabled, state.call = create_graph, None
+    try:
+        with np.errstate(all="ignore"):
+            sweep = _Sweep(lifted=create_graph or bool(state.watchers))
+            for node, gradient in roots:
+                sweep.send(node, gradient if sweep.lifted else gradient.array)
+            found = sweep.run(targets, keep=retain_graph or graph_is_kept())
+    finally:
+        state.grad_enabled, state.call = outer
+    return {node: g if type(g) is Value else Value(np.asarray(g)) for node, g in found.items()}
+
+
+class _Sweep:
+    """The gradients on their way back. They are Values if `lifted`, and plain arrays otherwise."""
+
+    def __init__(self, lifted: bool) -> None:
+        self.lifted = lifted
+        self.pending: dict[Node, Any] = {}
+        self.heap: list[tuple[int, Node]] = []
+
+    def send(self, node: Node, gradient: Any) -> None:
+        """Add to the gradient of a node."""
+        if gradient.shape != node.shape:
+            gradient = unbroadcast(gradient, node.shape)
+        if node in self.pending:
+            self.pending[node] = self.pending[node] + gradient
+        else:
+            self.pending[node] = gradient
+            heappush(self.heap, (-node.seq, node))
+
+    def run(self, targets: Collection[Node] | None, keep: bool) -> dict[Node, Any]:
+        """A node is newer than its parents, so when it is the newest left its sum is complete."""
+        useful = None if targets is None else _leading_to(set(targets), list(self.pending))
+        goals = set(targets or ())
+        watchers, found = state.watchers, {}
+        while self.heap:
+            node = heappop(self.heap)[1]
+            gradient = self.pending.pop(node)
+            for hook in node.hooks or ():
+                gradient = hook(gradient)
+            if node.owner is not None if useful is None else node in goals:
+                found[node] = gradient
+            for watcher in watchers:
+                watcher.on_backward(node, gradient)
+            if node.op is None:
+                continue
+            wanted = node.parents
+            if useful is not None:
+                wanted = [parent if parent in useful else None for parent in wanted]
+                if not any(wanted) and (node.parents or node in goals):
+                    continue
+            self._pass_on(node, gradient, wanted)
+            if not keep:
+                node.free()
+        return found
+
+    def _pass_on(self, node: Node, gradient: Any, wanted: Sequence[Node | None]) -> None:
+        assert node.op is not None
+        if not wanted:
+            raise RuntimeError(
+                f"backward: the graph behind {node.name} was freed by an earlier backward pass; "
+                "give that one retain_graph=True, or compute the result again"
+            )
+        if node.op is slice_ and not self.lifted and self._add_to_slice(node, gradient):
+            return
+        gradients = node.op.backward(node, gradient, wanted, self.lifted)
+        if self.lifted:
+            for watcher in state.watchers:
+                watcher.on_backward_done(node, gradients)
+        for parent, each in zip(wanted, gradients):  # noqa: B905 (trailing Nones may be left out)
+            if parent is not None and each is not None:
+                self.send(parent, each)
+
+    def _add_to_slice(self, node: Node, gradient: Any) -> bool:
+        """Add in place if nobody else holds the sum: n slices of one tensor cost n, not n²."""
+        parent = node.parents[0]
+        assert parent is not None
+        total = self.pending.pop(parent, None)
+        if total is None:
+            return False
+        possible = type(total) is np.ndarray and is_only_holder(total)
+        if possible:
+            total[node.params["key"]] += gradient
+        self.pending[parent] = total
+        return possible
+
+
+def _leading_to(targets: set[Node], roots: list[Node]) -> set[Node]:
+    """The nodes through which a gradient can reach a target.
+
+    Nobody knows where a freed node led, so it counts, and the pass stops there with an error.
+    """
+    useful = set(targets)
+    for node in history(roots, since=min((target.seq for target in targets), default=0)):
+        if node.freed or not useful.isdisjoint(node.parents):
+            useful.add(node)
+    return useful

@@ -1,0 +1,288 @@
+"""What a Tensor is made of: a cell with its values, and a node with its history.
+
+Neither nodes nor the arrays that they hold ever change. A tensor is a handle that can be pointed
+at new ones, which is what an in-place operation does. `tensor.py` adds the methods that users see.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from .dtypes import Array, DType, Shape, dtype_of
+from .modes import state
+from .node import Node
+from .primitive import Primitive, Value
+from .primitives.elementwise import add, copy
+from .storage import Cell, View, steps_between
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+class Origin:
+    """The tensor that a view was taken from, whose history the view's own must follow."""
+
+    __slots__ = ("base", "base_view", "base_node", "recorded")
+
+    def __init__(self, base: Handle, recorded: bool) -> None:
+        self.base = base
+        self.base_view = base._view
+        self.base_node = base._node  # as it was when the view's history was last derived from it
+        self.recorded = recorded  # False for a view taken under `no_grad`
+
+
+class Handle:
+    """The part of Tensor that the engine works with."""
+
+    __slots__ = ("_cell", "_view", "_node", "_origin", "_grad", "__weakref__")
+    _cell: Cell
+    _view: View | None
+    _node: Node | None
+    _origin: Origin | None
+    _grad: Any  # a tensor, None, or (function, argument) for a tensor that is made when read
+
+    tensor_type: ClassVar[type[Tensor]]  # set by `tensor.py`, which is built on this module
+
+    @property
+    def _shape(self) -> Shape:
+        return self._cell.array.shape if self._view is None else self._view.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return dtype_of(self._cell.array.dtype)
+
+    def _read(self) -> Array:
+        """The values, for a primitive. Code that decides anything by them uses `_escape`."""
+        for watcher in state.watchers:
+            watcher.on_read(self)
+        return self._cell.array if self._view is None else self._view.read(self._cell)
+
+    def _escape(self, how: str) -> Array:
+        """The values, for use outside the graph. `how` names the user's call, such as "item()"."""
+        for watcher in state.watchers:
+            watcher.on_escape(self, how)
+        return self._read()
+
+    def _history(self) -> Node | None:
+        """The node, brought up to date if this is a view whose base has been written to."""
+        origin = self._origin
+        if origin is not None and origin.base._node is not origin.base_node:
+            self._follow(origin)
+        return self._node
+
+    def _follow(self, origin: Origin) -> None:
+        base = origin.base
+        if base._cell is not self._cell or base._view is not origin.base_view:
+            self._origin = None  # `base.data = ...` left this view behind
+        elif origin.recorded:
+            outer, state.grad_enabled = state.grad_enabled, True
+            try:
+                value = base._value()
+                for step in steps_between(base._view, self._view):
+                    value = step.op(value, **step.params)
+            finally:
+                state.grad_enabled = outer
+            self._node, self._origin = value.node, Origin(base, recorded=True)
+
+    def _value(self) -> Value:
+        """The values and history as they are now, which later writes do not affect."""
+        value = Value(self._read(), self._history())
+        return _copied(value) if self._cell.shared else value
+
+    def _announce_change(self, what: str) -> None:
+        for watcher in state.watchers:
+            watcher.on_change(self, what)
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow back to this tensor."""
+        return self._history() is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        node = self._history()
+        if bool(wanted) == (node is not None):
+            return
+        if node is not None and node.op is not None:
+            raise RuntimeError(
+                f"requires_grad: this tensor is a result of {node.name}, and only a leaf can be "
+                "switched off; use detach()"
+            )
+        if wanted and not self.dtype.is_floating_point:
+            raise RuntimeError(f"requires_grad: got {self.dtype}, needs a floating-point tensor")
+        self._announce_change("requires_grad")
+        if node is not None:
+            node.owner = None
+        self._node, self._origin = (self._new_leaf() if wanted else None), None
+
+    def _new_leaf(self) -> Node:
+        leaf = Node(None, (), (), {}, self._read())
+        leaf.out, leaf.call, leaf.owner = None, None, weakref.ref(self)
+        return leaf
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has brought here since it was last cleared."""
+        if type(self._grad) is tuple:
+            function, argument = self._grad
+            self._grad = function(argument)
+        for watcher in state.watchers:
+            watcher.on_grad(self, write=False)
+        gradient: Tensor | None = self._grad
+        return gradient
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            if not isinstance(gradient, Handle):
+                raise TypeError(f"grad: got {type(gradient).__name__}, needs a tensor or None")
+            if gradient._shape != self._shape or gradient.dtype is not self.dtype:
+                raise RuntimeError(
+                    f"grad: got {gradient.dtype.name} {gradient._shape}, "
+                    f"needs {self.dtype.name} {self._shape} like the tensor"
+                )
+        for watcher in state.watchers:
+            watcher.on_grad(self, write=True)
+        self._grad = gradient
+
+    def _accumulate(self, gradient: Value) -> None:
+        """Add to `.grad`. Two leaves may get the same array, as a write to either would copy it."""
+        held = self.grad
+        if held is not None and gradient.node is None and held._view is None:
+            held._cell.replace(add(Value(held._read()), gradient).array)
+            return
+        outer, state.grad_enabled = state.grad_enabled, gradient.node is not None
+        try:
+            if held is not None:
+                gradient = add(held._value(), gradient)
+            elif not gradient.array.flags.c_contiguous:
+                gradient = copy(gradient)
+        finally:
+            state.grad_enabled = outer
+        for watcher in state.watchers:
+            watcher.on_grad(self, write=True)
+        self._grad = wrap(gradient.array, gradient.node)
+
+    def detach(self) -> Tensor:
+        """The same memory without the history."""
+        for watcher in state.watchers:
+            watcher.on_detach(self)
+        return alias(self, self._view, None, None)
+
+    @property
+    def data(self) -> Tensor:
+        """The same as `detach()`. Assigning to it moves this tensor to the other's memory."""
+        return self.detach()
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        if not isinstance(other, Handle):
+            raise TypeError(f"data: got {type(other).__name__}, needs a tensor")
+        if other._cell is self._cell and other._view is self._view:
+            return  # the assignment that ends `p.data -= step`
+        node = self._history()
+        if node is not None and not other.dtype.is_floating_point:
+            raise RuntimeError(f"data: got {other.dtype}, and this tensor requires a gradient")
+        alike = other._shape == self._shape and other.dtype is self.dtype
+        if not alike and node is not None and node.op is not None:
+            raise RuntimeError(f"data: the result of {node.name} must keep its shape and dtype")
+        other._read()
+        self._announce_change("data" if alike else "shape or dtype")
+        self._cell, self._view, self._origin = other._cell, other._view, None
+        if not alike:
+            self._grad = None
+            if node is not None:
+                node.owner, self._node = None, self._new_leaf()
+                self._node.hooks = node.hooks
+
+
+def _copied(value: Value) -> Value:
+    """A private copy with the same history."""
+    return Value(copy(Value(value.array), order="K").array, value.node)
+
+
+def wrap(array: Array, node: Node | None = None, *, shared: bool = False) -> Tensor:
+    """A new tensor of an array that nobody will change, or of the user's array if `shared`."""
+    tensor = object.__new__(Handle.tensor_type)
+    tensor._cell = Cell(array, shared)
+    tensor._node = node
+    tensor._view = tensor._origin = tensor._grad = None
+    for watcher in state.watchers:
+        watcher.on_new(tensor)
+    return tensor
+
+
+def alias(
+    source: Handle,
+    view: View | None,
+    node: Node | None,
+    origin: Origin | None,
+    kind: type[Tensor] | None = None,
+) -> Tensor:
+    """A new tensor, of the class `kind` if one is given, on the memory of `source`."""
+    tensor = object.__new__(kind or Handle.tensor_type)
+    tensor._cell, tensor._view, tensor._node = source._cell, view, node
+    tensor._origin, tensor._grad = origin, None
+    for watcher in state.watchers:
+        watcher.on_read(source)
+        watcher.on_new(tensor)
+    return tensor
+
+
+def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
+    """Run a primitive on tensors, Python numbers and constant arrays."""
+    args: list[Any] = []
+    parents: list[Node | None] = []
+    shared = False
+    for operand in operands:
+        if not isinstance(operand, Handle):
+            args.append(operand)
+            parents.append(None)
+            continue
+        cell = operand._cell
+        shared = shared or cell.shared
+        if operand._view is None and not state.watchers:
+            args.append(cell.array)
+            parents.append(operand._node)
+        else:
+            args.append(operand._read())
+            parents.append(operand._history())
+    if shared:
+        return _apply_to_shared(op, operands, args, parents, params)
+    return wrap(*op.run(args, parents, params))
+
+
+def _apply_to_shared(
+    op: Primitive,
+    operands: tuple[Any, ...],
+    args: list[Any],
+    parents: list[Node | None],
+    params: dict[str, Any],
+) -> Tensor:
+    """Neither the graph nor the result may hold memory that the user can still write to."""
+    borrowed = [i for i, x in enumerate(operands) if isinstance(x, Handle) and x._cell.shared]
+    if state.grad_enabled and any(parents):
+        for position in borrowed:
+            args[position] = _copied(Value(args[position])).array
+        return wrap(*op.run(args, parents, params))
+    result = Value(*op.run(args, parents, params))
+    if any(np.may_share_memory(result.array, args[position]) for position in borrowed):
+        result = _copied(result)
+    return wrap(result.array)
+
+
+def take_view(op: Primitive, x: Handle, **params: Any) -> Tensor:
+    """Run `slice`, `reshape`, `permute` or `broadcast` so that the result is an alias of x."""
+    array, node = op.run([x._read()], [x._history()], params)
+    view = View(x._view, op, params, array)
+    x._cell.remember(view)
+    origin = x._origin
+    if origin is None:
+        origin = Origin(x, state.grad_enabled)
+    elif origin.recorded and not state.grad_enabled:
+        origin = Origin(origin.base, recorded=False)
+    return alias(x, view, node, origin)

@@ -1,0 +1,173 @@
+"""The switches of one thread: whether gradients are recorded, and who is watching.
+
+The compiler, `debug`, anomaly detection, gradient checks and `vmap` are all `Watcher`s. With
+none installed, each costs an operation one test of an empty tuple.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .dtypes import Array
+    from .handle import Handle
+    from .node import Node
+    from .primitive import Primitive
+    from .storage import Cell
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Undo = Callable[[], object]
+
+
+class Watcher:
+    """Is told what its thread does inside `with watching(watcher)`. Override what you need.
+
+    While anyone watches, everything goes through primitives: backward passes, writes and
+    optimizers too. An array that a watcher holds never changes, unless `from_numpy` shares it,
+    so `id(array)` identifies a value.
+    """
+
+    keeps_graph = False  # if set, nodes keep all their arrays, and `backward` frees nothing
+
+    def on_primitive(
+        self,
+        op: Primitive,
+        args: Sequence[Any],
+        parents: Sequence[Node | None],
+        params: dict[str, Any],
+        out: Array,
+    ) -> None:
+        """`out = op.forward(*args, **params)` was computed. `parents` are the args' histories."""
+
+    def on_node(self, node: Node) -> None:
+        """An operation was added to the graph."""
+
+    def on_backward(self, node: Node, gradient: Any) -> None:
+        """The whole gradient of `node` is known, and is about to be passed to its parents."""
+
+    def on_backward_done(self, node: Node, gradients: Sequence[Any]) -> None:
+        """`node` gave these gradients to its parents (None where none was wanted)."""
+
+    def on_new(self, tensor: Handle) -> None:
+        """A tensor was made, as a result or as an alias of another."""
+
+    def on_read(self, tensor: Handle) -> None:
+        """A tensor is about to be used."""
+
+    def on_write(self, cell: Cell, array: Array) -> None:
+        """The contents of `cell` are about to become `array`."""
+
+    def on_grad(self, tensor: Handle, *, write: bool) -> None:
+        """`tensor.grad` is about to be read or replaced."""
+
+    def on_change(self, tensor: Handle, what: str) -> None:
+        """Something other than the values of `tensor` is about to change, such as its history."""
+
+    def on_detach(self, tensor: Handle) -> None:
+        """`tensor` is about to be used without its history."""
+
+    def on_escape(self, tensor: Handle, how: str) -> None:
+        """The values of `tensor` are about to decide something outside the graph."""
+
+    def on_consult(self, container: Any, ignore: tuple[str, ...]) -> None:
+        """What the library does next depends on this list or dict, but for the keys `ignore`."""
+
+    def on_host(
+        self, function: Callable[[], Any], checkpoint: Callable[[], Undo] | None, result: Any
+    ) -> None:
+        """`host(function, checkpoint)` gave `result`."""
+
+    def on_module(self, module: Any, *, entering: bool) -> None:
+        """The forward pass of a module begins or ends."""
+
+
+class Call:
+    """One call of a composite. The nodes that it makes share this object."""
+
+    __slots__ = ("name",)
+    name: str
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.grad_enabled = True
+        self.watchers: tuple[Watcher, ...] = ()
+        self.call: Call | None = None
+        # NumPy warns of overflow and 0/0, and PyTorch does not. `np.errstate` costs as much as
+        # a small operation; entering a context in which it is already set costs next to nothing.
+        context = contextvars.Context()
+        context.run(np.seterr, all="ignore")
+        self.quietly = context.run
+
+
+state = _State()
+
+
+@contextmanager
+def watched_by(watchers: tuple[Watcher, ...]) -> Iterator[None]:
+    """Inside the block exactly these watch; `watched_by(())` hides it from all."""
+    before, state.watchers = state.watchers, watchers
+    try:
+        yield
+    finally:
+        state.watchers = before
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Add a watcher for the length of the block."""
+    with watched_by((*state.watchers, watcher)):
+        yield
+
+
+def graph_is_kept() -> bool:
+    """Whether a watcher wants the graph left whole."""
+    return any(watcher.keeps_graph for watcher in state.watchers)
+
+
+def host(function: Callable[[], R], checkpoint: Callable[[], Undo] | None = None) -> R:
+    """Call `function`, which a compiled step must call afresh each time, and not freeze.
+
+    This is how random draws and learning rates enter a graph. `function` returns a new array,
+    or None, and touches no tensor. If it changes anything, `checkpoint()` returns a function
+    that puts things back, for a compiled step that has to start again.
+    """
+    if not state.watchers:
+        return function()
+    with watched_by(()):
+        result = function()
+    for watcher in state.watchers:
+        watcher.on_host(function, checkpoint, result)
+    return result
+
+
+def consult(container: Any, ignore: tuple[str, ...] = ()) -> None:
+    """Declare that library code depends on the items of a list or dict that users can change."""
+    for watcher in state.watchers:
+        watcher.on_consult(container, ignore)
+
+
+def composite(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a function made of several primitives, so that diagrams and errors use its name."""
+    name = function.__name__
+
+    @functools.wraps(function)
+    def named(*args: P.args, **kwargs: P.kwargs) -> R:
+        if state.call is not None:  # the outermost name is the one that the user wrote
+            return function(*args, **kwargs)
+        state.call = call = Call()
+        call.name = name
+        try:
+            return function(*args, **kwargs)
+        finally:
+            state.call = None
+
+    return named

@@ -1,0 +1,218 @@
+"""How an operation and its derivative are declared.
+
+    mul = Primitive("mul", np.multiply, lambda g, _, _a, b: g * b, lambda g, _, a, _b: g * a)
+
+After the NumPy function comes one rule for each argument. `rule(g, out, *args, **params)` turns
+g, the gradient of the output, into the gradient of that argument. A rule names with an
+underscore whatever it needs at most the shape of, and the graph then does not keep that array.
+
+Rules are written in primitives and operators. So the same rule runs on plain arrays, which is
+fast, and on `Value`s, which records it: that is all there is to higher derivatives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .dtypes import Array, Shape
+from .modes import graph_is_kept, state
+from .node import Node
+
+Rule = Callable[..., Any]
+PRIMITIVES: dict[str, Primitive] = {}
+SMALL = 16  # results of up to this many elements stay in the graph, for diagrams to show
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Any]:
+    if reflected:
+        return lambda self, other: PRIMITIVES[name](other, self)
+    return lambda self, other: PRIMITIVES[name](self, other)
+
+
+class Value:
+    """An array with its history, if it has one. Unlike a Tensor, it never changes."""
+
+    __slots__ = ("array", "node")
+    __array_ufunc__ = None  # makes `array * value` come to `__rmul__`
+
+    def __init__(self, array: Array, node: Node | None = None) -> None:
+        self.array = array
+        self.node = node
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.array.ndim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+    def __neg__(self) -> Any:
+        return PRIMITIVES["neg"](self)
+
+    def __invert__(self) -> Any:
+        return PRIMITIVES["invert"](self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
+    __le__, __ge__ = _operator("le"), _operator("le", True)
+
+
+class Primitive:
+    """An operation on arrays and Python numbers, with a rule (or None) for each argument.
+
+    Arguments already have the dtype to compute in. `forward` must not write to them. A rule may
+    return a gradient of the broadcast shape: `backward` sums it down.
+
+    A primitive with a `twin` is a shortcut: `twin` computes the same from other primitives, and
+    is what the compiler and `vmap` use. A `forward` written in primitives is its own twin.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., Any],
+        *rules: Rule | None,
+        twin: Callable[..., Any] | None = None,
+    ) -> None:
+        self.name = name
+        self.forward = forward
+        self.rules = list(rules)
+        self.twin = twin
+        self._reads = [_values_read(rule) for rule in rules]
+        self._plans: dict[tuple[bool, ...], tuple[bool, list[int]] | None] = {}
+        PRIMITIVES[name] = self
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        """Arrays give an array. If any argument is a `Value`, so is the result."""
+        if Value not in map(type, args):
+            return self.forward(*args, **params)
+        arrays, parents = [], []
+        for arg in args:
+            if type(arg) is Value:
+                arrays.append(arg.array)
+                parents.append(arg.node)
+            else:
+                arrays.append(arg)
+                parents.append(None)
+        return Value(*self.run(arrays, parents, params))
+
+    def run(
+        self, args: list[Any], parents: list[Node | None], params: dict[str, Any]
+    ) -> tuple[Array, Node | None]:
+        """Compute the result, and its history if it needs one."""
+        out = state.quietly(self.forward, *args, **params)
+        if type(out) is not np.ndarray:  # NumPy turns results without dimensions into scalars
+            out = np.asarray(out)
+        if state.watchers:
+            return out, self._announce(args, parents, params, out)
+        if state.grad_enabled and any(parents):
+            return out, self.record(args, parents, params, out)
+        return out, None
+
+    def record(
+        self, args: list[Any], parents: list[Node | None], params: dict[str, Any], out: Array
+    ) -> Node | None:
+        """The node for a result, holding no more arrays than the rules that will run need."""
+        tracked = tuple(map(bool, parents))
+        try:
+            plan = self._plans[tracked]
+        except KeyError:
+            plan = self._plans[tracked] = self._plan(tracked)
+        if plan is None or out.dtype.kind != "f":
+            return None
+        node = Node(self, args, parents, params, out)
+        reads_out, unread = plan
+        for position in unread:
+            args[position] = parents[position]
+        if not reads_out:
+            if out.size > SMALL:
+                node.out = None
+            elif out.base is not None:  # a small view would hold on to a large array
+                node.out = out.copy()
+        return node
+
+    def _plan(self, tracked: tuple[bool, ...]) -> tuple[bool, list[int]] | None:
+        """Whether the output is read, and which arguments are not. None if no rule will run."""
+        running = [i for i, rule in enumerate(self.rules) if rule is not None and tracked[i]]
+        if not running:
+            return None
+        read = set().union(*(self._reads[i] for i in running))
+        return -1 in read, [i for i, each in enumerate(tracked) if each and i not in read]
+
+    def _announce(
+        self, args: list[Any], parents: list[Node | None], params: dict[str, Any], out: Array
+    ) -> Node | None:
+        """Record a result while watchers look on."""
+        for watcher in state.watchers:
+            watcher.on_primitive(self, args, parents, params, out)
+        if not (state.grad_enabled and any(parents)):
+            return None
+        node = self.record(list(args), parents, params, out)
+        if node is not None:
+            if graph_is_kept():
+                node.args, node.out = args, out
+            for watcher in state.watchers:
+                watcher.on_node(node)
+        return node
+
+    def backward(
+        self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
+    ) -> Sequence[Any]:
+        out, args = _lift(node) if lifted else (node.out, node.args)
+        params = node.params
+        return [
+            None if parent is None or rule is None else rule(gradient, out, *args, **params)
+            for rule, parent in zip(self.rules, wanted)  # noqa: B905 (trailing rules may be left out)
+        ]
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+
+class Variadic(Primitive):
+    """A primitive of any number of arguments. Its one rule reads only shapes, and gives a list."""
+
+    def record(
+        self, args: list[Any], parents: list[Node | None], params: dict[str, Any], out: Array
+    ) -> Node | None:
+        outlines = [parent or arg for arg, parent in zip(args, parents, strict=True)]
+        node = Node(self, outlines, parents, params, out)
+        if out.size > SMALL:
+            node.out = None
+        return node
+
+    def backward(
+        self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
+    ) -> Sequence[Any]:
+        (rule,) = self.rules
+        assert rule is not None
+        gradients: Sequence[Any] = rule(gradient, node.out, *node.args, **node.params)
+        return gradients
+
+
+def _values_read(rule: Rule | None) -> set[int]:
+    """The positions of the arguments whose values a rule reads; the output counts as -1."""
+    if rule is None:
+        return set()
+    names = rule.__code__.co_varnames[1 : rule.__code__.co_argcount]
+    return {position for position, name in enumerate(names, -1) if not name.startswith("_")}
+
+
+def _lift(node: Node) -> tuple[Any, list[Any]]:
+    """The output and arguments of a node, as Values with their histories."""
+    out = None if node.out is None else Value(node.out, node)
+    pairs = zip(node.args, node.parents, strict=True)
+    return out, [Value(arg, parent) if type(arg) is np.ndarray else arg for arg, parent in pairs]

@@ -1,0 +1,1 @@
+"""Every operation that the graph is made of, with its derivative. Import a family by name."""

@@ -1,0 +1,161 @@
+"""Primitives that work element by element, and broadcast. See `primitive.py` for the notation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Array
+from ..primitive import Primitive
+
+# Arithmetic
+
+add = Primitive("add", np.add, lambda g, _, _a, _b: g, lambda g, _, _a, _b: g)
+sub = Primitive("sub", np.subtract, lambda g, _, _a, _b: g, lambda g, _, _a, _b: -g)
+mul = Primitive("mul", np.multiply, lambda g, _, _a, b: g * b, lambda g, _, a, _b: g * a)
+div = Primitive("div", np.divide, lambda g, _, _a, b: g / b, lambda g, out, _a, b: -g * out / b)
+neg = Primitive("neg", np.negative, lambda g, _, _x: -g)
+floor_divide = Primitive(
+    "floor_divide", np.floor_divide, lambda g, _, _a, _b: flat(g), lambda g, _, _a, _b: flat(g)
+)
+remainder = Primitive(
+    "remainder", np.remainder, lambda g, _, _a, _b: g, lambda g, _, a, b: -g * floor_divide(a, b)
+)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if type(exponent) in (int, float) and exponent in (1, 2, 3):  # np.power is 20 times slower
+        return +base if exponent == 1 else base * base if exponent == 2 else base * base * base
+    return np.power(base, exponent)
+
+
+def _power_by_base(g: Any, _: Any, base: Any, exponent: Any) -> Any:
+    if type(exponent) in (int, float):
+        return flat(g) if exponent == 0 else g * (exponent * power(base, exponent - 1))
+    # x⁰ is constant, but the formula would give 0·∞ at x = 0.
+    return g * (exponent * power(where(eq(exponent, 0) & eq(base, 0), 1, base), exponent - 1))
+
+
+def _power_by_exponent(g: Any, out: Any, base: Any, exponent: Any) -> Any:
+    if type(base) in (int, float):
+        if base == 0:
+            return g * where(exponent >= 0, 0, out * -math.inf)
+        return g * out * (math.log(base) if base > 0 else math.nan)
+    return g * out * log(where(eq(base, 0) & (exponent >= 0), 1, base))
+
+
+power = Primitive("pow", _power, _power_by_base, _power_by_exponent)
+
+# Smooth functions
+
+
+def _sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+exp = Primitive("exp", np.exp, lambda g, out, _x: g * out)
+expm1 = Primitive("expm1", np.expm1, lambda g, _, x: g * exp(x))
+log = Primitive("log", np.log, lambda g, _, x: g / x)
+log1p = Primitive("log1p", np.log1p, lambda g, _, x: g / (1 + x))
+sqrt = Primitive("sqrt", np.sqrt, lambda g, out, _x: g / (2 * out))
+sin = Primitive("sin", np.sin, lambda g, _, x: g * cos(x))
+cos = Primitive("cos", np.cos, lambda g, _, x: -g * sin(x))
+tan = Primitive("tan", np.tan, lambda g, out, _x: g * (1 + out * out))
+asin = Primitive("asin", np.arcsin, lambda g, _, x: g / sqrt(1 - x * x))
+acos = Primitive("acos", np.arccos, lambda g, _, x: -g / sqrt(1 - x * x))
+atan = Primitive("atan", np.arctan, lambda g, _, x: g / (1 + x * x))
+atan2 = Primitive(
+    "atan2",
+    np.arctan2,
+    lambda g, _, y, x: g * x / (x * x + y * y),
+    lambda g, _, y, x: -g * y / (x * x + y * y),
+)
+sinh = Primitive("sinh", np.sinh, lambda g, _, x: g * cosh(x))
+cosh = Primitive("cosh", np.cosh, lambda g, _, x: g * sinh(x))
+tanh = Primitive("tanh", np.tanh, lambda g, out, _x: g * (1 - out * out))
+sigmoid = Primitive("sigmoid", _sigmoid, lambda g, out, _x: g * (out * (1 - out)))
+
+# Corners and jumps. A gradient is selected, never multiplied by a mask, as 0·∞ would be NaN.
+
+
+def _where(condition: Any, a: Any, b: Any) -> Any:
+    if type(b) is int and b == 0 and type(a) is np.ndarray and a.dtype.kind == "f":
+        # Keeping or clearing the bits has no branch to mispredict: several times np.where's speed.
+        return np.multiply(a.view(f"i{a.itemsize}"), condition).view(a.dtype)
+    return np.where(condition, a, b)
+
+
+def flat(g: Any) -> Any:
+    """The gradient through a function that is constant between its jumps: zeros like g."""
+    return where(False, g, 0)
+
+
+def _share(g: Any, loses: Any, ties: Any) -> Any:
+    """The gradient of one side of `maximum` or `minimum`: a tie gets half."""
+    return where(~loses, where(ties, g * 0.5, g), 0)
+
+
+where = Primitive(
+    "where",
+    _where,
+    None,
+    lambda g, _, condition, _a, _b: where(condition, g, 0),
+    lambda g, _, condition, _a, _b: where(invert(condition), g, 0),
+)
+absolute = Primitive("abs", np.abs, lambda g, _, x: g * sign(x))
+relu = Primitive("relu", lambda x: np.maximum(x, 0), lambda g, out, _x: where(ne(out, 0), g, 0))
+maximum = Primitive(
+    "maximum",
+    np.maximum,
+    lambda g, _, a, b: _share(g, a < b, eq(a, b)),
+    lambda g, _, a, b: _share(g, b < a, eq(a, b)),
+)
+minimum = Primitive(
+    "minimum",
+    np.minimum,
+    lambda g, _, a, b: _share(g, b < a, eq(a, b)),
+    lambda g, _, a, b: _share(g, a < b, eq(a, b)),
+)
+clamp = Primitive(
+    "clamp",
+    lambda x, low, high, out=None: x.clip(low, high, out=out),
+    lambda g, _, x, low, high: where((x >= low) & (x <= high), g, 0),
+    lambda g, _, x, low, high: where((x < low) & (low < high), g, 0),
+    lambda g, _, x, low, high: where((x > high) | (high < low), g, 0),
+)
+sign = Primitive("sign", np.sign, lambda g, _, _x: flat(g))
+floor = Primitive("floor", np.floor, lambda g, _, _x: flat(g))
+ceil = Primitive("ceil", np.ceil, lambda g, _, _x: flat(g))
+rint = Primitive("round", np.rint, lambda g, _, _x: flat(g))
+
+# Comparisons and logic, which have no derivative. On integers, the last four work bit by bit.
+
+eq = Primitive("eq", np.equal)
+ne = Primitive("ne", np.not_equal)
+lt = Primitive("lt", np.less)
+le = Primitive("le", np.less_equal)
+and_ = Primitive("and", np.bitwise_and)
+or_ = Primitive("or", np.bitwise_or)
+xor = Primitive("xor", np.bitwise_xor)
+invert = Primitive("invert", np.invert)
+
+# The same numbers, stored differently
+
+cast = Primitive(
+    "cast", lambda x, *, dtype: x.astype(dtype), lambda g, _, _x, *, dtype: cast(g, dtype=_x.dtype)
+)
+copy = Primitive(
+    "copy", lambda x, *, order="C": np.array(x, order=order), lambda g, _, _x, *, order="C": g
+)
+
+
+def _flush(x: Array, out: Array | None = None) -> Any:
+    return np.multiply(x, np.abs(x) >= FLUSH_BELOW[x.dtype], out=out)
+
+
+# Decaying averages end up as subnormal numbers, on which many processors are a hundred times
+# slower. `flush` turns those into zero, and the ones that a learning rate would make subnormal.
+FLUSH_BELOW = {np.dtype(each): np.finfo(each).tiny * 2.0**12 for each in (np.float32, np.float64)}
+flush = Primitive("flush", _flush, lambda g, _, _x: g)

@@ -1,0 +1,70 @@
+"""Primitives whose addresses are data: integer arrays that pick positions along one axis.
+
+With x of shape (*before, n, *after), `take` gives (*before, *index.shape, *after). Every index
+that reaches them is in [0, n), which `check_index` sees to.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Array, Shape
+from ..primitive import Primitive
+from .elementwise import eq, where
+from .shape import reshape
+
+
+def _check_index(
+    index: Array, *, low: int, high: int, message: str, error: type[Exception] = IndexError
+) -> Array:
+    """The index itself, if it is all in [low, high). `message` has {} for the first that is not."""
+    if index.size and (index.min() < low or index.max() >= high):
+        raise error(message.format(index[(index < low) | (index >= high)].flat[0]))
+    return index.view()
+
+
+def _put_add(values: Array, index: Array, *, axis: int, size: int) -> Array:
+    """Zeros with `size` places along `axis`, to which each value is added at its index."""
+    before, after = values.shape[:axis], values.shape[axis + index.ndim :]
+    outer, inner = math.prod(before), math.prod(after)
+    # np.add.at is quick only in one dimension, so spell out the address of every element.
+    rows = np.arange(outer)[:, None] * size + index.reshape(-1)
+    places = rows if inner == 1 else rows[..., None] * inner + np.arange(inner)
+    out = np.zeros((*before, size, *after), values.dtype)
+    np.add.at(out.reshape(-1), places.reshape(-1), values.reshape(-1))
+    return out
+
+
+def _put(x: Array, values: Any, index: Array, *, axis: int) -> Array:
+    """x with `values` at the index. Of several writes to one place, the last stays."""
+    out = x.copy()
+    out[(*[slice(None)] * axis, index)] = values
+    return out
+
+
+def _put_by_values(g: Any, _: Any, _x: Any, _values: Any, index: Any, *, axis: int) -> Any:
+    """Only a write that survived has an effect. Find those by writing serial numbers."""
+    serial = np.arange(math.prod(index.shape)).reshape(index.shape)
+    last = take(put(np.zeros(g.shape[axis], np.int64), serial, index, axis=0), index, axis=0)
+    shape: Shape = index.shape + (1,) * (g.ndim - axis - 1)
+    return where(reshape(eq(last, serial), shape=shape), take(g, index, axis=axis), 0)
+
+
+check_index = Primitive("check_index", _check_index)
+take = Primitive(
+    "take",
+    lambda x, index, *, axis: x[(*[slice(None)] * axis, index, ...)],
+    lambda g, _, _x, index, *, axis: put_add(g, index, axis=axis, size=_x.shape[axis]),
+)
+put_add = Primitive(
+    "put_add", _put_add, lambda g, _, _values, index, *, axis, size: take(g, index, axis=axis)
+)
+put = Primitive(
+    "put",
+    _put,
+    lambda g, _, _x, _values, index, *, axis: put(g, 0, index, axis=axis),
+    _put_by_values,
+)

@@ -1,0 +1,31 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Array
+from ..primitive import Primitive
+from .shape import permute
+
+
+def transposed(x: Any) -> Any:
+    """x with its last two axes swapped."""
+    return permute(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+def _matmul(a: Array, b: Array) -> Any:
+    """(..., m, k) @ (..., k, n) -> (..., m, n). Leading axes broadcast."""
+    if a.shape[-1] == 1 and a.ndim == b.ndim == 2:  # np.matmul does not give this one to BLAS
+        return np.dot(a, b)
+    return np.matmul(a, b)
+
+
+matmul = Primitive(
+    "matmul",
+    _matmul,
+    lambda g, _, _a, b: matmul(g, transposed(b)),
+    lambda g, _, a, _b: matmul(transposed(a), g),
+)

@@ -1,0 +1,27 @@
+"""Reductions. `axes` is a sorted tuple, and reduced axes stay, with size 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Shape
+from ..primitive import Primitive
+from .elementwise import cast, eq, ne, where
+from .shape import sum_
+
+
+def _share_among_ties(g: Any, out: Any, x: Any, *, axes: Shape) -> Any:
+    winners = eq(x, out) | ne(x, x)  # a NaN wins, though it equals nothing
+    return where(winners, g / sum_(cast(winners, dtype=g.dtype), axes=axes), 0)
+
+
+max_ = Primitive(
+    "max", lambda x, *, axes: np.maximum.reduce(x, axes, keepdims=True), _share_among_ties
+)
+min_ = Primitive(
+    "min", lambda x, *, axes: np.minimum.reduce(x, axes, keepdims=True), _share_among_ties
+)
+argmax = Primitive("argmax", lambda x, *, axis: x.argmax(axis, keepdims=True).astype(np.int64))
+argmin = Primitive("argmin", lambda x, *, axis: x.argmin(axis, keepdims=True).astype(np.int64))

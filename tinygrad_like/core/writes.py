@@ -1,0 +1,162 @@
+"""In-place operations: new values go into the cell, and the handle gets a new history.
+
+A write through a view is a write to its base. `base[1].mul_(2)` is recorded as
+`base = put_slice(base, base[1] * 2)`, and the other views follow when they are next used.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .dtypes import Array, Shape
+from .handle import Handle
+from .modes import state
+from .node import Node
+from .primitive import Primitive, Value
+from .primitives.elementwise import copy
+from .primitives.index import put
+from .primitives.shape import (
+    broadcast,
+    inverse_permutation,
+    permute,
+    put_slice,
+    reshape,
+    slice_,
+)
+from .storage import View, steps_between
+
+
+def write(target: Handle, source: Handle, name: str) -> None:
+    """Give `target` the values and history of `source`, which has the same shape and dtype."""
+    value = source._value()
+    if state.grad_enabled and (value.node is not None or _root(target).requires_grad):
+        _write_history(target, value, name)
+    if target._view is not None and np.may_share_memory(value.array, target._cell.array):
+        value = copy(Value(value.array))  # so that the source stops holding the whole array
+    array = value.array
+    del value
+    destination = None if state.watchers else open_for_writing(target, name)
+    if destination is None:
+        _rebuild_cell(target, array, name)
+    else:
+        destination[...] = array
+
+
+def needs_recording(*operands: Any) -> bool:
+    """Whether an in-place operation on these has to be seen, by the graph or by a watcher."""
+    if state.watchers:
+        return True
+    return state.grad_enabled and any(
+        isinstance(x, Handle) and (x.requires_grad or _root(x).requires_grad) for x in operands
+    )
+
+
+def open_for_writing(target: Handle, name: str) -> Array | None:
+    """The memory of `target`, for a change that nobody needs to record.
+
+    None for the rare view that NumPy cannot take without a copy.
+    """
+    steps = steps_between(None, target._view)
+    _refuse_overlap(steps, target._cell.array.shape, name)
+    array = whole = target._cell.writable()
+    for step in steps:
+        array = step.op.forward(array, **step.params)
+    if array is whole:
+        return array
+    return array if array.flags.writeable and np.may_share_memory(array, whole) else None
+
+
+def _root(target: Handle) -> Handle:
+    """The tensor whose history a write to `target` changes."""
+    target._history()  # drops an origin that has moved away
+    origin = target._origin
+    if origin is None or origin.base._cell is not target._cell:
+        return target
+    return origin.base if origin.base._view is origin.base_view else target
+
+
+def _refuse_overlap(steps: list[View], shape: Shape, name: str) -> None:
+    """Refuse a view in which several elements are one place in memory."""
+    if any(step.op is broadcast for step in steps):
+        places = _positions(steps, shape)
+        if np.unique(places).size < places.size:
+            raise RuntimeError(
+                f"{name}: several elements of this expanded tensor are one place in memory; "
+                "clone() it before writing"
+            )
+
+
+def _positions(steps: list[View], shape: Shape) -> Array:
+    """For each element of a view, its position in the flattened whole."""
+    places = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    for step in steps:
+        places = step.op.forward(places, **step.params)
+    return places
+
+
+def _write_history(target: Handle, value: Value, name: str) -> None:
+    root = _root(target)
+    old = root._node
+    if old is not None and old.op is None:
+        raise RuntimeError(
+            f"{name}: cannot write to a leaf that requires a gradient, or to a view of one; "
+            "do it under `with tl.no_grad():`"
+        )
+    if root is not target and target._origin is not None and not target._origin.recorded:
+        raise RuntimeError(
+            f"{name}: this view was taken under no_grad and is written with gradients on; "
+            "take the view and write to it in the same mode"
+        )
+    _refuse_overlap(steps_between(None, target._view), target._cell.array.shape, name)
+    root._announce_change("history")
+    steps = steps_between(root._view, target._view)
+    new = _put_back(Value(root._read(), old), steps, value, compute=bool(state.watchers)).node
+    if new is value.node and new is not None:  # one node for two tensors would mix their hooks
+        new = copy(value).node if state.watchers else _record(copy, [value], {}, value.array)
+    if old is not None and new is not None:  # `retain_grad` follows the tensor
+        new.owner, old.owner = old.owner, None
+    root._node, root._origin = new, None
+
+
+def _rebuild_cell(target: Handle, array: Array, name: str) -> None:
+    """Write with primitives alone, leaving the old array as it was."""
+    cell, steps = target._cell, steps_between(None, target._view)
+    _refuse_overlap(steps, cell.array.shape, name)
+    target._read()
+    cell.replace(copy(_put_back(Value(cell.array), steps, Value(array), compute=True)).array)
+
+
+def _put_back(whole: Value, steps: list[View], part: Value, compute: bool) -> Value:
+    """`whole`, with `part` in the place that `steps` lead to.
+
+    Without `compute` only the history is right, and it takes a time that does not depend on the
+    size of the whole.
+    """
+    if any(step.op is broadcast for step in steps):
+        flat, places = reshape(whole, shape=(whole.array.size,)), _positions(steps, whole.shape)
+        return reshape(put(flat, part, places, axis=0), shape=whole.shape)
+    outers = [whole]
+    for step in steps[:-1]:
+        outers.append(step.op(outers[-1], **step.params))
+    for step, outer in zip(reversed(steps), reversed(outers), strict=False):
+        if step.op is slice_:
+            op, args, params = put_slice, [outer, part], step.params
+        elif step.op is permute:
+            op, args, params = permute, [part], {"axes": inverse_permutation(step.params["axes"])}
+        else:
+            op, args, params = reshape, [part], {"shape": outer.shape}
+        if compute:
+            part = op(*args, **params)
+        else:
+            part = Value(outer.array, _record(op, args, params, outer.array))
+    return part
+
+
+def _record(op: Primitive, args: list[Value], params: dict[str, Any], like: Array) -> Node | None:
+    """The node of an operation whose rules read no values, without running it."""
+    node = op.record([x.array for x in args], [x.node for x in args], params, like)
+    if node is not None:
+        node.out = None
+    return node

@@ -1,0 +1,156 @@
+"""Optimizers that update each element by a formula. The formula is written once.
+
+It runs on pieces of plain arrays in eager code, where `w -= step` works in place and
+temporaries stay in the cache, and on Values in a compiled step, where it is recorded.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.dtypes import Array
+from ..core.grad_mode import GradMode
+from ..core.handle import wrap
+from ..core.modes import consult, host, state
+from ..core.primitive import Primitive, Value
+from ..core.primitives.elementwise import cast
+from ..core.primitives.shape import slice_
+from ..core.writes import open_for_writing, write
+from ..tensor import Tensor
+from .optimizer import Group, Optimizer
+
+PIECE = 32768  # elements updated at a time: a few arrays of this size fit in a core's own cache
+
+
+class RuleOptimizer(Optimizer):
+    """A subclass gives `_buffers`, `_numbers` and `_update`."""
+
+    _counts_steps = False  # whether `_numbers` needs the step, which is then kept in the state
+
+    def _buffers(self, group: Group) -> dict[str, float]:
+        """The names of the tensors kept for each parameter, and what they start at."""
+        return {}
+
+    def _numbers(self, group: Group, step: int) -> tuple[float, ...]:
+        """All that depends on the rate or the step. A compiled step asks for these at each call."""
+        return (float(group["lr"]),)
+
+    def _update(
+        self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
+    ) -> Sequence[Any]:
+        """The new weight and buffers. It may change the old ones in place, but never g.
+
+        `first` says that the buffers were made just now.
+        """
+        raise NotImplementedError
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient. Returns what `closure` returns, if given."""
+        loss = None
+        if closure is not None:
+            with GradMode(True):
+                loss = closure()
+        with GradMode(False), np.errstate(all="ignore"):
+            for group in self._consulted_groups():
+                self._step_group(group)
+        return loss
+
+    def _step_group(self, group: Group) -> None:
+        work = [(p, g) for p in group["params"] if (g := p.grad) is not None]
+        if not work:
+            return
+        names = self._buffers(group)
+        firsts = [self._prepare(p, names) for p, _ in work]
+        states = [self.state[p] for p, _ in work] if names or self._counts_steps else []
+        table = self._draw_numbers(group, states)
+        for row, ((p, g), first) in enumerate(zip(work, firsts, strict=True)):
+            tensors = [p, *[states[row][name] for name in names]]
+            update = functools.partial(self._update, group, first=first)
+            numbers = row if self._counts_steps else 0
+            if state.watchers or not _update_in_place(update, table[numbers], tensors, g):
+                _update_by_primitives(update, table, numbers, tensors, g)
+
+    def _prepare(self, p: Tensor, names: dict[str, float]) -> bool:
+        """Make what is missing of a parameter's state, and say whether anything was."""
+        if not (names or self._counts_steps):
+            return False
+        consult(self.state)
+        held = self.state[p]
+        consult(held, ignore=("step",))
+        if self._counts_steps:
+            held.setdefault("step", 0)
+        missing = [name for name in names if held.get(name) is None]
+        for name in missing:
+            held[name] = wrap(np.full(p._shape, names[name], p.dtype.numpy))
+        return bool(missing)
+
+    def _draw_numbers(self, group: Group, states: list[dict[str, Any]]) -> Array:
+        """A row of `_numbers` for each parameter, or one for all if steps are not counted."""
+        numbers = self._numbers
+        if not self._counts_steps:
+            return host(lambda: np.array([numbers(group, 0)], float))
+
+        def advance() -> Array:
+            rows: list[float] = []
+            step, row = 0, (0.0,)  # type: tuple[int, tuple[float, ...]]
+            for held in states:
+                held["step"] += 1
+                if held["step"] != step:
+                    step = held["step"]
+                    row = numbers(group, step)
+                rows += row
+            return np.array(rows, float).reshape(len(states), -1)
+
+        def retreat() -> None:
+            for held in states:
+                held["step"] -= 1
+
+        return host(advance, lambda: retreat)
+
+
+def in_place(op: Primitive, x: Any, *others: Any) -> Any:
+    """`op(x, *others)` for an `_update`: what `+=` is to `+`."""
+    return op(x, *others) if type(x) is Value else op.forward(x, *others, out=x)
+
+
+def _update_in_place(
+    update: Callable[..., Sequence[Any]], numbers: Array, tensors: list[Tensor], gradient: Tensor
+) -> bool:
+    """Update the tensors' own memory, or return False if one of them has none to offer."""
+    g = gradient._read()
+    arrays: list[Any] = [open_for_writing(tensor, "step") for tensor in tensors]
+    if any(array is None for array in arrays):
+        return False
+    pieces = [(g, *arrays)]
+    if g.size > PIECE and all(array.flags.c_contiguous for array in pieces[0]):
+        flat = [array.reshape(-1) for array in pieces[0]]
+        pieces = [
+            tuple(a[start : start + PIECE] for a in flat) for start in range(0, g.size, PIECE)
+        ]
+    floats = numbers.tolist()
+    for g, w, *buffers in pieces:
+        for old, new in zip((w, *buffers), update(floats, w, g, *buffers), strict=True):
+            if new is not old:
+                old[...] = new
+    return True
+
+
+def _update_by_primitives(
+    update: Callable[..., Sequence[Any]],
+    table: Array,
+    row: int,
+    tensors: list[Tensor],
+    gradient: Tensor,
+) -> None:
+    w, *buffers = (Value(tensor._read()) for tensor in tensors)
+    numbers = [
+        cast(slice_(Value(table), key=(row, column, ...)), dtype=w.dtype)
+        for column in range(table.shape[1])
+    ]
+    results = update(numbers, w, Value(gradient._read()), *buffers)
+    for tensor, result in zip(tensors, results, strict=True):
+        write(tensor, wrap(result.array), "step")
