@@ -40,7 +40,7 @@ def backward(
     retain = create_graph if retain_graph is None else retain_graph
     found = backpropagate(roots, owners, create_graph=create_graph, retain_graph=retain)
     for node, gradient in found.items():
-        owner = owners[node] if owners else node.owner and node.owner()
+        owner = owners[node] if owners else None if node.owner is None else node.owner()
         if owner is not None:
             owner._accumulate(gradient)
 

@@ -125,25 +125,25 @@ clamp = Primitive(
     lambda g, _, x, low, high: where((x < low) & (low < high), g, 0),
     lambda g, _, x, low, high: where((x > high) | (high < low), g, 0),
 )
-sign = Primitive("sign", np.sign, lambda g, _, _x: flat(g))
+sign: Primitive = Primitive("sign", np.sign, lambda g, _, _x: flat(g))
 floor = Primitive("floor", np.floor, lambda g, _, _x: flat(g))
 ceil = Primitive("ceil", np.ceil, lambda g, _, _x: flat(g))
 rint = Primitive("round", np.rint, lambda g, _, _x: flat(g))
 
 # Comparisons and logic, which have no derivative. On integers, the last four work bit by bit.
 
-eq = Primitive("eq", np.equal)
-ne = Primitive("ne", np.not_equal)
+eq: Primitive = Primitive("eq", np.equal)
+ne: Primitive = Primitive("ne", np.not_equal)
 lt = Primitive("lt", np.less)
 le = Primitive("le", np.less_equal)
 and_ = Primitive("and", np.bitwise_and)
 or_ = Primitive("or", np.bitwise_or)
 xor = Primitive("xor", np.bitwise_xor)
-invert = Primitive("invert", np.invert)
+invert: Primitive = Primitive("invert", np.invert)
 
 # The same numbers, stored differently
 
-cast = Primitive(
+cast: Primitive = Primitive(
     "cast", lambda x, *, dtype: x.astype(dtype), lambda g, _, _x, *, dtype: cast(g, dtype=_x.dtype)
 )
 copy = Primitive(

@@ -40,7 +40,7 @@ def _put_add(values: Array, index: Array, *, axis: int, size: int) -> Array:
 
 def _put(x: Array, values: Any, index: Array, *, axis: int) -> Array:
     """x with `values` at the index. Of several writes to one place, the last stays."""
-    out = x.copy()
+    out: Any = x.copy()
     out[(*[slice(None)] * axis, index)] = values
     return out
 
@@ -59,10 +59,10 @@ take = Primitive(
     lambda x, index, *, axis: x[(*[slice(None)] * axis, index, ...)],
     lambda g, _, _x, index, *, axis: put_add(g, index, axis=axis, size=_x.shape[axis]),
 )
-put_add = Primitive(
+put_add: Primitive = Primitive(
     "put_add", _put_add, lambda g, _, _values, index, *, axis, size: take(g, index, axis=axis)
 )
-put = Primitive(
+put: Primitive = Primitive(
     "put",
     _put,
     lambda g, _, _x, _values, index, *, axis: put(g, 0, index, axis=axis),

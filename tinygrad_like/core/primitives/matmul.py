@@ -23,7 +23,7 @@ def _matmul(a: Array, b: Array) -> Any:
     return np.matmul(a, b)
 
 
-matmul = Primitive(
+matmul: Primitive = Primitive(
     "matmul",
     _matmul,
     lambda g, _, _a, b: matmul(g, transposed(b)),

@@ -28,12 +28,12 @@ def along(axis: int, item: int | slice) -> Key:
     return (*[slice(None)] * axis, item, ...)
 
 
-reshape = Primitive(
+reshape: Primitive = Primitive(
     "reshape",
     lambda x, *, shape: x.reshape(shape),
     lambda g, _, _x, *, shape: reshape(g, shape=_x.shape),
 )
-permute = Primitive(
+permute: Primitive = Primitive(
     "permute",
     lambda x, *, axes: x.transpose(axes),
     lambda g, _, _x, *, axes: permute(g, axes=inverse_permutation(axes)),
@@ -54,7 +54,7 @@ def _sum(x: Array, *, axes: Shape) -> Any:
             return (np.ones(terms, x.dtype) @ x.reshape(terms, -1)).reshape(shape)
         if axes[0] == x.ndim - count and terms <= 1024:
             return (x.reshape(-1, terms) @ np.ones(terms, x.dtype)).reshape(shape)
-    return np.add.reduce(x, axes, x.dtype, None, True)
+    return np.add.reduce(x, axes, x.dtype, keepdims=True)
 
 
 sum_ = Primitive("sum", _sum, lambda g, _, _x, *, axes: broadcast(g, shape=_x.shape))
@@ -95,8 +95,10 @@ slice_ = Primitive(
     lambda x, *, key: x[key],
     lambda g, _, _x, *, key: unslice(g, key=key, shape=_x.shape),
 )
-unslice = Primitive("unslice", _unslice, lambda g, _, _x, *, key, shape: slice_(g, key=key))
-put_slice = Primitive(
+unslice: Primitive = Primitive(
+    "unslice", _unslice, lambda g, _, _x, *, key, shape: slice_(g, key=key)
+)
+put_slice: Primitive = Primitive(
     "put_slice",
     _put_slice,
     lambda g, _, _x, _values, *, key: put_slice(g, 0, key=key),
@@ -121,7 +123,8 @@ def _windows(x: Array, *, size: Shape, stride: Shape, dilation: Shape) -> Array:
 def _unwindows(x: Array, *, shape: Shape, stride: Shape, dilation: Shape) -> Array:
     """Add windows (..., OH, OW, KH, KW) back into the places of `shape` that they came from."""
     counts, size = x.shape[len(shape) - len(stride) : len(shape)], x.shape[len(shape) :]
-    out = np.zeros_like(x[(..., *[0] * len(size))], shape=shape)
+    corner: Key = (..., *[0] * len(size))
+    out: Any = np.zeros_like(x[corner], shape=shape)  # laid out in memory as x is
     for offsets in np.ndindex(*size):
         axes = zip(offsets, counts, stride, dilation, strict=True)
         places = [slice(i * d, i * d + count * s, s) for i, count, s, d in axes]
@@ -134,7 +137,7 @@ windows = Primitive(
     _windows,
     lambda g, _, _x, *, size, **steps: unwindows(g, shape=_x.shape, **steps),
 )
-unwindows = Primitive(
+unwindows: Primitive = Primitive(
     "unwindows",
     _unwindows,
     lambda g, _, _x, *, shape, **steps: windows(g, size=_x.shape[len(shape) :], **steps),
