@@ -88,6 +88,18 @@ class RuleOptimizer(Optimizer):
             held[name] = wrap(np.full(p._shape, names[name], p.dtype.numpy))
         return bool(missing)
 
+    def _restored(self, group: Group, p: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
+        held = super()._restored(group, p, saved)
+        if "step" in held:
+            held["step"] = int(saved["step"])  # PyTorch keeps it in a tensor
+        for name in self._buffers(group):
+            if held.get(name) is not None and held[name]._shape != p._shape:
+                raise ValueError(
+                    f"{self._name}.load_state_dict: {name} has shape {held[name]._shape}, "
+                    f"its parameter needs {p._shape}"
+                )
+        return held
+
     def _draw_numbers(self, group: Group, states: list[dict[str, Any]]) -> Array:
         """A row of `_numbers` for each parameter, or one for all if steps are not counted."""
         numbers = self._numbers
