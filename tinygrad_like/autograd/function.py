@@ -69,10 +69,13 @@ class Function:
             raise TypeError(f"{cls.__name__}.apply takes no keyword arguments, got {list(kwargs)}")
         outer = state.call
         if outer is None:
-            state.call = Call()
-            state.call.name = cls.__name__
+            state.call = call = Call()
+            call.name = cls.__name__
         try:
-            return Application(cls, args).run(args)
+            result = Application(cls, args).run(args)
+            for watcher in state.watchers if outer is None else ():
+                watcher.on_result(call, args, result)
+            return result
         finally:
             state.call = outer
 

@@ -80,10 +80,16 @@ class Watcher:
     def on_consult(self, container: Any, ignore: tuple[str, ...]) -> None:
         """What the library does next depends on this list or dict, but for the keys `ignore`."""
 
+    def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
+        """`host(function, checkpoint)` is about to call its function."""
+
     def on_host(
         self, function: Callable[[], Any], checkpoint: Callable[[], Undo] | None, result: Any
     ) -> None:
         """`host(function, checkpoint)` gave `result`."""
+
+    def on_result(self, call: Call, args: Sequence[Any], result: Any) -> None:
+        """A composite or a custom Function, which was not called by another, is about to return."""
 
     def on_module(self, module: Any, *, entering: bool) -> None:
         """The forward pass of a module begins or ends."""
@@ -142,6 +148,8 @@ def host(function: Callable[[], R], checkpoint: Callable[[], Undo] | None = None
     """
     if not state.watchers:
         return function()
+    for watcher in state.watchers:
+        watcher.before_host(checkpoint)
     with watched_by(()):
         result = function()
     for watcher in state.watchers:
@@ -166,7 +174,10 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
         state.call = call = Call()
         call.name = name
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            for watcher in state.watchers:
+                watcher.on_result(call, (*args, *kwargs.values()), result)
+            return result
         finally:
             state.call = None
 
