@@ -1,1 +1,33 @@
 """A readable autograd library, spelled like PyTorch, with a compiler for CPUs."""
+
+# ruff: noqa: F401, F403, I001
+from math import e, inf, nan, pi
+
+from .tensor import BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor, Tensor
+from .core.dtypes import DType as dtype
+from .core.dtypes import bool_ as bool
+from .core.dtypes import float32, float64, get_default_dtype, int32, int64, set_default_dtype, uint8
+from .core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from .creation import *
+from .creation import strided
+from .devices import device, get_default_device, set_default_device
+from .limits import finfo, iinfo
+from .ops import *
+from .printing import set_printoptions
+from .random import *
+from .size import Size
+
+from .left_out import amp
+from .left_out.accelerators import accelerator, backends, cuda, distributed, mps, xpu
+from .left_out.accelerators import set_float32_matmul_precision, use_deterministic_algorithms
+from .left_out.amp import GradScaler, autocast
+from .left_out.dtypes import bfloat16, complex64, complex128, float16, int8, int16
+
+from . import autograd, nn, optim
+
+__version__ = "0.1.0"
+
+float, double, half = float32, float64, float16
+int, long, short = int32, int64, int16
+cfloat, cdouble = complex64, complex128
+newaxis = None

@@ -1,12 +1,315 @@
-"""The Tensor that users hold."""
+"""The Tensor that users hold. The engine is its base class; its methods are a table of `ops`."""
 
 from __future__ import annotations
 
-from .core.handle import Handle
+import builtins
+import functools
+from collections.abc import Iterator
+from typing import Any, overload
+
+from . import creation, ops, printing, random
+from .core import dtypes, gradients
+from .core.handle import Handle, alias
+from .core.node import Node
+from .core.primitives import elementwise
+from .creation import inheriting
+from .devices import CPU, refuse
+from .ops import arithmetic, convert, indexing, inplace, protocols, rearrange, views
+from .ops._calls import axis_of
+from .ops._promotion import binary
+from .ops.convert import converter
+from .ops.inplace import in_place, reshaping_in_place
+from .ops.protocols import operator, operators
+from .size import Size
 
 
 class Tensor(Handle):
-    """An n-dimensional array that records what is done to it."""
+    """An n-dimensional array that records what is done to it.
+
+    `Tensor(2, 3)` has that shape and `Tensor([2, 3])` those values; `tl.tensor` is the usual way.
+    """
+
+    def __new__(cls, *args: Any, device: Any = None) -> Tensor:
+        made = creation.from_legacy_arguments(dtypes.get_default_dtype(), *args, device=device)
+        return alias(made, made._view, made._history(), made._origin, cls)
+
+    device, layout = CPU, creation.strided
+    is_cpu, is_cuda, is_sparse = True, False, False
+
+    @property
+    def shape(self) -> Size:
+        """The size of each dimension."""
+        return Size(self._shape)
+
+    @property
+    def ndim(self) -> builtins.int:
+        """The number of dimensions."""
+        return len(self._shape)
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the dimensions in reverse order."""
+        return ops.t(self) if self.ndim <= 2 else ops.permute(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two dimensions swapped."""
+        return ops.transpose(self, -2, -1)
+
+    @property
+    def grad_fn(self) -> Node | None:
+        """The recorded operation that made this tensor, if there is one."""
+        node = self._history()
+        return None if node is None or node.op is None else node
+
+    @property
+    def is_leaf(self) -> builtins.bool:
+        """Whether no recorded operation made this tensor."""
+        return self.grad_fn is None
+
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: builtins.int) -> builtins.int: ...
+    def size(self, dim: builtins.int | None = None) -> Size | builtins.int:
+        """The shape, or the size of one dimension."""
+        shape = self._shape
+        return Size(shape) if dim is None else shape[axis_of("size", dim, len(shape))]
+
+    def dim(self) -> builtins.int:
+        """The number of dimensions."""
+        return len(self._shape)
+
+    def element_size(self) -> builtins.int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    ndimension, nelement = dim, ops.numel
+
+    # Gradients
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+        inputs: Any = None,
+    ) -> None:
+        """Add this tensor's gradient to `.grad` of each leaf behind it. See `autograd.backward`."""
+        gradients.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    retain_grad, register_hook = gradients.retain_grad, gradients.register_hook
+
+    # Element by element
+
+    add, sub, mul, div, pow = ops.add, ops.sub, ops.mul, ops.div, ops.pow
+    floor_divide, remainder, fmod, atan2 = ops.floor_divide, ops.remainder, ops.fmod, ops.atan2
+    maximum, minimum, clamp, clamp_min = ops.maximum, ops.minimum, ops.clamp, ops.clamp_min
+    clamp_max, clip, lerp, addcmul = ops.clamp_max, ops.clip, ops.lerp, ops.addcmul
+    addcdiv, logaddexp, xlogy, masked_fill = ops.addcdiv, ops.logaddexp, ops.xlogy, ops.masked_fill
+    subtract, multiply, divide = ops.subtract, ops.multiply, ops.divide
+    true_divide = ops.true_divide
+    neg, abs, sign, relu, square, sqrt = ops.neg, ops.abs, ops.sign, ops.relu, ops.square, ops.sqrt
+    rsqrt, reciprocal, exp, exp2, expm1 = ops.rsqrt, ops.reciprocal, ops.exp, ops.exp2, ops.expm1
+    log, log1p, log2, log10, sin, cos = ops.log, ops.log1p, ops.log2, ops.log10, ops.sin, ops.cos
+    tan, asin, acos, atan, sinh, cosh = ops.tan, ops.asin, ops.acos, ops.atan, ops.sinh, ops.cosh
+    tanh, atanh, erf, sigmoid, logit = ops.tanh, ops.atanh, ops.erf, ops.sigmoid, ops.logit
+    floor, ceil, round, trunc, frac = ops.floor, ops.ceil, ops.round, ops.trunc, ops.frac
+    nan_to_num, deg2rad, rad2deg = ops.nan_to_num, ops.deg2rad, ops.rad2deg
+    eq, ne, lt, le, gt, ge, equal = ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge, ops.equal
+    isclose, allclose, isnan, isinf = ops.isclose, ops.allclose, ops.isnan, ops.isinf
+    isfinite, logical_and, logical_or = ops.isfinite, ops.logical_and, ops.logical_or
+    logical_xor, logical_not, bitwise_and = ops.logical_xor, ops.logical_not, ops.bitwise_and
+    bitwise_or, bitwise_xor, bitwise_not = ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not
+
+    # Along dimensions
+
+    sum, mean, prod, var, std, amax = ops.sum, ops.mean, ops.prod, ops.var, ops.std, ops.amax
+    amin, any, all, nansum, nanmean = ops.amin, ops.any, ops.all, ops.nansum, ops.nanmean
+    count_nonzero, logsumexp, softmax = ops.count_nonzero, ops.logsumexp, ops.softmax
+    log_softmax, norm, dist, max, min = ops.log_softmax, ops.norm, ops.dist, ops.max, ops.min
+    argmax, argmin, sort, argsort, topk = ops.argmax, ops.argmin, ops.sort, ops.argsort, ops.topk
+    kthvalue, median, quantile, unique = ops.kthvalue, ops.median, ops.quantile, ops.unique
+    cumsum, cumprod, diff = ops.cumsum, ops.cumprod, ops.diff
+
+    # Products
+
+    matmul, mm, bmm, mv, dot, outer = ops.matmul, ops.mm, ops.bmm, ops.mv, ops.dot, ops.outer
+    addmm, baddbmm = ops.addmm, ops.baddbmm
+
+    # Shapes and positions
+
+    view, view_as, reshape_as, expand = views.view, views.view_as, views.reshape_as, views.expand
+    expand_as = views.expand_as
+    repeat, unfold = rearrange.repeat, rearrange.unfold
+    reshape, flatten, ravel, unflatten = ops.reshape, ops.flatten, ops.ravel, ops.unflatten
+    squeeze, unsqueeze, permute, transpose = ops.squeeze, ops.unsqueeze, ops.permute, ops.transpose
+    swapaxes, t, movedim, broadcast_to = ops.swapaxes, ops.t, ops.movedim, ops.broadcast_to
+    narrow, select, split, chunk, unbind = ops.narrow, ops.select, ops.split, ops.chunk, ops.unbind
+    tile, repeat_interleave, flip, roll = ops.tile, ops.repeat_interleave, ops.flip, ops.roll
+    tril, triu, diag, diag_embed = ops.tril, ops.triu, ops.diag, ops.diag_embed
+    diagonal, trace, gather, take = ops.diagonal, ops.trace, ops.gather, ops.take
+    take_along_dim, scatter, scatter_add = ops.take_along_dim, ops.scatter, ops.scatter_add
+    index_select, index_add, index_copy = ops.index_select, ops.index_add, ops.index_copy
+    index_fill, nonzero, argwhere = ops.index_fill, ops.nonzero, ops.argwhere
+    masked_select, bincount = ops.masked_select, ops.bincount
+
+    # In place
+
+    add_, sub_, mul_, div_ = inplace.add_, inplace.sub_, inplace.mul_, inplace.div_
+    clamp_, copy_, fill_, zero_ = inplace.clamp_, inplace.copy_, inplace.fill_, inplace.zero_
+    fill_diagonal_, requires_grad_ = inplace.fill_diagonal_, inplace.requires_grad_
+    detach_ = inplace.detach_
+    clip_ = inplace.clamp_
+    pow_, floor_divide_ = in_place(ops.pow), in_place(ops.floor_divide)
+    remainder_, fmod_, atan2_ = in_place(ops.remainder), in_place(ops.fmod), in_place(ops.atan2)
+    clamp_min_, clamp_max_ = in_place(ops.clamp_min), in_place(ops.clamp_max)
+    lerp_, addcmul_, addcdiv_ = in_place(ops.lerp), in_place(ops.addcmul), in_place(ops.addcdiv)
+    masked_fill_, neg_, abs_ = in_place(ops.masked_fill), in_place(ops.neg), in_place(ops.abs)
+    sign_, relu_, square_ = in_place(ops.sign), in_place(ops.relu), in_place(ops.square)
+    sqrt_, rsqrt_, reciprocal_ = in_place(ops.sqrt), in_place(ops.rsqrt), in_place(ops.reciprocal)
+    exp_, expm1_, log_ = in_place(ops.exp), in_place(ops.expm1), in_place(ops.log)
+    log1p_, log2_, log10_ = in_place(ops.log1p), in_place(ops.log2), in_place(ops.log10)
+    sin_, cos_, tan_ = in_place(ops.sin), in_place(ops.cos), in_place(ops.tan)
+    asin_, acos_, atan_ = in_place(ops.asin), in_place(ops.acos), in_place(ops.atan)
+    sinh_, cosh_, tanh_ = in_place(ops.sinh), in_place(ops.cosh), in_place(ops.tanh)
+    erf_, sigmoid_, floor_ = in_place(ops.erf), in_place(ops.sigmoid), in_place(ops.floor)
+    ceil_, round_, trunc_ = in_place(ops.ceil), in_place(ops.round), in_place(ops.trunc)
+    nan_to_num_, eq_, ne_ = in_place(ops.nan_to_num), in_place(ops.eq), in_place(ops.ne)
+    lt_, le_, gt_, ge_ = in_place(ops.lt), in_place(ops.le), in_place(ops.gt), in_place(ops.ge)
+    logical_and_, logical_or_ = in_place(ops.logical_and), in_place(ops.logical_or)
+    logical_xor_, logical_not_ = in_place(ops.logical_xor), in_place(ops.logical_not)
+    bitwise_and_, bitwise_or_ = in_place(ops.bitwise_and), in_place(ops.bitwise_or)
+    bitwise_xor_, bitwise_not_ = in_place(ops.bitwise_xor), in_place(ops.bitwise_not)
+    cumsum_, tril_, triu_ = in_place(ops.cumsum), in_place(ops.tril), in_place(ops.triu)
+    addmm_, scatter_ = in_place(ops.addmm), in_place(ops.scatter)
+    scatter_add_, index_add_ = in_place(ops.scatter_add), in_place(ops.index_add)
+    index_copy_, index_fill_ = in_place(ops.index_copy), in_place(ops.index_fill)
+    squeeze_, unsqueeze_ = reshaping_in_place(ops.squeeze), reshaping_in_place(ops.unsqueeze)
+    transpose_, t_ = reshaping_in_place(ops.transpose), reshaping_in_place(ops.t)
+
+    # Random and new
+
+    bernoulli, multinomial, uniform_ = random.bernoulli, random.multinomial, random.uniform_
+    normal_, bernoulli_, exponential_ = random.normal_, random.bernoulli_, random.exponential_
+    random_ = random.random_
+    new_zeros, new_ones = inheriting(creation.zeros), inheriting(creation.ones)
+    new_empty, new_full = inheriting(creation.empty), inheriting(creation.full)
+    new_tensor = inheriting(creation.tensor)
+
+    # Conversions
+
+    clone, numel, is_floating_point = ops.clone, ops.numel, ops.is_floating_point
+    to, type_as, contiguous = convert.to, convert.type_as, convert.contiguous
+    is_contiguous, cpu, cuda, item = convert.is_contiguous, convert.cpu, convert.cuda, convert.item
+    tolist, numpy = convert.tolist, convert.numpy
+
+    def where(self, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
+        """This tensor where the condition holds, and `other` elsewhere."""
+        return ops.where(condition, self, other)
+
+    def new(self, *args: Any) -> Tensor:
+        """`Tensor(...)`, in this tensor's dtype."""
+        return creation.from_legacy_arguments(self.dtype, *args)
+
+    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
+        """Convert to a dtype, or a type such as `LongTensor`. With no argument, name the type."""
+        if dtype is None:
+            return f"torch.{TYPE_NAMES[self.dtype]}"
+        named = {f"torch.{name}": each for each, name in TYPE_NAMES.items()}
+        return self.to(dtype=named.get(dtype, getattr(dtype, "dtype", dtype)))
+
+    float, double = converter(dtypes.float32), converter(dtypes.float64)
+    int, long = converter(dtypes.int32), converter(dtypes.int64)
+    byte, bool = converter(dtypes.uint8), converter(dtypes.bool_)
+
+    def half(self) -> Tensor:
+        """Refused: there are no half-precision tensors."""
+        refuse("half", "half precision is")
+
+    bfloat16, pin_memory = half, convert.cpu
+
+    # Python's operators
+
+    __add__, __radd__ = operators(functools.partial(binary, elementwise.add))
+    __mul__, __rmul__ = operators(functools.partial(binary, elementwise.mul))
+    __sub__, __rsub__ = operators(arithmetic.difference)
+    __truediv__, __rtruediv__ = operators(functools.partial(binary, elementwise.div, floats=True))
+    __floordiv__, __rfloordiv__ = operators(ops.floor_divide)
+    __mod__, __rmod__ = operators(ops.remainder)
+    __pow__, __rpow__ = operators(ops.pow)
+    __matmul__ = ops.matmul
+    __and__, __rand__ = operators(ops.bitwise_and)
+    __or__, __ror__ = operators(ops.bitwise_or)
+    __xor__, __rxor__ = operators(ops.bitwise_xor)
+    __lt__, __le__, __gt__, __ge__ = map(operator, (ops.lt, ops.le, ops.gt, ops.ge))
+    __eq__, __ne__ = operator(ops.eq), operator(ops.ne)  # type: ignore[assignment]
+    __neg__, __pos__, __abs__, __invert__ = ops.neg, ops.positive, ops.abs, ops.bitwise_not
+    __iadd__, __isub__, __imul__, __itruediv__, __ipow__ = add_, sub_, mul_, div_, pow_
+    __ifloordiv__, __imod__ = floor_divide_, remainder_
+    __iand__, __ior__, __ixor__ = bitwise_and_, bitwise_or_, bitwise_xor_
+    __getitem__, __setitem__ = indexing.index, indexing.index_put
+    __hash__ = object.__hash__
+    __index__, __reduce__ = protocols.to_index, protocols.reduce
+    __copy__, __deepcopy__ = protocols.shallow_copy, protocols.deep_copy
+    __array__, __array_wrap__ = protocols.to_array, protocols.from_array
+    __array_priority__ = 1000  # makes `array * tensor` come to `__rmul__`
+
+    def __repr__(self) -> str:
+        return printing.describe(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self) if self._shape else self.item(), spec)
+
+    def __bool__(self) -> builtins.bool:
+        return builtins.bool(convert.only_element(self, "bool()"))
+
+    def __int__(self) -> builtins.int:
+        return builtins.int(convert.only_element(self, "int()", ValueError))
+
+    def __float__(self) -> builtins.float:
+        return builtins.float(convert.only_element(self, "float()", ValueError))
+
+    def __len__(self) -> builtins.int:
+        if not self._shape:
+            raise TypeError("a tensor without dimensions has no length, and cannot be iterated")
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (views.part(self, 0, row) for row in range(len(self)))
+
+    def __reversed__(self) -> Tensor:
+        return self.flip(0)
+
+    def __contains__(self, element: Tensor | builtins.float) -> builtins.bool:
+        return builtins.bool(ops.eq(self, element).any())
 
 
 Handle.tensor_type = Tensor
+
+TYPE_NAMES = {
+    dtypes.float32: "FloatTensor",
+    dtypes.float64: "DoubleTensor",
+    dtypes.int32: "IntTensor",
+    dtypes.int64: "LongTensor",
+    dtypes.uint8: "ByteTensor",
+    dtypes.bool_: "BoolTensor",
+}
+
+
+class TensorType(type):
+    """The class of `FloatTensor` and its kin, each of which stands for the tensors of one dtype."""
+
+    dtype: dtypes.DType
+
+    def __call__(cls, *args: Any, device: Any = None) -> Tensor:
+        return creation.from_legacy_arguments(cls.dtype, *args, device=device)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+
+FloatTensor, DoubleTensor, IntTensor, LongTensor, ByteTensor, BoolTensor = (
+    TensorType(name, (), {"dtype": dtype, "__doc__": f"`Tensor(...)` in {dtype.name}."})
+    for dtype, name in TYPE_NAMES.items()
+)

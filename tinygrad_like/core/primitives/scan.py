@@ -1,0 +1,50 @@
+"""Primitives in which an element depends on its place in an order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Array
+from ..primitive import Primitive
+from .shape import along, slice_
+
+
+def _reversed(x: Any, axis: int) -> Any:
+    return slice_(x, key=along(axis, slice(None, None, -1)))
+
+
+def _cumsum(x: Array, *, axis: int) -> Array:
+    """A float32 total would stop growing at 2²⁴ times its terms, so add in float64."""
+    return x.cumsum(axis, np.float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype)
+
+
+def _argsort(x: Array, *, axis: int, descending: bool) -> Any:
+    """Equal elements keep their order, and NaN counts as the largest."""
+    if not descending:
+        return x.argsort(axis, kind="stable").astype(np.int64, copy=False)
+    backwards = _argsort(_reversed(x, axis), axis=axis, descending=False)
+    return x.shape[axis] - 1 - _reversed(backwards, axis)
+
+
+def _searchsorted(rows: Array, values: Array, *, right: bool) -> Array:
+    """Where values (..., m) would go in sorted rows (..., n), or in the one row (n,)."""
+    if rows.ndim == 1:
+        return np.asarray(rows.searchsorted(values, "right" if right else "left"), np.int64)
+    size = rows.shape[-1]
+    places = np.zeros(values.shape, np.int64)
+    for bit in reversed(range(size.bit_length())):  # a binary search of every row at once
+        further = np.minimum(places + (1 << bit), size)
+        passed = np.take_along_axis(rows, further - 1, -1)
+        places = np.where(passed > values if right else passed >= values, places, further)
+    return places
+
+
+cumsum: Primitive = Primitive(
+    "cumsum",
+    _cumsum,
+    lambda g, _, _x, *, axis: _reversed(cumsum(_reversed(g, axis), axis=axis), axis),
+)
+argsort = Primitive("argsort", _argsort)
+searchsorted = Primitive("searchsorted", _searchsorted)

@@ -1,0 +1,242 @@
+"""New tensors, from data or from a shape.
+
+Each function also takes the options `dtype=`, `requires_grad=` and `device=` (the CPU).
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .core.dtypes import Array, DType, Shape, dtype_of, get_default_dtype, int64
+from .core.handle import Handle, wrap
+from .devices import check_device
+from .ops._calls import sizes_of
+from .ops._promotion import NumpyType, common_type, constant, number_type, operand, widest
+from .ops.arithmetic import storable
+from .ops.convert import numpy_type
+from .size import Size
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+__all__ = [
+    "arange", "as_tensor", "empty", "empty_like", "eye", "from_numpy", "full", "full_like",
+    "linspace", "logspace", "ones", "ones_like", "tensor", "zeros", "zeros_like",
+]  # fmt: skip
+
+strided = "strided"  # the one layout
+
+
+def made(
+    name: str,
+    make: Callable[[NumpyType], Array],
+    default: DType | None = None,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    layout: str = strided,
+    pin_memory: bool = False,
+    memory_format: object = None,
+) -> Tensor:
+    """The tensor of `make(dtype)`, with the options that every factory takes."""
+    check_device(name, device)
+    if layout != strided:
+        raise NotImplementedError(f"{name}: got layout {layout}, and only dense tensors exist")
+    result = wrap(make(numpy_type(name, dtype or default or get_default_dtype())))
+    if requires_grad:
+        result.requires_grad = True
+    return result
+
+
+def _gathered(data: Any, dtypes: set[NumpyType]) -> Any:
+    """Nested data, with arrays in place of tensors. The dtypes of its leaves go in `dtypes`."""
+    if isinstance(data, Handle):
+        data = data._escape("a tensor made from others")
+    if isinstance(data, (np.ndarray, np.generic)) and data.dtype.kind in "biuf":
+        dtypes.add(data.dtype.newbyteorder("="))
+    elif isinstance(data, (bool, int, float)):
+        dtypes.add(number_type(operand("tensor", data)))
+    elif isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
+        examples = dict(zip(map(type, data), data, strict=True))
+        if not examples.keys() <= {bool, int, float}:
+            return [_gathered(each, dtypes) for each in data]
+        dtypes.update(map(number_type, examples.values()))
+    elif hasattr(data, "__array__") and not isinstance(data, (np.ndarray, np.generic)):
+        return _gathered(np.asarray(data), dtypes)
+    else:
+        kind = getattr(data, "dtype", type(data).__name__)
+        raise TypeError(f"tensor: got {kind}, needs real numbers, arrays, or lists of them")
+    return data
+
+
+def _array(data: Any, dtype: NumpyType) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            return np.array(data, dtype, order="C")
+    except OverflowError as error:
+        raise RuntimeError(f"tensor: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"tensor: the data is no even grid of {dtype}: {error}") from None
+
+
+def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
+    """A copy of a number, nested lists, an array or a tensor. Python floats become float32."""
+    if isinstance(data, Handle):
+        source = data.detach()
+        result = source.to(dtype or source.dtype, copy=True)
+        return made("tensor", lambda _: result._read(), **options)
+    dtypes: set[NumpyType] = set()
+    plain = _gathered(data, dtypes)
+    if dtype is None and dtypes:
+        dtype = dtype_of(functools.reduce(widest, dtypes))
+    return made("tensor", lambda dtype: _array(plain, dtype), dtype=dtype, **options)
+
+
+def from_numpy(array: Array) -> Tensor:
+    """A tensor on the array's own memory: a write to either is seen in both."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy: got {type(array).__name__}, needs a NumPy array")
+    dtype_of(array.dtype)
+    return wrap(array if type(array) is np.ndarray else np.asarray(array), shared=True)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
+    """Like `tensor`, but keeps a tensor's history and shares an array's memory where it can."""
+    check_device("as_tensor", device)
+    if isinstance(data, Handle.tensor_type):
+        return data.to(dtype=dtype)
+    if isinstance(data, np.ndarray) and (
+        dtype is None or data.dtype == numpy_type("as_tensor", dtype)
+    ):
+        return from_numpy(data)
+    return tensor(data, dtype)
+
+
+def shape_of(name: str, sizes: tuple[Any, ...], size: Sequence[int] | None) -> Shape:
+    """The shape in `f(2, 3)`, `f((2, 3))` or `f(size=(2, 3))`."""
+    if (size is None) != bool(sizes):
+        raise TypeError(
+            f"{name}: needs one shape, such as {name}(2, 3), or {name}(()) for a scalar"
+        )
+    return sizes_of(name, sizes or (size,))
+
+
+def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    """A tensor of zeros: `zeros(2, 3)` or `zeros((2, 3))`."""
+    return made("zeros", functools.partial(np.zeros, shape_of("zeros", sizes, size)), **options)
+
+
+def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    """A tensor of ones."""
+    return made("ones", functools.partial(np.ones, shape_of("ones", sizes, size)), **options)
+
+
+def empty(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    """A tensor that is about to be filled. It holds zeros, so that programs repeat."""
+    return made("empty", functools.partial(np.zeros, shape_of("empty", sizes, size)), **options)
+
+
+def _number(name: str, x: Any) -> Any:
+    return x.item() if isinstance(x, Handle.tensor_type) else operand(name, x)
+
+
+def full(size: Sequence[int], fill_value: float, **options: Any) -> Tensor:
+    """A tensor with one value all over, by default in that value's dtype."""
+    shape, value = sizes_of("full", (size,)), _number("full", fill_value)
+
+    def make(dtype: NumpyType) -> Array:
+        return np.full(shape, constant(storable("full", value, dtype), dtype))
+
+    return made("full", make, dtype_of(number_type(value)), **options)
+
+
+def like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with the dtype of `input` as the default."""
+    if not isinstance(input, Handle):
+        raise TypeError(f"got {type(input).__name__}, needs a tensor to be like")
+    return {**options, "dtype": options.get("dtype") or input.dtype}
+
+
+def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    """Zeros with the shape and dtype of `input`."""
+    options = like(input, options)
+    return zeros(input._shape, **options)
+
+
+def ones_like(input: Tensor, **options: Any) -> Tensor:
+    """Ones with the shape and dtype of `input`."""
+    return full_like(input, 1, **options)
+
+
+def empty_like(input: Tensor, **options: Any) -> Tensor:
+    """`empty`, with the shape and dtype of `input`."""
+    return zeros_like(input, **options)
+
+
+def full_like(input: Tensor, fill_value: float, **options: Any) -> Tensor:
+    """`full`, with the shape and dtype of `input`."""
+    options = like(input, options)
+    return full(input._shape, fill_value, **options)
+
+
+def inheriting(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A factory as a method such as `new_zeros`, whose default dtype is the tensor's."""
+
+    def method(input: Tensor, /, *args: Any, **options: Any) -> Tensor:
+        return factory(*args, **like(input, options))
+
+    method.__name__ = method.__qualname__ = f"new_{factory.__name__}"
+    method.__doc__ = f"`{factory.__name__}`, by default in this tensor's dtype."
+    return method
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Tensor:
+    """start, start + step, ..., short of `end`. `arange(n)` counts from 0."""
+    bounds = (0, start, step) if end is None else (start, end, step)
+    first, last, gap = (_number("arange", each) for each in bounds)
+    if not math.isfinite(last - first) or gap == 0 or not (last - first) / gap >= 0:
+        raise RuntimeError(f"arange: steps of {gap} do not lead from {first} to {last}")
+    whole = common_type(first, last, gap).kind != "f"
+    count = len(range(first, last, gap)) if whole else math.ceil((last - first) / gap)
+    values = first + gap * np.arange(count, dtype=np.int64)
+    return made("arange", values.astype, int64 if whole else None, **options)
+
+
+def _evenly(name: str, start: Any, end: Any, steps: int) -> Array:
+    if steps < 0:
+        raise RuntimeError(f"{name}: got {steps} steps, needs at least 0")
+    return np.linspace(_number(name, start), _number(name, end), steps)
+
+
+def linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
+    """`steps` evenly spaced numbers, from `start` to `end` itself."""
+    return made("linspace", _evenly("linspace", start, end, steps).astype, **options)
+
+
+def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Any) -> Tensor:
+    """`base` to the powers `linspace(start, end, steps)`."""
+    return made("logspace", (base ** _evenly("logspace", start, end, steps)).astype, **options)
+
+
+def eye(n: int, m: int | None = None, **options: Any) -> Tensor:
+    """An (n, m) matrix with ones on its diagonal. By default it is square."""
+    rows, columns = sizes_of("eye", (n, n if m is None else m))
+    return made("eye", lambda dtype: np.eye(rows, columns, dtype=dtype), **options)
+
+
+def from_legacy_arguments(dtype: DType, *args: Any, device: Any = None) -> Tensor:
+    """What `Tensor(...)` and `LongTensor(...)` make: integers are sizes, anything else is data."""
+    check_device("Tensor", device)
+    if len(args) == 1 and isinstance(args[0], Handle.tensor_type):
+        return args[0].to(dtype)
+    if len(args) == 1 and not isinstance(args[0], (int, np.integer, Size)):
+        if isinstance(args[0], float):
+            raise TypeError("Tensor: got a float, needs sizes or a sequence; use tl.tensor()")
+        return as_tensor(args[0], dtype)
+    return empty(*args or (0,), dtype=dtype)

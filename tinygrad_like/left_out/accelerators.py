@@ -1,0 +1,88 @@
+"""`cuda`, `backends` and their kin, as they behave in PyTorch on a machine without a GPU."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from ..devices import refuse
+from .amp import GradScaler, autocast
+
+
+def _answer(value: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+def _refusing(space: str, what: str, names: str) -> dict[str, Callable[..., NoReturn]]:
+    def refusal(name: str) -> Callable[..., NoReturn]:
+        return lambda *args, **kwargs: refuse(f"{space}.{name}", what)
+
+    return {name: refusal(name) for name in names.split()}
+
+
+def _absent(space: str, **more: Any) -> SimpleNamespace:
+    """A kind of device, of which there are none. Seeding or clearing all of none is no error."""
+    return SimpleNamespace(
+        **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), _answer(False)),
+        **dict.fromkeys(("device_count", "memory_allocated", "max_memory_allocated"), _answer(0)),
+        **dict.fromkeys(("manual_seed", "manual_seed_all", "empty_cache"), _answer(None)),
+        **_refusing(
+            space,
+            "GPUs are",
+            "current_device set_device synchronize device get_device_name get_device_properties "
+            "get_device_capability get_rng_state set_rng_state reset_peak_memory_stats "
+            "Event Stream FloatTensor DoubleTensor LongTensor",
+        ),
+        **more,
+    )
+
+
+cuda = _absent(
+    "cuda",
+    amp=SimpleNamespace(
+        autocast=lambda enabled=True, dtype=None: autocast("cuda", dtype, enabled),
+        GradScaler=functools.partial(GradScaler, "cuda"),
+    ),
+)
+mps, xpu = _absent("mps"), _absent("xpu")
+accelerator = _absent("accelerator", current_accelerator=_answer(None))
+
+# The flags choose among GPU kernels, so setting one changes nothing on a CPU.
+backends = SimpleNamespace(
+    cuda=SimpleNamespace(is_built=_answer(False), matmul=SimpleNamespace(allow_tf32=False)),
+    cudnn=SimpleNamespace(
+        is_available=_answer(False),
+        version=_answer(None),
+        enabled=True,
+        benchmark=False,
+        deterministic=False,
+        allow_tf32=True,
+    ),
+    mps=SimpleNamespace(is_available=_answer(False), is_built=_answer(False)),
+)
+
+distributed = SimpleNamespace(
+    is_available=_answer(False),
+    is_initialized=_answer(False),
+    ReduceOp=SimpleNamespace(SUM="sum", AVG="avg", MAX="max", MIN="min"),
+    **_refusing(
+        "distributed",
+        "distributed training is",
+        "init_process_group destroy_process_group get_rank get_world_size barrier broadcast "
+        "all_reduce all_gather",
+    ),
+)
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Permits less precision for speed. Products stay in full float32 all the same."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(
+            f"set_float32_matmul_precision: got {precision!r}, needs one such as 'high'"
+        )
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Every operation here is deterministic already."""

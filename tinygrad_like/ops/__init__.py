@@ -1,0 +1,28 @@
+"""The functions on tensors, made of primitives. Most are methods of Tensor too.
+
+arithmetic, elementwise, compare   element by element
+reduce, norms, order               along dimensions
+views, rearrange                   the same elements in other places
+indexing, positions                elements by position
+products, einstein                 matrix products
+inplace, convert                   writes, copies and conversions
+"""
+
+# ruff: noqa: F403, F405
+from typing import TYPE_CHECKING
+
+from .arithmetic import *
+from .compare import *
+from .convert import *
+from .einstein import *
+from .elementwise import *
+from .positions import *
+from .norms import *
+from .order import *
+from .products import *
+from .rearrange import *
+from .reduce import *
+from .views import *
+
+if not TYPE_CHECKING:  # so that `import *` brings the functions, and not the files
+    __all__ = [name for name, each in vars().items() if callable(each) or name in convert.__all__]

@@ -1,0 +1,153 @@
+"""What all operations share: their calling conventions, and the checks of their arguments."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from ..core.dtypes import Shape
+from ..core.handle import Handle, apply
+from ..core.modes import Call, state
+from ..core.primitives.elementwise import cast, invert
+from ..core.primitives.index import check_index
+from ..core.writes import write
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Dims = int | Sequence[int] | None
+
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_CONVENTIONS = frozenset([*_NUMPY_NAMES, "out"])
+
+
+def operation(function: Callable[P, R]) -> Callable[P, R]:
+    """A `composite` that takes `axis=`, `keepdims=` and `out=`, as PyTorch's functions do."""
+    name = function.__name__
+
+    @functools.wraps(function)
+    def named(*args: P.args, **kwargs: P.kwargs) -> R:
+        outer = state.call
+        if outer is None:
+            state.call = call = Call()
+            call.name = name
+        try:
+            if kwargs and not _CONVENTIONS.isdisjoint(kwargs):
+                result = _call_by_conventions(function, args, kwargs)
+            else:
+                result = function(*args, **kwargs)
+            for watcher in state.watchers if outer is None else ():
+                watcher.on_result(call, (*args, *kwargs.values()), result)
+            return result
+        except AttributeError as error:  # checking each argument first would slow every call
+            if not hasattr(Handle, error.name or "") or isinstance(error.obj, Handle):
+                raise
+            raise TypeError(f"{name}: got {type(error.obj).__name__}, needs a tensor") from None
+        finally:
+            state.call = outer
+
+    return named
+
+
+def _call_by_conventions(function: Callable[..., R], args: Any, kwargs: dict[str, Any]) -> R:
+    name, out = function.__name__, kwargs.pop("out", None)
+    renamed = {_NUMPY_NAMES[key]: kwargs.pop(key) for key in _NUMPY_NAMES if key in kwargs}
+    result: Any = function(*args, **kwargs, **renamed)
+    if out is not None:
+        several = isinstance(result, tuple)
+        for target, each in zip(out, result, strict=True) if several else [(out, result)]:
+            if target._shape != each._shape and 0 in target._shape:
+                target.data = each.detach().to(target.dtype).clone()
+            overwrite(name, target, each)
+        result = type(result)(*out) if several else out
+    returned: R = result
+    return returned
+
+
+def overwrite(name: str, target: Tensor, result: Tensor) -> Tensor:
+    """Put the result of an in-place operation into its target, which it must fit."""
+    if result._shape != target._shape:
+        raise RuntimeError(f"{name}: the result {result._shape} does not fit in {target._shape}")
+    dtype = target.dtype
+    if result.dtype is not dtype:
+        if category(result.dtype.numpy) > category(dtype.numpy):
+            raise RuntimeError(
+                f"{name}: the result is {result.dtype.name}, which {dtype.name} cannot hold"
+            )
+        result = apply(cast, result, dtype=dtype.numpy)
+    write(target, result, name)
+    return target
+
+
+def category(dtype: np.dtype[Any]) -> int:
+    """0 for bool, 1 for integers and 2 for floats. Each can hold the ones before it."""
+    return {"b": 0, "f": 2}.get(dtype.kind, 1)
+
+
+def require(condition: Tensor, message: str, error: type[Exception] = RuntimeError) -> None:
+    """Raise unless `condition` is true everywhere. Unlike an `if`, this can be compiled."""
+    failures = apply(cast, apply(invert, condition), dtype=np.dtype(np.int64))
+    apply(check_index, failures, low=0, high=1, message=message, error=error)
+
+
+def require_floats(name: str, x: Tensor) -> None:
+    if x._cell.array.dtype.kind != "f":
+        raise RuntimeError(f"{name}: got {x.dtype.name}, needs a floating-point tensor")
+
+
+def require_one_dtype(name: str, a: Tensor, b: Tensor) -> None:
+    if a._cell.array.dtype != b._cell.array.dtype:
+        raise RuntimeError(f"{name}: got {a.dtype.name} and {b.dtype.name}, needs one dtype")
+
+
+def axis_of(name: str, dim: int, ndim: int) -> int:
+    """`dim` counted from the front. A tensor with no dimensions accepts 0 and -1."""
+    dim, count = operator.index(dim), ndim or 1
+    if not -count <= dim < count:
+        raise IndexError(f"{name}: got dim {dim}, needs one from {-count} to {count - 1}")
+    return dim % count
+
+
+def axes_in_order(name: str, dims: int | Sequence[int], ndim: int) -> Shape:
+    """One or several different dims, counted from the front."""
+    axes = tuple([axis_of(name, dim, ndim) for dim in integers((dims,))])
+    if len(set(axes)) < len(axes):
+        raise RuntimeError(f"{name}: got dims {dims}, which name one dimension twice")
+    return axes if ndim else ()
+
+
+def axes_of(name: str, dims: Dims, ndim: int) -> Shape:
+    """The sorted axes of a reduction. None, or an empty sequence, means all."""
+    if type(dims) is int and ndim:
+        return (axis_of(name, dims, ndim),)
+    return tuple(sorted(() if dims is None else axes_in_order(name, dims, ndim)) or range(ndim))
+
+
+def integers(given: tuple[Any, ...]) -> Shape:
+    """The sizes in `f(2, 3)`, or in `f((2, 3))`, from the arguments of f."""
+    if len(given) == 1 and isinstance(given[0], (tuple, list, range)):
+        return tuple(map(operator.index, given[0]))
+    return tuple(map(operator.index, given))
+
+
+def sizes_of(name: str, given: tuple[Any, ...]) -> Shape:
+    """The same as `integers`, for the shape of a new tensor."""
+    shape = integers(given)
+    if shape and min(shape) < 0:
+        raise RuntimeError(f"{name}: got shape {shape}, needs sizes that are not negative")
+    return shape
+
+
+def common_shape(name: str, *shapes: Shape) -> Shape:
+    """The shape to which all these broadcast."""
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise RuntimeError(f"{name}: shapes {listed} do not broadcast") from None

@@ -1,0 +1,111 @@
+"""The dtype in which an operation computes, by PyTorch's rules.
+
+Operands have three ranks: tensors with dimensions, tensors without, and Python numbers. A lower
+rank counts only if it is of a higher category (bool < integer < float). So float32 times 0.1, or
+times a float64 scalar tensor, is float32, and int64 times 0.1 is the default float.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.dtypes import Array, dtype_of, get_default_dtype
+from ..core.handle import Handle, apply, wrap
+from ..core.primitive import Primitive
+from ..core.primitives.elementwise import cast
+from ._calls import category, common_shape
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+NumpyType = np.dtype[Any]
+OPERANDS = (Handle, float, int, np.ndarray, np.generic)
+BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
+
+
+def operand(name: str, x: Any) -> Any:
+    """A tensor, or a plain Python number."""
+    if isinstance(x, Handle) or type(x) in (float, int, bool):
+        return x
+    if isinstance(x, np.ndarray):
+        return wrap(np.array(x, dtype_of(x.dtype).numpy))
+    if isinstance(x, (np.bool_, np.integer, np.floating)):
+        return x.item()
+    if isinstance(x, (int, float)):
+        return float(x) if isinstance(x, float) else int(x)
+    raise TypeError(f"{name}: got {type(x).__name__}, needs a tensor or a number")
+
+
+def number_type(x: Any) -> NumpyType:
+    """The dtype that a Python number gets."""
+    return BOOL if type(x) is bool else INT64 if type(x) is int else get_default_dtype().numpy
+
+
+def widest(a: NumpyType, b: NumpyType) -> NumpyType:
+    return a if (category(a), a.itemsize) >= (category(b), b.itemsize) else b
+
+
+def common_type(*operands: Any) -> NumpyType:
+    """The dtype of the highest category, then rank, then size."""
+    candidates = []
+    for x in operands:
+        if isinstance(x, Handle):
+            dtype, rank = x._cell.array.dtype, 2 if x._shape else 1
+        else:
+            dtype, rank = number_type(x), 0
+        candidates.append((category(dtype), rank, dtype.itemsize, dtype))
+    return max(candidates)[-1]
+
+
+def converted(x: Tensor, dtype: NumpyType) -> Tensor:
+    """x itself if it has this dtype, and otherwise a copy that has."""
+    return x if x._cell.array.dtype == dtype else apply(cast, x, dtype=dtype)
+
+
+def floating(x: Tensor) -> Tensor:
+    """x, with integers and bools turned into the default float."""
+    return x if x._cell.array.dtype.kind == "f" else converted(x, get_default_dtype().numpy)
+
+
+def constant(x: Any, dtype: NumpyType) -> Array:
+    """A Python number as an array without dimensions. Integers wrap round, as in PyTorch."""
+    with np.errstate(all="ignore"):
+        return np.array(x).astype(dtype)
+
+
+def promote(name: str, *given: Any, floats: bool = False) -> list[Any]:
+    """The operands in their common dtype. At least one is a tensor; numbers may stay numbers."""
+    operands = [operand(name, x) for x in given]
+    dtype = common_type(*operands)
+    if floats and dtype.kind != "f":
+        dtype = get_default_dtype().numpy
+    if not any(isinstance(x, Handle) for x in operands):
+        operands[0] = wrap(constant(operands[0], dtype))
+    return [converted(x, dtype) if isinstance(x, Handle) else _fitted(x, dtype) for x in operands]  # type: ignore[arg-type]
+
+
+def _fitted(number: Any, dtype: NumpyType) -> Any:
+    return float(number) if dtype.kind == "f" else constant(number, dtype).item()
+
+
+def broadcasting(op: Primitive, name: str, *operands: Any) -> Tensor:
+    """`apply`, with an error that gives the shapes if they do not broadcast."""
+    try:
+        return apply(op, *operands)
+    except ValueError:
+        common_shape(name, *[x._shape for x in operands if isinstance(x, Handle)])
+        raise
+
+
+def binary(op: Primitive, a: Any, b: Any, floats: bool = False) -> Tensor:
+    """`op(a, b)` in the common dtype, which with `floats` is a floating-point one."""
+    x, y = (a, b) if isinstance(a, Handle) else (b, a)
+    if not (  # most calls need no promotion
+        isinstance(x, Handle)
+        and (dtype := x._cell.array.dtype).kind == "f"
+        and (y._cell.array.dtype is dtype if isinstance(y, Handle) else type(y) in (float, int))
+    ):
+        a, b = promote(op.name, a, b, floats=floats)
+    return broadcasting(op, op.name, a, b)

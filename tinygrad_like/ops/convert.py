@@ -1,0 +1,169 @@
+"""Copies of a tensor: in another dtype or layout, or as NumPy and Python values."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.dtypes import Array, DType, dtype_of
+from ..core.handle import Handle, apply
+from ..core.modes import state
+from ..core.primitives.elementwise import copy as copied
+from ..devices import check_device, refuse
+from ._calls import operation
+from ._promotion import common_type, converted, operand, widest
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+__all__ = [
+    "channels_last", "clone", "contiguous_format", "detach", "is_floating_point", "is_tensor",
+    "memory_format", "numel", "preserve_format", "promote_types", "result_type",
+]  # fmt: skip
+
+
+class memory_format(enum.Enum):
+    """A hint about layout in memory. It changes no value, and tensors choose their own."""
+
+    contiguous_format = enum.auto()
+    preserve_format = enum.auto()
+    channels_last = enum.auto()
+
+
+contiguous_format, preserve_format, channels_last = memory_format
+
+
+def is_tensor(obj: object) -> bool:
+    """Whether this is a tensor."""
+    return isinstance(obj, Handle)
+
+
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the elements are floats."""
+    return input.dtype.is_floating_point
+
+
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return math.prod(input._shape)
+
+
+def result_type(tensor: Tensor | float, other: Tensor | float) -> DType:
+    """The dtype of `tensor + other`."""
+    return dtype_of(common_type(operand("result_type", tensor), operand("result_type", other)))
+
+
+def promote_types(type1: DType, type2: DType) -> DType:
+    """The dtype of the sum of two tensors that have these."""
+    return dtype_of(widest(type1.numpy, type2.numpy))
+
+
+def detach(input: Tensor) -> Tensor:
+    """The same memory without the history."""
+    return input.detach()
+
+
+@operation
+def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
+    """A copy, through which gradients flow."""
+    return apply(copied, input)
+
+
+def is_contiguous(input: Tensor, memory_format: memory_format | None = None) -> bool:
+    """Whether the elements lie in memory in order, without gaps."""
+    return input._read().flags.c_contiguous
+
+
+@operation
+def contiguous(input: Tensor, memory_format: memory_format | None = None) -> Tensor:
+    """The tensor itself if it `is_contiguous`, and otherwise a copy that is."""
+    return input if is_contiguous(input) else apply(copied, input)
+
+
+@operation
+def to(
+    input: Tensor,
+    *args: Any,
+    dtype: DType | None = None,
+    device: Any = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: memory_format | None = None,
+) -> Tensor:
+    """`to(dtype)`, `to("cpu", dtype)` or `to(other)`. If nothing changes, the tensor itself."""
+    flags = [each for each in args if isinstance(each, bool)]  # non_blocking, then copy
+    for each in args[: len(args) - len(flags)]:
+        if isinstance(each, Handle):
+            dtype = each.dtype
+        elif isinstance(each, DType) or each in (float, int, bool):
+            dtype = each
+        else:
+            check_device("to", each)
+    check_device("to", device)
+    result = input if dtype is None else converted(input, numpy_type("to", dtype))
+    return apply(copied, input) if result is input and (copy or any(flags[1:])) else result
+
+
+def numpy_type(name: str, dtype: Any) -> np.dtype[Any]:
+    """The NumPy dtype for a `dtype=` argument, which may also be Python's float, int or bool."""
+    if isinstance(dtype, DType):
+        return dtype.numpy
+    if not isinstance(dtype, type) or dtype not in (float, int, bool):
+        raise TypeError(f"{name}: got dtype {dtype!r}, needs one such as tl.float32")
+    return np.dtype({float: np.float64, int: np.int64, bool: np.bool_}[dtype])
+
+
+def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
+    """A method such as `float`."""
+
+    def method(input: Tensor) -> Tensor:
+        return converted(input, dtype.numpy)
+
+    method.__doc__ = f"The same as `to({dtype.name})`."
+    return method
+
+
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """In the dtype of `other`."""
+    return to(input, other.dtype)
+
+
+def cpu(input: Tensor) -> Tensor:
+    """The tensor itself, which is always on the CPU."""
+    return input
+
+
+def cuda(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Refused: there are no GPU tensors."""
+    refuse("cuda", "GPUs are")
+
+
+def item(input: Tensor) -> Any:
+    """The one element, as a Python number."""
+    return only_element(input, "item()")
+
+
+def only_element(x: Tensor, how: str, error: type[Exception] = RuntimeError) -> Any:
+    array = x._escape(how)
+    if array.size != 1:
+        raise error(f"{how}: the tensor has shape {array.shape}, needs exactly one element")
+    return array.item()
+
+
+def tolist(input: Tensor) -> Any:
+    """The elements, as nested lists of Python numbers."""
+    return input._escape("tolist()").tolist()
+
+
+def numpy(input: Tensor, *, force: bool = False) -> Array:
+    """A read-only snapshot as a NumPy array. Nothing is copied until the tensor is written to."""
+    if state.grad_enabled and input.requires_grad and not force:
+        raise RuntimeError("numpy(): this tensor requires a gradient; use .detach().numpy()")
+    array = input._escape("numpy()")
+    snapshot = array.copy() if input._cell.shared else array.view()
+    snapshot.flags.writeable = False
+    return snapshot

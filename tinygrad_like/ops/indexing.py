@@ -1,0 +1,214 @@
+"""`x[key]` and `x[key] = value`.
+
+Integers, slices, None and `...` are applied first, and give a view. Tensors, arrays and lists
+in the key then pick from that view: their axes are merged into one, so that one `take` or `put`
+does the work.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.dtypes import Shape
+from ..core.handle import Handle, apply, take_view, wrap
+from ..core.modes import composite
+from ..core.primitives import index as prim
+from ..core.primitives.shape import Key, inverse_permutation, permute, reshape, slice_
+from ..core.writes import needs_recording, open_for_writing, write
+from ._calls import common_shape
+from ._promotion import constant, converted, operand
+from .arithmetic import masked_fill, storable
+from .positions import checked
+from .inplace import assign, unaliased
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+Picks = list[tuple[int, "Tensor"]]  # indices and masks, each with the first axis that it covers
+ALL = slice(None)
+
+
+def _item(item: Any) -> Any:
+    """One item of a key as an int, a slice, None, `...`, or a tensor of integers or bools."""
+    if type(item) in (int, slice) or item is None or item is ...:
+        return item
+    if isinstance(item, (Sequence, np.ndarray, bool, np.bool_)) and not isinstance(item, str):
+        array = np.array(item)
+        if array.dtype.kind in "iu" or (array.size == 0 and array.dtype.kind != "b"):
+            array = array.astype(np.int64)
+        item = wrap(array) if array.dtype.kind in "ib" else array.flat[0]
+    if isinstance(item, Handle):
+        kind = item._cell.array.dtype.kind
+        if kind == "f":
+            raise IndexError(f"index: got a {item.dtype.name} tensor, needs integers or bools")
+        if kind != "i":
+            return converted(item, np.dtype(bool))  # type: ignore[arg-type]
+        return item if item._shape else int(item._escape("an index without dimensions"))
+    if not hasattr(item, "__index__"):
+        raise IndexError(f"index: got {type(item).__name__}, needs integers, slices or masks")
+    return operator.index(item)
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Handle) and item._cell.array.dtype.kind == "b"
+
+
+def _width(item: Any) -> int:
+    """How many of the tensor's axes an item uses up."""
+    return 0 if item is None or item is ... else len(item._shape) if _is_mask(item) else 1
+
+
+def _plain_slice(item: slice) -> slice:
+    parts = item.start, item.stop, item.step
+    return slice(*[None if each is None else operator.index(each) for each in parts])
+
+
+def _parse(shape: Shape, key: Any) -> tuple[Key, Picks]:
+    """The key that gives the view, and what is then picked from it."""
+    if type(key) is list and any(x is None or isinstance(x, (slice, Sequence)) for x in key[:32]):
+        key = tuple(key) if len(key) < 32 else key  # PyTorch reads x[[rows, columns]] so
+    items = [_item(item) for item in key] if isinstance(key, tuple) else [_item(key)]
+    spare = len(shape) - sum(map(_width, items))
+    if spare < 0:
+        raise IndexError(f"index: too many indices for a tensor of shape {shape}")
+    basic: list[Any] = []
+    picks: Picks = []
+    axis = kept = 0  # the next axis of the tensor, and of the view
+    for item in items:
+        if type(item) is int:
+            if not -shape[axis] <= item < shape[axis]:
+                raise IndexError(f"index: {item} is out of range for dim {axis} of shape {shape}")
+            basic.append(item % shape[axis])
+            axis += 1
+            continue
+        if type(item) is slice:
+            entries: list[Any] = [item if item == ALL else _plain_slice(item)]
+        elif item is ...:
+            entries, spare = [ALL] * spare, 0
+        else:
+            entries = [ALL] * _width(item) or [None]
+            if item is not None:
+                picks.append((kept, item))
+        basic += entries
+        kept += len(entries)
+        axis += len(entries) - entries.count(None)
+    return (*basic, ...), picks
+
+
+def _mask_shape(view: Tensor, axis: int, mask: Tensor) -> Shape:
+    covered = view._shape[axis : axis + (len(mask._shape) or 1)]
+    if (mask._shape or (1,)) != covered:
+        raise IndexError(f"index: a mask {mask._shape} does not fit {view._shape} at dim {axis}")
+    return covered
+
+
+class _Selection:
+    """Index tensors for some axes of a view, as positions along one axis made of those."""
+
+    def __init__(self, view: Tensor, picks: Picks) -> None:
+        shape, self.indices = view._shape, {}
+        for axis, item in picks:
+            if _is_mask(item):
+                mask = item._escape("indexing with a mask").reshape(_mask_shape(view, axis, item))
+                found = [wrap(each.astype(np.int64)) for each in mask.nonzero()]
+                self.indices.update(enumerate(found, axis))
+            else:
+                self.indices[axis] = checked("index", item, shape[axis], IndexError, negative=True)
+        axes = list(self.indices)
+        rest = [axis for axis in range(len(shape)) if axis not in axes]
+        # As in NumPy: picked dimensions stay in place if they are neighbours, or else come first.
+        self.axis = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+        self.order = (*rest[: self.axis], *axes, *rest[self.axis :])
+        before, after = (
+            [shape[a] for a in side] for side in (rest[: self.axis], rest[self.axis :])
+        )
+        self.merged = (*before, math.prod([shape[axis] for axis in axes]), *after)
+        self.places = self.indices[axes[0]]
+        for axis in axes[1:]:
+            try:
+                common_shape("index", self.places._shape, self.indices[axis]._shape)
+            except RuntimeError as error:
+                raise IndexError(str(error)) from None
+            self.places = self.places * shape[axis] + self.indices[axis]
+        self.shape = (*before, *self.places._shape, *after)
+
+    def merge(self, view: Tensor) -> Tensor:
+        if len(self.indices) == 1:
+            return view
+        return apply(reshape, apply(permute, view, axes=self.order), shape=self.merged)
+
+    def unmerge(self, merged: Tensor, shape: Shape) -> Tensor:
+        ordered = apply(reshape, merged, shape=tuple([shape[axis] for axis in self.order]))
+        return apply(permute, ordered, axes=inverse_permutation(self.order))
+
+
+def _sliced(x: Tensor, basic: Key) -> Tensor:
+    whole = all(item is ... or item == ALL for item in basic)
+    return x if whole else take_view(slice_, x, key=basic)
+
+
+@composite
+def index(input: Tensor, key: Any) -> Tensor:
+    """`input[key]`, as in NumPy. A key without tensors, arrays or lists gives a view."""
+    basic, picks = _parse(input._shape, key)
+    if not picks:
+        return take_view(slice_, input, key=basic)
+    view = _sliced(input, basic)
+    selection = _Selection(view, picks)
+    return apply(prim.take, selection.merge(view), selection.places, axis=selection.axis)
+
+
+def _value(target: Tensor, value: Any) -> Tensor:
+    """What is assigned, as a tensor of the target's dtype."""
+    dtype = target._cell.array.dtype
+    value = (
+        target.new_tensor(value)
+        if isinstance(value, (list, tuple))
+        else operand("index_put", value)
+    )
+    if not isinstance(value, Handle):
+        return wrap(constant(storable("index_put", value, dtype), dtype))
+    return converted(value, dtype)  # type: ignore[arg-type]
+
+
+def _trimmed(tensor: Tensor, ndim: int) -> Tensor:
+    """Without the leading dimensions of size 1 that the target lacks."""
+    while tensor.ndim > ndim and tensor._shape[0] == 1:
+        tensor = tensor.squeeze(0)
+    return tensor
+
+
+@composite
+def index_put(input: Tensor, key: Any, value: Any) -> None:
+    """`input[key] = value`. Of several writes to one place the last stays, and has the gradient."""
+    basic, picks = _parse(input._shape, key)
+    view = _sliced(input, basic)
+    value = _value(view, value)
+    if not picks:
+        assign("index_put", view, _trimmed(value, len(view._shape)))
+    elif len(picks) == 1 and _is_mask(picks[0][1]) and not value._shape:
+        axis, mask = picks[0]  # one value needs no positions, so this can be compiled
+        covered = _mask_shape(view, axis, mask)
+        mask = mask.view(covered + (1,) * (view.ndim - axis - len(covered)))
+        write(view, masked_fill(view, mask, value), "index_put")
+    else:
+        _put(view, _Selection(view, picks), value)
+
+
+def _put(view: Tensor, selection: _Selection, value: Tensor) -> None:
+    value = _trimmed(value, len(selection.shape))
+    if common_shape("index_put", value._shape, selection.shape) != selection.shape:
+        raise RuntimeError(f"index_put: shape {value._shape} does not fit {selection.shape}")
+    if not needs_recording(view, value):
+        key = [unaliased(view, selection.indices.get(axis, ALL)) for axis in range(view.ndim)]
+        values = unaliased(view, value)
+        if (memory := open_for_writing(view, "index_put")) is not None:
+            memory[tuple(key)] = values
+            return
+    merged = apply(prim.put, selection.merge(view), value, selection.places, axis=selection.axis)
+    write(view, selection.unmerge(merged, view._shape), "index_put")

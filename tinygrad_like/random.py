@@ -1,0 +1,334 @@
+"""Random tensors. The stream is NumPy's PCG64, so a seed gives other numbers than in PyTorch.
+
+Every draw goes through `host`, so that a compiled step draws afresh, and draws what eager code
+would. The factories take the options of `creation.py`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .core.dtypes import Array, Shape, float64, int64
+from .core.handle import Handle, apply, wrap
+from .core.modes import Undo, host
+from .core.primitives.noise import noise
+from .creation import like, made, shape_of
+from .devices import CPU, check_device
+from .ops import broadcast_tensors, searchsorted
+from .ops._calls import operation, require, require_floats, sizes_of
+from .ops._promotion import NumpyType
+from .ops.inplace import assign
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+__all__ = [
+    "Generator", "bernoulli", "default_generator", "get_rng_state", "initial_seed", "manual_seed",
+    "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
+    "randperm", "seed", "set_rng_state",
+]  # fmt: skip
+
+_FIELD = 16  # bytes for each of the five numbers of a saved state
+
+
+class Generator:
+    """A stream of random numbers of its own, to pass as `generator=`. It starts from seed 0."""
+
+    device = CPU
+
+    def __init__(self, device: Any = None) -> None:
+        check_device("Generator", device)
+        self._seed = 0
+        self.manual_seed(0)
+
+    @functools.cached_property
+    def _stream(self) -> np.random.Generator:
+        return np.random.Generator(np.random.PCG64(self._seed))
+
+    def _checkpoint(self) -> Undo:
+        before = self._seed, self._stream.bit_generator.state
+        return lambda: self._restore(*before)
+
+    def _restore(self, seed: int, state: Any) -> None:
+        self._seed, self._stream.bit_generator.state = seed, state
+
+    def _draw(self, method: Callable[[np.random.Generator], Array]) -> Array:
+        return host(lambda: method(self._stream), self._checkpoint)
+
+    def _start(self, seed: int) -> None:
+        self._seed = seed
+        vars(self).pop("_stream", None)  # made on first use, as numpy.random is slow to import
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Start the stream that this seed stands for. Returns the generator."""
+        number = int(seed) % 2**64
+        host(lambda: self._start(number), self._checkpoint)
+        return self
+
+    def seed(self) -> int:
+        """Start from a seed that the operating system draws, and return it."""
+        return self.manual_seed(int.from_bytes(os.urandom(8), "little")).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The seed from which the stream started."""
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """The place in the stream, as a uint8 tensor for `set_state`."""
+
+        def packed(stream: np.random.Generator) -> Array:
+            state: Any = stream.bit_generator.state
+            numbers = self._seed, *state["state"].values(), state["has_uint32"], state["uinteger"]
+            return np.array([*b"".join(n.to_bytes(_FIELD, "little") for n in numbers)], np.uint8)
+
+        return wrap(self._draw(packed))
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Go back to where `get_state` was called. Returns the generator."""
+        if not isinstance(new_state, Handle) or new_state.dtype.name != "uint8":
+            raise TypeError("set_state: needs the uint8 tensor that get_state() returned")
+        data = new_state._escape("set_state()").tobytes()
+        numbers = [
+            int.from_bytes(data[i : i + _FIELD], "little") for i in range(0, len(data), _FIELD)
+        ]
+        if len(data) != 5 * _FIELD or numbers[3] > 1 or numbers[4] >= 2**32:
+            raise RuntimeError(f"set_state: these {len(data)} bytes are no state of this library")
+        seed, position, increment, has_half, half = numbers
+        state = {"state": {"state": position, "inc": increment}, "bit_generator": "PCG64"}
+        self._restore(seed, {**state, "has_uint32": has_half, "uinteger": half})
+        return self
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the default generator, which decides every draw that is given no other."""
+    return default_generator.manual_seed(seed)
+
+
+def seed() -> int:
+    """Seed the default generator unpredictably, and return the seed."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """The seed of the default generator."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """The state of the default generator."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Put the default generator back in a state that `get_rng_state` gave."""
+    default_generator.set_state(new_state)
+
+
+def _key(stream: np.random.Generator) -> Array:
+    return stream.bit_generator.random_raw(1).view(np.int32)
+
+
+def uniform_noise(shape: Shape) -> Tensor:
+    """float32 in [0, 1), for dropout. Only a key is drawn, so machine code can make the rest."""
+    return apply(noise, default_generator._draw(_key), shape=tuple(shape))
+
+
+def _floats(name: str, method: str, shape: Shape, generator: Any = None, **options: Any) -> Tensor:
+    """A draw by this method of NumPy's generator."""
+
+    def make(dtype: NumpyType) -> Array:
+        if dtype.kind != "f":
+            raise RuntimeError(f"{name}: got {dtype}, needs a floating-point dtype")
+        return (generator or default_generator)._draw(operator.methodcaller(method, shape, dtype))
+
+    return made(name, make, **options)
+
+
+def rand(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    """Uniform in [0, 1)."""
+    return _floats("rand", "random", shape_of("rand", sizes, size), **options)
+
+
+def randn(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    """Standard normal."""
+    return _floats("randn", "standard_normal", shape_of("randn", sizes, size), **options)
+
+
+def rand_like(input: Tensor, **options: Any) -> Tensor:
+    """`rand`, with the shape and dtype of `input`."""
+    options = like(input, options)
+    return rand(input._shape, **options)
+
+
+def randn_like(input: Tensor, **options: Any) -> Tensor:
+    """`randn`, with the shape and dtype of `input`."""
+    options = like(input, options)
+    return randn(input._shape, **options)
+
+
+def randint(
+    low: Any = 0,
+    high: Any = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Any,
+) -> Tensor:
+    """Integers in [low, high): `randint(high, size)` or `randint(low, high, size)`."""
+    if size is None:
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    shape, low, high = sizes_of("randint", (size,)), operator.index(low), operator.index(high)
+
+    def make(dtype: NumpyType) -> Array:
+        if not low < high or (np.array([low, high - 1]).astype(dtype) != [low, high - 1]).any():
+            raise RuntimeError(f"randint: got [{low}, {high}), needs a range that {dtype} can hold")
+        source = generator or default_generator
+        return source._draw(lambda stream: np.asarray(stream.integers(low, high, shape), dtype))
+
+    return made("randint", make, int64, **options)
+
+
+def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
+    """`randint`, with the shape and dtype of `input`."""
+    options = like(input, options)
+    return randint(low, high, input._shape, **options)
+
+
+def randperm(n: int, *, generator: Generator | None = None, **options: Any) -> Tensor:
+    """0 to n - 1, in random order."""
+    (count,), source = sizes_of("randperm", (n,)), generator or default_generator
+
+    def make(dtype: NumpyType) -> Array:
+        return source._draw(lambda stream: stream.permutation(count).astype(dtype))
+
+    return made("randperm", make, int64, **options)
+
+
+@operation
+def normal(
+    mean: Any = 0.0, std: Any = 1.0, size: Sequence[int] | None = None, **options: Any
+) -> Tensor:
+    """Normal draws, one for each element of `mean` and `std`, or of `size` if both are numbers."""
+    tensors = [x for x in (mean, std) if isinstance(x, Handle.tensor_type)]
+    if bool(tensors) == (size is not None):
+        raise TypeError("normal: needs a size with two numbers, or else a tensor")
+    if isinstance(std, Handle.tensor_type):
+        require(std >= 0, "normal: needs every std to be at least 0")
+    elif not std >= 0:
+        raise RuntimeError(f"normal: got std {std}, needs at least 0")
+    tracked = options.pop("requires_grad", False)
+    draws = (
+        randn_like(broadcast_tensors(*tensors)[0], **options) if tensors else randn(size, **options)
+    )
+    result: Tensor = draws * std + mean
+    return result.detach().requires_grad_(tracked)
+
+
+@operation
+def bernoulli(input: Tensor, p: Any = None, *, generator: Generator | None = None) -> Tensor:
+    """1 with the probability in each element (or with probability `p`), and otherwise 0."""
+    chance = (
+        input if p is None else p if isinstance(p, Handle.tensor_type) else wrap(np.array(float(p)))
+    )
+    require_floats("bernoulli", chance)
+    require((chance >= 0) & (chance <= 1), "bernoulli: needs probabilities between 0 and 1")
+    draws = rand(input._shape, dtype=chance.dtype, generator=generator)
+    return (draws < chance).to(input.dtype)
+
+
+@operation
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Indices drawn in proportion to the weights: (n,) or (rows, n) gives (..., num_samples)."""
+    require_floats("multinomial", input)
+    if input.ndim not in (1, 2) or num_samples < 1 or input._shape[-1] < 1:
+        raise RuntimeError(f"multinomial: cannot draw {num_samples} from weights {input._shape}")
+    weights = input.detach().double()
+    require((weights >= 0) & (weights < math.inf), "multinomial: a weight is inf, nan or below 0")
+    needed = 1 if replacement else num_samples
+    require(
+        (weights > 0).sum(-1) >= needed, f"multinomial: needs {needed} weights above 0 in a row"
+    )
+    if replacement or num_samples == 1:
+        edges = weights.cumsum(-1)
+        draws = rand(*input._shape[:-1], num_samples, dtype=float64, generator=generator)
+        return searchsorted(edges / edges[..., -1:], draws, right=True)
+    # Each index waits for an exponential time at the rate of its weight; the first to come win.
+    waits = _floats("multinomial", "standard_exponential", input._shape, generator, dtype=float64)
+    return (waits.log() - weights.log()).topk(num_samples, largest=False).indices
+
+
+@operation
+def uniform_(
+    input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with uniform draws from [a, b)."""
+    if not a <= b:
+        raise RuntimeError(f"uniform_: got [{a}, {b}), needs a <= b")
+    draws = rand_like(input, generator=generator).mul_(b - a).add_(a)
+    below = np.nextafter(
+        input.dtype.numpy.type(b), input.dtype.numpy.type(a)
+    )  # rounding can reach b
+    return assign("uniform_", input, draws.clamp_(max=float(below)))
+
+
+@operation
+def normal_(
+    input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with normal draws."""
+    return assign(
+        "normal_", input, normal(mean, std, input._shape, dtype=input.dtype, generator=generator)
+    )
+
+
+@operation
+def bernoulli_(input: Tensor, p: Any = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with 1 with probability `p`, and otherwise 0."""
+    return assign("bernoulli_", input, bernoulli(input, p, generator=generator))
+
+
+@operation
+def exponential_(
+    input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with exponential draws of the rate `lambd`."""
+    if not lambd > 0:
+        raise RuntimeError(f"exponential_: got the rate {lambd}, needs one above 0")
+    draws = _floats(
+        "exponential_", "standard_exponential", input._shape, generator, dtype=input.dtype
+    )
+    return assign("exponential_", input, draws / lambd)
+
+
+@operation
+def random_(
+    input: Tensor,
+    low: int | None = None,
+    to: int | None = None,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fill with integers from [low, to), or [0, low), or from 0 to the most that is held exactly."""
+    if low is None and to is None:
+        bits = {"bool": 1, "uint8": 8, "int32": 31, "int64": 63, "float32": 24, "float64": 53}
+        to = 2 ** bits[input.dtype.name]
+    return assign("random_", input, randint_like(input, low or 0, to, generator=generator))
