@@ -1,0 +1,167 @@
+"""Shortcuts for the layers in which training spends its time.
+
+Each could be a composite. As one primitive it costs one node, and keeps fewer arrays. Every
+forward here is written in primitives, so it is its own twin: on arrays `t *= x` works in place,
+and on Values it is recorded as `t = t * x`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Shape
+from ..primitive import Primitive
+from .elementwise import cast, eq, exp, log, log1p, maximum, sqrt, tanh, where
+from .matmul import matmul
+from .reduce import max_
+from .shape import permute, reshape, sum_
+
+# linear(x, w, b) = x·wᵀ + b, with x (..., in), w (out, in), and b (out,) or None
+
+
+def _rows(x: Any) -> Any:
+    """One large product is faster than one for each item of a batch."""
+    return x if x.ndim == 2 else reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _linear(x: Any, w: Any, b: Any) -> Any:
+    y = matmul(_rows(x), permute(w, axes=(1, 0)))
+    if b is not None:
+        y += b
+    return y if x.ndim == 2 else reshape(y, shape=(*x.shape[:-1], w.shape[0]))
+
+
+def _linear_by_input(g: Any, _: Any, _x: Any, w: Any, _b: Any) -> Any:
+    return matmul(g, w) if g.ndim == 2 else reshape(matmul(_rows(g), w), shape=_x.shape)
+
+
+linear = Primitive(
+    "linear",
+    _linear,
+    _linear_by_input,
+    lambda g, _, x, _w, _b: matmul(permute(_rows(g), axes=(1, 0)), _rows(x)),
+    lambda g, _, _x, _w, _b: g,
+    twin=_linear,
+)
+
+# cross_entropy(x, labels, counted): the mean of -log softmax(x)[label] over the rows that count,
+# with x (N, C), labels (N, 1) in [0, C), and counted (N, 1) bool
+
+
+def _cross_entropy(x: Any, labels: Any, counted: Any) -> Any:
+    x = x - max_(x, axes=(1,))
+    picked = sum_(where(eq(np.arange(x.shape[1]), labels), x, 0), axes=(1,))
+    losses = where(counted, log(sum_(exp(x), axes=(1,))) - picked, 0)
+    return reshape(sum_(losses, axes=(0,)) / _count(counted, x), shape=())
+
+
+def _count(counted: Any, like: Any) -> Any:
+    return sum_(cast(counted, dtype=like.dtype), axes=(0,))
+
+
+def _cross_entropy_by_logits(g: Any, _: Any, x: Any, labels: Any, counted: Any) -> Any:
+    error = exp(x - max_(x, axes=(1,)))
+    error /= sum_(error, axes=(1,))
+    error -= cast(eq(np.arange(x.shape[1]), labels), dtype=x.dtype)
+    error *= g / _count(counted, x)
+    return where(counted, error, 0)
+
+
+cross_entropy = Primitive(
+    "cross_entropy", _cross_entropy, _cross_entropy_by_logits, twin=_cross_entropy
+)
+
+# standardize(x) = (x - mean) / √(variance + eps) over `axes`: layer, group and batch norm
+
+
+def _mean(x: Any, axes: Shape) -> Any:
+    return sum_(x, axes=axes) / math.prod([x.shape[axis] for axis in axes])
+
+
+def _inverse_spread(centred: Any, axes: Shape, eps: float) -> Any:
+    return 1 / sqrt(_mean(centred * centred, axes) + eps)
+
+
+def _standardize(x: Any, *, axes: Shape, eps: float) -> Any:
+    y = x - _mean(x, axes)
+    y *= _inverse_spread(y, axes, eps)
+    return y
+
+
+def _standardize_by_input(g: Any, out: Any, x: Any, *, axes: Shape, eps: float) -> Any:
+    result = g - _mean(g, axes)
+    result -= out * _mean(g * out, axes)
+    result *= _inverse_spread(x - _mean(x, axes), axes, eps)
+    return result
+
+
+standardize = Primitive("standardize", _standardize, _standardize_by_input, twin=_standardize)
+
+# gelu_tanh(x) = x·(1 + tanh u) / 2, with u = √(2/π)·(x + 0.044715·x³)
+
+_LINEAR = math.sqrt(2 / math.pi)
+_CUBIC = _LINEAR * 0.044715
+
+
+def _gate(x: Any) -> Any:
+    """(1 + tanh u) / 2."""
+    u = x * x
+    u *= _CUBIC
+    u += _LINEAR
+    u *= x
+    gate = tanh(u)
+    gate *= 0.5
+    gate += 0.5
+    return gate
+
+
+def _gelu_tanh(x: Any) -> Any:
+    y = _gate(x)
+    y *= x
+    return y
+
+
+def _gelu_tanh_by_input(g: Any, _: Any, x: Any) -> Any:
+    """gate + x·gate′, where gate′ = 2·gate·(1 - gate)·u′."""
+    gate = _gate(x)
+    slope = x * x
+    slope *= 6 * _CUBIC
+    slope += 2 * _LINEAR
+    slope *= 1 - gate
+    slope *= x
+    slope += 1
+    slope *= gate
+    slope *= g
+    return slope
+
+
+gelu_tanh = Primitive("gelu_tanh", _gelu_tanh, _gelu_tanh_by_input, twin=_gelu_tanh)
+
+# binary_cross_entropy(p, t) = -t·log p - (1 - t)·log(1 - p). The logarithms are held above -100,
+# but a prediction that is certain and wrong must still get a gradient, and a finite one.
+
+
+def _logarithms(p: Any) -> tuple[Any, Any]:
+    return maximum(log(p), -100), maximum(log1p(-p), -100)
+
+
+def _binary_cross_entropy(p: Any, t: Any) -> Any:
+    yes, no = _logarithms(p)
+    return (t - 1) * no - t * yes
+
+
+def _binary_cross_entropy_by_target(g: Any, _: Any, p: Any, _t: Any) -> Any:
+    yes, no = _logarithms(p)
+    return g * (no - yes)
+
+
+binary_cross_entropy = Primitive(
+    "binary_cross_entropy",
+    _binary_cross_entropy,
+    lambda g, _, p, t: g * (p - t) / maximum(p * (1 - p), 1e-12),
+    _binary_cross_entropy_by_target,
+    twin=_binary_cross_entropy,
+)

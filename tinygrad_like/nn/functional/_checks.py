@@ -1,0 +1,48 @@
+"""What several families need: checks of arguments, and the `inplace` option."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+from ...core.dtypes import Shape
+from ...core.writes import write
+from ...tensor import Tensor
+
+Sizes = int | Sequence[int]
+
+
+def check_floats(name: str, input: Tensor, *others: Tensor | None) -> None:
+    """All that are given must be tensors of one floating-point dtype."""
+    for each in (input, *others):
+        if isinstance(each, Tensor):
+            if each._cell.array.dtype != input._cell.array.dtype:
+                raise RuntimeError(
+                    f"{name}: got {input.dtype.name} and {each.dtype.name}, needs one dtype; "
+                    "convert with .float() or .double()"
+                )
+        elif each is not None or input is None:
+            raise TypeError(f"{name}: got {type(each).__name__}, needs a tensor")
+    if input._cell.array.dtype.kind != "f":
+        raise RuntimeError(f"{name}: got {input.dtype.name}, needs a floating-point tensor")
+
+
+def check_shape(name: str, role: str, tensor: Tensor | None, shape: Shape) -> None:
+    if tensor is not None and tensor._shape != shape:
+        raise RuntimeError(f"{name}: {role} has shape {tensor._shape}, needs {shape}")
+
+
+def per_axis(name: str, role: str, sizes: Sizes, count: int, least: int = 1) -> Shape:
+    """`count` integers, each at least `least`, from one or from a sequence."""
+    given = tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else [sizes]))
+    if len(given) not in (1, count) or min(given) < least:
+        raise RuntimeError(f"{name}: got {role} {sizes}, needs {count} of at least {least}")
+    return given * (count // len(given))
+
+
+def delivered(name: str, result: Tensor, input: Tensor, inplace: bool) -> Tensor:
+    """The result itself, or with `inplace` the input, overwritten by it."""
+    if not inplace:
+        return result
+    write(input, result, name)
+    return input

@@ -1,0 +1,183 @@
+"""Activation functions. With `inplace` the result overwrites the input."""
+
+from __future__ import annotations
+
+import math
+
+from ...core.dtypes import DType
+from ...core.handle import apply
+from ...core.modes import composite
+from ...core.primitives.elementwise import where
+from ...core.primitives.layers import gelu_tanh
+from ...tensor import Tensor
+from ._checks import check_floats, delivered
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """max(x, 0)."""
+    if not isinstance(input, Tensor):
+        raise TypeError(f"relu: got {type(input).__name__}, needs a tensor")
+    return delivered("relu", input.relu(), input, inplace)
+
+
+def relu_(input: Tensor) -> Tensor:
+    """`relu`, in place."""
+    return relu(input, inplace=True)
+
+
+@composite
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """x where x > 0, and negative_slope·x elsewhere."""
+    check_floats("leaky_relu", input)
+    return delivered("leaky_relu", input.where(input > 0, input * negative_slope), input, inplace)
+
+
+@composite
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a learned slope: one in all, or one for each channel of (N, C, ...)."""
+    check_floats("prelu", input, weight)
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise RuntimeError(f"prelu: weight has shape {weight._shape}, needs (1,) or ({channels},)")
+    slope = weight.reshape([-1 if axis == 1 else 1 for axis in range(input.ndim)])
+    return input.where(input > 0, input * slope)
+
+
+@composite
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """x, held within [min_val, max_val]. Unlike `clamp`, it has no gradient at the two ends."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
+    result = input.masked_fill(input <= min_val, min_val).masked_fill(input >= max_val, max_val)
+    return delivered("hardtanh", result, input, inplace)
+
+
+@composite
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """min(max(x, 0), 6)."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+@composite
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """relu6(x + 3) / 6."""
+    check_floats("hardsigmoid", input)
+    return delivered("hardsigmoid", relu6(input + 3) / 6, input, inplace)
+
+
+@composite
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """x·relu6(x + 3) / 6."""
+    return delivered("hardswish", input * hardsigmoid(input), input, inplace)
+
+
+@composite
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x where x > 0, and alpha·(eˣ - 1) elsewhere."""
+    check_floats("elu", input)
+    below = input.clamp(max=0).expm1() * alpha  # clamped, as an overflow would spoil the gradient
+    return delivered("elu", input.where(input > 0, below), input, inplace)
+
+
+@composite
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, with the alpha and the scale that keep a layer's mean at 0 and its variance at 1."""
+    return delivered("selu", elu(input, 1.6732632423543772) * 1.0507009873554805, input, inplace)
+
+
+@composite
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """x·Φ(x), with Φ the normal distribution function or, if `approximate="tanh"`, a fit to it."""
+    check_floats("gelu", input)
+    if approximate == "tanh":
+        return apply(gelu_tanh, input)
+    if approximate != "none":
+        raise RuntimeError(f"gelu: got approximate={approximate!r}, needs 'none' or 'tanh'")
+    return input * ((input * math.sqrt(0.5)).erf() * 0.5 + 0.5)
+
+
+@composite
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """x·sigmoid(x)."""
+    check_floats("silu", input)
+    return delivered("silu", input * input.sigmoid(), input, inplace)
+
+
+@composite
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """x·tanh(softplus(x))."""
+    return delivered("mish", input * (-logsigmoid(-input)).tanh(), input, inplace)
+
+
+@composite
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second."""
+    check_floats("glu", input)
+    if input.ndim == 0 or input.size(dim) % 2:
+        raise RuntimeError(f"glu: got shape {input._shape}, needs an even size along dim {dim}")
+    half = input.size(dim) // 2
+    return input.narrow(dim, 0, half) * input.narrow(dim, half, half).sigmoid()
+
+
+def softplus_tail(x: Tensor, negative: Tensor) -> Tensor:
+    """log(1 + exp(-|x|)), given the mask x < 0.
+
+    `abs` has no slope at 0. Taking one side there keeps every derivative of a sum with it right.
+    """
+    return x.where(negative, -x).exp().log1p()
+
+
+@composite
+def logsigmoid(input: Tensor) -> Tensor:
+    """log(sigmoid(x)), exact for x of any size."""
+    check_floats("logsigmoid", input)
+    negative = input < 0
+    return input.where(negative, 0) - softplus_tail(input, negative)
+
+
+@composite
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(beta·x)) / beta, or x itself where beta·x is above `threshold`."""
+    check_floats("softplus", input)
+    scaled = input * beta
+    return input.where(scaled > threshold, logsigmoid(-scaled) / -beta)
+
+
+@composite
+def softsign(input: Tensor) -> Tensor:
+    """x / (1 + |x|)."""
+    return input / (input.abs() + 1)
+
+
+@composite
+def step(input: Tensor, threshold: float = 0.0) -> Tensor:
+    """1 where x ≥ threshold, and 0 elsewhere. Its gradient is 0."""
+    jump = (input >= threshold).to(input.dtype)
+    return apply(where, False, input, jump)  # never chosen, but `backward` can reach the input
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """1 / (1 + e⁻ˣ)."""
+    return input.sigmoid()
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return input.tanh()
+
+
+def _class_dim(input: Tensor, dim: int | None) -> int:
+    """Without a dim, PyTorch takes that of the channels in a vector, an image or a batch."""
+    return dim if dim is not None else 0 if input.ndim in (0, 1, 3) else 1
+
+
+def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """eˣ / Σeˣ along `dim`."""
+    return input.softmax(_class_dim(input, dim), dtype=dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """x - log Σeˣ along `dim`."""
+    return input.log_softmax(_class_dim(input, dim), dtype=dtype)

@@ -1,0 +1,222 @@
+"""Convolutions. The input is (N, C, *size) or (C, *size); a line is an image of height 1."""
+
+from __future__ import annotations
+
+from ...core.dtypes import Shape
+from ...core.handle import apply
+from ...core.modes import composite
+from ...core.primitives.convolution import conv, conv_input_grad
+from ...core.primitives.shape import reshape
+from ...tensor import Tensor
+from ._checks import Sizes, check_floats, check_shape, per_axis
+from .padding import filled
+
+
+def _check(name: str, dims: int, x: Tensor, w: Tensor, bias: Tensor | None, groups: int) -> None:
+    check_floats(name, x, w, bias)
+    if x.ndim - dims not in (1, 2) or w.ndim - dims != 2 or 0 in w._shape:
+        raise RuntimeError(
+            f"{name}: got input {x._shape} and weight {w._shape}; the input needs "
+            f"{dims + 1} or {dims + 2} dimensions, and the weight {dims + 2} that are not empty"
+        )
+    if groups < 1 or w._shape[0] % groups:
+        raise RuntimeError(f"{name}: weight {w._shape} does not make {groups} equal groups")
+    inputs, outputs = w._shape[1] * groups, w._shape[0]
+    if "transpose" in name:
+        inputs, outputs = outputs, inputs
+    if x._shape[-dims - 1] != inputs:
+        raise RuntimeError(
+            f"{name}: input {x._shape} has {x._shape[-dims - 1]} channels, "
+            f"weight {w._shape} with groups={groups} needs {inputs}"
+        )
+    check_shape(name, "bias", bias, (outputs,))
+
+
+def _reshaped(x: Tensor, shape: Shape) -> Tensor:
+    return x if x._shape == shape else apply(reshape, x, shape=shape)
+
+
+def _pair(sizes: Shape, height: int = 1) -> Shape:
+    return (height, *sizes)[-2:]
+
+
+def _images(x: Tensor, dims: int) -> Tensor:
+    return _reshaped(x, _pair(x._shape[:-dims]) + _pair(x._shape[-dims:]))
+
+
+def _finished(images: Tensor, x: Tensor, dims: int, bias: Tensor | None) -> Tensor:
+    """Add the bias, and go back to as many dimensions as x has."""
+    if bias is not None:
+        images = images + _reshaped(bias, (*bias._shape, 1, 1))
+    return _reshaped(images, (*x._shape[: -dims - 1], images._shape[1], *images._shape[-dims:]))
+
+
+def spans(kernel: Shape, dilation: Shape) -> Shape:
+    """How far a window reaches along each axis."""
+    return tuple(d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True))
+
+
+def conv_borders(
+    name: str, padding: Sizes | str, span: Shape, stride: Shape
+) -> list[tuple[int, int]]:
+    """What `padding` adds before and after each axis."""
+    if padding == "same" and max(stride) == 1:
+        return [((size - 1) // 2, size // 2) for size in span]
+    if isinstance(padding, str) and padding != "valid":
+        raise RuntimeError(
+            f"{name}: got padding {padding!r} and stride {stride}; "
+            "needs numbers, 'valid', or 'same' with stride 1"
+        )
+    amounts = per_axis(name, "padding", 0 if isinstance(padding, str) else padding, len(span), 0)
+    return [(amount, amount) for amount in amounts]
+
+
+def _convolve(
+    dims: int,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
+    name = f"conv{dims}d"
+    _check(name, dims, x, w, bias, groups)
+    stride, dilation = (
+        per_axis(name, "stride", stride, dims),
+        per_axis(name, "dilation", dilation, dims),
+    )
+    span = spans(w._shape[2:], dilation)
+    borders = conv_borders(name, padding, span, stride)
+    padded = tuple(n + sum(pair) for n, pair in zip(x._shape[-dims:], borders, strict=True))
+    if any(have < need for have, need in zip(padded, span, strict=True)):
+        raise RuntimeError(f"{name}: the padded input is {padded}, and the kernel needs {span}")
+    uneven = filled(x, [(0, after - before) for before, after in borders])
+    result = apply(
+        conv,
+        _images(uneven, dims),
+        _images(w, dims),
+        stride=_pair(stride),
+        padding=_pair(tuple(before for before, _ in borders), 0),
+        dilation=_pair(dilation),
+        groups=int(groups),
+    )
+    return _finished(result, x, dims, bias)
+
+
+def _convolve_transposed(
+    dims: int,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    output_padding: Sizes,
+    groups: int,
+    dilation: Sizes,
+) -> Tensor:
+    name = f"conv_transpose{dims}d"
+    _check(name, dims, x, w, bias, groups)
+    stride, dilation = (
+        per_axis(name, "stride", stride, dims),
+        per_axis(name, "dilation", dilation, dims),
+    )
+    padding = per_axis(name, "padding", padding, dims, 0)
+    extra = per_axis(name, "output_padding", output_padding, dims, 0)
+    if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
+        raise RuntimeError(f"{name}: output_padding {extra} needs to be below stride or dilation")
+    size = transposed_size(x._shape[-dims:], w._shape[2:], stride, padding, dilation)
+    size = tuple(n + e for n, e in zip(size, extra, strict=True))
+    if min(size) < 1 or 0 in x._shape[-dims:]:
+        raise RuntimeError(f"{name}: input {x._shape} would give an output of size {size}")
+    # A convolution of that size has more windows than x has values, if `extra` reaches a stride.
+    longer = filled(x, [(0, e // s) for e, s in zip(extra, stride, strict=True)])
+    result = apply(
+        conv_input_grad,
+        _images(longer, dims),
+        _images(w, dims),
+        size=_pair(size),
+        stride=_pair(stride),
+        padding=_pair(padding, 0),
+        dilation=_pair(dilation),
+        groups=int(groups),
+    )
+    return _finished(result, x, dims, bias)
+
+
+def transposed_size(
+    size: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape
+) -> Shape:
+    """The smallest size from which a convolution gives `size`."""
+    axes = zip(size, spans(kernel, dilation), stride, padding, strict=True)
+    return tuple((n - 1) * s + span - 2 * p for n, span, s, p in axes)
+
+
+@composite
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """(N, C, L) with a weight (O, C / groups, K) gives (N, O, L′). See `conv2d`."""
+    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+@composite
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slide a weight (O, C / groups, KH, KW) over (N, C, H, W), giving (N, O, H′, W′).
+
+    H′ = (H + 2·padding - dilation·(KH - 1) - 1) // stride + 1. `padding` may also be "valid"
+    (none) or "same" (as much as keeps the size).
+    """
+    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+@composite
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv1d`, with a weight (C, O / groups, K). See `conv_transpose2d`."""
+    return _convolve_transposed(
+        1, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+@composite
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv2d`: each pixel adds a copy of the weight (C, O / groups, KH, KW).
+
+    H′ = (H - 1)·stride - 2·padding + dilation·(KH - 1) + 1 + output_padding.
+    """
+    return _convolve_transposed(
+        2, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )

@@ -1,0 +1,56 @@
+"""One time step of each kind of recurrent layer.
+
+`step(x, state, weight, bias)` gives the next state, a tuple. x is the input already multiplied by
+its weight, (N, gates·H), so that a layer can do that for all time steps in one product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...core.handle import apply
+from ...core.primitives.layers import linear
+from ...core.primitives.shape import slice_
+from ...tensor import Tensor
+
+State = tuple[Tensor, ...]
+Step = Callable[[Tensor, State, Tensor, Tensor | None], State]
+
+
+def _columns(x: Tensor, start: int, stop: int | None) -> Tensor:
+    """Nobody writes to a gate, so it need not be a view."""
+    return apply(slice_, x, key=(slice(None), slice(start, stop), ...))
+
+
+def tanh_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    return ((x + apply(linear, state[0], weight, bias)).tanh(),)
+
+
+def relu_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    return ((x + apply(linear, state[0], weight, bias)).relu(),)
+
+
+def gru_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    (h,), size = state, state[0]._shape[1]
+    y = apply(linear, h, weight, bias)
+    gates = (_columns(x, 0, 2 * size) + _columns(y, 0, 2 * size)).sigmoid()
+    reset, update = _columns(gates, 0, size), _columns(gates, size, None)
+    new = (_columns(x, 2 * size, None) + reset * _columns(y, 2 * size, None)).tanh()
+    return (new + update * (h - new),)
+
+
+def lstm_step(x: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    (h, c), size = state, state[1]._shape[1]
+    gates = x + apply(linear, h, weight, bias)
+    i, f, g, o = (_columns(gates, n * size, (n + 1) * size) for n in range(4))
+    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+    return o.sigmoid() * c.tanh(), c
+
+
+# For each kind: its step, and how many gates it has.
+KINDS: dict[str, tuple[Step, int]] = {
+    "RNN_TANH": (tanh_step, 1),
+    "RNN_RELU": (relu_step, 1),
+    "GRU": (gru_step, 3),
+    "LSTM": (lstm_step, 4),
+}

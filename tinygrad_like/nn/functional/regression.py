@@ -1,0 +1,106 @@
+"""Losses on the difference between a prediction and its target."""
+
+from __future__ import annotations
+
+from ...core.modes import composite
+from ...tensor import Tensor
+from ._checks import check_floats, check_shape
+from ._reduction import checked_reduction, reduced
+
+
+def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
+    """Shapes must match, but for leading ones or a single target: (N, 1) - (N,) is a table."""
+    check_floats(name, input)
+    if not isinstance(target, Tensor):
+        raise TypeError(f"{name}: the target is of type {type(target).__name__}, needs a tensor")
+    if input._shape != target._shape and target.numel() != 1:
+        extra = input.ndim - target.ndim
+        if (1,) * -extra + input._shape != (1,) * extra + target._shape:
+            raise RuntimeError(
+                f"{name}: input has shape {input._shape} and target {target._shape}; they need "
+                "the same shape, as broadcasting would compare each with the wrong targets"
+            )
+    return input - target
+
+
+def _weighted_mean(name: str, losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    if weight is None:
+        return reduced(losses, reduction)
+    check_shape(name, "weight", weight, losses._shape)
+    losses = losses * weight
+    return losses.sum() / weight.sum() if reduction == "mean" else reduced(losses, reduction)
+
+
+@composite
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The mean of (input - target)²."""
+    reduction = checked_reduction("mse_loss", reduction, size_average, reduce)
+    return _weighted_mean(
+        "mse_loss", _difference("mse_loss", input, target) ** 2, weight, reduction
+    )
+
+
+@composite
+def sum_squared_error(y: Tensor, t: Tensor) -> Tensor:
+    """½·Σ(y - t)², whose gradient is y - t."""
+    return (_difference("sum_squared_error", y, t) ** 2).sum() * 0.5
+
+
+@composite
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The mean of |input - target|."""
+    reduction = checked_reduction("l1_loss", reduction, size_average, reduce)
+    return _weighted_mean("l1_loss", _difference("l1_loss", input, target).abs(), weight, reduction)
+
+
+def _huber(difference: Tensor, delta: float) -> Tensor:
+    near, size = difference.clamp(-delta, delta), difference.abs()
+    return (near * near * 0.5).where(size < delta, (size - delta / 2) * delta)
+
+
+@composite
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """With d = |input - target|, the mean of d² / 2β where d < β, and of d - β/2 elsewhere."""
+    reduction = checked_reduction("smooth_l1_loss", reduction, size_average, reduce)
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss: got beta {beta}, needs 0 or more")
+    difference = _difference("smooth_l1_loss", input, target)
+    return reduced(_huber(difference, beta) / beta if beta else difference.abs(), reduction)
+
+
+@composite
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """With d = |input - target|, the mean of d² / 2 where d < δ, and of δ·(d - δ/2) elsewhere."""
+    reduction = checked_reduction("huber_loss", reduction)
+    if delta <= 0:
+        raise RuntimeError(f"huber_loss: got delta {delta}, needs more than 0")
+    losses = _huber(_difference("huber_loss", input, target), delta)
+    check_shape("huber_loss", "weight", weight, losses._shape)
+    return reduced(losses if weight is None else losses * weight, reduction)

@@ -1,0 +1,70 @@
+"""Lookup tables."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...core.dtypes import DType
+from ...creation import empty
+from ...tensor import Tensor
+from .. import functional as F
+from .. import init
+from ..functional.linear import padding_row, refuse_embedding_options
+from ..parameter import Parameter
+from .module import Module
+
+
+class Embedding(Module):
+    """Rows of a weight (num_embeddings, embedding_dim): indices (...) give (..., embedding_dim).
+
+    The weight starts standard normal. The row at `padding_idx` starts at 0, and gets no gradient.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        refuse_embedding_options(max_norm, scale_grad_by_freq, sparse)
+        shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
+        table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
+        if table.shape != shape:
+            raise AssertionError(f"Embedding: the weight has shape {table._shape}, needs {shape}")
+        self.weight = Parameter(table, requires_grad=not _freeze)
+        if _weight is None:
+            self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+    ) -> Embedding:
+        """A layer on the memory of this matrix. Further arguments start with `padding_idx`."""
+        if embeddings.ndim != 2:
+            raise AssertionError(f"from_pretrained: got shape {embeddings._shape}, needs a matrix")
+        rows, columns = embeddings._shape
+        kwargs.update(_weight=embeddings, _freeze=freeze)
+        return cls(rows, columns, *args, **kwargs)
+
+    def reset_parameters(self) -> None:
+        """Draw the weight afresh."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight.detach()[self.padding_idx])
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.embedding(input, self.weight, self.padding_idx)
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"

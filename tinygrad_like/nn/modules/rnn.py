@@ -1,0 +1,189 @@
+"""Recurrent layers.
+
+Inside, a batch of sequences is one matrix whose rows go by time: all of step 0, then all of step
+1. That is also the form of a `PackedSequence`, in which later steps may have fewer rows.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.dtypes import DType
+from ...core.handle import apply
+from ...core.modes import composite
+from ...core.primitives.shape import concat, slice_
+from ...tensor import Tensor
+from ..functional.dropout import check_probability, dropout
+from ..functional.linear import linear
+from ..functional.recurrent import KINDS, State
+from ..utils.rnn import PackedSequence
+from .cell import WEIGHT_NAMES, Recurrent, plain_mode
+
+
+def _rows(x: Tensor, start: int, stop: int | None) -> Tensor:
+    return apply(slice_, x, key=(slice(start, stop), ...))
+
+
+def _joined(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else apply(concat, *pieces, axis=axis)
+
+
+@composite
+def recurrence(
+    mode: str, data: Tensor, sizes: list[int], state: State, weights: Sequence[Any], reverse: bool
+) -> tuple[Tensor, State]:
+    """One direction of one layer: the outputs, in rows like those of `data`, and the last state."""
+    (step, _), (weight_ih, weight_hh, bias_ih, bias_hh) = KINDS[mode], weights
+    projected = linear(data, weight_ih, bias_ih)
+    spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+    outputs = []
+    for start, stop in reversed(spans) if reverse else spans:
+        x, count = _rows(projected, start, stop), stop - start
+        if count == sizes[0]:
+            state = step(x, state, weight_hh, bias_hh)
+            outputs.append(state[0])
+        else:  # the shorter sequences sit this step out
+            new = step(x, tuple(_rows(each, 0, count) for each in state), weight_hh, bias_hh)
+            state = tuple(
+                _joined([a, _rows(b, count, None)]) for a, b in zip(new, state, strict=True)
+            )
+            outputs.append(new[0])
+    return _joined(outputs[::-1] if reverse else outputs), state
+
+
+class RNNBase(Recurrent):
+    """`layer(input, state=None)` gives `(output, last state)`.
+
+    With D = 2 if `bidirectional` and 1 otherwise, the input is (T, N, input_size), the output
+    (T, N, D·hidden_size), and a state (D·num_layers, N, hidden_size). `batch_first` swaps T and N
+    in the input and output. N may be absent, and the input may be a `PackedSequence`. `dropout`
+    acts between layers.
+    """
+
+    def __init__(
+        self,
+        mode: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(mode, input_size, hidden_size, bias)
+        name = type(self).__name__
+        check_probability(name, dropout)
+        if min(hidden_size, num_layers) < 1:
+            raise ValueError(
+                f"{name}: got {num_layers} layers of size {hidden_size}; both need to be at least 1"
+            )
+        if proj_size:
+            raise NotImplementedError(f"{name}: proj_size is not in tinygrad_like")
+        self.num_layers, self.batch_first = num_layers, batch_first
+        self.dropout, self.bidirectional = float(dropout), bidirectional
+        for layer in range(num_layers):
+            inputs = hidden_size * len(self._directions()) if layer else input_size
+            for direction in self._directions():
+                self._add_weights(f"_l{layer}{direction}", inputs, device, dtype)
+        self.reset_parameters()
+
+    def _directions(self) -> tuple[str, ...]:
+        return ("", "_reverse") if self.bidirectional else ("",)
+
+    def _weights(self) -> list[list[Any]]:
+        places = itertools.product(range(self.num_layers), self._directions())
+        return [[getattr(self, f"{name}_l{n}{way}") for name in WEIGHT_NAMES] for n, way in places]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The weights and biases of each layer and direction."""
+        return [[each for each in weights if each is not None] for weights in self._weights()]
+
+    def flatten_parameters(self) -> None:
+        """Nothing: in PyTorch this arranges memory for a GPU."""
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        run = self._on_packed if isinstance(input, PackedSequence) else self._on_padded
+        output, state = run(input, hx)
+        return output, state if self.mode == "LSTM" else state[0]
+
+    def _first_state(self, input: Tensor, hx: Any, *batch: int) -> State:
+        weights = self._weights()
+        return self._start(input, hx, (len(weights), *batch, self.hidden_size), weights[0][0])
+
+    def _on_padded(self, input: Tensor, hx: Any) -> tuple[Any, State]:
+        name, swap = type(self).__name__, self.batch_first and input.ndim == 3
+        if input.ndim not in (2, 3):
+            raise ValueError(f"{name}: got shape {input._shape}, needs (T, N, in) or (T, in)")
+        x = input.transpose(0, 1) if swap else input
+        length, *batch, features = x._shape
+        if length == 0:
+            raise RuntimeError(f"{name}: got shape {input._shape}, needs at least one time step")
+        count, first = batch[0] if batch else 1, self._first_state(x, hx, *batch)
+        state = first if batch else tuple(each.unsqueeze(1) for each in first)
+        data, state = self._layers(x.reshape(length * count, features), [count] * length, state)
+        output = data.reshape(length, *batch, data._shape[1])
+        state = state if batch else tuple(each.squeeze(1) for each in state)
+        return output.transpose(0, 1) if swap else output, state
+
+    def _on_packed(self, input: PackedSequence, hx: Any) -> tuple[Any, State]:
+        data, batch_sizes, order, back = input
+        sizes = batch_sizes.tolist()
+        state = self._first_state(data, hx, sizes[0])
+        data, state = self._layers(data, sizes, _reordered(state, order))
+        return input._replace(data=data), _reordered(state, back)
+
+    def _layers(self, data: Tensor, sizes: list[int], first: State) -> tuple[Tensor, State]:
+        weights, lasts = self._weights(), []  # type: list[list[Any]], list[State]
+        for layer in range(self.num_layers):
+            inputs, outputs = dropout(data, self.dropout, self.training and layer > 0), []
+            for direction in self._directions():
+                state, own = tuple(each[len(lasts)] for each in first), weights[len(lasts)]
+                output, last = recurrence(self.mode, inputs, sizes, state, own, bool(direction))
+                outputs.append(output)
+                lasts.append(last)
+            data = _joined(outputs, axis=1)
+        stacked = (apply(concat, *parts, axis=0) for parts in zip(*lasts, strict=True))
+        return data, tuple(each.reshape(first[0]._shape) for each in stacked)
+
+
+def _reordered(state: State, order: Tensor | None) -> State:
+    return state if order is None else tuple(each.index_select(1, order) for each in state)
+
+
+class RNN(RNNBase):
+    """`RNNCell`s over a sequence (T, N, input_size), giving (output, h). See `RNNBase`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            plain_mode("RNN", nonlinearity), input_size, hidden_size, num_layers, *args, **kwargs
+        )
+        self.nonlinearity = nonlinearity
+
+
+class GRU(RNNBase):
+    """`GRUCell`s over a sequence (T, N, input_size), giving (output, h). See `RNNBase`."""
+
+    def __init__(self, input_size: int, hidden_size: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__("GRU", input_size, hidden_size, *args, **kwargs)
+
+
+class LSTM(RNNBase):
+    """`LSTMCell`s over a sequence (T, N, input_size), giving (output, (h, c)). See `RNNBase`."""
+
+    def __init__(self, input_size: int, hidden_size: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__("LSTM", input_size, hidden_size, *args, **kwargs)

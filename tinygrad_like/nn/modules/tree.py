@@ -1,0 +1,249 @@
+"""A module as a tree: its parameters, buffers and submodules, and the walks over them.
+
+All three are ordinary attributes, told apart by their types (and buffers by a list of names).
+So reading one costs nothing, and there is no second register to fall out of step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from ...tensor import Tensor
+from ..parameter import Parameter
+
+if TYPE_CHECKING:
+    from .module import Module
+
+T = TypeVar("T")
+_PLAIN_CONTAINERS = (list, tuple, set, dict)
+
+
+def joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+class Tree:
+    """The part of Module that keeps its members."""
+
+    def __init__(self) -> None:
+        self._buffer_is_saved: dict[str, bool] = {}
+
+    # Adding and removing
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes = vars(self)
+        old = attributes.get(name)
+        if isinstance(value, Parameter | Tree):
+            self._check_initialised(name)
+            self._buffer_is_saved.pop(name, None)
+            if not isinstance(old, Parameter | Tree):
+                attributes.pop(name, None)  # members are in the order in which they became such
+        elif value is not None and (needs := self._kind_of_member(name)):
+            fits = needs == "Tensor" and isinstance(value, Tensor)
+            if not fits:  # anything else in a member's place would drop out of training unnoticed
+                raise TypeError(
+                    f"{type(self).__name__}.{name}: got {type(value).__name__}, "
+                    f"needs a {needs} or None"
+                )
+        super().__setattr__(name, value)
+
+    def _kind_of_member(self, name: str) -> str | None:
+        if name in vars(self).get("_buffer_is_saved", ()):
+            return "Tensor"
+        value = vars(self).get(name)
+        if isinstance(value, Parameter):
+            return "Parameter"
+        return "Module" if isinstance(value, Tree) else None
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._buffer_is_saved.pop(name, None)
+
+    def _check_initialised(self, name: str) -> None:
+        if "_buffer_is_saved" not in vars(self):
+            raise AttributeError(
+                f"{type(self).__name__}: call super().__init__() before assigning {name!r}"
+            )
+
+    def _register(self, call: str, name: str, value: Any, kind: type) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"{call}: the name is of type {type(name).__name__}, needs a string")
+        self._check_initialised(name)
+        if not name or "." in name:
+            raise KeyError(f"{call}: got the name {name!r}, needs one that is not empty, with no .")
+        needs = "Module" if kind is Tree else kind.__name__
+        if not (value is None or isinstance(value, kind)):
+            raise TypeError(f"{call}: got {type(value).__name__}, needs a {needs} or None")
+        if getattr(self, name, None) is not None and self._kind_of_member(name) != needs:
+            raise KeyError(f"{call}: {type(self).__name__} already has an attribute {name!r}")
+        vars(self)[name] = value
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """The same as assigning the attribute."""
+        self._register("register_parameter", name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add a tensor that is not learned, but is converted and, if `persistent`, saved."""
+        self._register("register_buffer", name, tensor, Tensor)
+        self._buffer_is_saved[name] = persistent
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """The same as assigning the attribute."""
+        self._register("add_module", name, module, Tree)
+
+    register_module = add_module
+
+    # This module's own members, under the names that PyTorch programs know them by
+
+    @property
+    def _modules(self) -> Mapping[str, Module]:
+        found: dict[str, Any] = {n: v for n, v in vars(self).items() if isinstance(v, Tree)}
+        return MappingProxyType(found)
+
+    @property
+    def _parameters(self) -> Mapping[str, Parameter]:
+        found = {n: v for n, v in vars(self).items() if isinstance(v, Parameter)}
+        return MappingProxyType({n: v for n, v in found.items() if n not in self._buffer_is_saved})
+
+    @property
+    def _buffers(self) -> Mapping[str, Tensor]:
+        found = {name: vars(self)[name] for name in self._buffer_is_saved}
+        return MappingProxyType({name: v for name, v in found.items() if v is not None})
+
+    def _own_tensors(self) -> dict[str, Tensor]:
+        return {**self._parameters, **self._buffers}
+
+    # Walks. Each gives a shared member once, under its first name, unless told otherwise.
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The direct submodules, with their names."""
+        return _without_repeats(self._modules.items())
+
+    def children(self) -> Iterator[Module]:
+        """The direct submodules."""
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, memo: set[Any] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, parents first, with names such as "blocks.0.norm"."""
+        seen = set() if memo is None else memo
+        if self not in seen:
+            if remove_duplicate:
+                seen.add(self)
+            yield prefix, cast("Module", self)
+            for name, child in self._modules.items():
+                yield from child.named_modules(seen, joined(prefix, name), remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        """This module and all below it."""
+        return (module for _, module in self.named_modules())
+
+    def _named_members(
+        self,
+        own: Callable[[Tree], Mapping[str, T]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, T]]:
+        modules = (
+            self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        )
+        members = (
+            (joined(path, name), member)
+            for path, module in modules
+            for name, member in own(module).items()
+        )
+        return _without_repeats(members) if remove_duplicate else members
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters, with their names. One held only in a plain list or dict is an error."""
+        found = list(
+            self._named_members(lambda m: m._parameters, prefix, recurse, remove_duplicate)
+        )
+        if recurse:
+            self._refuse_strays({id(parameter) for _, parameter in found})
+        return iter(found)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The tensors to give to an optimizer."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers, with their names."""
+        return self._named_members(lambda m: m._buffers, prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The tensors that `register_buffer` added."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def _refuse_strays(self, known: set[int]) -> None:
+        """A layer in a plain list would run, and never be trained or saved."""
+        for path, module in self.named_modules():
+            for name, value in vars(module).items():
+                if (
+                    name in ("_buffer_is_saved", "_forward_hooks")
+                    or type(value) not in _PLAIN_CONTAINERS
+                ):
+                    continue
+                if any(p.requires_grad and id(p) not in known for p in _parameters_in(value)):
+                    raise TypeError(
+                        f"parameters: {joined(path or type(self).__name__, name)} is a plain "
+                        f"{type(value).__name__}, so the weights in it would never be trained; "
+                        "use nn.ModuleList, ModuleDict, ParameterList or ParameterDict"
+                    )
+
+    # Looking up by name
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a path such as "blocks.0.norm"."""
+        module = cast("Module", self)
+        for name in target.split(".") if target else ():
+            module = _member(module, module._modules, name, "submodule")
+        return module
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a path such as "blocks.0.norm.weight"."""
+        path, _, name = target.rpartition(".")
+        module = self.get_submodule(path)
+        return _member(module, module._parameters, name, "parameter")
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a path such as "norm.running_mean"."""
+        path, _, name = target.rpartition(".")
+        module = self.get_submodule(path)
+        return _member(module, module._buffers, name, "buffer")
+
+
+def _member(module: Tree, members: Mapping[str, T], name: str, kind: str) -> T:
+    if name not in members:
+        raise AttributeError(f"{type(module).__name__} has no {kind} {name!r}")
+    return members[name]
+
+
+def _without_repeats(pairs: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
+    seen = set()
+    for name, member in pairs:
+        if id(member) not in seen:
+            seen.add(id(member))
+            yield name, member
+
+
+def _parameters_in(container: Any) -> Iterator[Parameter]:
+    """All that nested plain containers hold, by themselves or in modules."""
+    stack, seen = [container], set()
+    while stack:
+        item = stack.pop()
+        if isinstance(item, Parameter):
+            yield item
+        elif isinstance(item, Tree):
+            yield from (p for _, p in item._named_members(lambda m: m._parameters))
+        elif type(item) in _PLAIN_CONTAINERS and id(item) not in seen:
+            seen.add(id(item))
+            stack.extend(item.values() if type(item) is dict else item)

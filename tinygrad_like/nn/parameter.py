@@ -1,0 +1,27 @@
+"""The tensors that a module learns."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from ..core.handle import alias
+from ..creation import empty
+from ..tensor import Tensor
+
+
+class Parameter(Tensor):
+    """A leaf on the memory of `data`. As an attribute of a module, it is in `parameters()`."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
+        source = empty(0) if data is None else data
+        if not isinstance(source, Tensor):
+            raise TypeError(f"Parameter: got {type(source).__name__}, needs a tensor")
+        parameter = alias(source, source._view, None, None, kind=cls)
+        parameter.requires_grad = requires_grad
+        return cast(Parameter, parameter)
+
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        """`__new__` has done it all; `Tensor.__init__` would take `data` for a list of sizes."""
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"

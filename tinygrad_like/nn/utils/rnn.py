@@ -1,0 +1,126 @@
+"""Batches of sequences of different lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.dtypes import Array
+from ...core.handle import apply, wrap
+from ...core.primitives.index import put, take
+from ...core.primitives.shape import concat
+from ...tensor import Tensor
+from ..functional.padding import filled
+
+
+class PackedSequence(NamedTuple):
+    """Sequences without their padding, longest first, for a recurrent layer.
+
+    `data` has the rows of step 0, then those of step 1, and `batch_sizes` counts each step's rows.
+    The indices lead from the batch's own order to this one, and back.
+    """
+
+    data: Tensor
+    batch_sizes: Tensor
+    sorted_indices: Tensor | None = None
+    unsorted_indices: Tensor | None = None
+
+    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        """The same, with `data` converted."""
+        return self._replace(data=self.data.to(*args, **kwargs))
+
+
+def pad_sequence(
+    sequences: Iterable[Tensor],
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
+) -> Tensor:
+    """N tensors (length, ...) as one (longest, N, ...), or (N, longest, ...) if `batch_first`."""
+    given = list(sequences)
+    if not given or len({each._shape[1:] for each in given}) > 1:
+        shapes = [each._shape for each in given]
+        raise RuntimeError(
+            f"pad_sequence: got shapes {shapes}, needs some that differ in dim 0 only"
+        )
+    if padding_side not in ("left", "right"):
+        raise ValueError(
+            f"pad_sequence: got padding_side {padding_side!r}, needs 'left' or 'right'"
+        )
+    longest, axis, columns = max(map(len, given)), 0 if batch_first else 1, []
+    for each in given:
+        border = (0, longest - len(each)) if padding_side == "right" else (longest - len(each), 0)
+        padded = filled(
+            each.to(given[0].dtype), [border, *[(0, 0)] * (each.ndim - 1)], padding_value
+        )
+        columns.append(padded.unsqueeze(axis))
+    return apply(concat, *columns, axis=axis)
+
+
+def _places(present: Array, order: Array) -> Array:
+    """Where each packed row is among the T·N padded ones. `present` (T, N) is in packed order."""
+    steps, columns = np.nonzero(present)
+    places: Array = steps * len(order) + order[columns]
+    return places
+
+
+def pack_padded_sequence(
+    input: Tensor,
+    lengths: Tensor | Sequence[int],
+    batch_first: bool = False,
+    enforce_sorted: bool = True,
+) -> PackedSequence:
+    """Drop the padding of (T, N, ...). With `enforce_sorted` the lengths must not increase."""
+    name, x = "pack_padded_sequence", input.transpose(0, 1) if batch_first else input
+    counts = np.array(lengths.tolist() if isinstance(lengths, Tensor) else lengths, np.int64)
+    if (
+        counts.shape != x._shape[1:2]
+        or not counts.size
+        or counts.min() < 1
+        or counts.max() > len(x)
+    ):
+        raise RuntimeError(
+            f"{name}: got lengths {counts.tolist()} for input {input._shape}; "
+            f"needs one for each sequence, from 1 to {len(x)}"
+        )
+    if enforce_sorted and (np.diff(counts) > 0).any():
+        raise RuntimeError(
+            f"{name}: the lengths need to be longest first, or pass enforce_sorted=False"
+        )
+    order = np.argsort(-counts, kind="stable")
+    present = np.arange(counts.max())[:, None] < counts[order]
+    data = apply(take, x.flatten(0, 1), _places(present, order), axis=0)
+    indices = () if enforce_sorted else (wrap(order), wrap(np.argsort(order)))
+    return PackedSequence(data, wrap(present.sum(1)), *indices)
+
+
+def pad_packed_sequence(
+    sequence: PackedSequence,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Undo `pack_padded_sequence`: the padded tensor (T, N, ...), and the lengths (N,)."""
+    data, sizes = sequence.data, np.array(sequence.batch_sizes.tolist())
+    length, count = len(sizes) if total_length is None else total_length, int(sizes[0])
+    if length < len(sizes):
+        raise ValueError(
+            f"pad_packed_sequence: got total_length {length}, needs at least {len(sizes)}"
+        )
+    order = np.array(
+        range(count) if sequence.sorted_indices is None else sequence.sorted_indices.tolist()
+    )
+    present = np.arange(count) < sizes[:, None]
+    blank = data.new_full((length * count, *data._shape[1:]), padding_value)
+    padded = apply(put, blank, data, _places(present, order), axis=0).unflatten(0, (length, count))
+    return padded.transpose(0, 1) if batch_first else padded, wrap(
+        present.sum(0)[np.argsort(order)]
+    )
+
+
+def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    """Pack a list of tensors (length, ...)."""
+    lengths = [len(each) for each in sequences]
+    return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
