@@ -1,0 +1,100 @@
+"""`draw`: from tensors to a picture."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..core.modes import watched_by
+from ..nn import Module
+from ..tensor import Tensor
+from .faults import find_faults
+from .fitting import MOST_BOXES, fit
+from .graph import read_graph
+from .kernels import KERNELS, Compiled, kernel_picture
+from .labels import Labeller
+from .naming import label
+from .picture import picture
+from .render import Destination, check_suffix, write
+
+if TYPE_CHECKING:
+    from graphviz import Digraph
+
+
+def draw(
+    root: Tensor | Iterable[Tensor] | Mapping[str, Tensor] | Compiled,
+    path: Destination = None,
+    *,
+    model: Module | None = None,
+    names: Mapping[str, Tensor] | None = None,
+    depth: int | None = None,
+) -> Digraph:
+    """Draw the graph behind a tensor or several, and write it to `path` if one is given.
+
+    Run the forward and backward pass inside `with debug():` to see modules, gradients and source
+    lines too. The result shows inline in a notebook.
+
+    Args:
+        root: a tensor, or a list or dict of them; or a compiled step, to see its kernels.
+        path: a name that ends in .svg, .png, .pdf or .dot.
+        model: the module whose parameters and submodules give their names.
+        names: names for other tensors, as in `{"x": x}`.
+        depth: how many levels of modules to open; by default as many as fit a screen. A depth
+            beyond the innermost module also unrolls repeats.
+    """
+    check_suffix("draw", path)
+    if depth is not None and operator.index(depth) < 0:
+        raise ValueError(f"draw: depth is {depth}, needs to be 0 or more")
+    if isinstance(root, Compiled):
+        if model is not None or names is not None:
+            raise TypeError("draw: got a compiled step, which takes neither model nor names")
+        diagram = kernel_picture(root.report(), min(KERNELS * ((depth or 0) + 1), MOST_BOXES))
+    else:
+        diagram = _draw_tensors(root, model, names or {}, depth)
+    write(diagram, path)
+    return diagram
+
+
+def _draw_tensors(
+    root: Any, model: Module | None, names: Mapping[str, Tensor], depth: int | None
+) -> Digraph:
+    if not isinstance(names, Mapping):
+        raise TypeError(f"draw: names is of type {type(names).__name__}, needs a dict of tensors")
+    names = {str(name): tensor for name, tensor in names.items()}
+    if isinstance(root, Mapping):
+        names, root = {str(name): tensor for name, tensor in root.items()} | names, root.values()
+    roots = list(root) if isinstance(root, Iterable) and not hasattr(root, "shape") else [root]
+    _check(roots, model, names)
+    for each in roots:
+        each._escape("draw()")
+    with watched_by(()):
+        return _draw_graph(roots, model, names, depth)
+
+
+def _check(roots: list[Any], model: object, names: dict[str, Any]) -> None:
+    if not roots:
+        raise ValueError("draw: root is empty, needs at least one tensor")
+    for what, each in [("root", x) for x in roots] + [
+        (f"names[{k!r}]", x) for k, x in names.items()
+    ]:
+        if not isinstance(each, Tensor):
+            raise TypeError(f"draw: {what} is of type {type(each).__name__}, needs a tensor")
+    if model is not None and not isinstance(model, Module):
+        raise TypeError(f"draw: model is of type {type(model).__name__}, needs an nn.Module")
+
+
+def _draw_graph(
+    roots: list[Tensor], model: Module | None, names: Mapping[str, Tensor], depth: int | None
+) -> Digraph:
+    graph = read_graph(roots, names.values())
+    label(graph, model, names)
+    faults = find_faults(graph)
+    marked = {
+        position
+        for position, step in enumerate(graph.steps)
+        if step in faults or not faults.keys().isdisjoint(step.inputs.values())
+    }
+    view = fit(graph, depth, set(sorted(marked)[:3]))
+    paths = {} if model is None else {id(each): path for path, each in model.named_modules()}
+    return picture(view, Labeller(graph, faults, paths))

@@ -1,0 +1,220 @@
+"""The graph as the user wrote it: one step for each call, and the tensors between the steps."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..core.dtypes import Array, Shape
+from ..core.handle import Handle
+from ..core.node import Node
+from .recording import Frame, Note
+from .summary import Summary, summarize
+
+_NO_NOTE = Note()
+_REARRANGING = {"reshape", "permute", "broadcast", "cast", "copy"}
+
+
+class Role(enum.Enum):
+    """What a box in a diagram stands for."""
+
+    INPUT = "input"
+    PARAMETER = "parameter"
+    CONSTANT = "constant"
+    OPERATION = "operation"
+    MODULE = "module"
+    RESULT = "result"
+    GAP = "left out"
+
+
+@dataclass(eq=False, slots=True)
+class Datum:
+    """A tensor or a number. It is a source if no step made it."""
+
+    shape: Shape
+    role: Role
+    value: Summary | None = None  # None where the graph has not kept it
+    gradient: Summary | None = None
+    step: int | None = None  # the position of the step that made it
+    node: Node | None = None  # its history, if it needs a gradient
+    array: Array | None = None  # what to recognise it by, if it needs none
+    tensor: Handle | None = None
+    names: tuple[str, ...] = ()
+    is_number: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """One call of an operation."""
+
+    name: str
+    inputs: dict[int, Datum]  # by their place among the arguments of its primitives
+    outputs: list[Datum]
+    frames: tuple[Frame, ...]
+    line: tuple[str, int] | None
+    undoes: str
+    gave: float  # as in `Note`
+    detached: tuple[Datum, ...] = ()  # inputs that have a history, and were used without it
+    doubtful: tuple[int, ...] = ()  # the places of inputs that may be a composite's own constants
+
+
+@dataclass
+class Graph:
+    """Steps are in the order in which they ran."""
+
+    steps: list[Step] = field(default_factory=list)
+    sources: list[Datum] = field(default_factory=list)
+    results: list[Datum] = field(default_factory=list)
+    unused: list[Datum] = field(default_factory=list)  # parameters that no step reads
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def has_gradients(self) -> bool:
+        return any(result.gradient is not None for result in self.results)
+
+    def data(self) -> Iterable[Datum]:
+        return itertools.chain(self.sources, *(step.outputs for step in self.steps))
+
+
+def read_graph(roots: Sequence[Handle], wanted: Iterable[Handle]) -> Graph:
+    """The graph behind `roots`. Those of `wanted` that are in it get a datum of their own."""
+    reader = _Reader([node for root in roots if (node := root._history())])
+    graph = reader.graph
+    for root in roots:
+        graph.results.append(reader.datum(root._history() or root._read()))
+        graph.results[-1].value = summarize(root._read())
+    for tensor in wanted:
+        if (node := tensor._history()) in reader.positions:
+            reader.datum(node).value = reader.datum(node).value or summarize(tensor._read())
+    for step in graph.steps:
+        step.outputs.sort(key=lambda datum: datum.node.seq if datum.node else 0)
+    if not graph.has_gradients:  # any that there are belong to a pass from some other result
+        for datum in graph.data():
+            datum.gradient = None
+    if not reader.positions and not any(root.requires_grad for root in roots):
+        graph.remarks.append("No history: this comes from no tensor that requires a gradient.")
+    return graph
+
+
+def _note(node: Node) -> Note:
+    return node.note or _NO_NOTE
+
+
+def _operands(node: Node) -> Sequence[Any]:
+    noted = _note(node).operands
+    if noted is not None:
+        return noted
+    return [parent or arg for parent, arg in zip(node.parents, node.args, strict=False)]
+
+
+def _operations_behind(roots: list[Node]) -> list[Node]:
+    """All nodes and shadows but the leaves, oldest first."""
+    seen, stack = set(roots), list(roots)
+    while stack:
+        node = stack.pop()
+        if node.freed:
+            raise RuntimeError(
+                f"draw: the graph behind {node.name} was freed by backward; draw before calling "
+                "backward, give it retain_graph=True, or run both passes inside `with tl.debug():`"
+            )
+        for operand in _operands(node):
+            if type(operand) is Node and operand not in seen:
+                seen.add(operand)
+                stack.append(operand)
+    return sorted((node for node in seen if node.op is not None), key=lambda node: node.seq)
+
+
+class _Reader:
+    def __init__(self, roots: list[Node]) -> None:
+        self.graph = Graph()
+        self.positions: dict[Node, int] = {}  # of each node's step
+        self.known: dict[Node | int, Datum] = {}  # by node, or by the id of an array
+        self.makers: dict[int, Node] = {}  # by the id of an array, the node that made it
+        nodes = _operations_behind(roots)
+        for _, call in itertools.groupby(nodes, key=lambda node: node.call or node):
+            self._add_step(list(call))
+
+    def _add_step(self, nodes: list[Node]) -> None:
+        """The nodes of one call. What passes between them is not shown."""
+        note, inner = _note(nodes[-1]), set(nodes)
+        gave = sum(_note(node).gave for node in nodes)
+        step = Step(nodes[-1].name, {}, [], note.frames, note.line, note.undoes, gave)
+        simple = len(nodes) == 1 or sum(n.op.name not in _REARRANGING for n in nodes if n.op) == 1
+        used: set[Datum] = set()
+        uses = ((node, i, each) for node in nodes for i, each in enumerate(_operands(node)))
+        for place, (node, position, operand) in enumerate(uses):
+            if type(operand) is np.ndarray:
+                if self.makers.get(id(operand)) in inner:
+                    continue
+                if not simple and _note(node).operands is None:
+                    step.doubtful += (place,)
+            elif type(operand) is Node:
+                if operand in inner or (operand.call and operand.call is node.call):
+                    continue
+            elif not (simple and type(operand) in (bool, int, float)):
+                continue
+            datum = self.datum(operand)
+            self._learn(datum, node, position)
+            if datum not in used:
+                used.add(datum)
+                step.inputs[place] = datum
+                if type(operand) is np.ndarray and datum.node and not _note(node).shadow:
+                    step.detached += (datum,)
+        if step.inputs or not note.shadow:  # or else it is the like of `randn`, and a source
+            self.positions.update(dict.fromkeys(nodes, len(self.graph.steps)))
+            self.makers.update({id(node.out): node for node in nodes if node.out is not None})
+            self.graph.steps.append(step)
+
+    def _learn(self, datum: Datum, user: Node, position: int) -> None:
+        """The node that used a tensor may know its values at the time, and a leaf's gradient."""
+        if datum.node is None:
+            return
+        arg = user.args[position] if position < len(user.args) else None
+        if type(arg) is np.ndarray and (datum.value is None or datum.step is None):
+            self.makers.setdefault(id(arg), datum.node)
+            if datum.array is not arg:
+                datum.array, datum.value = arg, summarize(arg)
+        if datum.step is None:
+            datum.gradient = _note(user).gradients.get(datum.node.seq, datum.gradient)
+
+    def datum(self, operand: Any) -> Datum:
+        """The datum for a node, an array or a number."""
+        if type(operand) is np.ndarray:
+            operand = self.makers.get(id(operand), operand)
+        elif type(operand) is not Node:
+            number = Datum((), Role.CONSTANT, summarize(np.array(operand, float)), is_number=True)
+            self.graph.sources.append(number)
+            return number
+        key = operand if type(operand) is Node else id(operand)
+        if key not in self.known:
+            self.known[key] = datum = self._describe(operand)
+            if datum.step is None:
+                self.graph.sources.append(datum)
+            else:
+                self.graph.steps[datum.step].outputs.append(datum)
+        return self.known[key]
+
+    def _describe(self, operand: Node | Array) -> Datum:
+        if not isinstance(operand, Node):
+            return Datum(operand.shape, Role.INPUT, summarize(operand), array=operand)
+        note, step = _note(operand), self.positions.get(operand)
+        datum = Datum(operand.shape, Role.OPERATION, step=step)
+        if note.shadow:
+            datum.value, datum.array = note.shadow.summary, note.shadow.array()
+            if step is None:
+                datum.role = Role.CONSTANT if note.frames else Role.INPUT
+            return datum
+        datum.node, datum.gradient = operand, note.gradients.get(operand.seq)
+        if operand.op is None:
+            datum.role, datum.tensor = Role.PARAMETER, operand.owner and operand.owner()
+            if datum.tensor is not None:
+                datum.array = datum.tensor._read()
+                datum.value = summarize(datum.array)
+        elif type(operand.out) is np.ndarray:
+            datum.value = summarize(operand.out)
+        return datum

@@ -1,0 +1,205 @@
+"""Gives the tensors of a graph their names and roles, and its steps their modules."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import os.path
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..core.dtypes import Array
+from ..core.handle import Handle
+from ..nn import Module, Parameter
+from .graph import Datum, Graph, Role, Step
+from .recording import Frame
+from .summary import summarize
+
+
+def label(graph: Graph, model: Module | None, names: Mapping[str, Handle]) -> None:
+    """Without `model`, the modules that `debug` saw give the names."""
+    finder = _Finder(graph)
+    outermost = dict.fromkeys(step.frames[0].module() for step in graph.steps if step.frames)
+    modules = [module for module in dict.fromkeys([model, *outermost]) if module is not None]
+    _name_state(graph, finder, modules)
+    _name_tensors(graph, finder, names)
+    _merge_pieces(graph)
+    _settle_roles(graph)
+    if model is not None and not outermost:
+        _guess_frames(graph.steps, model)
+
+
+class _Finder:
+    """Finds the data that are a given tensor: by its node, or else by its memory."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.by_node = {datum.node: datum for datum in graph.data() if datum.node}
+        self.by_memory: dict[int, list[Datum]] = collections.defaultdict(list)
+        for datum in graph.data():
+            if datum.array is not None and datum.node is None:
+                self.by_memory[_memory(datum.array)].append(datum)
+
+    def whole(self, tensor: Handle) -> list[Datum]:
+        if (node := tensor._history()) in self.by_node:
+            return [self.by_node[node]]
+        array = tensor._read()
+        return [datum for datum in self.by_memory.get(_memory(array), ()) if datum.array is array]
+
+    def pieces(self, tensor: Handle) -> list[Datum]:
+        """Sources that are views of a tensor, or copies that the engine had to take of it."""
+        array = tensor._read()
+        nearby = [d for d in self.by_memory.get(_memory(array), ()) if d.step is None]
+        views = [datum for datum in nearby if _is_within(datum.array, array)]
+        if views or (array.flags.c_contiguous and not tensor._cell.shared):
+            return views
+        everything = itertools.chain.from_iterable(self.by_memory.values())
+        return [d for d in everything if d.step is None and _is_copy(d.array, array)]
+
+
+def _memory(array: Array) -> int:
+    """The same for an array and all its views."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return id(array)
+
+
+def _is_within(part: Array | None, whole: Array) -> bool:
+    if part is None:
+        return False
+    (low, high), (start, stop) = map(np.lib.array_utils.byte_bounds, (part, whole))
+    return start <= low and high <= stop and np.shares_memory(part, whole)
+
+
+def _is_copy(copy: Array | None, original: Array) -> bool:
+    if copy is None or (copy.size, copy.dtype) != (original.size, original.dtype):
+        return False
+    return copy.tobytes() == original.tobytes()
+
+
+def _name_state(graph: Graph, finder: _Finder, modules: list[Module]) -> None:
+    seen = set()
+    for module in modules:
+        for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
+            if id(tensor) in seen:
+                continue
+            seen.add(id(tensor))
+            role = Role.PARAMETER if isinstance(tensor, Parameter) else Role.CONSTANT
+            found = finder.whole(tensor) or finder.pieces(tensor)
+            for datum in found:
+                if datum.step is None:
+                    datum.names, datum.role, datum.tensor = (name,), role, tensor
+            if role is Role.PARAMETER and tensor.requires_grad and not found:
+                graph.unused.append(Datum(tensor._shape, role, names=(name,), tensor=tensor))
+
+
+def _name_tensors(graph: Graph, finder: _Finder, names: Mapping[str, Handle]) -> None:
+    """A piece of memory that two tensors share goes to the one that it is all of, if any."""
+    found = {name: finder.whole(tensor) for name, tensor in names.items()}
+    claimed = set(itertools.chain.from_iterable(found.values()))
+    for name, tensor in sorted(names.items(), key=lambda item: item[1]._read().size):
+        if not tensor.requires_grad and not any(datum.step is not None for datum in found[name]):
+            pieces = [d for d in finder.pieces(tensor) if d not in claimed and not d.names]
+            claimed.update(pieces)
+            found[name] += pieces
+    given: dict[Datum, tuple[str, ...]] = {}
+    for name, data in found.items():
+        for datum in data:
+            datum.names = given[datum] = (*given.get(datum, ()), name)
+            if datum.step is None and datum.tensor is None:
+                datum.role, datum.tensor = Role.INPUT, names[name]
+    if missing := [name for name, data in found.items() if not data]:
+        graph.remarks.append(f"Not found in this graph: {', '.join(missing)}.")
+
+
+def _merge_pieces(graph: Graph) -> None:
+    """Show `x` once, though the graph has only `x[0]`, `x[1]`, ...; drop what is no user's."""
+    first: dict[int, Datum] = {}
+    for datum in graph.sources:
+        untracked = datum.tensor is not None and datum.node is None
+        if untracked and datum.tensor is not None and id(datum.tensor) not in first:
+            first[id(datum.tensor)] = datum
+            if datum.array is not datum.tensor._read():
+                datum.shape, datum.value = datum.tensor._shape, summarize(datum.tensor._read())
+    for step in graph.steps:
+        step.inputs = {
+            place: datum if datum.node else first.get(id(datum.tensor), datum)
+            for place, datum in step.inputs.items()
+            if place not in step.doubtful or datum.names or _is_handed_in(step, place)
+        }
+    used = {datum for step in graph.steps for datum in step.inputs.values()}.union(graph.results)
+    graph.sources = [datum for datum in graph.sources if datum in used]
+
+
+def _is_handed_in(step: Step, place: int) -> bool:
+    """A guess at whether an unnamed array in a composite is the user's."""
+    return not any(datum.step is not None for datum in step.inputs.values()) or _is_loss(step)
+
+
+def _is_loss(step: Step) -> bool:
+    return step.name.endswith(("loss", "entropy", "error", "logits", "kl_div"))
+
+
+def _settle_roles(graph: Graph) -> None:
+    """Tell inputs from parameters and constants, where nothing but their use says which is which.
+
+    A leaf is a parameter, unless the graph has real ones beside it. An unnamed tensor that needs no
+    gradient is an input if the computation starts from it or a loss compares with it.
+    """
+    has_real = any(isinstance(datum.tensor, Parameter) for datum in graph.sources)
+    starting = {
+        datum
+        for step in graph.steps
+        if _is_loss(step) or all(each.step is None for each in step.inputs.values())
+        for datum in step.inputs.values()
+    }
+    for datum in graph.sources:
+        if datum.node and datum.tensor is not None:
+            if has_real and not isinstance(datum.tensor, Parameter):
+                datum.role = Role.INPUT
+        elif datum.role is Role.INPUT and not datum.names:
+            datum.role = Role.INPUT if datum in starting and datum.shape else Role.CONSTANT
+
+
+def _guess_frames(steps: list[Step], model: Module) -> None:
+    """Without `debug`, a step is taken to be in the module whose parameters it reads.
+
+    A step that reads none is in the innermost module that has both the last step that did and
+    the next. A module is called anew when one of its own parameters is read again.
+    """
+    modules = dict(model.named_modules())
+    homes = _homes(modules)
+    anchors = []  # the position, path and parameters of each step that reads any
+    for position, step in enumerate(steps):
+        read = {id(datum.tensor) for datum in step.inputs.values()} & homes.keys()
+        if read:
+            anchors.append((position, _shared([homes[each] for each in read]), read))
+    frames: tuple[Frame, ...] = ()
+    reads: list[set[int]] = []  # for each frame, those of its own parameters that it has read
+    before: tuple[str, ...] = ()
+    last = -1
+    for position, path, read in anchors:
+        kept = len(_shared([before, path]))
+        if kept == len(path) and read & reads[kept - 1]:
+            kept -= len(path) > 1 or len(modules) == 1
+        for step in steps[last + 1 : position]:
+            step.frames = frames[:kept]
+        frames = frames[:kept] + tuple(Frame(modules[each], each) for each in path[kept:])
+        reads = reads[:kept] + [set() for _ in path[kept:]]
+        reads[-1] |= read
+        steps[position].frames, before, last = frames, path, position
+
+
+def _homes(modules: dict[str, Module]) -> dict[int, tuple[str, ...]]:
+    """For the id of each parameter, the paths of the modules around it: "", "a", "a.b"."""
+    homes: dict[int, tuple[str, ...]] = {}
+    for path, module in modules.items():
+        prefixes = itertools.accumulate(path.split(".") if path else (), "{}.{}".format)
+        around = ("", *(prefix for prefix in prefixes if prefix in modules))
+        for parameter in module.parameters(recurse=False):  # a tied one is in several
+            homes[id(parameter)] = _shared([around, homes.get(id(parameter), around)])
+    return homes
+
+
+def _shared(paths: list[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(os.path.commonprefix(paths))

@@ -1,0 +1,93 @@
+"""Text for Graphviz. Everything that a user wrote goes through `text` or `tooltip`."""
+
+from __future__ import annotations
+
+import html
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ..core.dtypes import Array
+from .style import LINE, MUTED, REPEAT, SMALL
+
+LONGEST = 300  # characters; old versions of Graphviz refuse a string of more than 16,384 bytes
+GAP = "&#160;&#160;"
+_NOT_XML = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def _escape(words: str, backslashes: int) -> str:
+    if len(words) > LONGEST:
+        words = words[:LONGEST] + "…"
+    words = _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], words)
+    return html.escape(words, quote=False).replace("\\", "\\" * backslashes)
+
+
+def text(words: str, *, color: str = "", size: float = 0, bold: bool = False) -> str:
+    """Words as they are, for a label in Graphviz's HTML, which still expands `\\N`."""
+    markup = _escape(words, 2).replace("\n", "<br/>") if words.strip() else "&#160;"
+    if bold:
+        markup = f"<b>{markup}</b>"
+    font = f' color="{color}"' * bool(color) + f' point-size="{size}"' * bool(size)
+    return f"<font{font}>{markup}</font>" if font else markup
+
+
+def minor(words: str, color: str = MUTED) -> str:
+    return text(words, color=color, size=SMALL)
+
+
+def times(count: int) -> list[str]:
+    """The mark of a repeat, if it is one."""
+    return [text(f"× {count}", color=REPEAT, size=14, bold=True)] if count > 1 else []
+
+
+def tooltip(lines: Iterable[str]) -> str:
+    """Graphviz unescapes the tooltip of a node twice."""
+    return "\\n".join(_escape(line, 4).replace("\n", "\\n") for line in lines)
+
+
+def cell(markup: str, **attributes: object) -> str:
+    listed = "".join(f' {name}="{value}"' for name, value in attributes.items())
+    return f"<td{listed}>{markup}</td>"
+
+
+def swatch(fill: str, line: str = LINE) -> str:
+    return cell("", bgcolor=fill, color=line, border=1, width=14, height=10, fixedsize="true")
+
+
+def table(rows: Iterable[Iterable[str]], spacing: int = 0, padding: int = 0) -> str:
+    """A table of cells, without borders."""
+    body = "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
+    return f'<table border="0" cellspacing="{spacing}" cellpadding="{padding}">{body}</table>'
+
+
+def stack(lines: Iterable[str], padding: int = 1) -> str:
+    """A whole label: pieces of markup, one below the other."""
+    return f"<{table(([cell(line)] for line in lines), padding=padding)}>"
+
+
+def span(words: Iterable[str], most: int = 3) -> str:
+    """The different words: all of them if they are few, or else the first and the last."""
+    distinct = list(dict.fromkeys(words))
+    return ", ".join(distinct) if len(distinct) <= most else f"{distinct[0]} … {distinct[-1]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def number(value: float, digits: int = 4) -> str:
+    if isinstance(value, int):
+        return str(value)
+    if not math.isfinite(value):
+        return str(value)
+    return re.sub(r"e\+?(-?)0*", r"e\1", f"{value + 0.0:.{digits}g}")  # + 0.0 turns -0 into 0
+
+
+def value_rows(values: Array) -> Sequence[Sequence[str]]:
+    """The numbers of a small array, with its last axis across."""
+    if not values.size:
+        return []
+    across = np.atleast_1d(values).shape[-1]
+    return [[number(each) for each in row] for row in values.reshape(-1, across).tolist()]
