@@ -143,6 +143,8 @@ gelu_tanh = Primitive("gelu_tanh", _gelu_tanh, _gelu_tanh_by_input, twin=_gelu_t
 # binary_cross_entropy(p, t) = -t·log p - (1 - t)·log(1 - p). The logarithms are held above -100,
 # but a prediction that is certain and wrong must still get a gradient, and a finite one.
 
+_LEAST_VARIANCE = float(np.float32(1e-12))
+
 
 def _logarithms(p: Any) -> tuple[Any, Any]:
     return maximum(log(p), -100), maximum(log1p(-p), -100)
@@ -161,7 +163,7 @@ def _binary_cross_entropy_by_target(g: Any, _: Any, p: Any, _t: Any) -> Any:
 binary_cross_entropy = Primitive(
     "binary_cross_entropy",
     _binary_cross_entropy,
-    lambda g, _, p, t: g * (p - t) / maximum(p * (1 - p), 1e-12),
+    lambda g, _, p, t: g * (p - t) / maximum(p * (1 - p), _LEAST_VARIANCE),
     _binary_cross_entropy_by_target,
     twin=_binary_cross_entropy,
 )

@@ -32,6 +32,14 @@ def check_shape(name: str, role: str, tensor: Tensor | None, shape: Shape) -> No
         raise RuntimeError(f"{name}: {role} has shape {tensor._shape}, needs {shape}")
 
 
+def expandable(name: str, role: str, tensor: Tensor, shape: Shape) -> Tensor:
+    """The tensor, if it broadcasts to `shape`."""
+    pairs = zip(reversed(tensor._shape), reversed(shape), strict=False)
+    if tensor.ndim > len(shape) or any(size not in (1, full) for size, full in pairs):
+        raise RuntimeError(f"{name}: {role} has shape {tensor._shape}, needs to expand to {shape}")
+    return tensor
+
+
 def per_axis(name: str, role: str, sizes: Sizes, count: int, least: int = 1) -> Shape:
     """`count` integers, each at least `least`, from one or from a sequence."""
     given = tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else [sizes]))

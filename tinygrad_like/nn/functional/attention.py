@@ -10,7 +10,7 @@ from ...core.dtypes import DType, bool_
 from ...core.handle import wrap
 from ...core.modes import composite
 from ...tensor import Tensor
-from ._checks import check_floats
+from ._checks import check_floats, expandable
 from .dropout import dropout
 
 
@@ -67,7 +67,7 @@ def scaled_dot_product_attention(
     scores = (query * scale) @ key.transpose(-2, -1)
     bias = None if attn_mask is None else as_bias(name, attn_mask, scores, blocks=False)
     if bias is not None:
-        bias.expand(scores.shape)  # raises if the mask would make the result larger
+        expandable(name, "attn_mask", bias, scores._shape)
     if is_causal and bias is None:  # every query sees the first key, so no row is blind
         scores = scores + causal_bias(q[-2], k[-2], scores.dtype)
     elif is_causal and bias is not None:

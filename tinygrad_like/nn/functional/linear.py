@@ -10,7 +10,7 @@ from ...core.modes import composite
 from ...core.primitives import layers
 from ...core.primitives.index import check_index, take
 from ...tensor import Tensor
-from ._checks import check_floats
+from ._checks import check_floats, expandable
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -26,7 +26,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if len(shape) == 2 and (bias is None or bias._shape == shape[:1]):
         return apply(layers.linear, input, weight, bias)
     product = input @ weight.t()
-    return product if bias is None else product + bias.expand(product.shape)
+    return product if bias is None else product + expandable("linear", "bias", bias, product._shape)
 
 
 @composite

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from ...core.dtypes import Shape
 from ...core.handle import apply
 from ...core.modes import composite
 from ...core.primitives.layers import binary_cross_entropy as _binary_cross_entropy
 from ...ops._calls import require
 from ...tensor import Tensor
-from ._checks import check_floats
+from ._checks import check_floats, expandable
 from ._reduction import checked_reduction, reduced, weighted
 from .activation import softplus_tail
 
@@ -20,14 +19,6 @@ def _check_pair(name: str, input: Tensor, target: Tensor) -> None:
         raise ValueError(
             f"{name}: target has shape {target._shape}, needs the input's {input._shape}"
         )
-
-
-def _spread(name: str, role: str, factor: Tensor, shape: Shape) -> Tensor:
-    """The factor, if it broadcasts to `shape`."""
-    pairs = zip(reversed(factor._shape), reversed(shape), strict=False)
-    if factor.ndim > len(shape) or any(size not in (1, full) for size, full in pairs):
-        raise RuntimeError(f"{name}: {role} has shape {factor._shape}, needs to expand to {shape}")
-    return factor
 
 
 def _check_probabilities(role: str, x: Tensor) -> None:
@@ -52,7 +43,7 @@ def binary_cross_entropy(
     _check_probabilities("target", target)
     losses = apply(_binary_cross_entropy, input, target)
     if weight is not None:
-        losses = losses * _spread(name, "weight", weight, input._shape).to(input.dtype)
+        losses = losses * expandable(name, "weight", weight, input._shape).to(input.dtype)
     return reduced(losses, reduction)
 
 
@@ -73,11 +64,11 @@ def binary_cross_entropy_with_logits(
     yes, no, negative = target, 1 - target, input < 0
     tail = softplus_tail(input, negative)
     if pos_weight is not None:
-        yes = yes * _spread(name, "pos_weight", pos_weight, input._shape)
+        yes = yes * expandable(name, "pos_weight", pos_weight, input._shape)
         tail = tail * (yes + no)
     losses = weighted(input, (-yes).where(negative, no)) + tail
     if weight is not None:
-        losses = losses * _spread(name, "weight", weight, input._shape)
+        losses = losses * expandable(name, "weight", weight, input._shape)
     return reduced(losses.to(target.dtype), reduction)
 
 
