@@ -16,14 +16,21 @@ from .ops import *
 from .printing import set_printoptions
 from .random import *
 from .size import Size
+from . import distributions, linalg
+from .linalg import det, logdet, slogdet
+from .linalg import inv as inverse
 
 from .left_out import amp
 from .left_out.accelerators import accelerator, backends, cuda, distributed, mps, xpu
 from .left_out.accelerators import set_float32_matmul_precision, use_deterministic_algorithms
 from .left_out.amp import GradScaler, autocast
+from .left_out.features import jit, multiprocessing, onnx, sparse, sparse_coo_tensor, spmm
 from .left_out.dtypes import bfloat16, complex64, complex128, float16, int8, int16
 
 from . import autograd, nn, optim
+from . import datasets, utils
+from .serialization import load, save
+from .viz import debug, draw, draw_network
 
 __version__ = "0.1.0"
 

@@ -34,7 +34,8 @@ def _visible(array: Array) -> Array:
     if array.size > _options["threshold"]:
         for axis, size in enumerate(array.shape):
             if size > 2 * edge:
-                array = array[(*[slice(None)] * axis, [*range(edge), *range(-edge, 0)])]
+                key: Any = (*[slice(None)] * axis, [*range(edge), *range(-edge, 0)])
+                array = array[key]
     return array
 
 

@@ -327,7 +327,7 @@ def random_(
     *,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Fill with integers from [low, to), or [0, low), or from 0 to the most that is held exactly."""
+    """Fill with integers from [low, to), or [0, low), or up to the most that is held exactly."""
     if low is None and to is None:
         bits = {"bool": 1, "uint8": 8, "int32": 31, "int64": 63, "float32": 24, "float64": 53}
         to = 2 ** bits[input.dtype.name]

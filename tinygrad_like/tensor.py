@@ -227,6 +227,10 @@ class Tensor(Handle):
         """Refused: there are no half-precision tensors."""
         refuse("half", "half precision is")
 
+    def to_sparse(self) -> Tensor:
+        """Refused: there are no sparse tensors."""
+        refuse("to_sparse", "sparse tensors are")
+
     bfloat16, pin_memory = half, convert.cpu
 
     # Python's operators

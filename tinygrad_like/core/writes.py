@@ -136,8 +136,8 @@ def _put_back(whole: Value, steps: list[View], part: Value, compute: bool) -> Va
     """
     if any(step.op is broadcast for step in steps):
         flat, places = reshape(whole, shape=(whole.array.size,)), _positions(steps, whole.shape)
-        part = reshape(put(flat, part, places, axis=0), shape=whole.shape)
-        return part
+        result: Value = reshape(put(flat, part, places, axis=0), shape=whole.shape)
+        return result
     outers = [whole]
     for step in steps[:-1]:
         outers.append(step.op(outers[-1], **step.params))

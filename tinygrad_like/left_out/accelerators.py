@@ -15,7 +15,7 @@ def _answer(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-def _refusing(space: str, what: str, names: str) -> dict[str, Callable[..., NoReturn]]:
+def refusing(space: str, what: str, names: str) -> dict[str, Callable[..., NoReturn]]:
     def refusal(name: str) -> Callable[..., NoReturn]:
         return lambda *args, **kwargs: refuse(f"{space}.{name}", what)
 
@@ -28,7 +28,7 @@ def _absent(space: str, **more: Any) -> SimpleNamespace:
         **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), _answer(False)),
         **dict.fromkeys(("device_count", "memory_allocated", "max_memory_allocated"), _answer(0)),
         **dict.fromkeys(("manual_seed", "manual_seed_all", "empty_cache"), _answer(None)),
-        **_refusing(
+        **refusing(
             space,
             "GPUs are",
             "current_device set_device synchronize device get_device_name get_device_properties "
@@ -67,7 +67,7 @@ distributed = SimpleNamespace(
     is_available=_answer(False),
     is_initialized=_answer(False),
     ReduceOp=SimpleNamespace(SUM="sum", AVG="avg", MAX="max", MIN="min"),
-    **_refusing(
+    **refusing(
         "distributed",
         "distributed training is",
         "init_process_group destroy_process_group get_rank get_world_size barrier broadcast "

@@ -16,9 +16,9 @@ from .compare import *
 from .convert import *
 from .einstein import *
 from .elementwise import *
-from .positions import *
 from .norms import *
 from .order import *
+from .positions import *
 from .products import *
 from .rearrange import *
 from .reduce import *

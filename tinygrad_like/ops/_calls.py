@@ -144,10 +144,10 @@ def sizes_of(name: str, given: tuple[Any, ...]) -> Shape:
     return shape
 
 
-def common_shape(name: str, *shapes: Shape) -> Shape:
+def common_shape(name: str, *shapes: Shape, error: type[Exception] = RuntimeError) -> Shape:
     """The shape to which all these broadcast."""
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         listed = " and ".join(map(str, shapes))
-        raise RuntimeError(f"{name}: shapes {listed} do not broadcast") from None
+        raise error(f"{name}: shapes {listed} do not broadcast") from None

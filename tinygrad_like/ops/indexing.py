@@ -23,8 +23,8 @@ from ..core.writes import needs_recording, open_for_writing, write
 from ._calls import common_shape
 from ._promotion import constant, converted, operand
 from .arithmetic import masked_fill, storable
-from .positions import checked
 from .inplace import assign, unaliased
+from .positions import checked
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -111,7 +111,8 @@ class _Selection:
     """Index tensors for some axes of a view, as positions along one axis made of those."""
 
     def __init__(self, view: Tensor, picks: Picks) -> None:
-        shape, self.indices = view._shape, {}
+        shape = view._shape
+        self.indices: dict[int, Tensor] = {}
         for axis, item in picks:
             if _is_mask(item):
                 mask = item._escape("indexing with a mask").reshape(_mask_shape(view, axis, item))
@@ -130,10 +131,7 @@ class _Selection:
         self.merged = (*before, math.prod([shape[axis] for axis in axes]), *after)
         self.places = self.indices[axes[0]]
         for axis in axes[1:]:
-            try:
-                common_shape("index", self.places._shape, self.indices[axis]._shape)
-            except RuntimeError as error:
-                raise IndexError(str(error)) from None
+            common_shape("index", self.places._shape, self.indices[axis]._shape, error=IndexError)
             self.places = self.places * shape[axis] + self.indices[axis]
         self.shape = (*before, *self.places._shape, *after)
 

@@ -121,7 +121,7 @@ def scatter(
     value: float | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """A copy in which out[i, index[i, j]] = src[i, j] for dim=1. The last write to a place stays."""
+    """A copy in which out[i, index[i, j]] = src[i, j] for dim=1. Of repeats, the last stays."""
     source = value if src is None else src
     if reduce == "add":
         return scatter_add(input, dim, index, source)  # type: ignore[arg-type]

@@ -61,7 +61,7 @@ log = Primitive("log", np.log, lambda g, _, x: g / x)
 log1p = Primitive("log1p", np.log1p, lambda g, _, x: g / (1 + x))
 sqrt = Primitive("sqrt", np.sqrt, lambda g, out, _x: g / (2 * out))
 sin = Primitive("sin", np.sin, lambda g, _, x: g * cos(x))
-cos = Primitive("cos", np.cos, lambda g, _, x: -g * sin(x))
+cos: Primitive = Primitive("cos", np.cos, lambda g, _, x: -g * sin(x))
 tan = Primitive("tan", np.tan, lambda g, out, _x: g * (1 + out * out))
 asin = Primitive("asin", np.arcsin, lambda g, _, x: g / sqrt(1 - x * x))
 acos = Primitive("acos", np.arccos, lambda g, _, x: -g / sqrt(1 - x * x))
@@ -73,7 +73,7 @@ atan2 = Primitive(
     lambda g, _, y, x: -g * y / (x * x + y * y),
 )
 sinh = Primitive("sinh", np.sinh, lambda g, _, x: g * cosh(x))
-cosh = Primitive("cosh", np.cosh, lambda g, _, x: g * sinh(x))
+cosh: Primitive = Primitive("cosh", np.cosh, lambda g, _, x: g * sinh(x))
 tanh = Primitive("tanh", np.tanh, lambda g, out, _x: g * (1 - out * out))
 sigmoid = Primitive("sigmoid", _sigmoid, lambda g, out, _x: g * (out * (1 - out)))
 
@@ -97,7 +97,7 @@ def _share(g: Any, loses: Any, ties: Any) -> Any:
     return where(~loses, where(ties, g * 0.5, g), 0)
 
 
-where = Primitive(
+where: Primitive = Primitive(
     "where",
     _where,
     None,

@@ -38,7 +38,7 @@ def _put_add(values: Array, index: Array, *, axis: int, size: int) -> Array:
     return out
 
 
-def _put(x: Array, values: Any, index: Array, *, axis: int) -> Array:
+def _put(x: Array, values: Any, index: Array, *, axis: int) -> Any:
     """x with `values` at the index. Of several writes to one place, the last stays."""
     out: Any = x.copy()
     out[(*[slice(None)] * axis, index)] = values

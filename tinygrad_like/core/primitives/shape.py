@@ -124,11 +124,13 @@ def _unwindows(x: Array, *, shape: Shape, stride: Shape, dilation: Shape) -> Arr
     """Add windows (..., OH, OW, KH, KW) back into the places of `shape` that they came from."""
     counts, size = x.shape[len(shape) - len(stride) : len(shape)], x.shape[len(shape) :]
     corner: Key = (..., *[0] * len(size))
-    out: Any = np.zeros_like(x[corner], shape=shape)  # laid out in memory as x is
+    out: Array = np.zeros_like(x[corner], shape=shape)  # laid out in memory as x is
     for offsets in np.ndindex(*size):
         axes = zip(offsets, counts, stride, dilation, strict=True)
         places = [slice(i * d, i * d + count * s, s) for i, count, s, d in axes]
-        out[(..., *places)] += x[(..., *offsets)]
+        target: Key = (..., *places)
+        source: Key = (..., *offsets)
+        out[target] += x[source]
     return out
 
 

@@ -1,0 +1,49 @@
+"""The toss of a biased coin."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..random import bernoulli
+from ..tensor import Tensor
+from .distribution import Distribution, clamped, one_of
+
+
+class Bernoulli(Distribution):
+    """1 with probability `probs`, which is sigmoid(`logits`), and otherwise 0."""
+
+    def __init__(
+        self,
+        probs: Tensor | float | None = None,
+        logits: Tensor | float | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        given = one_of("Bernoulli", probs, logits)
+        super().__init__(given.shape, validate_args=validate_args)
+        self.probs = given.sigmoid() if probs is None else given
+        self.logits = given if probs is None else clamped(given).logit()
+        self._require((self.probs >= 0) & (self.probs <= 1), "probabilities between 0 and 1")
+
+    @property
+    def mean(self) -> Tensor:
+        """`probs`."""
+        return self.probs
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return bernoulli(self.probs.expand(self._extended_shape(sample_shape)))
+
+    def _surprise(self, ones: Tensor) -> Tensor:
+        """-log of the probability of 1 where `ones` is true, and of 0 elsewhere."""
+        return (-self.logits).where(ones, self.logits).logaddexp(self.logits.new_zeros(()))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._check_shape(value)
+        self._require((value == 0) | (value == 1), "values that are 0 or 1")
+        ones = value > 0.5  # the last term is for values in between, which unchecked code passes
+        slope = self.logits.where(value != ones, 0)
+        return slope * (value - ones.type_as(slope)) - self._surprise(ones)
+
+    def entropy(self) -> Tensor:
+        likelier = self.logits > 0
+        size = self.logits.where(likelier, -self.logits).nan_to_num()
+        return self._surprise(likelier) + size * (-size).sigmoid()
