@@ -1,6 +1,17 @@
-"""Hypothesis profiles. `pytest --hypothesis-profile=long` searches further, with a new seed."""
+"""What all tests share.
 
+`pytest --hypothesis-profile=long` makes the property tests search further, with a new seed.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).resolve().parent.parent
 
 settings.register_profile(
     "quick",
@@ -14,3 +25,27 @@ settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=1000, derandomize=False, print_blob=True
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def torch():
+    """PyTorch, for a test that compares with it. Without it, the test is skipped."""
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a new interpreter in a temporary folder, with this checkout on its path."""
+
+    def run(*args, fails=False):
+        done = subprocess.run(
+            [sys.executable, *map(str, args)],
+            cwd=tmp_path,
+            env={**os.environ, "PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "utf-8"},
+            capture_output=True,
+            encoding="utf-8",
+        )
+        assert bool(done.returncode) == fails, done.stdout + done.stderr
+        return done
+
+    return run

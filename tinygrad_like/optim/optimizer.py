@@ -11,6 +11,7 @@ from ..tensor import Tensor
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+LATE_SETTINGS = {"maximize", "decoupled_weight_decay"}  # states from an older PyTorch lack these
 
 
 class Optimizer:
@@ -24,6 +25,7 @@ class Optimizer:
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError(f"{self._name}: got one tensor, needs a list of tensors or of groups")
+        self._refuse_set(params)
         given: list[Any] = list(params)
         if not given:
             raise ValueError(f"{self._name}: got an empty parameter list")
@@ -42,8 +44,7 @@ class Optimizer:
         if not isinstance(param_group, dict):
             raise TypeError(f"{self._name}: got {type(param_group).__name__} as a parameter group")
         given = param_group["params"]
-        if isinstance(given, set):
-            raise TypeError(f"{self._name}: got a set, whose order changes from run to run")
+        self._refuse_set(given)
         params = [given] if isinstance(given, Tensor) else list(given)
         if params and all(isinstance(each, tuple) for each in params):
             param_group["param_names"] = [name for name, _ in params]
@@ -54,6 +55,10 @@ class Optimizer:
             param_group.setdefault(setting, default)
         self._check_settings(param_group)
         self.param_groups.append(param_group)
+
+    def _refuse_set(self, params: object) -> None:
+        if isinstance(params, set):
+            raise TypeError(f"{self._name}: got a set, whose order changes from run to run")
 
     def _check_parameters(self, params: list[Any]) -> None:
         seen = {id(p) for group in self.param_groups for p in group["params"]}
@@ -132,6 +137,11 @@ class Optimizer:
         groups: list[Group] = []
         states: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
         for own, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
+            if missing := sorted(self.defaults.keys() - saved.keys() - LATE_SETTINGS):
+                raise ValueError(
+                    f"{self._name}.load_state_dict: the state lacks the settings {missing}, "
+                    "so it is of another kind of optimizer"
+                )
             group = {**own, **_copied(saved), "params": own["params"]}
             self._check_settings(group)
             groups.append(group)
