@@ -1,0 +1,137 @@
+"""Putting examples together into batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ...creation import as_tensor
+from ...ops import stack
+from ...random import Generator
+from ...tensor import Tensor
+from .dataset import IterableDataset, Subset, TensorDataset
+from .sampler import BatchSampler, RandomSampler, SequentialSampler
+
+T = TypeVar("T", covariant=True)
+
+
+class DataLoader(Generic[T]):
+    """Batches of `batch_size` examples, in order, shuffled, or as a sampler says.
+
+    `collate_fn` makes a batch from a list of examples. With `batch_size=None` examples come
+    one by one, as they are. All work happens in this process, so `num_workers`, `pin_memory`,
+    `timeout`, `prefetch_factor` and `persistent_workers` are hints that change nothing.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        *,
+        generator: Generator | None = None,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+    ) -> None:
+        streams, ordered = isinstance(dataset, IterableDataset), shuffle or sampler is not None
+        if num_workers < 0:
+            raise ValueError(f"DataLoader: got num_workers={num_workers}, needs at least 0")
+        if num_workers and worker_init_fn is not None:
+            raise NotImplementedError("DataLoader: tinygrad_like has no workers to initialise")
+        if streams and (ordered or batch_sampler is not None):
+            raise ValueError("DataLoader: an IterableDataset cannot be shuffled or sampled")
+        if shuffle and sampler is not None:
+            raise ValueError("DataLoader: got shuffle=True and a sampler, needs one or the other")
+        if batch_sampler is not None and (ordered or drop_last or batch_size != 1):
+            raise ValueError(
+                "DataLoader: a batch_sampler excludes batch_size, shuffle, sampler and drop_last"
+            )
+        if batch_size is None and drop_last:
+            raise ValueError("DataLoader: drop_last=True needs a batch_size")
+        if shuffle:
+            sampler = RandomSampler(dataset, generator=generator)
+        elif sampler is None:
+            sampler = dataset if streams else SequentialSampler(dataset)
+        if batch_sampler is not None:
+            batch_size = None
+        elif batch_size is not None:
+            batch_sampler = BatchSampler(sampler, batch_size, drop_last)
+        self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
+        self.batch_size, self.drop_last, self.num_workers = batch_size, drop_last, num_workers
+        self.collate_fn = collate_fn or (_converted if batch_sampler is None else default_collate)
+
+    def __iter__(self) -> Iterator[Any]:
+        dataset, collate = self.dataset, self.collate_fn
+        order: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
+        if isinstance(dataset, IterableDataset):
+            return map(collate, order)
+        if self.batch_sampler is None:
+            return (collate(dataset[index]) for index in order)
+        if collate is default_collate and _is_tensors(dataset):
+            return (list(dataset[list(indices)]) for indices in order)
+        return (collate([dataset[index] for index in indices]) for indices in order)
+
+    def __len__(self) -> int:
+        order: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
+        return len(order)
+
+
+def _is_tensors(dataset: Any) -> bool:
+    """Whether indexing by a list gives the batch. A subclass may index in a way of its own."""
+    while type(dataset).__getitem__ is Subset.__getitem__:
+        dataset = dataset.dataset
+    return type(dataset).__getitem__ is TensorDataset.__getitem__
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """Stack tensors, arrays or numbers along a new first dimension, inside dicts and tuples too."""
+    first = batch[0]
+    if isinstance(first, str | bytes):
+        return batch
+    if isinstance(first, Tensor):
+        return stack(list(batch))
+    if isinstance(first, np.ndarray):
+        return stack([as_tensor(each) for each in batch])
+    if isinstance(first, int | float | np.generic):
+        return as_tensor(np.array(batch))
+    if isinstance(first, Mapping):
+        return {key: default_collate([each[key] for each in batch]) for key in first}
+    if not isinstance(first, Sequence):
+        raise TypeError(
+            f"default_collate: got {type(first).__name__}, needs tensors, arrays, numbers, "
+            "strings, or dicts, lists and tuples of those"
+        )
+    lengths = sorted({len(each) for each in batch})
+    if len(lengths) > 1:
+        raise RuntimeError(f"default_collate: got examples of lengths {lengths}, needs one length")
+    return _sequence_like(first, [default_collate(field) for field in zip(*batch, strict=True)])
+
+
+def _converted(example: Any) -> Any:
+    """One example, with tensors in place of its NumPy arrays."""
+    if isinstance(example, np.ndarray | np.generic) and example.dtype.kind in "biuf":
+        return as_tensor(example)
+    if isinstance(example, Mapping):
+        return {key: _converted(value) for key, value in example.items()}
+    if isinstance(example, list | tuple):
+        return _sequence_like(example, [_converted(each) for each in example])
+    return example
+
+
+def _sequence_like(model: Any, fields: list[Any]) -> Any:
+    """A named tuple stays one; other sequences become lists."""
+    return model._make(fields) if hasattr(model, "_make") else fields
+
+
+def get_worker_info() -> None:
+    """None, which tells a data set that it is being read by the main process."""
