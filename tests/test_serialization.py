@@ -85,6 +85,13 @@ def test_awkward_items(path):
     assert exactly(tl.load(path, map_location="cpu", weights_only=True)) == exactly(awkward())
 
 
+def test_a_checkpoint_of_format_version_1_still_opens():
+    """The file stands for those that users hold, so it must never be written again."""
+    loaded = tl.load(Path(__file__).with_name("checkpoints") / "version-1.safetensors")
+    assert exactly(loaded) == exactly(awkward())
+    assert loaded["model"]["tied"] is loaded["model"]["z"]
+
+
 def test_tied_tensors_stay_tied_and_take_no_more_room(path):
     weight = tl.zeros(1000)
     tl.save({"model": {"a": weight, "b": weight.detach(), "c": weight.clone()}}, path)
