@@ -1,0 +1,1 @@
+"""What lets an unchanged PyTorch script run here: `python -m tinygrad_like script.py`."""

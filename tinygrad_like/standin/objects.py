@@ -1,0 +1,123 @@
+"""`torch.save` and `torch.load` for scripts that save a whole model, or their parsed arguments.
+
+Such an object is stored in an ordinary checkpoint as the name of its class and its attributes.
+Loading imports nothing and calls no constructor: it fills in a blank instance of a class that the
+script has already defined, and only of a Module, a Namespace or a dataclass.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from argparse import Namespace
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path, PurePath
+from typing import Any
+
+from .. import nn, ops, serialization
+from ..core import dtypes
+from ..devices import device
+from ..serialization import File
+
+TAG = "tinygrad_like.object"  # the key that marks a dict as standing for something else
+
+# Library objects that a model may hold as attributes, such as its activation function.
+CONSTANTS: dict[str, Any] = {
+    **{f"ops.{name}": each for name, each in vars(ops).items() if callable(each)},
+    **{f"functional.{name}": getattr(nn.functional, name) for name in nn.functional.__all__},
+    **{each.name: each for each in vars(dtypes).values() if isinstance(each, dtypes.DType)},
+}
+_CONSTANT_NAMES = {id(item): name for name, item in CONSTANTS.items()}
+# Values that are stored as text.
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {"device": device, "path": Path}
+
+
+def save(obj: Any, f: File) -> None:
+    """`tl.save`, for modules, dataclasses and parsed arguments too."""
+    serialization.save(_flatten(obj, {}), f)
+
+
+def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
+    """`tl.load`, for what `save` wrote."""
+    return _restore(serialization.load(f, map_location, weights_only=weights_only), {})
+
+
+def add_safe_globals(safe_globals: Iterable[Any]) -> None:
+    """Nothing to do: no file can run code, and other classes stay refused."""
+
+
+def safe_globals(safe_globals: Iterable[Any]) -> AbstractContextManager[None]:
+    """The same as a `with` block."""
+    return nullcontext()
+
+
+def _is_plain(kind: object) -> bool:
+    """Whether this is a class whose instances are no more than their attributes."""
+    if not isinstance(kind, type) or hasattr(kind, "__del__") or "__slots__" in vars(kind):
+        return False
+    return issubclass(kind, nn.Module | Namespace) or dataclasses.is_dataclass(kind)
+
+
+def _mapped(function: Callable[[Any, Any], Any], item: Any, seen: Any) -> Any:
+    """A container with `function(part, seen)` in place of each part; anything else as it is."""
+    if isinstance(item, Mapping):
+        kind = OrderedDict if isinstance(item, OrderedDict) else dict
+        return kind((key, function(value, seen)) for key, value in item.items())
+    if isinstance(item, list | tuple):
+        return (list if isinstance(item, list) else tuple)(function(each, seen) for each in item)
+    return item
+
+
+def _flatten(item: Any, seen: dict[int, int]) -> Any:
+    """Only what a checkpoint can hold. `seen` numbers objects, so that shared ones stay shared."""
+    if id(item) in _CONSTANT_NAMES:
+        return {TAG: "constant", "name": _CONSTANT_NAMES[id(item)]}
+    if isinstance(item, device | PurePath):
+        return {TAG: "device" if isinstance(item, device) else "path", "text": str(item)}
+    if not (isinstance(item, nn.Parameter) or _is_plain(type(item))):
+        return _mapped(_flatten, item, seen)
+    if id(item) in seen:
+        return {TAG: "again", "number": seen[id(item)]}
+    seen[id(item)] = len(seen)
+    if isinstance(item, nn.Parameter):
+        return {TAG: "parameter", "data": item}
+    place = type(item).__module__, type(item).__qualname__
+    if _find_class(*place) is not type(item):
+        raise TypeError(f"save: {place[1]} could not be found again; save its state_dict()")
+    return {TAG: "instance", "class": place, "attributes": _flatten(vars(item), seen)}
+
+
+def _restore(item: Any, made: dict[int, Any]) -> Any:
+    """The reverse of `_flatten`."""
+    match item:
+        case {"tinygrad_like.object": "constant", "name": name} if name in CONSTANTS:
+            return CONSTANTS[name]
+        case {"tinygrad_like.object": "device" | "path" as kind, "text": text}:
+            return _FROM_TEXT[kind](text)
+        case {"tinygrad_like.object": "again", "number": number} if number in made:
+            return made[number]
+        case {"tinygrad_like.object": "parameter", "data": data}:
+            return made.setdefault(len(made), nn.Parameter(data, data.requires_grad))
+        case {"tinygrad_like.object": "instance", "class": (module, name), "attributes": saved}:
+            kind = _find_class(module, name)
+            if not _is_plain(kind):
+                raise ValueError(
+                    f"load: the file holds a {module}.{name}, and this program has defined or "
+                    "imported no Module, Namespace or dataclass of that name"
+                )
+            instance = made.setdefault(len(made), object.__new__(kind))
+            vars(instance).update(_restore(saved, made))
+            return instance
+        case {"tinygrad_like.object": kind}:
+            raise ValueError(f"load: the file holds a damaged or unknown object: {kind!r}")
+    return _mapped(_restore, item, made)
+
+
+def _find_class(module: str, name: str) -> Any:
+    """By reading dicts alone, as `getattr` could run a module's code."""
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
