@@ -17,7 +17,7 @@ from ..core.grad_mode import GradMode
 from ..core.handle import wrap
 from ..core.modes import consult, host, state
 from ..core.primitive import Primitive, Value
-from ..core.primitives.elementwise import cast
+from ..core.primitives.elementwise import cast, flush
 from ..core.primitives.shape import slice_
 from ..core.writes import open_for_writing, write
 from ..tensor import Tensor
@@ -54,12 +54,13 @@ class RuleOptimizer(Optimizer):
         if closure is not None:
             with GradMode(True):
                 loss = closure()
-        with GradMode(False), np.errstate(all="ignore"):
+        underflows: dict[str, int] = {}  # NumPy reports each here
+        with GradMode(False), np.errstate(all="ignore", under="call", call=underflows.__setitem__):
             for group in self._consulted_groups():
-                self._step_group(group)
+                self._step_group(group, underflows)
         return loss
 
-    def _step_group(self, group: Group) -> None:
+    def _step_group(self, group: Group, underflows: dict[str, int]) -> None:
         work = [(p, g) for p in group["params"] if (g := p.grad) is not None]
         if not work:
             return
@@ -71,7 +72,9 @@ class RuleOptimizer(Optimizer):
             tensors = [p, *[states[row][name] for name in names]]
             update = functools.partial(self._update, group, first=first)
             numbers = row if self._counts_steps else 0
-            if state.watchers or not _update_in_place(update, table[numbers], tensors, g):
+            if state.watchers or not _update_in_place(
+                update, table[numbers], tensors, g, underflows
+            ):
                 _update_by_primitives(update, table, numbers, tensors, g)
 
     def _prepare(self, p: Tensor, names: dict[str, float]) -> bool:
@@ -126,29 +129,48 @@ class RuleOptimizer(Optimizer):
 
 def in_place(op: Primitive, x: Any, *others: Any) -> Any:
     """`op(x, *others)` for an `_update`: what `+=` is to `+`."""
-    return op(x, *others) if type(x) is Value else op.forward(x, *others, out=x)
+    if type(x) is Value:
+        return op(x, *others)
+    return x if op is flush else op.forward(x, *others, out=x)  # `_update_piece` flushes arrays
 
 
 def _update_in_place(
-    update: Callable[..., Sequence[Any]], numbers: Array, tensors: list[Tensor], gradient: Tensor
+    update: Callable[..., Sequence[Any]],
+    numbers: Array,
+    tensors: list[Tensor],
+    gradient: Tensor,
+    underflows: dict[str, int],
 ) -> bool:
     """Update the tensors' own memory, or return False if one of them has none to offer."""
-    g = gradient._read()
+    g, floats = gradient._read(), numbers.tolist()
     arrays: list[Any] = [open_for_writing(tensor, "step") for tensor in tensors]
-    if any(array is None for array in arrays):
+    if type(None) in map(type, arrays):
         return False
-    pieces = [(g, *arrays)]
-    if g.size > PIECE and all(array.flags.c_contiguous for array in pieces[0]):
-        flat = [array.reshape(-1) for array in pieces[0]]
-        pieces = [
-            tuple(a[start : start + PIECE] for a in flat) for start in range(0, g.size, PIECE)
-        ]
-    floats = numbers.tolist()
-    for g, w, *buffers in pieces:
-        for old, new in zip((w, *buffers), update(floats, w, g, *buffers), strict=True):
-            if new is not old:
-                old[...] = new
+    if g.size <= PIECE or not all(array.flags.c_contiguous for array in (g, *arrays)):
+        _update_piece(update, floats, underflows, g, *arrays)
+        return True
+    flat = [array.reshape(-1) for array in (g, *arrays)]
+    for start in range(0, g.size, PIECE):
+        _update_piece(update, floats, underflows, *[a[start : start + PIECE] for a in flat])
     return True
+
+
+def _update_piece(
+    update: Callable[..., Sequence[Any]],
+    numbers: list[float],
+    underflows: dict[str, int],
+    g: Array,
+    w: Array,
+    *buffers: Array,
+) -> None:
+    """A flush costs as much as the update, so it waits for the processor to report an underflow."""
+    for old, new in zip((w, *buffers), update(numbers, w, g, *buffers), strict=True):
+        if new is not old:
+            old[...] = new
+    if underflows:
+        for buffer in buffers:
+            flush.forward(buffer, out=buffer)
+        underflows.clear()
 
 
 def _update_by_primitives(

@@ -1,8 +1,8 @@
 """Shortcuts for the layers in which training spends its time.
 
-Each could be a composite. As one primitive it costs one node, and keeps fewer arrays. Every
-forward here is written in primitives, so it is its own twin: on arrays `t *= x` works in place,
-and on Values it is recorded as `t = t * x`.
+Each could be a composite. As one primitive it costs one node, and keeps fewer arrays. A forward
+that is written in primitives is its own twin: on arrays `t *= x` works in place, and on Values it
+is recorded as `t = t * x`.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import Shape
+from ..dtypes import Array, Shape
 from ..primitive import Primitive
-from .elementwise import cast, eq, exp, log, log1p, maximum, sqrt, tanh, where
+from .elementwise import cast, eq, exp, log, log1p, maximum, sigmoid, sqrt, where
 from .matmul import matmul
 from .reduce import max_
 from .shape import permute, reshape, sum_
@@ -27,8 +27,12 @@ def _rows(x: Any) -> Any:
     return x if x.ndim == 2 else reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
 
 
+def _transposed(x: Any) -> Any:
+    return x.T if type(x) is np.ndarray else permute(x, axes=(1, 0))
+
+
 def _linear(x: Any, w: Any, b: Any) -> Any:
-    y = matmul(_rows(x), permute(w, axes=(1, 0)))
+    y = matmul(_rows(x), _transposed(w))
     if b is not None:
         y += b
     return y if x.ndim == 2 else reshape(y, shape=(*x.shape[:-1], w.shape[0]))
@@ -42,16 +46,25 @@ linear = Primitive(
     "linear",
     _linear,
     _linear_by_input,
-    lambda g, _, x, _w, _b: matmul(permute(_rows(g), axes=(1, 0)), _rows(x)),
+    lambda g, _, x, _w, _b: matmul(_transposed(_rows(g)), _rows(x)),
     lambda g, _, _x, _w, _b: g,
     twin=_linear,
 )
 
 # cross_entropy(x, labels, counted): the mean of -log softmax(x)[label] over the rows that count,
-# with x (N, C), labels (N, 1) in [0, C), and counted (N, 1) bool
+# with x (N, C), labels (N, 1) in [0, C), and counted (N, 1) bool. On arrays a label is looked up.
+# On Values a mask picks it, which fuses with the operations around it.
 
 
-def _cross_entropy(x: Any, labels: Any, counted: Any) -> Any:
+def _cross_entropy(x: Array, labels: Array, counted: Array) -> Any:
+    x = x - max_.forward(x, axes=(1,))
+    picked = x[np.arange(len(x)), labels[:, 0]]
+    losses = np.log(sum_.forward(np.exp(x, out=x), axes=(1,))[:, 0]) - picked
+    losses = losses[counted[:, 0]]
+    return np.add.reduce(losses) / len(losses)
+
+
+def _cross_entropy_twin(x: Any, labels: Any, counted: Any) -> Any:
     x = x - max_(x, axes=(1,))
     picked = sum_(where(eq(np.arange(x.shape[1]), labels), x, 0), axes=(1,))
     losses = where(counted, log(sum_(exp(x), axes=(1,))) - picked, 0)
@@ -63,15 +76,20 @@ def _count(counted: Any, like: Any) -> Any:
 
 
 def _cross_entropy_by_logits(g: Any, _: Any, x: Any, labels: Any, counted: Any) -> Any:
+    """(softmax(x) - one_hot(label)) / count, in the rows that count."""
     error = exp(x - max_(x, axes=(1,)))
     error /= sum_(error, axes=(1,))
+    if type(error) is np.ndarray and np.count_nonzero(counted) == len(x):
+        error[np.arange(len(x)), labels[:, 0]] -= 1
+        error *= g / len(x)
+        return error
     error -= cast(eq(np.arange(x.shape[1]), labels), dtype=x.dtype)
     error *= g / _count(counted, x)
     return where(counted, error, 0)
 
 
 cross_entropy = Primitive(
-    "cross_entropy", _cross_entropy, _cross_entropy_by_logits, twin=_cross_entropy
+    "cross_entropy", _cross_entropy, _cross_entropy_by_logits, twin=_cross_entropy_twin
 )
 
 # standardize(x) = (x - mean) / √(variance + eps) over `axes`: layer, group and batch norm
@@ -100,22 +118,19 @@ def _standardize_by_input(g: Any, out: Any, x: Any, *, axes: Shape, eps: float) 
 
 standardize = Primitive("standardize", _standardize, _standardize_by_input, twin=_standardize)
 
-# gelu_tanh(x) = x·(1 + tanh u) / 2, with u = √(2/π)·(x + 0.044715·x³)
+# gelu_tanh(x) = x·(1 + tanh u) / 2 = x·sigmoid(2u), with u = √(2/π)·(x + 0.044715·x³)
 
-_LINEAR = math.sqrt(2 / math.pi)
+_LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = _LINEAR * 0.044715
 
 
 def _gate(x: Any) -> Any:
-    """(1 + tanh u) / 2."""
+    """sigmoid(2u), which takes half the time of a tanh."""
     u = x * x
     u *= _CUBIC
     u += _LINEAR
     u *= x
-    gate = tanh(u)
-    gate *= 0.5
-    gate += 0.5
-    return gate
+    return sigmoid(u)
 
 
 def _gelu_tanh(x: Any) -> Any:
@@ -125,11 +140,11 @@ def _gelu_tanh(x: Any) -> Any:
 
 
 def _gelu_tanh_by_input(g: Any, _: Any, x: Any) -> Any:
-    """gate + x·gate′, where gate′ = 2·gate·(1 - gate)·u′."""
+    """gate + x·gate′, where gate′ = gate·(1 - gate)·2u′."""
     gate = _gate(x)
     slope = x * x
-    slope *= 6 * _CUBIC
-    slope += 2 * _LINEAR
+    slope *= 3 * _CUBIC
+    slope += _LINEAR
     slope *= 1 - gate
     slope *= x
     slope += 1

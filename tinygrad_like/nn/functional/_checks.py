@@ -14,16 +14,19 @@ Sizes = int | Sequence[int]
 
 def check_floats(name: str, input: Tensor, *others: Tensor | None) -> None:
     """All that are given must be tensors of one floating-point dtype."""
-    for each in (input, *others):
+    if not isinstance(input, Tensor):
+        raise TypeError(f"{name}: got {type(input).__name__}, needs a tensor")
+    dtype = input._cell.array.dtype
+    for each in others:
         if isinstance(each, Tensor):
-            if each._cell.array.dtype != input._cell.array.dtype:
+            if each._cell.array.dtype != dtype:
                 raise RuntimeError(
                     f"{name}: got {input.dtype.name} and {each.dtype.name}, needs one dtype; "
                     "convert with .float() or .double()"
                 )
-        elif each is not None or input is None:
+        elif each is not None:
             raise TypeError(f"{name}: got {type(each).__name__}, needs a tensor")
-    if input._cell.array.dtype.kind != "f":
+    if dtype.kind != "f":
         raise RuntimeError(f"{name}: got {input.dtype.name}, needs a floating-point tensor")
 
 

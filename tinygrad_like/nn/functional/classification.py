@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.dtypes import int64, uint8
 from ...core.handle import apply, wrap
-from ...core.modes import composite
+from ...core.modes import composite, state
 from ...core.primitives import layers
 from ...core.primitives.elementwise import ne, where
 from ...core.primitives.index import check_index
@@ -43,6 +43,11 @@ def _labels(name: str, scores: Tensor, target: Tensor, ignore_index: int) -> tup
         if target.dtype is not uint8:
             raise RuntimeError(f"{name}: got {target.dtype.name} labels, needs int64; use .long()")
         target = target.long()
+    if not state.watchers and not 0 <= ignore_index < classes:
+        given = target._read().reshape(*batch, 1).copy()
+        valid = given.view(np.uint64) < classes  # a negative label wraps round to a huge one
+        if np.count_nonzero(valid) == valid.size:  # the usual case needs none of the steps below
+            return wrap(given), wrap(valid)
     labels = apply(reshape, target, shape=(*batch, 1))
     counted = apply(ne, labels, int(ignore_index))
     message = f"{name}: target {{}} is out of bounds for {classes} classes"

@@ -169,8 +169,9 @@ class Sequential(_List):
         return Sequential(OrderedDict(list(self._modules.items())[index]))
 
     def forward(self, input: Any) -> Any:
-        for module in self:
-            input = module(input)
+        for member in tuple(vars(self).values()):
+            if isinstance(member, Module):
+                input = member(input)
         return input
 
 
