@@ -30,6 +30,9 @@ from .left_out.dtypes import bfloat16, complex64, complex128, float16, int8, int
 from . import autograd, nn, optim
 from . import datasets, utils
 from .serialization import load, save
+from . import func, testing
+from .autograd import is_anomaly_enabled
+from .autograd.vmap import vmap
 from .viz import debug, draw, draw_network
 
 __version__ = "0.1.0"

@@ -204,24 +204,40 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Te
         raise RuntimeError(f"arange: steps of {gap} do not lead from {first} to {last}")
     whole = common_type(first, last, gap).kind != "f"
     count = len(range(first, last, gap)) if whole else math.ceil((last - first) / gap)
-    values = first + gap * np.arange(count, dtype=np.int64)
-    return made("arange", values.astype, int64 if whole else None, **options)
+
+    def make(dtype: NumpyType) -> Array:
+        if dtype.kind != "f" and (first % 1 or last % 1 or gap % 1):
+            raise RuntimeError(
+                f"arange: got {first}, {last} and {gap}; {dtype} needs whole numbers"
+            )
+        return np.asarray(first + gap * np.arange(count, dtype=np.int64), dtype)
+
+    return made("arange", make, int64 if whole else None, **options)
 
 
-def _evenly(name: str, start: Any, end: Any, steps: int) -> Array:
+def _evenly(name: str, start: Any, end: Any, steps: int, dtype: NumpyType) -> Array:
     if steps < 0:
         raise RuntimeError(f"{name}: got {steps} steps, needs at least 0")
-    return np.linspace(_number(name, start), _number(name, end), steps)
+    kind = float if dtype.kind == "f" else int
+    return np.linspace(kind(start), kind(end), steps)
 
 
 def linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
     """`steps` evenly spaced numbers, from `start` to `end` itself."""
-    return made("linspace", _evenly("linspace", start, end, steps).astype, **options)
+    return made(
+        "linspace",
+        lambda dtype: _evenly("linspace", start, end, steps, dtype).astype(dtype),
+        **options,
+    )
 
 
 def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Any) -> Tensor:
     """`base` to the powers `linspace(start, end, steps)`."""
-    return made("logspace", (base ** _evenly("logspace", start, end, steps)).astype, **options)
+
+    def make(dtype: NumpyType) -> Array:
+        return (base ** _evenly("logspace", start, end, steps, dtype)).astype(dtype)
+
+    return made("logspace", make, **options)
 
 
 def eye(n: int, m: int | None = None, **options: Any) -> Tensor:

@@ -120,7 +120,7 @@ def numpy_type(name: str, dtype: Any) -> np.dtype[Any]:
 def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
     """A method such as `float`."""
 
-    def method(input: Tensor) -> Tensor:
+    def method(input: Tensor, memory_format: memory_format | None = None) -> Tensor:
         return converted(input, dtype.numpy)
 
     method.__doc__ = f"The same as `to({dtype.name})`."

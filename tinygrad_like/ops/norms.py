@@ -73,8 +73,11 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 
 @operation
-def cdist(x1: Tensor, x2: Tensor, p: float = 2) -> Tensor:
-    """The distances between all rows of (..., m, d) and of (..., n, d), as (..., m, n)."""
+def cdist(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: str | None = None) -> Tensor:
+    """The distances between all rows of (..., m, d) and of (..., n, d), as (..., m, n).
+
+    They always come from differences: `compute_mode` only permits a less accurate way.
+    """
     if min(len(x1._shape), len(x2._shape)) < 2 or x1._shape[-1] != x2._shape[-1] or p < 0:
         raise RuntimeError(
             f"cdist: got {x1._shape}, {x2._shape} and p={p}, needs rows of one length and p >= 0"

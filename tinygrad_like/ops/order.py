@@ -159,7 +159,7 @@ def quantile(
     require_floats("quantile", input)
     x, axis = _along("quantile", input.flatten() if dim is None else input, dim or 0)
     require_elements("quantile", x, (axis,), None)
-    fractions = input.new_tensor(q)
+    fractions = input.new_tensor(q) if isinstance(q, (int, float)) else q.to(input.dtype)
     require((fractions >= 0) & (fractions <= 1), "quantile: needs q between 0 and 1")
     ranks = fractions * (x._shape[axis] - 1)
     low, high = ranks.floor(), ranks.ceil()
@@ -178,7 +178,12 @@ def quantile(
 
 @operation
 def searchsorted(
-    sorted_sequence: Tensor, input: Tensor | float, *, right: bool = False, side: str | None = None
+    sorted_sequence: Tensor,
+    input: Tensor | float,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
 ) -> Tensor:
     """Where each value would go in a sorted row: before its equals, or with `right` after them."""
     if side not in (None, "left", "right") or (right and side == "left"):
@@ -187,15 +192,18 @@ def searchsorted(
     values = values if isinstance(values, Handle) else rows.new_tensor(values)
     if not rows._shape or (rows.ndim > 1 and rows._shape[:-1] != values._shape[:-1]):
         raise RuntimeError(f"searchsorted: values {values._shape} do not fit rows {rows._shape}")
-    return apply(scan.searchsorted, rows, values, right=right or side == "right")
+    places = apply(scan.searchsorted, rows, values, right=right or side == "right")
+    return places.int() if out_int32 else places
 
 
 @operation
-def bucketize(input: Tensor, boundaries: Tensor, *, right: bool = False) -> Tensor:
+def bucketize(
+    input: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
     """The number of the bucket, between sorted boundaries, that each element falls in."""
     if len(boundaries._shape) != 1:
         raise RuntimeError(f"bucketize: boundaries have shape {boundaries._shape}, needs a vector")
-    return searchsorted(boundaries, input, right=right)
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
 @operation

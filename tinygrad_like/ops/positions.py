@@ -82,11 +82,12 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, with the other dimensions broadcast. Without `dim`, both are flattened."""
     if dim is None:
-        return gather(input.flatten(), 0, indices.flatten())
-    axis = axis_of("take_along_dim", dim, len(input._shape))
+        return take(input, indices.flatten())
+    axis, input = axis_of("take_along_dim", dim, len(input._shape)), atleast_1d(input)
     pairs = list(enumerate(zip(input._shape, indices._shape, strict=False)))
     shape = [-1 if each == axis else b if a == 1 else a for each, (a, b) in pairs]
-    return gather(input.expand(shape), axis, indices.expand(shape))
+    places = checked("take_along_dim", indices, input._shape[axis], RuntimeError, negative=True)
+    return gather(input.expand(shape), axis, places.expand(shape))
 
 
 @operation

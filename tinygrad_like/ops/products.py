@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..core.dtypes import Shape
 from ..core.handle import apply
 from ..core.primitives import matmul as prim
+from ..core.primitives.elementwise import where
 from ..core.primitives.shape import reshape
 from ._calls import axes_in_order, common_shape, operation, require_one_dtype
 
@@ -92,8 +93,12 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 def _accumulated(name: str, x: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     """With beta = 0, not even a NaN in x counts."""
     require_one_dtype(name, x, product)
+    if isinstance(beta * alpha, float) and not x.is_floating_point():
+        raise RuntimeError(
+            f"{name}: got beta={beta} and alpha={alpha}, needs integers for integers"
+        )
     x = x.expand(product._shape)
-    start = x if beta == 1 else x * beta if beta else x.masked_fill(x.new_ones(()).bool(), 0)
+    start = x if beta == 1 else x * beta if beta else apply(where, False, x, 0)
     return start.add(product, alpha=alpha)
 
 

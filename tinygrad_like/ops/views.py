@@ -225,7 +225,8 @@ def _cut_axis(name: str, x: Tensor, dim: int) -> tuple[int, int]:
     """The axis along which x is to be cut, and its size."""
     shape = x._shape
     if not shape:
-        raise RuntimeError(f"{name}: got a tensor without dimensions, needs at least one")
+        error = IndexError if name in ("select", "unbind") else RuntimeError
+        raise error(f"{name}: got a tensor without dimensions, needs at least one")
     axis = axis_of(name, dim, len(shape))
     return axis, shape[axis]
 

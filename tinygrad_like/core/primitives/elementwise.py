@@ -55,6 +55,12 @@ def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
+def _squared_radius(y: Any, x: Any) -> Any:
+    """∞ at the origin, which gives `atan2` a gradient of 0 there."""
+    square = x * x + y * y
+    return where(eq(square, 0), math.inf, square)
+
+
 exp = Primitive("exp", np.exp, lambda g, out, _x: g * out)
 expm1 = Primitive("expm1", np.expm1, lambda g, _, x: g * exp(x))
 log = Primitive("log", np.log, lambda g, _, x: g / x)
@@ -69,8 +75,8 @@ atan = Primitive("atan", np.arctan, lambda g, _, x: g / (1 + x * x))
 atan2 = Primitive(
     "atan2",
     np.arctan2,
-    lambda g, _, y, x: g * x / (x * x + y * y),
-    lambda g, _, y, x: -g * y / (x * x + y * y),
+    lambda g, _, y, x: g * x / _squared_radius(y, x),
+    lambda g, _, y, x: -g * y / _squared_radius(y, x),
 )
 sinh = Primitive("sinh", np.sinh, lambda g, _, x: g * cosh(x))
 cosh: Primitive = Primitive("cosh", np.cosh, lambda g, _, x: g * sinh(x))
