@@ -276,6 +276,14 @@ class _Gradients(Value):
         return _Gradients(self.parts | other.parts)  # an output has one node, which sends once
 
 
+def by_output(node: Node, gradient: Value) -> dict[int, Array]:
+    """The gradient of a node, by the positions of the outputs that it belongs to."""
+    if isinstance(gradient, _Gradients):
+        return {position: part.array for position, part in gradient.parts.items()}
+    application = application_of(node)
+    return dict.fromkeys(application.outputs if application else [0], gradient.array)
+
+
 def _lifted(gradient: Any) -> Value:
     return gradient if isinstance(gradient, Value) else Value(np.asarray(gradient))
 

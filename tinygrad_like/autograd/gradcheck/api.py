@@ -1,0 +1,203 @@
+"""`gradcheck` and `gradgradcheck`, with PyTorch's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.handle import wrap
+from ...core.modes import watched_by
+from ...tensor import Tensor
+from ..functional import pull_back
+from ..trees import leaves
+from . import report
+from .blame import Inquiry
+from .differences import FIRST_STEP
+from .naming import named_inputs
+from .report import GradcheckError, NothingToCompare
+from .search import Settings, random_signs
+from .subject import Named, Subject, named_outputs
+
+
+def gradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    *,
+    eps: float = FIRST_STEP,
+    atol: float = 0.0,
+    rtol: float = 1e-5,
+    raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
+    fast_mode: bool = False,
+    masked: bool | None = None,
+) -> bool:
+    """Compare the gradient of `func(*inputs)` with finite differences, and return True.
+
+    Checked are the inputs that require a gradient, and the parameters if `func` is a Module.
+    A failure raises GradcheckError, which names the operation, its line, the element and both
+    numbers; with `raise_exception=False` it returns False. Everything is computed in float64,
+    with random draws held, and all tensors and generators are left as they were.
+
+    Each finite difference estimates its own error, and a gradient may be off by that plus
+    `atol + rtol·|gradient|`. `eps` is the first step tried, as a share of the element. With
+    `fast_mode`, small inputs too are moved only along random directions. `nondet_tol` is how far
+    two runs may differ. Outputs that get no gradient are left without one, or get zeros if not
+    `check_undefined_grad`. A gradient always has its input's dtype, so `check_grad_dtypes` holds.
+    """
+    _refuse(
+        "gradcheck",
+        check_batched_grad=check_batched_grad,
+        check_batched_forward_grad=check_batched_forward_grad,
+        check_forward_ad=check_forward_ad,
+        masked=masked,
+    )
+    if not check_backward_ad:
+        raise NotImplementedError("gradcheck: got check_backward_ad=False, and has no other mode")
+    settings = Settings(eps, atol, rtol, nondet_tol, fast_mode, not check_undefined_grad)
+    return _verdict(lambda: _first_order(func, inputs, settings), raise_exception)
+
+
+def gradgradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    grad_outputs: Any = None,
+    *,
+    eps: float = FIRST_STEP,
+    atol: float = 0.0,
+    rtol: float = 1e-5,
+    gen_non_contig_grad_outputs: bool = False,
+    raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_fwd_over_rev: bool = False,
+    check_rev_over_rev: bool = True,
+    fast_mode: bool = False,
+    masked: bool = False,
+) -> bool:
+    """`gradcheck` of `func`, and then of its backward pass, by the inputs and `grad_outputs`.
+
+    `grad_outputs` has a tensor for each floating-point output, and by default is random.
+    """
+    _refuse(
+        "gradgradcheck",
+        gen_non_contig_grad_outputs=gen_non_contig_grad_outputs,
+        check_batched_grad=check_batched_grad,
+        check_fwd_over_rev=check_fwd_over_rev,
+        masked=masked,
+    )
+    if not check_rev_over_rev:
+        raise NotImplementedError(
+            "gradgradcheck: got check_rev_over_rev=False, and has no other mode"
+        )
+    settings = Settings(eps, atol, rtol, nondet_tol, fast_mode, not check_undefined_grad)
+
+    def check() -> None:
+        _second_order(_first_order(func, inputs, settings), grad_outputs)
+
+    return _verdict(check, raise_exception)
+
+
+def _refuse(name: str, **options: bool | None) -> None:
+    for option, value in options.items():
+        if value:
+            raise NotImplementedError(f"{name}: {option}=True is not supported")
+
+
+def _verdict(check: Callable[[], object], raise_exception: bool) -> bool:
+    try:
+        with np.errstate(all="ignore"):
+            check()
+    except GradcheckError as error:
+        if raise_exception:  # the frames of the search are of no use to the caller
+            raise error.with_traceback(None) from error.__cause__
+        return False
+    return True
+
+
+def _first_order(func: Callable[..., Any], inputs: Any, settings: Settings) -> Inquiry:
+    if (
+        not 0 < settings.first_step < 1
+        or min(settings.atol, settings.rtol, settings.nondet_tol) < 0
+    ):
+        raise ValueError("gradcheck: needs eps between 0 and 1, and tolerances of 0 or more")
+    return _inquire(*subject_of(func, inputs, settings.zeros_for_unused), settings)
+
+
+def subject_of(
+    func: Callable[..., Any], inputs: Any, zeros_for_unused: bool = False
+) -> tuple[Subject, dict[str, str]]:
+    """`func(*inputs)` ready to be checked, and the role of each of its named inputs."""
+    args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    tensors, roles = named_inputs(func, args)
+    return Subject(lambda: named_outputs(func(*args)), tensors, zeros_for_unused), roles
+
+
+def _inquire(subject: Subject, roles: dict[str, str], settings: Settings) -> Inquiry:
+    with watched_by(()):  # steps out of the domain are no anomalies, and belong in no diagram
+        inquiry = Inquiry(subject, roles, settings)
+        inquiry.run()
+    return inquiry
+
+
+def _second_order(first: Inquiry, grad_outputs: Any) -> None:
+    try:
+        _check_backward(first.subject, first.roles, first.settings, grad_outputs)
+    except NothingToCompare:
+        raise
+    except GradcheckError as whole:
+        for operation in first.custom_operations():
+            try:
+                _check_backward(operation.subject, operation.roles, first.settings, None)
+            except NothingToCompare:
+                continue
+            except GradcheckError as alone:
+                raise _named(operation.node, first, alone) from alone.__cause__
+        raise GradcheckError(f"the second derivative is wrong: {whole}") from whole.__cause__
+
+
+def _named(node: Any, first: Inquiry, error: GradcheckError) -> GradcheckError:
+    """The error of a backward pass that was checked alone, under the name of its Function."""
+    heading, *details = str(error).splitlines()
+    places = report.places(node, first.recording.lines[node])
+    why = report.UNTRACKED_HINT if heading == report.UNEXPLAINED else f"because: {heading}"
+    text = report.message(f"the second derivative of {node.op.name} is wrong", *places, why)
+    return GradcheckError("\n".join([text, *details]))
+
+
+def _check_backward(
+    subject: Subject, roles: dict[str, str], settings: Settings, grad_outputs: Any
+) -> None:
+    """Check the subject's backward pass as a function in its own right."""
+    cotangents = _cotangents(subject, grad_outputs)
+
+    def backward() -> Named:
+        outputs, xs = subject.call(), list(subject.tensors.values())
+        ys = [outputs[name] for name in subject.outputs.names]
+        gradients = pull_back(ys, xs, list(cotangents.values()), create_graph=True)
+        return {f"{name}.grad": g for name, g in zip(subject.tensors, gradients, strict=True)}
+
+    inputs = subject.tensors | {name: u for name, u in cotangents.items() if u.numel()}
+    roles = roles | dict.fromkeys(cotangents, "grad_outputs")
+    _inquire(Subject(backward, inputs, settings.zeros_for_unused), roles, settings)
+
+
+def _cotangents(subject: Subject, grad_outputs: Any) -> Named:
+    layout = subject.outputs
+    given: Sequence[Tensor] = leaves(grad_outputs)
+    if grad_outputs is None:
+        random = random_signs(np.random.default_rng(4), layout.size) * np.isfinite(subject.centre)
+        given = [wrap(part) for part in layout.split(random)]
+    shapes = [getattr(each, "_shape", type(each).__name__) for each in given]
+    if shapes != layout.shapes:
+        raise ValueError(f"gradgradcheck: grad_outputs has shapes {shapes}, needs {layout.shapes}")
+    return {f"{name}.grad": u.detach() for name, u in zip(layout.names, given, strict=True)}

@@ -1,0 +1,197 @@
+"""Decides whether the gradient of a function is wrong, and whose fault that is."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ...core.node import Node
+from ...core.primitive import Primitive, Value
+from ..function import application_of
+from . import report
+from .operations import Operation
+from .recording import DETACH, Cut, Recording
+from .report import GradcheckError, NothingToCompare
+from .search import Mismatch, Search, Settings, random_signs, scales
+from .subject import BackwardFailed, Subject
+
+
+class Inquiry:
+    """The check of one function. `roles` says what each input is, such as "argument 1"."""
+
+    def __init__(self, subject: Subject, roles: dict[str, str], settings: Settings) -> None:
+        self.subject, self.roles, self.settings = subject, roles, settings
+        finite = np.isfinite(subject.centre)
+        if not finite.any():
+            what = "no output is finite" if finite.size else "no output is a floating-point tensor"
+            raise NothingToCompare(what + ("" if finite.size else " with any elements"))
+        cotangent = random_signs(np.random.default_rng(1), len(finite)) * finite
+        self.recording = Recording(subject, cotangent)
+        self.excused: GradcheckError | None = None  # an operation that others seem to make up for
+
+    def run(self) -> None:
+        """Raises GradcheckError if the gradient is wrong."""
+        self._require_repeatable()
+        with self._blaming_failures():
+            self.recording.run()
+            for operation in self.custom_operations():
+                self._check_alone(operation)
+            search = Search(self.subject, self.settings)
+            if mismatch := search.run():
+                self._explain(mismatch)
+        if not search.compared and mismatch is None:
+            raise NothingToCompare("every element is at a jump or at the edge of the domain")
+
+    def _require_repeatable(self) -> None:
+        first, again = self.subject.centre, self.subject.evaluate(self.subject.point)
+        if not np.allclose(first, again, 1e-12, self.settings.nondet_tol, equal_nan=True):
+            raise GradcheckError(report.UNREPEATABLE)
+
+    @contextmanager
+    def _blaming_failures(self, node: Node | None = None) -> Iterator[None]:
+        try:
+            yield
+        except BackwardFailed as failure:
+            node = node or self.recording.running
+            heading = "the backward pass" if node is None else self._backward_of(node)
+            cause = failure.__cause__
+            raise self._error(f"{heading} raised {type(cause).__name__}: {cause}", node) from cause
+
+    def _backward_of(self, node: Node) -> str:
+        application = application_of(node)
+        name = application.name if application else node.op.name if node.op else node.name
+        return f"the backward pass of {name}" + ("" if name == node.name else f", in {node.name},")
+
+    def _error(self, heading: str, node: Node | None, *details: str) -> GradcheckError:
+        places = [] if node is None else report.places(node, self.recording.lines[node])
+        return GradcheckError(report.message(heading, *places, *details))
+
+    # One operation at a time
+
+    def _nodes(self) -> Iterator[Node]:
+        """Those that passed on a gradient towards the inputs, oldest first."""
+        recording = self.recording
+        return (node for node in recording.lines if node in recording.gave)
+
+    def custom_operations(self) -> Iterator[Operation]:
+        return (Operation(node, self.recording) for node in self._nodes() if application_of(node))
+
+    def _check_alone(self, operation: Operation) -> None:
+        node, heading = operation.node, self._backward_of(operation.node)
+        with self._blaming_failures(node):
+            fault = operation.application and operation.misbehaviour(self.settings.nondet_tol)
+            mismatch = operation.mismatch(self.settings)
+        if mismatch is None and not fault:
+            return
+        details = report.numbers(mismatch, operation.subject, operation.roles) if mismatch else []
+        error = self._error(f"{heading} {fault or 'is wrong'}", node, *details)
+        if fault or (mismatch and not operation.is_made_up_for(mismatch)):
+            raise error
+        self.excused = self.excused or error
+
+    # The whole is wrong, and no custom Function is
+
+    def _explain(self, mismatch: Mismatch) -> None:
+        """Returns only if the mismatch is the harmless kind that kinks and ties cause."""
+        finite = np.isfinite(mismatch.analytic)
+        lasting = self._nearby(mismatch) if finite else None
+        if lasting is not None:
+            self._blame_the_wiring(*lasting)
+        for node in self._nodes():
+            if isinstance(node.op, Primitive):
+                self._check_alone(Operation(node, self.recording))
+        details = report.numbers(mismatch, self.subject, self.roles)
+        if not finite:
+            node = self._source_of_nan(mismatch)
+            heading = f"the gradient is {mismatch.analytic} where the function has a slope"
+            made = f": it comes from {self._backward_of(node).rstrip(',')}" if node else ""
+            raise self._error(heading + made, node, *details, report.NAN_HINT)
+        if lasting is not None and self._is_gross(*lasting):
+            details = report.numbers(lasting[1], lasting[0], self.roles)
+            raise self.excused or GradcheckError(report.message(report.UNEXPLAINED, *details))
+        if lasting is None and self.recording.equalities and not mismatch.numeric.kinked:
+            places = report.listed("compared at", self.recording.equalities)
+            raise GradcheckError(report.message(report.SPECIAL_CASE, *places, *details))
+
+    def _nearby(self, mismatch: Mismatch) -> tuple[Subject, Mismatch] | None:
+        """A mismatch that is there at a point nearby too, where nothing is at a kink or tied."""
+        subject, x = copy.copy(self.subject), self.subject.point
+        shifts = np.random.default_rng(2).uniform(1e-4, 1e-3, len(x)) * scales(subject)
+        for sign in (1, -1):  # towards zero first, which is where most domains lie
+            subject.move_to(x + sign * np.where(x > 0, -shifts, shifts))
+            search = Search(subject, self.settings, relevant=np.isfinite(self.subject.centre))
+            if there := search.run():
+                here = Search(self.subject, self.settings).retry(there)
+                return (self.subject, here) if here else (subject, there)
+            if search.judged[mismatch.output]:
+                return None
+        return self.subject, mismatch
+
+    def _blame_the_wiring(self, subject: Subject, mismatch: Mismatch) -> None:
+        """Raises if what lies between the operations is at fault: cuts, hooks or shared state."""
+        details = report.numbers(mismatch, subject, self.roles)
+        for operation in self.custom_operations():
+            if operation.depends_on_context():
+                heading = f"{self._backward_of(operation.node)} {report.SHARED_STATE}"
+                raise self._error(heading, operation.node, *details)
+        recording = Recording(subject, np.eye(1, subject.outputs.size, mismatch.output)[0]).run()
+        if cuts := _guilty_cuts(recording, mismatch):
+            heading = f"the gradient is cut by {' or '.join(dict.fromkeys(c.how for c in cuts))}"
+            places = report.listed("cut at", [cut.line for cut in cuts])
+            raise GradcheckError(report.message(heading, *places, *details))
+        if recording.hooks or any(node.hooks for node in (*recording.leaves, *recording.lines)):
+            places = report.listed("hooked at", recording.hooks)
+            raise GradcheckError(report.message("a hook changes the gradient", *places, *details))
+
+    def _source_of_nan(self, mismatch: Mismatch) -> Node | None:
+        """Follow non-finite gradients from the input towards the outputs, as far as they go."""
+        recording, source = self.recording, None
+        target = recording.leaves[self.subject.inputs.owner(mismatch.inputs[0])]
+        for node in self._nodes():
+            given = zip(node.parents, recording.gave[node], strict=False)
+            if any(parent is target and _is_broken(each) for parent, each in given):
+                source = target = node
+            elif target in node.parents and "output" in node.params:
+                target = node  # one of several outputs of a Function
+        return source
+
+    @staticmethod
+    def _is_gross(subject: Subject, mismatch: Mismatch) -> bool:
+        """With every operation right, a tiny mismatch is rounding in the backward pass."""
+        gap = abs(mismatch.analytic - mismatch.numeric.value.mean())
+        size = max(1, abs(subject.point[mismatch.inputs[0]]))
+        return bool(gap * size > 1e-9 * max(1, abs(subject.centre[mismatch.output])))
+
+
+def _is_broken(gradient: np.ndarray | None) -> bool:
+    return gradient is not None and not np.isfinite(gradient).all()
+
+
+def _guilty_cuts(recording: Recording, mismatch: Mismatch) -> list[Cut]:
+    """The cuts that the wrong input reaches, but for each detach that makes no difference."""
+    subject, inputs, guilty = recording.subject, mismatch.inputs, []
+    rng = np.random.default_rng(3)
+    for cut, nodes in recording.cuts.items():
+        ordered = sorted(nodes & recording.live, key=lambda node: node.seq)
+        roots = [(node, Value(np.asarray(rng.random(node.shape)))) for node in ordered]
+        if not recording.send_back(roots)[inputs].any():
+            continue
+        if cut.how == DETACH:
+            try:
+                healed = Recording(subject, recording.cotangent, cut.line).run()
+            except (RuntimeError, BackwardFailed):  # such as numpy(), which needs the detach
+                guilty.append(cut)
+                continue
+            slope = healed.gradient[inputs].sum()
+            if np.isclose(slope, mismatch.numeric.value.mean(), 1e-6, mismatch.numeric.error.max()):
+                return [cut]
+            if (
+                np.isclose(slope, mismatch.analytic, 1e-9, 0)
+                and healed.cuts.keys() <= recording.cuts.keys()
+            ):
+                continue
+        guilty.append(cut)
+    return guilty

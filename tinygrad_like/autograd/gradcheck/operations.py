@@ -1,0 +1,120 @@
+"""Checks one recorded operation alone, at the inputs that it had."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...core.dtypes import Array
+from ...core.handle import apply, wrap
+from ...core.node import Node
+from ...core.primitive import Primitive, Value
+from ...core.primitives.shape import unbroadcast
+from ..function import application_of
+from .differences import careful_slopes
+from .naming import parameter_names
+from .recording import Recording
+from .search import Mismatch, Search, Settings
+from .subject import Named, Subject, joined, named_outputs
+
+
+class Operation:
+    """The operation of a node, as a function of those of its arguments that depend on the inputs."""
+
+    def __init__(self, node: Node, recording: Recording) -> None:
+        self.node, self.recording, self.application = node, recording, application_of(node)
+        self.tensors = [wrap(arg) if type(arg) is np.ndarray else arg for arg in node.args]
+        for tensor, parent in zip(self.tensors, node.parents, strict=True):
+            if parent is not None:
+                tensor.requires_grad = True
+        names, positions = self._names()
+        self.slots = [i for i, parent in enumerate(node.parents) if parent in recording.live]
+        self.roles = {names[positions[i]]: f"argument {positions[i]}" for i in self.slots}
+        inputs = dict(zip(self.roles, [self.tensors[i] for i in self.slots], strict=True))
+        self.subject = Subject(self._call, inputs, recording.subject.zeros_for_unused)
+        received = recording.received[node]
+        outputs = self.application.outputs if self.application else [0]
+        shapes = zip(outputs, self.subject.outputs.shapes, strict=True)
+        self.received = joined([received.get(i, np.zeros(shape)) for i, shape in shapes])
+
+    def _names(self) -> tuple[list[str], list[int]]:
+        """The names of all the arguments, and the positions of the node's among them."""
+        if self.application is None:
+            assert isinstance(self.node.op, Primitive)
+            count = len(self.tensors)
+            return parameter_names(self.node.op.forward, count), list(range(count))
+        function, count = self.application.function, len(self.application.others)
+        return parameter_names(function.apply, count), self.application.positions
+
+    def _call(self) -> Named:
+        if self.application is None:
+            assert isinstance(self.node.op, Primitive)
+            return named_outputs(apply(self.node.op, *self.tensors, **self.node.params))
+        args = self.application.arguments([x.clone() for x in self.tensors])  # for `mark_dirty`
+        result = self.application.function.apply(*args)
+        if isinstance(result, tuple):
+            result = {position: result[position] for position in self.application.outputs}
+        return named_outputs(result)
+
+    def mismatch(self, settings: Settings) -> Mismatch | None:
+        """Outputs that got no gradient, such as those that a mask drops, may be wrong freely."""
+        return Search(self.subject, settings, relevant=self.received != 0).run()
+
+    def misbehaviour(self, nondet_tol: float) -> str | None:
+        """What shows without finite differences: a backward pass must be a fixed linear map."""
+        subject = self.subject
+        u = np.random.default_rng(0).uniform(-1, 1, len(self.received)) * (self.received != 0)
+        with subject.run(subject.point) as values:
+            roots, leaves = subject.roots(values, u), subject.sandbox.leaves
+            once, again = [subject.backward(roots, leaves) for _ in range(2)]
+        if _differ(once, again, nondet_tol):
+            return "gives another result when it runs a second time (is not reentrant)"
+        if _differ(once, subject.pull_back(-1024 * u) / -1024, nondet_tol):
+            return "is not proportional to the gradient that it gets: does it multiply by it?"
+        if len(subject.outputs.parts) > 1:
+            first = u * (np.arange(len(u)) < subject.outputs.parts[0].stop)
+            parts = subject.pull_back(first), subject.pull_back(u - first)
+            if _differ(once, parts[0] + parts[1], nondet_tol + 1e-9 * (1 + _largest(*parts))):
+                return "does not add up the gradients of its outputs"
+        return None
+
+    def depends_on_context(self) -> bool:
+        """Whether the same gradient gave another result inside the whole function than alone."""
+        gave, shapes = self.recording.gave[self.node], self.subject.inputs.shapes
+        inside = [
+            np.zeros(shape) if gave[slot] is None else unbroadcast(gave[slot], shape)
+            for slot, shape in zip(self.slots, shapes, strict=True)
+        ]
+        return _differ(joined(inside), self.subject.pull_back(self.received), 0)
+
+    def is_made_up_for(self, mismatch: Mismatch) -> bool:
+        """Whether the whole function is right although this operation alone is not.
+
+        So it is with a rule that holds only for symmetric matrices and gets no others, or with
+        two that are written to cancel. It must be right where the error would show the most.
+        """
+        recording, whole = self.recording, self.recording.subject
+        if not np.isfinite(mismatch.analytic):
+            return bool(np.isfinite(recording.gradient).all())
+        error = np.zeros(self.subject.inputs.size)
+        error[mismatch.inputs[0]] = mismatch.analytic - mismatch.numeric.value.mean()
+        errors = self.subject.inputs.split(error * self.received[mismatch.output])
+        parents = [self.node.parents[slot] for slot in self.slots]
+        roots = [(node, Value(each)) for node, each in zip(parents, errors, strict=True) if node]
+        effect = abs(recording.send_back(roots))
+        if not effect.any():
+            return True
+        position = int(np.argmax(effect / (effect + abs(recording.gradient) + 1e-300)))
+        unit = abs(whole.point[position]) or 1.0
+        found = careful_slopes(whole.line(np.eye(1, len(effect), position)[0] * unit))
+        weights = recording.cotangent / unit
+        numeric, margin = weights @ found.value.mean(0), abs(weights) @ (found.high - found.low)
+        return bool(abs(recording.gradient[position] - numeric) + margin < effect[position] / 100)
+
+
+def _largest(*arrays: Array) -> float:
+    return max(float(abs(each[np.isfinite(each)]).max(initial=0)) for each in arrays)
+
+
+def _differ(a: Array, b: Array, atol: float) -> bool:
+    """Non-finite elements are left to the search."""
+    return _largest(a - b) > atol + 1e-6 * _largest(a, b) + 1e-290

@@ -1,0 +1,112 @@
+"""The words in which a failed check is reported."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Iterable
+
+from ...core.node import Node
+from ...core.source import Line, quoted
+from ..function import application_of
+from .search import Mismatch
+from .subject import Subject
+
+
+class GradcheckError(RuntimeError):
+    """A gradient is wrong, or could not be checked. The message says where and why."""
+
+
+class NothingToCompare(GradcheckError):
+    """A check that compared nothing must not pass."""
+
+    def __str__(self) -> str:
+        return f"there is nothing to compare: {super().__str__()}"
+
+
+UNREPEATABLE = (
+    "the function gives different results for the same inputs, so it is not deterministic. The "
+    "draws of tinygrad_like, `random` and `numpy.random` are held; does it have a generator or a "
+    "counter of its own?"
+)
+UNEXPLAINED = (
+    "the gradient is wrong, though each recorded operation is right: a value reaches the output "
+    "outside the graph"
+)
+SPECIAL_CASE = (
+    "the gradient is wrong at a point that the function treats as a special case: the branch "
+    "taken there has the right value but not the right slope"
+)
+SHARED_STATE = (
+    "is right alone, and wrong inside the function: what it keeps from `forward` is shared "
+    "between calls or changed afterwards; use ctx.save_for_backward"
+)
+NAN_HINT = "hint: 0 times inf is NaN, also in a branch that where() drops; keep that branch finite"
+UNTRACKED_HINT = (
+    "hint: `backward` must compute with tensor operations, from saved inputs and outputs; any "
+    "other value that `forward` saved has no history"
+)
+
+
+def message(heading: str, *details: str) -> str:
+    """The details are `label: text`, and are lined up under the heading."""
+    pairs = [detail.split(": ", 1) for detail in details]
+    return "\n".join([heading, *[f"  {label:<20}{text}" for label, text in pairs]])
+
+
+def listed(label: str, lines: Iterable[Line]) -> list[str]:
+    return [f"{label}: {quoted(line)}" for line in list(dict.fromkeys(lines))[:5]]
+
+
+def places(node: Node, line: Line) -> list[str]:
+    """Where the operation was called, and where the user wrote its backward pass."""
+    application = application_of(node)
+    backward = application and getattr(application.function, "backward", None)
+    code = backward and getattr(inspect.unwrap(backward), "__code__", None)
+    if not code:
+        return listed("called at", [line])
+    written = quoted((code.co_filename, code.co_firstlineno)).partition(": ")[0]
+    return [*listed("called at", [line]), f"written at: {written}"]
+
+
+def numbers(mismatch: Mismatch, subject: Subject, roles: dict[str, str]) -> list[str]:
+    """The argument, the element, and both numbers."""
+    first, *others = [subject.inputs.element(i) for i in mismatch.inputs[:4]]
+    value = f"{subject.point[mismatch.inputs[0]]:.9g}"
+    role = roles[subject.inputs.names[subject.inputs.owner(mismatch.inputs[0])]]
+    tied = " = ".join([first, *others, *["..."] * (len(mismatch.inputs) > 4), value])
+    moved = f"the {len(mismatch.inputs)} tied elements, moved together" if others else first
+    details = [
+        f"{role}: {tied}",
+        f"derivative: of {subject.outputs.element(mismatch.output)} by {moved}",
+        f"backward gives: {mismatch.analytic + 0.0:.9g}",
+        f"finite differences: {_numeric(mismatch)}",
+    ]
+    return details + [f"hint: {hint}" for hint in _hints(mismatch)]
+
+
+def _numeric(mismatch: Mismatch) -> str:
+    (left, right), errors = mismatch.numeric.value[:, 0], mismatch.numeric.error[:, 0]
+    if mismatch.numeric.kinked:
+        return f"{_rounded(left, errors[0])} to the left, {_rounded(right, errors[1])} to the right"
+    return f"{_rounded((left, right)[errors.argmin()], errors.min())} ± {errors.min():.0e}"
+
+
+def _rounded(value: float, error: float) -> str:
+    """With no more digits than are known."""
+    if abs(value) <= error:
+        return "0"
+    digits = math.ceil(math.log10(abs(value) / error)) if error else 9
+    return f"{value:.{min(9, max(1, digits))}g}"
+
+
+def _hints(mismatch: Mismatch) -> list[str]:
+    numeric = mismatch.numeric
+    if len(mismatch.inputs) > 1:
+        return ["tied elements must share one gradient between them"]
+    if numeric.kinked or not numeric.within(1e-4) or not math.isfinite(mismatch.analytic):
+        return []
+    if not mismatch.analytic or not numeric.value.any():
+        return []
+    ratio = f"{mismatch.analytic / numeric.value.mean():.5g}"
+    return ["the sign is wrong" if ratio == "-1" else f"backward is off by a factor of {ratio}"]

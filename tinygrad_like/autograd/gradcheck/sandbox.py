@@ -1,0 +1,151 @@
+"""Runs a function again and again, in float64, as if each time were the first and only one."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import Array
+from ...core.handle import Handle
+from ...core.modes import Undo, Watcher, state
+from ...core.node import Node
+from ...core.primitive import Primitive
+from ...core.primitives.elementwise import cast
+from ...core.storage import Cell
+
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Sandbox(Watcher):
+    """Inside `with sandbox.open(arrays)` the inputs hold these arrays, and nothing lasts.
+
+    The inputs themselves are changed, not copies, so that a function may reach them through a
+    closure. Afterwards the tensors that it used, their gradients, the attributes of the modules
+    that it called, and the random generators are all as they were.
+    """
+
+    def __init__(self, inputs: Sequence[Handle]) -> None:
+        self.inputs = inputs
+        self.widening = False
+        self.leaves: list[Node] = []  # of the inputs, in the latest run
+        self._hooks = [node.hooks if (node := x._history()) else None for x in inputs]
+        self._generators = random.getstate(), np.random.get_state()
+        self._outer: dict[Cell, Handle] = {}  # float32 tensors from outside, found by earlier runs
+        self._widened: dict[Cell, Array] = {}
+        self._seen: set[Any] = set()  # the cells and ids of tensors that this run has dealt with
+        self._kept: list[Handle] = []  # so that no id is used twice
+        self._undo: list[Undo] = []
+        self._narrowed: tuple[Array, Array] | None = None  # the last cast to float32, and its input
+
+    @contextmanager
+    def open(self, arrays: Sequence[Array], *watchers: Watcher) -> Iterator[None]:
+        """Only the sandbox and these watchers see the block, in which gradients are enabled."""
+        outer = state.watchers, state.grad_enabled, state.call
+        state.watchers, state.grad_enabled, state.call = (), True, None
+        try:
+            self.leaves = list(map(self._become, self.inputs, arrays, self._hooks))
+            for tensor in list(self._outer.values()):
+                self.on_read(tensor)
+            state.watchers = (self, *watchers)
+            yield
+        finally:
+            state.watchers, state.grad_enabled, state.call = outer
+            while self._undo:
+                self._undo.pop()()
+            self._seen, self._kept = set(), []
+            random.setstate(self._generators[0])
+            np.random.set_state(self._generators[1])
+
+    def _remember(self, thing: object, *names: str) -> None:
+        values = [getattr(thing, name) for name in names]
+        self._undo.append(
+            lambda: [setattr(thing, *pair) for pair in zip(names, values, strict=True)]
+        )
+
+    def _protect(self, tensor: Handle) -> None:
+        if id(tensor) not in self._seen:
+            self._seen.add(id(tensor))
+            self._kept.append(tensor)
+            self._remember(tensor, "_cell", "_view", "_node", "_origin", "_grad")
+            if tensor._node is not None:
+                self._remember(tensor._node, "owner", "hooks", "dtype")
+                tensor._node.hooks = tensor._node.hooks and list(tensor._node.hooks)
+
+    def _become(self, tensor: Handle, array: Array, hooks: list[Any] | None) -> Node:
+        self._protect(tensor)
+        tensor._cell = Cell(array)
+        tensor._view = tensor._origin = tensor._grad = None
+        tensor._node = leaf = tensor._new_leaf()
+        leaf.hooks = hooks and list(hooks)
+        self._seen.add(tensor._cell)
+        return leaf
+
+    def on_read(self, tensor: Handle) -> None:
+        self._protect(tensor)
+        cell = tensor._cell
+        if cell in self._seen:
+            return
+        self._seen.add(cell)
+        self._undo.append(cell.release_views)
+        self._remember(cell, "array", "shared")
+        if cell.array.dtype == _SINGLE:
+            self._outer[cell] = tensor
+        if self.widening and cell.array.dtype == _SINGLE:
+            if cell not in self._widened:
+                self._widened[cell] = cell.array.astype(_DOUBLE)
+            cell.release_views()
+            cell.array = self._widened[cell]
+            if tensor._node is not None:
+                tensor._node.dtype = _DOUBLE
+        cell.shared = False  # so that a write replaces the array, and leaves the user's alone
+
+    def on_grad(self, tensor: Handle, *, write: bool) -> None:
+        self._protect(tensor)
+
+    def on_change(self, tensor: Handle, what: str) -> None:
+        self._protect(tensor)
+
+    def on_write(self, cell: Cell, array: Array) -> None:
+        if cell.shared:  # `from_numpy` was called inside
+            cell.shared = False
+
+    def on_primitive(
+        self,
+        op: Primitive,
+        args: Sequence[Any],
+        parents: Sequence[Node | None],
+        params: dict[str, Any],
+        out: Array,
+    ) -> None:
+        if op is cast and out.dtype == _SINGLE:
+            self._narrowed = out, args[0]
+
+    def on_new(self, tensor: Handle) -> None:
+        """A float32 tensor that the function makes becomes float64, and `float()` rounds nothing."""
+        cell = tensor._cell
+        self._seen.add(id(tensor))
+        self._kept.append(tensor)
+        if cell in self._seen:
+            return
+        self._seen.add(cell)
+        if self.widening and cell.array.dtype == _SINGLE:
+            rounded, exact = self._narrowed or (None, cell.array)
+            cell.array = (exact if rounded is cell.array else cell.array).astype(_DOUBLE)
+            cell.shared = False
+            if tensor._node is not None:
+                tensor._node.dtype = _DOUBLE
+
+    def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
+        if checkpoint is not None:
+            self._undo.append(checkpoint())
+
+    def on_module(self, module: Any, *, entering: bool) -> None:
+        if entering and id(module) not in self._seen:
+            self._seen.add(id(module))
+            self._kept.append(module)
+            attributes, before = vars(module), dict(vars(module))
+            self._undo += [lambda: attributes.update(before), attributes.clear]

@@ -1,0 +1,46 @@
+"""Tensors in nested tuples, lists and dicts, as models take and return them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..core.handle import Handle
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """All that the containers hold, each with the subscripts that lead to it after `name`."""
+    if isinstance(tree, Mapping | tuple | list):
+        for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from named_leaves(branch, f"{name}[{key!r}]")
+    else:
+        yield name, tree
+
+
+def leaves(tree: Any) -> list[Any]:
+    """All that the containers hold, in order."""
+    return [leaf for _, leaf in named_leaves(tree)]
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    """The leaves that are tensors."""
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Handle.tensor_type)]
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Containers like those of `tree`, with `function(leaf)` in place of each leaf."""
+    if isinstance(tree, Mapping):
+        return {key: mapped(function, branch) for key, branch in tree.items()}
+    if isinstance(tree, tuple | list):
+        branches = [mapped(function, branch) for branch in tree]
+        return getattr(tree, "_make", type(tree))(branches)  # a named tuple is built by `_make`
+    return function(tree)
+
+
+def rebuilt(tree: Any, new_leaves: Iterable[Any]) -> Any:
+    """Containers like those of `tree`, with these leaves."""
+    remaining = iter(new_leaves)
+    return mapped(lambda _: next(remaining), tree)
