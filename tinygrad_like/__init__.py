@@ -33,6 +33,7 @@ from .serialization import load, save
 from . import func, testing
 from .autograd import is_anomaly_enabled
 from .autograd.vmap import vmap
+from .compiler import compile, get_num_threads, set_num_threads
 from .viz import debug, draw, draw_network
 
 __version__ = "0.1.0"

@@ -16,9 +16,16 @@ from .core.dtypes import Array, DType, Shape, dtype_of, get_default_dtype, int64
 from .core.handle import Handle, wrap
 from .devices import check_device
 from .ops._calls import sizes_of
-from .ops._promotion import NumpyType, common_type, constant, number_type, operand, widest
+from .ops._promotion import (
+    NumpyType,
+    common_type,
+    constant,
+    number_type,
+    numpy_type,
+    operand,
+    widest,
+)
 from .ops.arithmetic import storable
-from .ops.convert import numpy_type
 from .size import Size
 
 if TYPE_CHECKING:
@@ -26,7 +33,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "arange", "as_tensor", "empty", "empty_like", "eye", "from_numpy", "full", "full_like",
-    "linspace", "logspace", "ones", "ones_like", "tensor", "zeros", "zeros_like",
+    "linspace", "logspace", "ones", "ones_like", "tensor", "tril_indices", "triu_indices", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 strided = "strided"  # the one layout
@@ -82,7 +90,7 @@ def _array(data: Any, dtype: NumpyType) -> Array:
     except OverflowError as error:
         raise RuntimeError(f"tensor: {error}") from None
     except ValueError as error:
-        raise ValueError(f"tensor: the data is no even grid of {dtype}: {error}") from None
+        raise ValueError(f"tensor: the data does not make a grid of {dtype}: {error}") from None
 
 
 def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
@@ -244,6 +252,21 @@ def eye(n: int, m: int | None = None, **options: Any) -> Tensor:
     """An (n, m) matrix with ones on its diagonal. By default it is square."""
     rows, columns = sizes_of("eye", (n, n if m is None else m))
     return made("eye", lambda dtype: np.eye(rows, columns, dtype=dtype), **options)
+
+
+def _triangle(name: str, indices: Callable[..., Any], *args: int, **options: Any) -> Tensor:
+    rows, columns, offset = args
+    return made(name, functools.partial(np.array, indices(rows, offset, columns)), int64, **options)
+
+
+def tril_indices(row: int, col: int, offset: int = 0, **options: Any) -> Tensor:
+    """(2, count): the rows and columns of what `tril` keeps."""
+    return _triangle("tril_indices", np.tril_indices, row, col, offset, **options)
+
+
+def triu_indices(row: int, col: int, offset: int = 0, **options: Any) -> Tensor:
+    """(2, count): the rows and columns of what `triu` keeps."""
+    return _triangle("triu_indices", np.triu_indices, row, col, offset, **options)
 
 
 def from_legacy_arguments(dtype: DType, *args: Any, device: Any = None) -> Tensor:

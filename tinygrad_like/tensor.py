@@ -34,7 +34,8 @@ class Tensor(Handle):
         return alias(made, made._view, made._history(), made._origin, cls)
 
     device, layout = CPU, creation.strided
-    is_cpu, is_cuda, is_sparse = True, False, False
+    is_cpu = True
+    is_cuda = is_mps = is_xpu = is_meta = is_sparse = is_quantized = is_nested = False
 
     @property
     def shape(self) -> Size:
@@ -153,6 +154,7 @@ class Tensor(Handle):
     index_select, index_add, index_copy = ops.index_select, ops.index_add, ops.index_copy
     index_fill, nonzero, argwhere = ops.index_fill, ops.nonzero, ops.argwhere
     masked_select, bincount = ops.masked_select, ops.bincount
+    index_put, masked_scatter = ops.index_put, ops.masked_scatter
 
     # In place
 
@@ -185,6 +187,7 @@ class Tensor(Handle):
     addmm_, scatter_ = in_place(ops.addmm), in_place(ops.scatter)
     scatter_add_, index_add_ = in_place(ops.scatter_add), in_place(ops.index_add)
     index_copy_, index_fill_ = in_place(ops.index_copy), in_place(ops.index_fill)
+    index_put_, masked_scatter_ = in_place(ops.index_put), in_place(ops.masked_scatter)
     squeeze_, unsqueeze_ = reshaping_in_place(ops.squeeze), reshaping_in_place(ops.unsqueeze)
     transpose_, t_ = reshaping_in_place(ops.transpose), reshaping_in_place(ops.t)
 
@@ -199,6 +202,7 @@ class Tensor(Handle):
 
     # Conversions
 
+    stride, data_ptr = convert.stride, convert.data_ptr
     clone, numel, is_floating_point = ops.clone, ops.numel, ops.is_floating_point
     to, type_as, contiguous = convert.to, convert.type_as, convert.contiguous
     is_contiguous, cpu, cuda, item = convert.is_contiguous, convert.cpu, convert.cuda, convert.item
@@ -242,17 +246,18 @@ class Tensor(Handle):
     __floordiv__, __rfloordiv__ = operators(ops.floor_divide)
     __mod__, __rmod__ = operators(ops.remainder)
     __pow__, __rpow__ = operators(ops.pow)
-    __matmul__ = ops.matmul
+    __matmul__, __rmatmul__ = operators(ops.matmul)
     __and__, __rand__ = operators(ops.bitwise_and)
     __or__, __ror__ = operators(ops.bitwise_or)
     __xor__, __rxor__ = operators(ops.bitwise_xor)
+    __lshift__, __rshift__ = operator(ops.bitwise_left_shift), operator(ops.bitwise_right_shift)
     __lt__, __le__, __gt__, __ge__ = map(operator, (ops.lt, ops.le, ops.gt, ops.ge))
     __eq__, __ne__ = operator(ops.eq), operator(ops.ne)  # type: ignore[assignment]
     __neg__, __pos__, __abs__, __invert__ = ops.neg, ops.positive, ops.abs, ops.bitwise_not
     __iadd__, __isub__, __imul__, __itruediv__, __ipow__ = add_, sub_, mul_, div_, pow_
     __ifloordiv__, __imod__ = floor_divide_, remainder_
     __iand__, __ior__, __ixor__ = bitwise_and_, bitwise_or_, bitwise_xor_
-    __getitem__, __setitem__ = indexing.index, indexing.index_put
+    __getitem__, __setitem__ = indexing.index, indexing.setitem
     __hash__ = object.__hash__
     __index__, __reduce__ = protocols.to_index, protocols.reduce
     __copy__, __deepcopy__ = protocols.shallow_copy, protocols.deep_copy

@@ -10,7 +10,7 @@ import numpy as np
 
 from .modes import graph_is_kept, state
 from .node import Node, history
-from .primitive import Value
+from .primitive import Primitive, Value
 from .primitives.shape import slice_, unbroadcast
 from .storage import is_only_holder
 
@@ -52,11 +52,12 @@ class _Sweep:
         """Add to the gradient of a node."""
         if gradient.shape != node.shape:
             gradient = unbroadcast(gradient, node.shape)
-        if node in self.pending:
-            self.pending[node] = self.pending[node] + gradient
-        else:
+        held = self.pending.get(node)
+        if held is None:
             self.pending[node] = gradient
             heappush(self.heap, (-node.seq, node))
+        else:
+            self.pending[node] = held + gradient
 
     def run(self, targets: Collection[Node] | None, keep: bool) -> dict[Node, Any]:
         """A node is newer than its parents, so when it is the newest left its sum is complete."""
@@ -80,7 +81,11 @@ class _Sweep:
                 if not any(wanted) and (node.parents or node in goals):
                     continue
             self._pass_on(node, gradient, wanted)
-            if not keep:
+            if keep:
+                continue
+            if isinstance(node.op, Primitive) and not node.op.reads_values:
+                node.op.lighten(node)
+            else:
                 node.free()
         return found
 

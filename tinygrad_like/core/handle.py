@@ -237,7 +237,7 @@ def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
     """Run a primitive on tensors, Python numbers and constant arrays."""
     args: list[Any] = []
     parents: list[Node | None] = []
-    shared = False
+    shared, watched = False, state.watchers
     for operand in operands:
         if not isinstance(operand, Handle):
             args.append(operand)
@@ -245,7 +245,7 @@ def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
             continue
         cell = operand._cell
         shared = shared or cell.shared
-        if operand._view is None and not state.watchers:
+        if operand._view is None and not watched:
             args.append(cell.array)
             parents.append(operand._node)
         else:

@@ -92,12 +92,16 @@ class Primitive:
         self.rules = list(rules)
         self.twin = twin
         self._reads = [_values_read(rule) for rule in rules]
+        self.reads_values = any(self._reads)
         self._plans: dict[tuple[bool, ...], tuple[bool, list[int]] | None] = {}
         PRIMITIVES[name] = self
 
     def __call__(self, *args: Any, **params: Any) -> Any:
         """Arrays give an array. If any argument is a `Value`, so is the result."""
-        if Value not in map(type, args):
+        for arg in args:
+            if type(arg) is Value:
+                break
+        else:
             return self.forward(*args, **params)
         arrays, parents = [], []
         for arg in args:
@@ -172,11 +176,22 @@ class Primitive:
         self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
     ) -> Sequence[Any]:
         out, args = _lift(node) if lifted else (node.out, node.args)
-        params = node.params
-        return [
-            None if parent is None or rule is None else rule(gradient, out, *args, **params)
-            for rule, parent in zip(self.rules, wanted)  # noqa: B905 (trailing rules may be left out)
-        ]
+        args, params, gradients = (gradient, out, *args), node.params, []
+        for rule, parent in zip(self.rules, wanted):  # noqa: B905 (trailing rules may be left out)
+            gradients.append(None if parent is None or rule is None else rule(*args, **params))
+        return gradients
+
+    def lighten(self, node: Node) -> None:
+        """What `backward` does in place of freeing a node whose rules read only shapes.
+
+        The node stays usable, as in PyTorch: `x.float()` may be made once and serve every step.
+        """
+        for arg in node.args:
+            if type(arg) is np.ndarray:
+                node.args = [_outline(x) if type(x) is np.ndarray else x for x in node.args]
+                break
+        if node.out is not None:
+            node.out = _outline(node.out)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -209,6 +224,13 @@ def _values_read(rule: Rule | None) -> set[int]:
         return set()
     names = rule.__code__.co_varnames[1 : rule.__code__.co_argcount]
     return {position for position, name in enumerate(names, -1) if not name.startswith("_")}
+
+
+def _outline(array: Array) -> Array:
+    """An array of the same shape and dtype that holds next to no memory."""
+    if array.size <= SMALL:
+        return array if array.base is None else array.copy()
+    return np.ndarray(array.shape, array.dtype, bytes(8), strides=(0,) * array.ndim)
 
 
 def _lift(node: Node) -> tuple[Any, list[Any]]:

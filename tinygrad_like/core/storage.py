@@ -18,6 +18,11 @@ from .dtypes import Array
 from .modes import state
 from .primitive import Primitive, Value
 
+# Once glibc has freed a block this large, it keeps freed memory for reuse. Otherwise it returns a
+# step's activations to the system, and the next step spends a fifth of its time on page faults.
+# The block is never touched, so it costs nothing.
+np.empty(31 << 20, np.uint8)
+
 
 def _count_holders(array: Array) -> tuple[int, int]:
     return getrefcount(array), getrefcount(array.base)

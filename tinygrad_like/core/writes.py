@@ -25,7 +25,7 @@ from .primitives.shape import (
     reshape,
     slice_,
 )
-from .storage import View, steps_between
+from .storage import Cell, View, steps_between
 
 
 def write(target: Handle, source: Handle, name: str) -> None:
@@ -35,13 +35,25 @@ def write(target: Handle, source: Handle, name: str) -> None:
         _write_history(target, value, name)
     if target._view is not None and np.may_share_memory(value.array, target._cell.array):
         value = copy(Value(value.array))  # so that the source stops holding the whole array
-    array = value.array
+    array, cell = value.array, target._cell
+    if (
+        value.node is not None
+        and target._view is None
+        and not state.watchers
+        and _can_stand_in(array, cell)
+    ):
+        cell.replace(array)  # the graph usually holds the old array, so a write would copy it
+        return
     del value
     destination = None if state.watchers else open_for_writing(target, name)
     if destination is None:
         _rebuild_cell(target, array, name)
     else:
         destination[...] = array
+
+
+def _can_stand_in(array: Array, cell: Cell) -> bool:
+    return array.base is None and array.strides == cell.array.strides
 
 
 def needs_recording(*operands: Any) -> bool:
@@ -58,6 +70,8 @@ def open_for_writing(target: Handle, name: str) -> Array | None:
 
     None for the rare view that NumPy cannot take without a copy.
     """
+    if target._view is None:
+        return target._cell.writable()
     steps = steps_between(None, target._view)
     _refuse_overlap(steps, target._cell.array.shape, name)
     array = whole = target._cell.writable()

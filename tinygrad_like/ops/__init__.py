@@ -16,6 +16,7 @@ from .compare import *
 from .convert import *
 from .einstein import *
 from .elementwise import *
+from .indexing import *
 from .norms import *
 from .order import *
 from .positions import *

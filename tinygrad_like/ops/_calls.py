@@ -23,8 +23,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Dims = int | Sequence[int] | None
 
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
-_CONVENTIONS = frozenset([*_NUMPY_NAMES, "out"])
+_SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "split_size_or_sections": "split_size"}
+_CONVENTIONS = frozenset([*_SYNONYMS, "out"])
 
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
@@ -57,7 +57,7 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
 
 def _call_by_conventions(function: Callable[..., R], args: Any, kwargs: dict[str, Any]) -> R:
     name, out = function.__name__, kwargs.pop("out", None)
-    renamed = {_NUMPY_NAMES[key]: kwargs.pop(key) for key in _NUMPY_NAMES if key in kwargs}
+    renamed = {_SYNONYMS[key]: kwargs.pop(key) for key in _SYNONYMS if key in kwargs}
     result: Any = function(*args, **kwargs, **renamed)
     if out is not None:
         several = isinstance(result, tuple)

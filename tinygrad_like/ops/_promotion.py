@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.dtypes import Array, dtype_of, get_default_dtype
+from ..core.dtypes import Array, DType, dtype_of, get_default_dtype
 from ..core.handle import Handle, apply, wrap
 from ..core.primitive import Primitive
 from ..core.primitives.elementwise import cast
@@ -62,6 +62,20 @@ def common_type(*operands: Any) -> NumpyType:
 def converted(x: Tensor, dtype: NumpyType) -> Tensor:
     """x itself if it has this dtype, and otherwise a copy that has."""
     return x if x._cell.array.dtype == dtype else apply(cast, x, dtype=dtype)
+
+
+def numpy_type(name: str, dtype: Any) -> np.dtype[Any]:
+    """The NumPy dtype for a `dtype=` argument, which may also be Python's float, int or bool."""
+    if isinstance(dtype, DType):
+        return dtype.numpy
+    if not isinstance(dtype, type) or dtype not in (float, int, bool):
+        raise TypeError(f"{name}: got dtype {dtype!r}, needs one such as tl.float32")
+    return np.dtype({float: np.float64, int: np.int64, bool: np.bool_}[dtype])
+
+
+def requested(name: str, x: Tensor, dtype: Any) -> Tensor:
+    """x in the dtype of a `dtype=` argument, if one was given."""
+    return x if dtype is None else converted(x, numpy_type(name, dtype))
 
 
 def floating(x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..core.handle import apply
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise as prim
+from ..core.primitives import special
 from ._calls import operation, require_one_dtype
 from ._promotion import BOOL, INT64, binary, broadcasting, common_type, converted, floating, promote
 
@@ -16,10 +17,10 @@ if TYPE_CHECKING:
     from .arithmetic import Operand
 
 __all__ = [
-    "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "eq", "equal", "ge",
-    "greater", "greater_equal", "gt", "isclose", "isfinite", "isinf", "isnan", "le", "less",
-    "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "ne",
-    "not_equal",
+    "allclose", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge", "greater", "greater_equal", "gt",
+    "isclose", "isfinite", "isinf", "isnan", "le", "less", "less_equal", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "lt", "ne", "not_equal",
 ]  # fmt: skip
 
 
@@ -171,6 +172,18 @@ def bitwise_xor(input: Operand, other: Operand) -> Tensor:
 def bitwise_not(input: Tensor) -> Tensor:
     """~input."""
     return _bitwise(prim.invert, "bitwise_not", input)
+
+
+@operation
+def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
+    """input << other."""
+    return _bitwise(special.left_shift, "bitwise_left_shift", input, other)
+
+
+@operation
+def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
+    """input >> other."""
+    return _bitwise(special.right_shift, "bitwise_right_shift", input, other)
 
 
 greater, greater_equal, less, less_equal, not_equal = gt, ge, lt, le, ne

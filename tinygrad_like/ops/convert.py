@@ -7,15 +7,13 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ..core.dtypes import Array, DType, dtype_of
 from ..core.handle import Handle, apply
 from ..core.modes import state
 from ..core.primitives.elementwise import copy as copied
 from ..devices import check_device, refuse
-from ._calls import operation
-from ._promotion import common_type, converted, operand, widest
+from ._calls import axis_of, operation
+from ._promotion import common_type, converted, operand, requested, widest
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -78,6 +76,18 @@ def is_contiguous(input: Tensor, memory_format: memory_format | None = None) -> 
     return input._read().flags.c_contiguous
 
 
+def stride(input: Tensor, dim: int | None = None) -> Any:
+    """How many elements apart in memory the neighbours are, along each dimension or along one."""
+    array = input._read()
+    strides = tuple([step // array.itemsize for step in array.strides])
+    return strides if dim is None else strides[axis_of("stride", dim, array.ndim)]
+
+
+def data_ptr(input: Tensor) -> int:
+    """The address of the first element. A write may move the tensor, along with its aliases."""
+    return int(input._escape("data_ptr()").ctypes.data)
+
+
 @operation
 def contiguous(input: Tensor, memory_format: memory_format | None = None) -> Tensor:
     """The tensor itself if it `is_contiguous`, and otherwise a copy that is."""
@@ -104,17 +114,8 @@ def to(
         else:
             check_device("to", each)
     check_device("to", device)
-    result = input if dtype is None else converted(input, numpy_type("to", dtype))
+    result = requested("to", input, dtype)
     return apply(copied, input) if result is input and (copy or any(flags[1:])) else result
-
-
-def numpy_type(name: str, dtype: Any) -> np.dtype[Any]:
-    """The NumPy dtype for a `dtype=` argument, which may also be Python's float, int or bool."""
-    if isinstance(dtype, DType):
-        return dtype.numpy
-    if not isinstance(dtype, type) or dtype not in (float, int, bool):
-        raise TypeError(f"{name}: got dtype {dtype!r}, needs one such as tl.float32")
-    return np.dtype({float: np.float64, int: np.int64, bool: np.bool_}[dtype])
 
 
 def converter(dtype: DType) -> Callable[[Tensor], Tensor]:

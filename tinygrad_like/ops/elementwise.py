@@ -19,11 +19,10 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 __all__ = [
-    "abs", "absolute", "acos", "arccos", "arcsin", "arctan", "asin", "atan", "atanh", "ceil",
-    "cos", "cosh", "deg2rad", "erf", "exp", "exp2", "expm1", "floor", "frac", "log", "log10",
-    "log1p", "log2", "logit", "nan_to_num", "neg", "negative", "positive", "rad2deg", "reciprocal",
-    "relu", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh",
-    "trunc",
+    "abs", "absolute", "acos", "arccos", "arcsin", "arctan", "asin", "atan", "atanh", "ceil", "cos",
+    "cosh", "deg2rad", "erf", "exp", "exp2", "expm1", "floor", "frac", "log", "log10", "log1p",
+    "log2", "logit", "nan_to_num", "neg", "negative", "positive", "rad2deg", "reciprocal", "relu",
+    "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh", "trunc",
 ]  # fmt: skip
 
 

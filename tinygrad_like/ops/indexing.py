@@ -20,7 +20,7 @@ from ..core.modes import composite
 from ..core.primitives import index as prim
 from ..core.primitives.shape import Key, inverse_permutation, permute, reshape, slice_
 from ..core.writes import needs_recording, open_for_writing, write
-from ._calls import common_shape
+from ._calls import common_shape, operation
 from ._promotion import constant, converted, operand
 from .arithmetic import masked_fill, storable
 from .inplace import assign, unaliased
@@ -29,8 +29,11 @@ from .positions import checked
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
+__all__ = ["index_put"]
+
 Picks = list[tuple[int, "Tensor"]]  # indices and masks, each with the first axis that it covers
 ALL = slice(None)
+_NESTED = (Handle, np.ndarray, Sequence, slice, type(None), type(...))
 
 
 def _item(item: Any) -> Any:
@@ -39,6 +42,8 @@ def _item(item: Any) -> Any:
         return item
     if isinstance(item, (Sequence, np.ndarray, bool, np.bool_)) and not isinstance(item, str):
         array = np.array(item)
+        if array.dtype == np.uint8 and isinstance(item, np.ndarray):
+            raise IndexError("index: a uint8 array is ambiguous; convert it to int64 or bool")
         if array.dtype.kind in "iu" or (array.size == 0 and array.dtype.kind != "b"):
             array = array.astype(np.int64)
         item = wrap(array) if array.dtype.kind in "ib" else array.flat[0]
@@ -70,8 +75,8 @@ def _plain_slice(item: slice) -> slice:
 
 def _parse(shape: Shape, key: Any) -> tuple[Key, Picks]:
     """The key that gives the view, and what is then picked from it."""
-    if type(key) is list and any(x is None or isinstance(x, (slice, Sequence)) for x in key[:32]):
-        key = tuple(key) if len(key) < 32 else key  # PyTorch reads x[[rows, columns]] so
+    if type(key) is list and len(key) < 32 and any(isinstance(x, _NESTED) for x in key):
+        key = tuple(key)  # PyTorch reads x[[rows, columns]] so
     items = [_item(item) for item in key] if isinstance(key, tuple) else [_item(key)]
     spare = len(shape) - sum(map(_width, items))
     if spare < 0:
@@ -165,12 +170,10 @@ def _value(target: Tensor, value: Any) -> Tensor:
     """What is assigned, as a tensor of the target's dtype."""
     dtype = target._cell.array.dtype
     value = (
-        target.new_tensor(value)
-        if isinstance(value, (list, tuple))
-        else operand("index_put", value)
+        target.new_tensor(value) if isinstance(value, (list, tuple)) else operand("setitem", value)
     )
     if not isinstance(value, Handle):
-        return wrap(constant(storable("index_put", value, dtype), dtype))
+        return wrap(constant(storable("setitem", value, dtype), dtype))
     return converted(value, dtype)  # type: ignore[arg-type]
 
 
@@ -182,31 +185,45 @@ def _trimmed(tensor: Tensor, ndim: int) -> Tensor:
 
 
 @composite
-def index_put(input: Tensor, key: Any, value: Any) -> None:
+def setitem(input: Tensor, key: Any, value: Any) -> None:
     """`input[key] = value`. Of several writes to one place the last stays, and has the gradient."""
     basic, picks = _parse(input._shape, key)
     view = _sliced(input, basic)
     value = _value(view, value)
     if not picks:
-        assign("index_put", view, _trimmed(value, len(view._shape)))
+        assign("setitem", view, _trimmed(value, len(view._shape)))
     elif len(picks) == 1 and _is_mask(picks[0][1]) and not value._shape:
         axis, mask = picks[0]  # one value needs no positions, so this can be compiled
         covered = _mask_shape(view, axis, mask)
         mask = mask.view(covered + (1,) * (view.ndim - axis - len(covered)))
-        write(view, masked_fill(view, mask, value), "index_put")
+        write(view, masked_fill(view, mask, value), "setitem")
     else:
         _put(view, _Selection(view, picks), value)
 
 
 def _put(view: Tensor, selection: _Selection, value: Tensor) -> None:
     value = _trimmed(value, len(selection.shape))
-    if common_shape("index_put", value._shape, selection.shape) != selection.shape:
-        raise RuntimeError(f"index_put: shape {value._shape} does not fit {selection.shape}")
+    if common_shape("setitem", value._shape, selection.shape) != selection.shape:
+        raise RuntimeError(f"setitem: shape {value._shape} does not fit {selection.shape}")
     if not needs_recording(view, value):
         key = [unaliased(view, selection.indices.get(axis, ALL)) for axis in range(view.ndim)]
         values = unaliased(view, value)
-        if (memory := open_for_writing(view, "index_put")) is not None:
+        if (memory := open_for_writing(view, "setitem")) is not None:
             memory[tuple(key)] = values
             return
     merged = apply(prim.put, selection.merge(view), value, selection.places, axis=selection.axis)
-    write(view, selection.unmerge(merged, view._shape), "index_put")
+    write(view, selection.unmerge(merged, view._shape), "setitem")
+
+
+@operation
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """A copy with `copy[indices] = values`. With `accumulate`, values add to their places."""
+    if not accumulate:
+        result = input.clone()
+        setitem(result, tuple(indices), values)
+        return result
+    places = index(wrap(np.arange(input.numel()).reshape(input._shape)), tuple(indices))
+    terms = _trimmed(values, places.ndim).expand(places._shape).flatten()
+    return input.flatten().index_add(0, places.flatten(), terms).view(input._shape)

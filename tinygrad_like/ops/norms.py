@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..core.dtypes import DType
 from ._calls import Dims, axes_of, operation, require_floats
-from ._promotion import converted
+from ._promotion import requested
 from .rearrange import cat
 from .reduce import amax, amin, count_of, dropped, length
 
@@ -31,7 +31,7 @@ def vector_norm(
     ±∞ give the largest and smallest |x|, and 0 counts the elements that are not 0.
     """
     require_floats("norm", x)
-    x = x if dtype is None else converted(x, dtype.numpy)
+    x = requested("norm", x, dtype)
     axes = axes_of("norm", dim, len(x._shape))
     if ord == 2 or (0 <= ord < math.inf and count_of(x, axes) == 0):
         return dropped(length(x, axes), axes, keepdim)

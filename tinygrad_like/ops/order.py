@@ -226,14 +226,14 @@ def unique(
 @operation
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along `dim`."""
-    x, axis = _along("cumsum", totalled(input, dtype), dim)
+    x, axis = _along("cumsum", totalled("cumsum", input, dtype), dim)
     return _shaped(apply(scan.cumsum, x, axis=axis), input._shape)
 
 
 @operation
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along `dim`. Every derivative is right at zeros too."""
-    x, axis = _along("cumprod", totalled(input, dtype), dim)
+    x, axis = _along("cumprod", totalled("cumprod", input, dtype), dim)
     return _shaped(_running_product(x, axis).clone(), input._shape)
 
 

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "argwhere", "bincount", "gather", "index_add", "index_copy", "index_fill", "index_select",
-    "masked_select", "nonzero", "scatter", "scatter_add", "take", "take_along_dim",
+    "isin", "masked_scatter", "masked_select", "nonzero", "scatter", "scatter_add", "take",
+    "take_along_dim",
 ]  # fmt: skip
 
 
@@ -218,6 +219,21 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
         raise RuntimeError(f"masked_select: the mask is {mask.dtype.name}, needs bool")
     x, mask = broadcast_tensors(input, mask)
     return apply(prim.take, _flat(x), np.flatnonzero(mask._escape("masked_select()")), axis=0)
+
+
+@operation
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy with the first elements of `source`, in order, where the mask is true."""
+    x, mask = broadcast_tensors(input, mask)
+    places = masked_select(wrap(np.arange(x.numel()).reshape(x._shape)), mask)
+    return scatter(_flat(x), 0, places, _flat(source)).view(x._shape)
+
+
+@operation
+def isin(elements: Tensor, test_elements: Tensor, *, invert: bool = False) -> Tensor:
+    """Whether each element is among `test_elements`."""
+    arrays = [x._escape("isin()") for x in (elements, test_elements)]
+    return wrap(np.isin(arrays[0], arrays[1], invert=invert))
 
 
 @operation

@@ -12,6 +12,7 @@ from ..core.primitives import matmul as prim
 from ..core.primitives.elementwise import where
 from ..core.primitives.shape import reshape
 from ._calls import axes_in_order, common_shape, operation, require_one_dtype
+from ._promotion import operand
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -55,7 +56,7 @@ def _strict_product(name: str, a: Tensor, b: Tensor, ndims: Shape) -> Tensor:
 @operation
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """(..., m, k) @ (..., k, n) -> (..., m, n). Batches broadcast; either may be a vector."""
-    return _product("matmul", input, other)
+    return _product("matmul", operand("matmul", input), operand("matmul", other))
 
 
 @operation

@@ -18,7 +18,7 @@ from ..core.primitives import elementwise, stable
 from ..core.primitives.reduce import max_, min_
 from ..core.primitives.shape import reshape, sum_
 from ._calls import Dims, axes_of, axis_of, operation, require_floats
-from ._promotion import BOOL, INT64, converted, floating
+from ._promotion import BOOL, INT64, converted, floating, requested
 from .rearrange import cat
 from .views import part
 
@@ -45,10 +45,10 @@ def count_of(x: Tensor, axes: Shape) -> int:
     return math.prod([shape[axis] for axis in axes])
 
 
-def totalled(x: Tensor, dtype: DType | None) -> Tensor:
+def totalled(name: str, x: Tensor, dtype: DType | None) -> Tensor:
     """x in the dtype in which to total it: the one given, or int64 for any integers."""
     if dtype is not None:
-        return converted(x, dtype.numpy)
+        return requested(name, x, dtype)
     return x if x._cell.array.dtype.kind == "f" else converted(x, INT64)
 
 
@@ -58,7 +58,7 @@ def sum(
 ) -> Tensor:
     """The sum. Integers and bools add up as int64."""
     axes = axes_of("sum", dim, len(input._shape))
-    return dropped(apply(sum_, totalled(input, dtype), axes=axes), axes, keepdim)
+    return dropped(apply(sum_, totalled("sum", input, dtype), axes=axes), axes, keepdim)
 
 
 @operation
@@ -66,7 +66,7 @@ def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The average of floats."""
-    x = input if dtype is None else converted(input, dtype.numpy)
+    x = requested("mean", input, dtype)
     require_floats("mean", x)
     axes = axes_of("mean", dim, len(x._shape))
     return dropped(
@@ -98,7 +98,7 @@ def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The product. Halves are multiplied together, so every derivative is right at zeros too."""
-    axes, x = axes_of("prod", dim, len(input._shape)), totalled(input, dtype)
+    axes, x = axes_of("prod", dim, len(input._shape)), totalled("prod", input, dtype)
     if count_of(x, axes) == 0:
         x = apply(elementwise.add, apply(sum_, x, axes=axes), True)
     for axis in axes:
@@ -227,7 +227,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 
 def _normalized(op: Primitive, x: Tensor, dim: int, dtype: DType | None) -> Tensor:
-    x = x if dtype is None else converted(x, dtype.numpy)
+    x = requested(op.name, x, dtype)
     require_floats(op.name, x)
     shape = x._shape
     axis = axis_of(op.name, dim, len(shape))

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 __all__ = [
-    "atleast_1d", "atleast_2d", "broadcast_tensors", "broadcast_to", "chunk", "flatten",
-    "meshgrid", "moveaxis", "movedim", "narrow", "permute", "ravel", "reshape", "select", "split",
-    "squeeze", "swapaxes", "t", "transpose", "unbind", "unflatten", "unsqueeze",
+    "atleast_1d", "atleast_2d", "broadcast_tensors", "broadcast_to", "chunk", "flatten", "meshgrid",
+    "moveaxis", "movedim", "narrow", "permute", "ravel", "reshape", "select", "split", "squeeze",
+    "swapaxes", "t", "transpose", "unbind", "unflatten", "unsqueeze",
 ]  # fmt: skip
 
 

@@ -52,7 +52,10 @@ power = Primitive("pow", _power, _power_by_base, _power_by_exponent)
 
 
 def _sigmoid(x: Array) -> Any:
-    return 1 / (1 + np.exp(-x))
+    y = np.asarray(-x)
+    np.exp(y, out=y)
+    y += 1
+    return np.reciprocal(y, out=y)
 
 
 def _squared_radius(y: Any, x: Any) -> Any:
@@ -93,6 +96,11 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
     return np.where(condition, a, b)
 
 
+def _relu(x: Array) -> Any:
+    """`clip` takes longer to start, but `maximum` with a number is not vectorised."""
+    return x.clip(0, np.inf) if x.size > 8192 and x.dtype.kind == "f" else np.maximum(x, 0)
+
+
 def flat(g: Any) -> Any:
     """The gradient through a function that is constant between its jumps: zeros like g."""
     return where(False, g, 0)
@@ -111,7 +119,7 @@ where: Primitive = Primitive(
     lambda g, _, condition, _a, _b: where(invert(condition), g, 0),
 )
 absolute = Primitive("abs", np.abs, lambda g, _, x: g * sign(x))
-relu = Primitive("relu", lambda x: np.maximum(x, 0), lambda g, out, _x: where(ne(out, 0), g, 0))
+relu = Primitive("relu", _relu, lambda g, out, _x: where(ne(out, 0), g, 0))
 maximum = Primitive(
     "maximum",
     np.maximum,

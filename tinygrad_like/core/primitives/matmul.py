@@ -13,13 +13,15 @@ from .shape import permute
 
 def transposed(x: Any) -> Any:
     """x with its last two axes swapped."""
+    if type(x) is np.ndarray:
+        return x.mT
     return permute(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
 def _matmul(a: Array, b: Array) -> Any:
     """(..., m, k) @ (..., k, n) -> (..., m, n). Leading axes broadcast."""
     if a.shape[-1] == 1 and a.ndim == b.ndim == 2:  # np.matmul does not give this one to BLAS
-        return np.dot(a, b)
+        return np.einsum("i,j", a[:, 0], b[0]) if a.size * b.size > 65536 else a.dot(b)
     return np.matmul(a, b)
 
 

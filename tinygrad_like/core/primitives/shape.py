@@ -6,7 +6,7 @@ that ends in `...`, so that NumPy returns an array even for one element.
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
 from typing import Any
 
@@ -25,7 +25,7 @@ def inverse_permutation(axes: Shape) -> Shape:
 
 def along(axis: int, item: int | slice) -> Key:
     """The key that takes `item` along one axis."""
-    return (*[slice(None)] * axis, item, ...)
+    return (slice(None),) * axis + (item, ...)
 
 
 reshape: Primitive = Primitive(
@@ -43,27 +43,73 @@ broadcast = Primitive(
 )
 
 
+RUN = 1024  # the most terms to add one after another: rounding errors grow with their number
+_ONES = {np.dtype(each): np.ones(RUN, each) for each in (np.float32, np.float64)}
+
+
+@functools.lru_cache(64)
+def _as_product(shape: Shape, axes: Shape) -> tuple[int, bool, Shape] | None:
+    """NumPy pays dearly for each short row of a sum. A product with ones has no such cost.
+
+    If that will do: the number of terms, whether their axes lead, and the shape of the result.
+    """
+    if not 0 < len(axes) < len(shape):
+        return None
+    terms, leading = math.prod([shape[axis] for axis in axes]), axes[-1] == len(axes) - 1
+    if not leading and (axes[0] != len(shape) - len(axes) or terms > RUN):
+        return None
+    return terms, leading, tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def _sum_of_rows(rows: Array) -> Any:
+    ones, spare = _ONES[rows.dtype], len(rows) % 64
+    if len(rows) <= RUN:
+        return ones[: len(rows)].dot(rows)
+    fewer = ones[:64].dot(rows[spare:].reshape(64, -1)).reshape(-1, rows.shape[1])
+    return _sum_of_rows(fewer) + _sum_of_rows(rows[:spare])
+
+
+def _adds_pairwise(x: Array, axes: Shape) -> bool:
+    """Whether NumPy's own float32 sum is accurate.
+
+    It halves a run of neighbours in memory again and again, but adds one run to the next, and
+    such a total stops growing at 2²⁴ times its terms.
+    """
+    terms, run = math.prod([x.shape[axis] for axis in axes]), 1
+    for axis in sorted(range(x.ndim), key=lambda axis: abs(x.strides[axis])):
+        if x.shape[axis] > 1 and (axis not in axes or x.strides[axis] != run * x.itemsize):
+            break
+        run *= x.shape[axis]
+    return terms <= RUN * run
+
+
 def _sum(x: Array, *, axes: Shape) -> Any:
     """Sum over the sorted `axes`, which stay with size 1."""
-    count = len(axes)
-    if x.size >= 512 and x.dtype.kind == "f" and x.flags.c_contiguous and 0 < count < x.ndim:
-        # NumPy pays dearly for each short row. A product with ones has no such cost.
-        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-        terms = x.size // math.prod(shape)
-        if axes[-1] == count - 1 and terms <= 65536:
-            return (np.ones(terms, x.dtype) @ x.reshape(terms, -1)).reshape(shape)
-        if axes[0] == x.ndim - count and terms <= 1024:
-            return (x.reshape(-1, terms) @ np.ones(terms, x.dtype)).reshape(shape)
+    suited = x.size >= 512 and x.dtype in _ONES and x.flags.c_contiguous
+    if suited and (product := _as_product(x.shape, axes)):
+        terms, leading, shape = product
+        if leading:
+            return _sum_of_rows(x.reshape(terms, -1)).reshape(shape)
+        return x.reshape(-1, terms).dot(_ONES[x.dtype][:terms]).reshape(shape)
+    if x.size > 4096 and x.dtype == np.float32 and not _adds_pairwise(x, axes):
+        return np.add.reduce(x, axes, np.float64, keepdims=True).astype(x.dtype)
     return np.add.reduce(x, axes, x.dtype, keepdims=True)
 
 
 sum_ = Primitive("sum", _sum, lambda g, _, _x, *, axes: broadcast(g, shape=_x.shape))
 
 
+@functools.lru_cache(256)
+def _repeated_axes(full: Shape, shape: Shape) -> Shape:
+    padded = (1,) * (len(full) - len(shape)) + shape
+    return tuple([axis for axis, size in enumerate(full) if size != padded[axis]])
+
+
 def unbroadcast(g: Any, shape: Shape) -> Any:
     """Sum a gradient over the axes along which an argument of this shape was repeated."""
-    padded = (1,) * (g.ndim - len(shape)) + shape
-    axes = tuple([axis for axis, size in enumerate(g.shape) if size != padded[axis]])
+    axes = _repeated_axes(g.shape, shape)
+    if type(g) is np.ndarray:
+        return (_sum(g, axes=axes) if axes else g).reshape(shape)
     if axes:
         g = sum_(g, axes=axes)
     return g if g.shape == shape else reshape(g, shape=shape)
@@ -86,8 +132,11 @@ def _put_slice(x: Array, values: Any, *, key: Key) -> Array:
 
 
 def _split(g: Any, _: Any, *_pieces: Any, axis: int) -> list[Any]:
-    edges = itertools.accumulate((piece.shape[axis] for piece in _pieces), initial=0)
-    return [slice_(g, key=along(axis, slice(*pair))) for pair in itertools.pairwise(edges)]
+    gradients, start = [], 0
+    for piece in _pieces:
+        key = along(axis, slice(start, start := start + piece.shape[axis]))
+        gradients.append(g[key] if type(g) is np.ndarray else slice_(g, key=key))
+    return gradients
 
 
 slice_ = Primitive(

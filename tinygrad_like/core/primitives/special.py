@@ -1,4 +1,4 @@
-"""Elementwise functions that need care to be accurate."""
+"""The less common elementwise functions."""
 
 from __future__ import annotations
 
@@ -61,3 +61,5 @@ logarithm = Primitive(
     lambda g, _, x, *, base: g / (x * math.log(base)),
     twin=lambda x, *, base: log(x) / math.log(base),
 )
+left_shift = Primitive("left_shift", np.left_shift)
+right_shift = Primitive("right_shift", np.right_shift)
