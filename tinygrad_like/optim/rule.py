@@ -15,7 +15,7 @@ import numpy as np
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
 from ..core.handle import wrap
-from ..core.modes import consult, host, state
+from ..core.modes import composite, consult, host, state
 from ..core.primitive import Primitive, Value
 from ..core.primitives.elementwise import cast, flush
 from ..core.primitives.shape import slice_
@@ -75,7 +75,7 @@ class RuleOptimizer(Optimizer):
             if state.watchers or not _update_in_place(
                 update, table[numbers], tensors, g, underflows
             ):
-                _update_by_primitives(update, table, numbers, tensors, g)
+                optimizer_step(update, table, numbers, tensors, g)
 
     def _prepare(self, p: Tensor, names: dict[str, float]) -> bool:
         """Make what is missing of a parameter's state, and say whether anything was."""
@@ -173,13 +173,15 @@ def _update_piece(
         underflows.clear()
 
 
-def _update_by_primitives(
+@composite
+def optimizer_step(
     update: Callable[..., Sequence[Any]],
     table: Array,
     row: int,
     tensors: list[Tensor],
     gradient: Tensor,
 ) -> None:
+    """The update in primitives, for watchers to see."""
     w, *buffers = (Value(tensor._read()) for tensor in tensors)
     numbers = [
         cast(slice_(Value(table), key=(row, column, ...)), dtype=w.dtype)

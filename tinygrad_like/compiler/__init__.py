@@ -1,0 +1,19 @@
+"""`compile`: a training step as one call of machine code. Read it in this order.
+
+function   replays a captured call whose guards hold, or captures another
+capture    a real eager call -> a graph
+guards     the Python state that the call read -> a function that checks it
+graph      what the front end hands to the back end
+plan       a graph -> fused kernels, stages for the threads, and memory
+codegen    a kernel -> LLVM IR -> machine code
+runtime    runs all the kernels in one native call
+replay     the arrays that come back -> tensors, gradients and histories
+report     what `explain()` prints
+"""
+
+from .api import compile
+from .function import Compiled
+from .runtime.threads import get_num_threads, set_num_threads
+from .verdict import NotCompilable
+
+__all__ = ["Compiled", "NotCompilable", "compile", "get_num_threads", "set_num_threads"]

@@ -1,0 +1,106 @@
+"""Turns text into machine code, through llvmlite. This is the only file that imports it."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..machine import AVX2, AVX512, NEON, SSE, Machine
+from .kernels import Source
+
+ATTRIBUTES = (
+    'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
+)
+
+
+@dataclass
+class Function:
+    """Machine code. It is freed with the last function that was compiled with it."""
+
+    address: int
+    engine: Any
+
+
+_compiled: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
+
+
+@functools.cache
+def is_available() -> bool:
+    return importlib.util.find_spec("llvmlite") is not None
+
+
+@functools.cache
+def _llvm() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding
+
+
+@functools.cache
+def _host_features() -> str:
+    features: str = _llvm().get_host_cpu_features().flatten()
+    return features
+
+
+def host_triple() -> str:
+    triple: str = _llvm().get_process_triple()
+    return triple
+
+
+def host_machine() -> Machine:
+    features = _host_features().split(",")
+    if "+avx512vl" in features:
+        return AVX512
+    if "+avx2" in features:
+        return AVX2
+    return SSE if host_triple().startswith("x86") else NEON
+
+
+def module_text(sources: Iterable[Source]) -> str:
+    """One module, in which the functions are named kernel0, kernel1 and so on."""
+    texts, declarations = [], set[str]()
+    for number, source in enumerate(sources):
+        texts.append(source.text.replace("@kernel(", f"@kernel{number}(", 1))
+        declarations |= source.declarations
+    return "\n".join([*texts, *sorted(declarations), ATTRIBUTES])
+
+
+def optimized(text: str, target: Any) -> Any:
+    """The code is already in the shape it should have, so variables only need to become registers."""
+    llvm = _llvm()
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def engine_for(text: str) -> Any:
+    llvm = _llvm()
+    target = llvm.Target.from_triple(host_triple()).create_target_machine(
+        cpu=llvm.get_host_cpu_name(), features=_host_features(), opt=2, jit=True
+    )
+    engine = llvm.create_mcjit_compiler(optimized(text, target), target)
+    engine.finalize_object()
+    return engine
+
+
+def functions_for(sources: Sequence[Source]) -> list[Function]:
+    """Machine code for each. Only those that no living program has are compiled."""
+    found = {source: _compiled.get(source.text) for source in sources}
+    known = {source: function for source, function in found.items() if function is not None}
+    if missing := [source for source in found if source not in known]:
+        engine = engine_for(module_text(missing))
+        for number, source in enumerate(missing):
+            function = Function(engine.get_function_address(f"kernel{number}"), engine)
+            known[source] = _compiled[source.text] = function
+    return [known[source] for source in sources]

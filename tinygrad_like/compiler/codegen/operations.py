@@ -1,0 +1,125 @@
+"""Elementwise operations on vectors, with NumPy's results for NaN, overflow and zero divisors.
+
+A product and a sum are never contracted into one instruction here. So arithmetic rounds exactly as
+it does eagerly, and comparisons of its results come out the same.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from . import functions
+from .builder import BOOL, DType, Vector
+
+
+def _extreme(relation: str, a: Vector, b: Vector) -> Vector:
+    """b where `a relation b` holds, or b is a NaN. A NaN in a stays."""
+    result = a.unless(a.compare(relation, b), b)
+    return result.unless(b.compare("ne", b), b) if b.is_float else result
+
+
+def _absolute(x: Vector) -> Vector:
+    if x.is_float:
+        return abs(x)
+    return x.unless(x < 0, -x) if x.dtype.kind == "i" else x
+
+
+def _sign(x: Vector) -> Vector:
+    return x.unless(x > 0, 1).unless(x < 0, -1) if x.dtype != BOOL else x
+
+
+def _divide(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    """The quotient rounded down, and the remainder, which has the sign of b."""
+    by_zero = b.compare("eq", 0)
+    if a.is_float:
+        rest = a.binary("frem", b)
+        whole = ((a - rest) / b).intrinsic("roundeven").unless(by_zero, a / b)
+    elif a.dtype.kind == "i":  # the processor traps on a divisor of 0, and on the lowest ÷ -1
+        by_minus_one = b.compare("eq", -1)
+        b = b.unless(by_zero | by_minus_one, 1)
+        whole, rest = a.binary("sdiv", b).unless(by_minus_one, -a), a.binary("srem", b)
+    else:
+        b = b.unless(by_zero, 1)
+        whole, rest = a.binary("udiv", b), a.binary("urem", b)
+    if not a.is_float:
+        whole = whole.unless(by_zero, 0)
+    opposite = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+    return whole.unless(opposite, whole - 1), rest.unless(opposite, rest + b)
+
+
+def cast(x: Vector, dtype: DType) -> Vector:
+    if dtype == x.dtype:
+        return x
+    if dtype == BOOL:
+        return x.compare("ne", 0)
+    signed, widens = x.dtype.kind == "i", dtype.itemsize > x.dtype.itemsize or x.dtype == BOOL
+    if dtype.kind == "f" and x.is_float:
+        return x.converted("fpext" if widens else "fptrunc", dtype)
+    if dtype.kind == "f":
+        return x.converted("sitofp" if signed else "uitofp", dtype)
+    if x.is_float:
+        whole = x.converted("fptosi", np.dtype(f"i{max(4, dtype.itemsize)}"))
+        return cast(whole.made(f"freeze {whole}"), dtype)  # out of range gives some number
+    return x.converted(("sext" if signed else "zext") if widens else "trunc", dtype)
+
+
+def _comparison(relation: str) -> Callable[[Vector, Vector], Vector]:
+    return lambda a, b: a.compare(relation, b)
+
+
+OPERATIONS: dict[str, Callable[..., Vector]] = {
+    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "floor_divide": lambda a, b: _divide(a, b)[0],
+    "remainder": lambda a, b: _divide(a, b)[1],
+    "maximum": functools.partial(_extreme, "lt"),
+    "minimum": functools.partial(_extreme, "gt"),
+    "abs": _absolute,
+    "sign": _sign,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "floor": lambda x: x.intrinsic("floor"),
+    "ceil": lambda x: x.intrinsic("ceil"),
+    "round": lambda x: x.intrinsic("roundeven"),
+    "where": lambda condition, a, b: b.unless(condition, a),
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": lambda a, b: a.binary("xor", b),
+    "invert": lambda x: x.binary("xor", -1),
+    "shift": lambda x, distance: x.binary("lshr", distance),
+    **{relation: _comparison(relation) for relation in ("eq", "ne", "lt", "le")},
+    **{
+        name: getattr(functions, name)
+        for name in ("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "sin", "cos")
+    },
+    **{
+        name: functools.partial(functions.library, name)
+        for name in ("pow", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh")
+    },
+}
+
+
+def identity(combine: str, dtype: DType) -> float:
+    """The number that a reduction starts from."""
+    if combine == "add":
+        return 0
+    if dtype.kind == "f":
+        low, high = -math.inf, math.inf
+    else:
+        low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low if combine == "maximum" else high
+
+
+def across_lanes(combine: str, x: Vector) -> Vector:
+    """One lane, from all of them."""
+    while x.width > 1:
+        half = x.width // 2
+        x = OPERATIONS[combine](x.shuffled(range(half)), x.shuffled(range(half, x.width)))
+    return x

@@ -1,0 +1,149 @@
+"""A compiled function: it replays a captured call whose guards hold, or captures another."""
+
+from __future__ import annotations
+
+import functools
+import types
+import warnings
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from ..core import dtypes
+from ..core.modes import state, watching
+from .capture.tensors import Capture
+from .codegen.jit import is_available
+from .guards.tensors import TensorChecks, first_change
+from .replay.entry import Entry, Replay
+from .report import Report, report_of
+from .runtime import threads
+from .runtime.blocks import Blocks
+from .runtime.program import CheckFailed
+from .verdict import Verdict
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MOST_ENTRIES = 16  # the one that has gone unused longest makes room
+# Capturing is slow, so it is rationed: a function starts with CAPTURES, and earns another for
+# every REPLAYS calls that found an entry, or every MISSES calls that found none.
+CAPTURES, REPLAYS, MISSES = 20, 20, 500
+
+
+class Compiled(Generic[P, R]):
+    """What `compile` returns. Call it as you would the function."""
+
+    def __init__(self, function: Callable[P, R], fullgraph: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.fullgraph = function, fullgraph
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self._entries: list[Entry] = []  # the latest used first; replaced whole, for other threads
+        self._arenas = Blocks()
+        self._notes: deque[str] = deque(maxlen=8)
+        self._allowance, self._replays = float(CAPTURES), 0
+        self._warned = False
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.function, self.fullgraph)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if state.watchers:  # `debug`, a gradient check or an outer capture has to see each step
+            return self.function(*args, **kwargs)
+        entries, miss = self._entries, None
+        for entry in entries:
+            found = entry.guards(args, kwargs)
+            if type(found) is int:
+                miss = miss or (entry, found)
+                continue
+            self._replays += 1
+            if miss:
+                self._entries = [entry, *[each for each in entries if each is not entry]]
+            if entry.replay is not None:
+                try:
+                    result: R = entry.replay(*found)
+                    return result
+                except CheckFailed:
+                    pass  # the eager call raises the error, from the right line
+            del found
+            return self.function(*args, **kwargs)
+        return self._missed(args, kwargs, miss[0].subjects[miss[1]] if miss else None)
+
+    def _missed(self, args: Any, kwargs: Any, changed: str | None) -> Any:
+        verdict = Verdict(self.name, self.fullgraph)
+        earned, self._replays = self._replays / REPLAYS + 1 / MISSES, 0
+        self._allowance = min(CAPTURES, self._allowance + earned)
+        if not is_available():
+            verdict.refuse('llvmlite is missing: install the extra, "tinygrad_like[compile]"', "")
+        elif self._allowance < 1:
+            verdict.refuse(f"{changed or 'the state of the library'} keeps changing", "")
+        else:
+            self._allowance -= 1
+            if changed:
+                self._notes.append(f"Captured again because of a change in {changed}.")
+            return self._capture(args, kwargs, verdict)
+        self._runs_eagerly(verdict, stacklevel=4)
+        return self.function(*args, **kwargs)
+
+    def _capture(self, args: Any, kwargs: Any, verdict: Verdict) -> Any:
+        capture = Capture(verdict)
+        with watching(capture):
+            self._guard_call(capture, args, kwargs)
+            with capture.tracer.tracing():
+                result = self.function(*args, **kwargs)
+            verdict.enforce()  # in case the step caught it
+            entry = self._entry(capture, args, kwargs, result)
+        if entry is not None:
+            self._entries = [entry, *self._entries[: MOST_ENTRIES - 1]]
+        if not verdict.is_open:
+            self._runs_eagerly(verdict, stacklevel=5)
+        return result
+
+    def _guard_call(self, capture: Capture, args: Any, kwargs: Any) -> None:
+        guards = capture.guards
+        name = guards.names.constant
+        guards.arguments(args, kwargs)
+        guards.read(f"{name(state)}.grad_enabled", state.grad_enabled, "the grad mode")
+        default = dtypes.get_default_dtype()
+        guards.read(f"{name(dtypes.get_default_dtype)}()", default, "the default dtype")
+        guards.read(f"{name(threads)}.chosen", threads.chosen, "the number of threads")
+        guards.use(guards.read(name(self.function), self.function, self.name))
+
+    def _entry(self, capture: Capture, args: Any, kwargs: Any, result: Any) -> Entry | None:
+        verdict = capture.verdict
+        change = first_change(capture.guards, args, kwargs) if verdict.is_open else None
+        if verdict.is_setting_up or (change is not None and change.is_ours):
+            return None
+        if change is not None:
+            verdict.refuse(f"it changes {change.subject}", change.place)
+        checks = TensorChecks(capture)
+        if verdict.is_open and not capture.can_write_in_place():
+            return None
+        replay = Replay(capture, checks, result, self._arenas) if verdict.is_open else None
+        return Entry(checks, replay if verdict.is_open else None)
+
+    def _runs_eagerly(self, verdict: Verdict, stacklevel: int) -> None:
+        note = f"Ran eagerly: {verdict.cause}"
+        if note not in self._notes:
+            self._notes.append(note)
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"compile: {self.name} runs eagerly: {verdict.cause}", stacklevel=stacklevel
+            )
+
+    def report(self) -> Report:
+        """The kernels of the latest call, with their times, and what kept calls from being replayed."""
+        replay = self._entries[0].replay if self._entries else None
+        notes = list(self._notes)
+        if not self._entries and not notes:
+            notes.append("Call it first: twice, if the first call makes the optimizer's state.")
+        return report_of(self.name, replay.programs() if replay else [], notes)
+
+    def explain(self) -> str:
+        """Print the report as a table, and return that text."""
+        text = str(self.report())
+        print(text)
+        return text

@@ -1,0 +1,105 @@
+"""What can be trusted without looking inside. Whatever is not listed here is not."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections import OrderedDict, defaultdict, deque
+from typing import Any
+
+import numpy as np
+
+from ...devices import device
+
+PACKAGE = __name__.partition(".")[0]
+
+SCALARS = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, device)
+SEQUENCES = (list, tuple, set, frozenset, deque)
+
+# Compiled code whose results depend on its arguments alone, and that changes nothing else.
+_PURE_MODULES = {
+    *("builtins", "math", "cmath", "_operator", "operator", "itertools", "_functools", "functools"),
+    *("collections", "_collections", "_abc", "_bisect", "_heapq", "_typing", "typing", "types"),
+    "numpy",
+}
+_IMPURE_NAMES = {
+    *("print", "input", "open", "eval", "exec", "globals", "id", "breakpoint", "__import__"),
+    *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap"),
+    *("save", "savez", "savez_compressed", "savetxt", "seterr", "set_printoptions"),
+}
+
+# These reach attributes by names that are not in the bytecode.
+REFLECTIVE = (
+    getattr,
+    hasattr,
+    setattr,
+    delattr,
+    vars,
+    dir,
+    operator.attrgetter,
+    operator.methodcaller,
+)
+
+# Classes written in C whose whole state the guards can see.
+_TRANSPARENT = {
+    *(object, int, float, str, dict, OrderedDict, defaultdict, types.SimpleNamespace),
+    *SEQUENCES,
+}
+METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType)
+COMPILED_CODE = (
+    type,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.MethodWrapperType,
+    *METHODS,
+)
+
+
+def package_of(value: Any) -> str:
+    """The top-level package that a function, class or module comes from."""
+    if isinstance(value, types.ModuleType):
+        return value.__name__.partition(".")[0]
+    if isinstance(value, types.FunctionType):  # `functools.wraps` makes `__module__` another's
+        return str(value.__globals__.get("__name__", "")).partition(".")[0]
+    return str(getattr(value, "__module__", None) or "").partition(".")[0]
+
+
+def is_ours(value: Any) -> bool:
+    return package_of(value) == PACKAGE
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether this is immutable, and wholly described by what it equals."""
+    if type(value) is tuple:
+        return all(map(is_scalar, value))
+    if type(value).__module__ not in ("builtins", "numpy", "numpy.dtypes", device.__module__):
+        return False
+    return value is None or value is ... or value is NotImplemented or isinstance(value, SCALARS)
+
+
+@functools.lru_cache(maxsize=1024)
+def is_compiled_class(kind: type) -> bool:
+    return any(isinstance(x, METHODS) and x.__objclass__ is kind for x in vars(kind).values())
+
+
+def is_opaque(kind: type) -> bool:
+    """Whether its objects have state that only compiled code can see, as iterators do."""
+    return any(
+        is_compiled_class(base) and base not in _TRANSPARENT and base.__module__ != "typing"
+        for base in kind.__mro__
+    )
+
+
+def is_pure(function: Any) -> bool:
+    """For a function or class whose code is not traced."""
+    owner = getattr(function, "__objclass__", function)
+    module = getattr(owner, "__module__", None) or type(function).__module__
+    if module.startswith("numpy.random") or getattr(function, "__name__", "") in _IMPURE_NAMES:
+        return False
+    return module.partition(".")[0] in _PURE_MODULES
+
+
+def described(value: Any) -> str:
+    name = getattr(value, "__qualname__", None)
+    return name if isinstance(name, str) else f"a {type(value).__qualname__}"

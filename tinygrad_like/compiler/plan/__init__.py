@@ -1,0 +1,10 @@
+"""From a graph of primitives to kernels, their order and their memory. No LLVM is needed here.
+
+simplify     graph -> smaller graph
+lower        graph -> assignments and products over buffers (with `products` and `convolution`)
+fuse         assignments -> loops that do several at once
+schedule     kernels -> stages, whose parts run on different threads
+memory       buffers -> places in an arena
+
+`expressions` and `kernels` have the types that pass between these.
+"""

@@ -1,0 +1,149 @@
+"""Convolution and its two gradients, as products over the windows of padded images.
+
+No window is copied: windows are only strides. Images are stored with their channels last, so
+output channels fill the vector lanes, and a row of a window is one run of memory:
+
+    out[n, y, x, o] = Σ padded[n, y + i, x + j, c] · w[i, j, c, o]      m: n y x    k: i j c
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+from ...core.dtypes import Shape
+from .expressions import Lazy, allocate
+from .placing import pad
+from .products import contract
+from .statements import Statements, filled
+
+CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def conv(
+    out: Statements,
+    x: Lazy,
+    w: Lazy,
+    *,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    groups: int,
+) -> Lazy:
+    """x (N, C, H, W) and w (O, C / groups, KH, KW) -> (N, O, OH, OW)."""
+    padded = _padded(out, x, [(each, each) for each in padding])
+    filters = out.stored(w).reshape((groups, w.shape[0] // groups, *w.shape[1:]))
+    return _correlate(out, padded, filters, stride, dilation)
+
+
+def conv_weight_grad(
+    out: Statements,
+    x: Lazy,
+    g: Lazy,
+    *,
+    size: Shape,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    groups: int,
+) -> Lazy:
+    """The axes of the product are (group, i, j, c, n, y, x, o)."""
+    padded, g = _padded(out, x, [(each, each) for each in padding]), _padded(out, g, [(0, 0)] * 2)
+    c, o = x.shape[1] // groups, g.shape[1] // groups
+    shape = (groups, *size, c, g.shape[0], *g.shape[2:], o)
+    within, between = list(enumerate(dilation, 2)), list(enumerate(stride, 2))
+    a = padded.view(shape, [(1, c), *within, (1, 1), (0, 1), *between, None])
+    b = g.view(shape, [(1, o), None, None, None, (0, 1), (2, 1), (3, 1), (1, 1)])
+    result = contract(out, a, b, "bmmmkkkn").permute((0, 4, 3, 1, 2))
+    return out.copy(result, range(5)).reshape((g.shape[1], c, *size))  # in the weight's layout
+
+
+class _Phase(NamedTuple):
+    """Along one axis: the places of x that one set of taps reaches, and the g that they read."""
+
+    places: slice
+    taps: range  # falling, so that the elements of g rise
+    first: int  # the elements of g that are read, which may lie outside it
+    stop: int
+
+
+def conv_input_grad(
+    out: Statements,
+    g: Lazy,
+    w: Lazy,
+    *,
+    size: Shape,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    groups: int,
+) -> Lazy:
+    """A convolution of g with the filters reversed: one for each place within a stride."""
+    axes = [
+        _phases(*axis) for axis in zip(size, w.shape[2:], stride, padding, dilation, strict=True)
+    ]
+    borders = [
+        (max([0, *(-p.first for p in phases)]), max([0, *(p.stop - length for p in phases)]))
+        for phases, length in zip(axes, g.shape[2:], strict=True)
+    ]
+    padded, every = _padded(out, g, borders), slice(None)
+    filters = out.stored(w).reshape((groups, w.shape[0] // groups, *w.shape[1:]))
+    filters = filters.permute((0, 2, 1, 3, 4))
+    spacing = tuple(d // math.gcd(s, d) for s, d in zip(stride, dilation, strict=True))
+    parts = []
+    for phases in itertools.product(*axes):
+        read = [slice(p.first + b, p.stop + b) for p, (b, _) in zip(phases, borders, strict=True)]
+        steps = [(0, 1), (1, 1), (2, 1), *[(i, p.taps.step) for i, p in enumerate(phases, 3)]]
+        shape = (*filters.shape[:3], *[len(p.taps) for p in phases])
+        taps = filters.view(shape, steps, (0, 0, 0, *[p.taps.start for p in phases]))
+        part = _correlate(out, padded.slice((every, every, *read)), taps, (1, 1), spacing)
+        parts.append(((every, every, *[p.places for p in phases]), part))
+    if tuple(stride) == (1, 1):
+        return parts[0][1]
+    whole = allocate((g.shape[0], w.shape[1] * groups, *size), g.dtype, CHANNELS_LAST)
+    if sum(part.size for _, part in parts) < whole.size:
+        out.assign(whole, filled((), 0, g.dtype))
+    for key, part in parts:
+        out.assign(whole.slice(key), part)
+    return whole
+
+
+def _phases(length: int, kernel: int, stride: int, padding: int, dilation: int) -> list[_Phase]:
+    """x[p] reads g[(p + padding - i·dilation) / stride] for each tap i that makes it whole."""
+    phases, step = [], stride // math.gcd(stride, dilation)
+    for place in range(min(stride, length)):
+        taps = [i for i in range(kernel) if (place + padding - i * dilation) % stride == 0]
+        if taps:
+            first, last = ((place + padding - i * dilation) // stride for i in (taps[-1], taps[0]))
+            stop = last + len(range(place, length, stride))
+            phases.append(
+                _Phase(slice(place, None, stride), range(taps[-1], -1, -step), first, stop)
+            )
+    return phases
+
+
+def _padded(out: Statements, x: Lazy, borders: list[tuple[int, int]]) -> Lazy:
+    """x stored with its channels last, and with borders of zeros around each image."""
+    if not any(map(any, borders)) and x.is_stored and (x.shape[1] == 1 or x.access.strides[1] == 1):
+        return x
+    key = x.expr, tuple(borders)
+    if key not in out.copies:
+        out.copies[key] = pad(out, x, [(0, 0), (0, 0), *borders], CHANNELS_LAST)
+    padded: Lazy = out.copies[key]
+    return padded
+
+
+def _correlate(out: Statements, x: Lazy, filters: Lazy, stride: Shape, dilation: Shape) -> Lazy:
+    """x (N, C, H, W) and filters (groups, o, c, KH, KW). The axes are (n, y, x, group, i, j, c, o)."""
+    groups, o, c, *size = filters.shape
+    axes = zip(x.shape[2:], size, stride, dilation, strict=True)
+    counts = [(length - d * (k - 1) - 1) // s + 1 for length, k, s, d in axes]
+    if o == 1:  # a loop, and no product, will read these along the channels
+        filters = out.copy(filters, (3, 4, 0, 1, 2))
+    shape = (x.shape[0], *counts, groups, *size, c, o)
+    between, within = list(enumerate(stride, 2)), list(enumerate(dilation, 2))
+    a = x.view(shape, [(0, 1), *between, (1, c), *within, (1, 1), None])
+    b = filters.view(shape, [None, None, None, (0, 1), (3, 1), (4, 1), (2, 1), (1, 1)])
+    result = contract(out, a, b, "mmmbkkkn")
+    return out.reshape(result, (x.shape[0], *counts, groups * o)).permute((0, 3, 1, 2))

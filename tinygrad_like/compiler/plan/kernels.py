@@ -1,0 +1,260 @@
+"""The three kinds of kernel: a loop, a matrix product, and a call of NumPy.
+
+A native kernel visits every position of its `shape`, and reads and writes through strides. So a
+share of the work, for one thread, is the same kernel with a shorter axis and moved pointers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ...core.dtypes import Shape
+from ..graph import Op
+from ..machine import Machine
+from .expressions import (
+    Access,
+    Buffer,
+    Expr,
+    Lazy,
+    cost,
+    fewest_axes,
+    load,
+    loads,
+    nodes,
+    reshaped,
+    rewritten,
+)
+from .tiles import product_cycles
+
+REDUCTIONS = ("add", "maximum", "minimum")
+
+
+class Assign(NamedTuple):
+    """`target = value` at each position.
+
+    With a `combine` from REDUCTIONS, the positions that share a target are reduced. If the target
+    has a lookup they are combined with what it held. "check" sets the target if any value is true.
+    """
+
+    target: Access
+    value: Expr
+    combine: str | None = None
+    label: str = ""
+
+    @property
+    def reduces(self) -> bool:
+        return self.combine in REDUCTIONS and self.target.lookup is None
+
+    @property
+    def formulas(self) -> list[Expr]:
+        return [self.value] if self.target.lookup is None else [self.value, self.target.lookup]
+
+
+@dataclass(eq=False)
+class Loop:
+    """Assignments that share a loop. At each position, all loads come before all stores."""
+
+    shape: Shape
+    assigns: list[Assign]
+
+    @cached_property
+    def formulas(self) -> list[Expr]:
+        return [formula for assign in self.assigns for formula in assign.formulas]
+
+    @cached_property
+    def reads(self) -> list[Access]:
+        return list(dict.fromkeys(loads(self.formulas)))
+
+    @cached_property
+    def writes(self) -> list[Access]:
+        return [assign.target for assign in self.assigns]
+
+    @cached_property
+    def cost(self) -> int:
+        """Instructions for each vector of positions."""
+        return cost(self.formulas) + len(self.reads) + len(self.writes)
+
+    @property
+    def labels(self) -> list[str]:
+        found = [*(e.label for e in nodes(self.formulas)), *(a.label for a in self.assigns)]
+        return [label for label in dict.fromkeys(found) if label]
+
+    @property
+    def transposed_axis(self) -> int | None:
+        """For a plain copy whose source is contiguous along another axis than the last: that."""
+        (target, value, combine, _), *others = self.assigns
+        source = value.access
+        if others or combine or source is None or source.lookup or target.lookup:
+            return None
+        if target.strides[-1] != 1 or source.strides[-1] in (0, 1) or value.dtype.itemsize < 4:
+            return None
+        axes = (i for i, stride in enumerate(source.strides) if stride == 1 and self.shape[i] >= 4)
+        return next(axes, None)
+
+    def mapped(self, shape: Shape, change: Callable[[Access], Access]) -> Loop:
+        """The same assignments over `shape`, with every access changed."""
+        done: dict[Expr, Expr] = {}
+
+        def moved(expr: Expr) -> Expr:
+            return rewritten(expr, lambda access: load(change(access)), done)
+
+        assigns = []
+        for assign in self.assigns:
+            target = change(assign.target)
+            if target.lookup is not None:
+                target = target._replace(lookup=moved(target.lookup))
+            assigns.append(assign._replace(target=target, value=moved(assign.value)))
+        return Loop(shape, assigns)
+
+    def reshaped(self, shape: Shape) -> Loop:
+        if shape == self.shape:
+            return self
+        return self.mapped(shape, lambda access: reshaped(access, self.shape, shape))
+
+    def flattened(self) -> Loop:
+        return self.reshaped(fewest_axes(self.shape, self.reads + self.writes))
+
+    def redirected(self, targets: dict[Buffer, Buffer]) -> Loop:
+        """The same loop, writing to other buffers."""
+        assigns = [a._replace(target=_redirected(a.target, targets)) for a in self.assigns]
+        return Loop(self.shape, assigns)
+
+    def axes(self) -> list[int]:
+        """Those along which the work can be shared out, the best first."""
+        scattered = [target for target in self.writes if target.lookup is not None]
+        return [i for i in range(len(self.shape)) if all(t.strides[i] for t in scattered)]
+
+    def reductions(self, axis: int) -> list[tuple[Access, str]]:
+        """The targets that are reduced along an axis, and how."""
+        across = (a for a in self.assigns if a.reduces and not a.target.strides[axis])
+        return [(assign.target, assign.combine or "") for assign in across]
+
+    def cycles(self, shape: Shape, machine: Machine) -> float:
+        """An estimate of the time that this would take over `shape`."""
+        vectors = math.ceil(shape[-1] / machine.lanes(self.assigns[0].value.dtype))
+        return math.prod(shape[:-1]) * (vectors * self.cost / 2 + 2)
+
+
+@dataclass(eq=False)
+class Product:
+    """out = Σ a·b. `roles` has a letter for each axis, in the order batch, m, k, n.
+
+    An m axis moves a and out, a k axis a and b, and the one n axis b and out, both by 1. Along
+    n, b comes in panels of `panel` elements, which start `panel_stride` apart.
+    """
+
+    shape: Shape
+    roles: str
+    a: Access
+    b: Access
+    out: Access
+    panel: int
+    panel_stride: int
+    label: str
+
+    @property
+    def reads(self) -> list[Access]:
+        return [self.a, self.b]
+
+    @property
+    def writes(self) -> list[Access]:
+        return [self.out]
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.label]
+
+    def redirected(self, targets: dict[Buffer, Buffer]) -> Product:
+        return replace(self, out=_redirected(self.out, targets))
+
+    def axes(self) -> list[int]:
+        outer = [axis for axis, role in enumerate(self.roles) if role in "bm"]
+        return [self.roles.index("k"), *sorted(outer, key=lambda axis: -self.out.strides[axis])]
+
+    def reductions(self, axis: int) -> list[tuple[Access, str]]:
+        return [(self.out, "add")] if self.roles[axis] == "k" else []
+
+    def cycles(self, shape: Shape, machine: Machine) -> float:
+        rows, lanes = shape[self.roles.rindex("m")], machine.lanes(self.out.buffer.dtype)
+        each = product_cycles(rows, math.ceil(shape[-1] / lanes), self.panel // lanes, machine)
+        return each * math.prod(shape[:-1]) / rows
+
+
+@dataclass(eq=False)
+class Foreign:
+    """A primitive that NumPy computes. It may raise, so like a check it writes to `failed`."""
+
+    op: Op
+    args: list[Any]  # a stored Lazy for each array
+    out: Lazy
+    failed: Access
+
+    @property
+    def shape(self) -> Shape:
+        return self.op.shape
+
+    @property
+    def reads(self) -> list[Access]:
+        return [arg.access for arg in self.args if isinstance(arg, Lazy)]
+
+    @property
+    def writes(self) -> list[Access]:
+        return [self.out.access, self.failed]
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.op.label]
+
+
+Native = Loop | Product
+Kernel = Loop | Product | Foreign
+
+
+def _redirected(target: Access, targets: dict[Buffer, Buffer]) -> Access:
+    return target._replace(buffer=targets.get(target.buffer, target.buffer))
+
+
+class Hazards:
+    """Tells, of kernels taken in order, which earlier ones each has to wait for."""
+
+    def __init__(self, failed: Buffer) -> None:
+        self.failed = failed
+        self.readers: dict[Buffer, set[int]] = {}  # since the last write
+        self.writers: dict[Buffer, set[int]] = {}
+
+    def read_by(self, kernel: Kernel) -> set[Buffer]:
+        """To write to the caller's arrays, a kernel has to know that no check has failed."""
+        buffers = {access.buffer for access in kernel.reads}
+        if any(access.buffer.is_state for access in kernel.writes):
+            buffers.add(self.failed)
+        return buffers
+
+    def before(self, kernel: Kernel) -> set[int]:
+        found: set[int] = set()
+        for buffer in self.read_by(kernel):
+            found |= self.writers.get(buffer, set())
+        for buffer in {access.buffer for access in kernel.writes if not access.buffer.pieces}:
+            found |= self.writers.get(buffer, set()) | self.readers.get(buffer, set())
+        return found
+
+    def add(self, kernel: Kernel, position: int) -> None:
+        for buffer in self.read_by(kernel):
+            self.readers.setdefault(buffer, set()).add(position)
+        for buffer in {access.buffer for access in kernel.writes}:
+            if buffer.pieces:
+                self.writers.setdefault(buffer, set()).add(position)
+            else:
+                self.writers[buffer], self.readers[buffer] = {position}, set()
+
+
+def dependencies(kernels: list[Kernel], failed: Buffer) -> list[set[int]]:
+    """For each kernel, the positions of those that must finish first."""
+    hazards, found = Hazards(failed), []
+    for position, kernel in enumerate(kernels):
+        found.append(hazards.before(kernel))
+        hazards.add(kernel, position)
+    return found

@@ -1,0 +1,155 @@
+"""Sums of products, as `Product` kernels.
+
+The kernel reads `a` a number at a time, so any strides will do. It reads `b` a vector at a time
+along n. A `b` that is laid out otherwise, or whose rows are far apart, is first packed into panels
+as wide as the kernel's tile:
+
+    b[k, n]     ->     packed[n // 16, k, n % 16]
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.dtypes import Shape
+from .expressions import Access, Lazy, allocate
+from .kernels import Product
+from .statements import Statements
+from .tiles import best_panel, product_cycles
+
+PACKING = 0.4  # cycles to move one element into a panel
+NEAR = 256  # bytes between rows of b up to which reading it in place is as quick as packing it
+
+
+class _Axis(NamedTuple):
+    role: str
+    size: int
+    a: int  # the strides
+    b: int
+    out: int
+
+
+def matmul(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> Lazy:
+    """(..., m, k) @ (..., k, n)."""
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (m, k), n, rank = a.shape[-2:], b.shape[-1], len(batch)
+    swap = min(m, k, n) > 1 and _cycles(out, _t(b), _t(a), 1) + m * n + 20000 < _cycles(
+        out, a, b, uses_of_b
+    )
+    if swap:
+        a, b, m, n = _t(b), _t(a), n, m
+    a = a.slice((*[slice(None)] * len(a.shape), None)).broadcast((*batch, m, k, n))
+    b = b.slice((*[slice(None)] * (len(b.shape) - 2), None)).broadcast((*batch, m, k, n))
+    result = contract(out, a, b, "b" * rank + "mkn")
+    return _t(result) if swap else result
+
+
+def _t(x: Lazy) -> Lazy:
+    rank = len(x.shape)
+    return x.permute((*range(rank - 2), rank - 1, rank - 2))
+
+
+def _cycles(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> float:
+    """An estimate for one matrix of a batch. bᵀ @ aᵀ is quicker if b is large and transposed."""
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    vectors = math.ceil(n / out.machine.lanes(a.dtype))
+    panel = best_panel(m, vectors, out.machine)
+    packing = 0 if b.access.strides[-1] == 1 else n * PACKING / uses_of_b
+    return k * (product_cycles(m, vectors, panel, out.machine) + packing)
+
+
+def contract(out: Statements, a: Lazy, b: Lazy, roles: str) -> Lazy:
+    """Σ a·b over the k axes. Both have one shape, with a letter of `roles` for each axis.
+
+    The last axis is the one n. They are stored, unless the product is too thin for a tile.
+    """
+    summed = tuple(axis for axis, role in enumerate(roles) if role == "k")
+    shape = tuple(size for axis, size in enumerate(a.shape) if axis not in summed)
+    sizes = {role: _size(a.shape, roles, role) for role in "mkn"}
+    if min(sizes.values()) == 1:
+        return out.reduce("add", out.apply("mul", a, b), summed).reshape(shape)
+    result = allocate(shape, a.dtype)
+    axes = _axes(a, b, result, roles)
+    lanes = out.machine.lanes(a.dtype)
+    rows = [axis.size for axis in _joined(axes, "m")][-1]
+    panel = lanes * best_panel(rows, math.ceil(sizes["n"] / lanes), out.machine)
+    source, panel_stride = b.access, panel
+    if _needs_packing(axes, a.dtype.itemsize):
+        source, panel_stride = _packed(out, source, axes, panel)
+        axes = [axis._replace(b=stride) for axis, stride in zip(axes, source.strides, strict=True)]
+    axes = [axis for role in "bmkn" for axis in _joined(axes, role)]
+    letters, extents, *strides = zip(*axes, strict=True)
+    operands = zip((a.access, source, result.access), strides, strict=True)
+    first, second, target = (access._replace(strides=each) for access, each in operands)
+    out.kernels.append(
+        Product(extents, "".join(letters), first, second, target, panel, panel_stride, out.label)
+    )
+    return result
+
+
+def _size(shape: Shape, roles: str, wanted: str) -> int:
+    return math.prod(size for size, role in zip(shape, roles, strict=True) if role == wanted)
+
+
+def _axes(a: Lazy, b: Lazy, result: Lazy, roles: str) -> list[_Axis]:
+    """The axes that are longer than 1, by role, with k in the order in which `a` has it."""
+    targets, axes = iter(result.access.strides), []
+    for role, size, along_a, along_b in zip(roles, a.shape, a.access.strides, b.access.strides):  # noqa: B905
+        target = 0 if role == "k" else next(targets)
+        if size > 1:
+            axes.append(
+                _Axis("m" if role == "b" and not along_b else role, size, along_a, along_b, target)
+            )
+    return sorted(axes, key=lambda x: ("bmkn".index(x.role), -abs(x.a) if x.role == "k" else 0))
+
+
+def _joined(axes: list[_Axis], role: str) -> list[_Axis]:
+    """Those of one role, with neighbours made one where all three strides allow it."""
+    joined: list[_Axis] = []
+    for axis in (axis for axis in axes if axis.role == role):
+        if joined and joined[-1][2:] == tuple(stride * axis.size for stride in axis[2:]):
+            axis = axis._replace(size=axis.size * joined.pop().size)
+        joined.append(axis)
+    return joined
+
+
+def _needs_packing(axes: list[_Axis], itemsize: int) -> bool:
+    rows = math.prod(axis.size for axis in axes if axis.role == "m")
+    return axes[-1].b != 1 or (abs(axes[-2].b) * itemsize > NEAR and rows >= 48)
+
+
+def _packed(out: Statements, b: Access, axes: list[_Axis], panel: int) -> tuple[Access, int]:
+    """A copy of b in panels, with a stride for each of `axes`, and the distance between panels."""
+    own = [axis for axis in axes if axis.role != "m"]
+    shape, strides = tuple(axis.size for axis in own), tuple(axis.b for axis in own)
+    key = b.buffer, b.offset, shape, strides, panel
+    batch = sum(axis.role == "b" for axis in own)
+    if key not in out.copies:
+        source = Lazy.of(shape, b._replace(strides=strides))
+        out.copies[key] = _pack(out, source, batch, panel)
+    packed: Access = out.copies[key].access
+    moving = iter(packed.strides[:batch] + packed.strides[batch + 1 :])
+    spread = tuple(0 if axis.role == "m" else next(moving) for axis in axes)
+    return packed._replace(strides=spread), packed.strides[batch]
+
+
+def _pack(out: Statements, source: Lazy, batch: int, panel: int) -> Lazy:
+    """(*batch, *k, n) -> (*batch, panels, *k, panel)."""
+    *lead, n = source.shape
+    full, rest = divmod(n, panel)
+    packed = allocate((*lead[:batch], full + bool(rest), *lead[batch:], panel), source.dtype)
+    packed.access.buffer.pieces = True
+    steps = [(axis, 1) for axis in range(len(lead) + 1)]
+    steps.insert(batch, (len(lead), panel))
+    for first, count, width in itertools.compress(
+        [(0, full, panel), (full, 1, rest)], [full, rest]
+    ):
+        shape = (*lead[:batch], count, *lead[batch:], width)
+        corner = (*[0] * batch, first)
+        target = packed.view(shape, [(axis, 1) for axis in range(len(shape))], corner)
+        out.assign(target, source.view(shape, steps, (*[0] * len(lead), first * panel)))
+    return packed

@@ -1,0 +1,266 @@
+"""Groups kernels into stages, and cuts each stage into parts that do not depend on each other.
+
+Each kernel of a stage is cut along one axis, usually the batch. A kernel joins the stage if its
+part p needs only part p of the others. Then one thread takes a part through all the kernels, with
+no barrier between them, and while its data is still in that core's cache:
+
+    h = x @ w1       stage 1, part 0:  rows 0-63 of h, of r, of y
+    r = relu(h)               part 1:  rows 64-127 of h, of r, of y
+    y = r @ w2
+    g = rᵀ @ y       stage 2, cut along the rows of g, as each of them needs all of r
+
+A kernel can also be cut along an axis that it sums over. Each part then has a result of its own,
+and a small kernel adds these up afterwards, always in the same order.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...core.dtypes import Shape
+from ..machine import Machine
+from .expressions import Access, Buffer, load
+from .kernels import Assign, Foreign, Kernel, Loop, Native, Product, dependencies
+
+BARRIER = 4000  # cycles that handing a stage to other threads costs, with the data that they fetch
+SMALL = 10000  # cycles of a kernel that is not worth a stage of its own
+WAITING = 3 << 20  # bytes that kernels left for a later stage may hold, or ones run early may make
+BANDWIDTH = 12  # bytes a cycle from beyond a core's own cache
+
+
+class Step(NamedTuple):
+    """A kernel in a stage."""
+
+    kernel: Kernel
+    axis: int  # along which it is cut
+    partial: frozenset[Buffer] = frozenset()  # targets of which each part has its own
+
+
+@dataclass
+class Stage:
+    steps: list[Step] = field(default_factory=list)
+    units: int = 0  # every cut axis is a multiple of this, and a part is some whole units
+    parts: int = 1
+    threaded: bool = False
+
+    def bounds(self, step: Step, part: int) -> tuple[int, int]:
+        """Where a part starts along the axis of a step, and how long it is."""
+        unit = step.kernel.shape[step.axis] // self.units
+        start, stop = (self.units * each // self.parts * unit for each in (part, part + 1))
+        return start, stop - start
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def is_banded(kernel: Kernel, axis: int, access: Access) -> bool:
+    """Whether each fraction of the axis stays within the same fraction of the buffer."""
+    if access.lookup is not None or not access.strides:
+        return False
+    band = access.strides[axis]
+    reach = [(size - 1) * stride for size, stride in zip(kernel.shape, access.strides, strict=True)]
+    del reach[axis]
+    lowest = access.offset + sum(each for each in reach if each < 0)
+    highest = access.offset + sum(each for each in reach if each > 0)
+    return band * kernel.shape[axis] == access.buffer.size and lowest >= 0 and highest < band
+
+
+def schedule(kernels: list[Kernel], failed: Buffer, machine: Machine, threads: int) -> list[Stage]:
+    """Stages to run one after the other."""
+    return _Scheduler(kernels, failed, _Costs(machine, threads)).run()
+
+
+@dataclass
+class _Costs:
+    machine: Machine
+    threads: int
+
+    def cycles(self, kernel: Kernel) -> float:
+        return SMALL if isinstance(kernel, Foreign) else kernel.cycles(kernel.shape, self.machine)
+
+    def balance(self, units: int) -> float:
+        """The share of the threads' time that so many equal units can fill."""
+        return units / (math.ceil(units / self.threads) * self.threads)
+
+    def axes(self, kernel: Kernel) -> list[int]:
+        """Those that give the threads even shares, and partial results that are small."""
+        if isinstance(kernel, Foreign):
+            return []
+        axes = [axis for axis in kernel.axes() if self.partials_are_small(kernel, axis)]
+        best = max((self.balance(kernel.shape[axis]) for axis in axes), default=0)
+        return [axis for axis in axes if self.balance(kernel.shape[axis]) >= 0.8 * best]
+
+    def partials_are_small(self, kernel: Native, axis: int) -> bool:
+        read = _bytes(kernel, kernel.reads)
+        parts = max(self.threads, 2 * read / self.machine.cache)
+        each = sum(target.buffer.nbytes for target, _ in kernel.reductions(axis))
+        return 2 * parts * each <= max(read, 1024)
+
+    def stage_cycles(self, stage: Stage, parts: int, threads: int) -> float:
+        """More parts keep data in the cache, but each has to fetch what all of them share."""
+        longest, each, moved, footprint = math.ceil(stage.units / parts), 0.0, 0, 0.0
+        for kernel, axis, _ in stage.steps:
+            assert not isinstance(kernel, Foreign)
+            shape = resized(kernel.shape, axis, kernel.shape[axis] // stage.units * longest)
+            accesses = kernel.reads + kernel.writes
+            own = _bytes(kernel, [x for x in accesses if x.strides[axis]])
+            shared = _bytes(kernel, accesses) - own
+            each += kernel.cycles(shape, self.machine) + 50 + shared / BANDWIDTH
+            moved, footprint = moved + own, max(footprint, own / parts)
+        missed = min(1, max(0, footprint / self.machine.cache - 0.4))
+        each += missed * moved / parts / BANDWIDTH
+        return each * math.ceil(parts / threads) + (BARRIER if threads > 1 else 0)
+
+    def divide(self, stage: Stage) -> None:
+        counts = {min(stage.units, self.threads * n) for n in (1, 2, 3, 4, 6, 8, 12, 16, 32)}
+        choices = [(1, 1), *[(n, self.threads) for n in sorted(counts) if n > 1]]
+        if len(choices) > 1:
+            stage.parts, threads = min(choices, key=lambda pair: self.stage_cycles(stage, *pair))
+            stage.threaded = threads > 1
+
+
+def _bytes(kernel: Kernel, accesses: list[Access]) -> int:
+    """The memory that these accesses of a kernel reach."""
+    if isinstance(kernel, Foreign):
+        return sum(access.buffer.nbytes for access in accesses)
+    spans: dict[Buffer, int] = {}
+    for access in accesses:
+        spans[access.buffer] = spans.get(access.buffer, 0) + access.span(kernel.shape)
+    return sum(min(span, buffer.size) * buffer.dtype.itemsize for buffer, span in spans.items())
+
+
+class _Scheduler:
+    """Takes kernels in the program's order, and leaves for later those that cannot join."""
+
+    def __init__(self, kernels: list[Kernel], failed: Buffer, costs: _Costs) -> None:
+        self.kernels, self.failed, self.costs = kernels, failed, costs
+        self.axes = [costs.axes(kernel) for kernel in kernels]
+        self.before = dependencies(kernels, failed)
+        self.after: list[list[int]] = [[] for _ in kernels]
+        for position, earlier in enumerate(self.before):
+            for each in earlier:
+                self.after[each].append(position)
+        self.done: set[int] = set()
+        self.stages: list[Stage] = []
+
+    def run(self) -> list[Stage]:
+        prelude = self.prelude()
+        for group in (prelude, set(range(len(self.kernels))) - prelude):
+            ready = {each for each in group if self.before[each] <= self.done}
+            while ready:
+                self.close(self.fill(ready, group))
+        return self.stages
+
+    def prelude(self) -> set[int]:
+        """Early work that all parts will share, such as packed weights, and what that needs.
+
+        Left in its place, each of these would end a stage.
+        """
+        early: set[int] = set()
+        prelude: set[int] = set()
+        room = WAITING
+        for position, kernel in enumerate(self.kernels):
+            if type(kernel) is Loop and self.before[position] <= early:
+                early.add(position)
+                size = _bytes(kernel, kernel.writes)
+                if size <= room and not all(self.feeds(position, x) for x in self.after[position]):
+                    prelude.add(position)
+                    room -= size
+        for position in reversed(range(len(self.kernels))):
+            if position in prelude:
+                prelude |= self.before[position]
+        return prelude
+
+    def feeds(self, first: int, second: int) -> bool:
+        """Whether the two could be in one stage."""
+        a, b = self.kernels[first], self.kernels[second]
+        pairs = ((i, j) for i in self.axes[first] for j in self.axes[second])
+        return any(self.are_local(Step(a, i), Step(b, j)) for i, j in pairs)
+
+    def fill(self, ready: set[int], group: set[int]) -> Stage:
+        stage, placed, waiting = Stage(), dict[int, Step](), 0
+        candidates = heapq.nsmallest(32, ready)
+        while candidates:
+            position = heapq.heappop(candidates)
+            kernel = self.kernels[position]
+            inputs = [placed[each] for each in self.before[position] if each in placed]
+            late = waiting > WAITING and (type(kernel) is Product or not inputs)
+            step = None if late else self.step_for(position, stage, inputs)
+            if step is None:
+                waiting += _bytes(kernel, kernel.reads)
+                continue
+            placed[position] = step
+            stage.steps.append(step)
+            stage.units = (
+                math.gcd(stage.units, kernel.shape[step.axis]) if self.axes[position] else 1
+            )
+            ready.remove(position)
+            self.done.add(position)
+            for each in self.after[position]:
+                if each in group and self.before[each] <= self.done:
+                    ready.add(each)
+                    heapq.heappush(candidates, each)
+        return stage
+
+    def step_for(self, position: int, stage: Stage, inputs: list[Step]) -> Step | None:
+        """How a kernel can be cut to join a stage, in which it waits for `inputs`."""
+        kernel, axes, balance = self.kernels[position], self.axes[position], self.costs.balance
+        if not stage.steps:
+            return Step(kernel, axes[0] if axes else 0)
+        if stage.units == 1 or (not inputs and self.costs.cycles(kernel) > SMALL):
+            return None
+        for axis in axes if inputs else axes[:1]:
+            units, step = math.gcd(stage.units, kernel.shape[axis]), Step(kernel, axis)
+            even = units > 1 and balance(units) >= 0.8 * balance(stage.units)
+            if units == stage.units or (inputs and even):
+                if all(self.are_local(each, step) for each in inputs):
+                    return step
+        return None
+
+    def are_local(self, first: Step, second: Step) -> bool:
+        """Whether part p of the second step has to wait for part p of the first alone."""
+        steps = (first, second)
+        uses = [{x.buffer for x in step.kernel.reads + step.kernel.writes} for step in steps]
+        if self.failed in uses[0] and any(x.buffer.is_state for x in second.kernel.writes):
+            return False
+        written = {x.buffer for step in steps for x in step.kernel.writes}
+        common = (uses[0] & uses[1] & written) - {self.failed}
+        return all(
+            is_banded(kernel, axis, access)
+            for kernel, axis, _ in steps
+            for access in kernel.reads + kernel.writes
+            if access.buffer in common
+        )
+
+    def close(self, stage: Stage) -> None:
+        """Choose the number of parts, and add the kernels that join partial results."""
+        self.costs.divide(stage)
+        self.stages.append(stage)
+        joins = []
+        for position, (kernel, axis, _) in enumerate(stage.steps):
+            if stage.parts > 1 and not isinstance(kernel, Foreign) and kernel.reductions(axis):
+                partials = {}
+                for target, combine in kernel.reductions(axis):
+                    whole = target.buffer
+                    partials[whole] = Buffer(stage.parts * padded(whole), whole.dtype)
+                    joins.append(_join(partials[whole], whole, combine, kernel.labels[-1:]))
+                kernel = kernel.redirected(partials)
+                stage.steps[position] = Step(kernel, axis, frozenset(partials.values()))
+        for loop in joins:
+            last = len(loop.shape) - 1
+            self.close(Stage([Step(loop, last)], units=loop.shape[last]))
+
+
+def padded(buffer: Buffer) -> int:
+    """The size in whole cache lines, so that two threads do not write to one."""
+    return math.ceil(buffer.nbytes / 64) * 64 // buffer.dtype.itemsize
+
+
+def _join(partial: Buffer, whole: Buffer, combine: str, labels: list[str]) -> Loop:
+    value = load(Access(partial, 0, (padded(whole), 1)))
+    assign = Assign(Access(whole, 0, (0, 1)), value, combine, "".join(labels))
+    return Loop((partial.size // padded(whole), whole.size), [assign])

@@ -1,0 +1,163 @@
+"""Rewrites of the graph that save work.
+
+Whatever no root needs is dropped, repeats are computed once, and views of views become one. A
+gradient that backward added up piece by piece is gathered:
+
+    g1ᵀ @ x1 + g2ᵀ @ x2 + g3ᵀ @ x3     ->    stack(g1, g2, g3)ᵀ @ stack(x1, x2, x3)
+    unslice(g1, key1) + unslice(g2, key2)   ->    unslices(g1, g2, keys)
+
+So the weight of a recurrent cell gets one large product instead of a small one for each time step,
+and a tensor that was sliced n times gets one array of zeros instead of n.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from typing import Any
+
+from ...core.dtypes import Shape
+from ..graph import Graph, Op, ordered
+
+
+def simplify(graph: Graph) -> Graph:
+    """A graph with the same inputs that computes the same."""
+    return _Sums(_Rewriter(graph).run()).run()
+
+
+class _Rewriter:
+    """Copies a graph, through `rewrite`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.uses = graph.uses()
+        self.new: dict[Op, Op] = {}
+        self.made: dict[Any, Op] = {}
+
+    def run(self) -> Graph:
+        for op in ordered(self.graph.roots):
+            self.new[op] = op if op.name == "input" else self.rewrite(op)
+        return self.graph.replaced(self.new)
+
+    def rewrite(self, op: Op) -> Op:
+        args = [self.new[arg] if type(arg) is Op else arg for arg in op.args]
+        if op.name == "permute":
+            axes, source = op.params["axes"], op.args[0]
+            if source.name == "matmul" and axes == (1, 0) and self.uses[source] == 1:
+                a, b = args[0].args  # (a @ b)ᵀ = bᵀ @ aᵀ, which comes out in the layout wanted
+                return self.make(source, "matmul", op.shape, self.flip(b), self.flip(a))
+            return self.permute(args[0], axes)
+        if op.name == "reshape":
+            return self.reshape(args[0], op.shape)
+        if _changes_nothing(op):
+            source = args[0]
+            return source
+        return self.make(op, op.name, op.shape, *args, **op.params)
+
+    def make(self, like: Op, name: str, shape: Shape, /, *args: Any, **params: Any) -> Op:
+        """An operation with the dtype and label of `like`, or the one that already does this."""
+        arguments = tuple(arg if type(arg) is Op else repr(arg) for arg in args)
+        key = (name, shape, like.dtype, arguments, _params_key(name, params))
+        if key not in self.made:
+            self.made[key] = Op(name, args, params, shape, like.dtype, like.label)
+        return self.made[key]
+
+    def permute(self, x: Op, axes: Shape) -> Op:
+        if x.name == "permute":
+            x, axes = x.args[0], tuple(x.params["axes"][axis] for axis in axes)
+        if axes == tuple(range(len(axes))):
+            return x
+        return self.make(x, "permute", tuple(x.shape[axis] for axis in axes), x, axes=axes)
+
+    def flip(self, matrix: Op) -> Op:
+        return self.permute(matrix, (1, 0))
+
+    def reshape(self, x: Op, shape: Shape) -> Op:
+        x = x.args[0] if x.name == "reshape" else x
+        return x if x.shape == shape else self.make(x, "reshape", shape, x, shape=shape)
+
+
+def _changes_nothing(op: Op) -> bool:
+    if op.name not in ("copy", "cast", "broadcast", "sum", "max", "min"):
+        return False
+    source = op.args[0]
+    return type(source) is Op and source.shape == op.shape and source.dtype == op.dtype
+
+
+def _params_key(name: str, params: dict[str, Any]) -> Any:
+    if name != "constant":
+        return repr(params)
+    array = params["array"]
+    return array.strides, array.base.tobytes()
+
+
+class _Sums(_Rewriter):
+    """Gathers the terms of each tree of additions."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.inner: Counter[Op] = Counter()  # additions that only a larger sum reads
+        for op in ordered(graph.roots):
+            if _is_plain_sum(op):
+                self.inner.update(x for x in op.args if _is_plain_sum(x) and self.uses[x] == 1)
+
+    def rewrite(self, op: Op) -> Op:
+        if not _is_plain_sum(op) or self.inner[op] == 1:
+            return super().rewrite(op)
+        groups: dict[Any, list[Op]] = defaultdict(list)
+        for term in self.terms(op):
+            groups[self.kind(term)].append(self.new[term])
+        others = groups.pop(None, [])
+        if all(len(group) == 1 for group in groups.values()):
+            return super().rewrite(op)
+        gathered = [self.gather(group) for group in groups.values()]
+        return functools.reduce(
+            lambda a, b: self.make(op, "add", op.shape, a, b), gathered + others
+        )
+
+    def terms(self, op: Op) -> list[Op]:
+        found, stack = [], list(op.args)
+        while stack:
+            term = stack.pop()
+            if self.inner[term] == 1:
+                stack.extend(term.args)
+            else:
+                found.append(term)
+        return sorted(found, key=lambda term: term.serial)
+
+    def kind(self, term: Op) -> Any:
+        """Terms of one kind can be gathered. None for a term that is best left alone."""
+        if self.uses[term] > 1:
+            return None
+        if term.name == "matmul" and len(term.shape) == 2:
+            (m, n), k = term.shape, term.args[0].shape[1]
+            return k if k * (m + n) < 2 * m * n else None  # stacking has to copy the operands
+        return "unslice" if term.name == "unslice" and type(term.args[0]) is Op else None
+
+    def gather(self, terms: list[Op]) -> Op:
+        first = terms[0]
+        if len(terms) == 1:
+            return first
+        if first.name == "unslice":
+            keys = [term.params["key"] for term in terms]
+            return self.make(first, "unslices", first.shape, *[t.args[0] for t in terms], keys=keys)
+        a = self.stack([self.flip(term.args[0]) for term in terms])
+        b = self.stack([term.args[1] for term in terms])
+        return self.make(first, "matmul", first.shape, self.flip(a), b)
+
+    def stack(self, matrices: list[Op]) -> Op:
+        """All their rows, interleaved, so that those of one item of a batch stay together."""
+        (rows, columns), count = matrices[0].shape, len(matrices)
+        pieces = [self.reshape(matrix, (rows, 1, columns)) for matrix in matrices]
+        stacked = self.make(pieces[0], "concat", (rows, count, columns), *pieces, axis=1)
+        return self.reshape(stacked, (rows * count, columns))
+
+
+def _is_plain_sum(op: Any) -> bool:
+    """Whether this adds two floating-point arrays without broadcasting."""
+    return (
+        type(op) is Op
+        and op.name == "add"
+        and op.dtype.kind == "f"
+        and all(type(x) is Op and (x.shape, x.dtype) == (op.shape, op.dtype) for x in op.args)
+    )

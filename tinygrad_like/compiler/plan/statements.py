@@ -1,0 +1,103 @@
+"""The list of statements that lowering writes, and the ways to add to it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import Shape
+from ..machine import Machine
+from .expressions import (
+    BOOL,
+    Access,
+    Buffer,
+    DType,
+    Expr,
+    Lazy,
+    NeedsCopy,
+    allocate,
+    cost,
+    memory_order,
+    number,
+)
+from .kernels import Assign, Kernel, Loop
+
+LARGEST_FORMULA = 150  # in instructions; a larger one is stored, which bounds the size of kernels
+
+
+def filled(shape: Shape, value: Any, dtype: DType) -> Lazy:
+    return Lazy(shape, number(value, dtype))
+
+
+class Statements:
+    """Kernels of one assignment or product each, in an order in which they can run."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.kernels: list[Kernel] = []
+        self.label = ""  # of the operation that is being lowered
+        self.failed = Access(Buffer(1, BOOL, pieces=True), 0, ())  # set by a check that fails
+        self.copies: dict[Any, Any] = {}  # packed and padded operands, to be used again
+
+    def apply(self, name: str, *args: Lazy | float, dtype: DType | None = None) -> Lazy:
+        """An elementwise operation on arrays of one shape. Numbers get the last array's dtype."""
+        last = [arg for arg in args if isinstance(arg, Lazy)][-1]
+        exprs = [arg.expr if isinstance(arg, Lazy) else number(arg, last.dtype) for arg in args]
+        if dtype is None:
+            dtype = BOOL if name in ("eq", "ne", "lt", "le") else last.dtype
+        return Lazy(last.shape, Expr(name, dtype, tuple(exprs), label=self.label))
+
+    def assign(
+        self,
+        target: Lazy,
+        value: Lazy,
+        combine: str | None = None,
+        order: Sequence[int] | None = None,
+    ) -> None:
+        """Write `value` to a view of a buffer, going through the axes in `order`."""
+        if target.size:
+            order = memory_order(target.access.strides) if order is None else order
+            target, value = target.permute(order), value.broadcast(target.shape).permute(order)
+            label = self.label if combine or value.expr.access else ""
+            loop = Loop(target.shape, [Assign(target.access, value.expr, combine, label)])
+            self.kernels.append(loop.flattened())
+
+    def copy(self, value: Lazy, order: Sequence[int] | None = None) -> Lazy:
+        """The value in a new buffer: in the layout that is quickest to write, or in `order`."""
+        target = allocate(value.shape, value.dtype, value.order() if order is None else order)
+        self.assign(target, value)
+        return target
+
+    def stored(self, value: Lazy) -> Lazy:
+        return value if value.is_stored else self.copy(value)
+
+    def reshape(self, value: Lazy, shape: Shape) -> Lazy:
+        try:
+            return value.reshape(shape)
+        except NeedsCopy:
+            return self.copy(value, range(len(value.shape))).reshape(shape)
+
+    def reduce(self, combine: str, value: Lazy, axes: Shape) -> Lazy:
+        """Reduce over `axes`, which stay with size 1."""
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(value.shape))
+        order, terms = value.order(), value.size // math.prod(shape)
+        innermost = [axis for axis in order if value.shape[axis] > 1][-1:]
+        few = 3 if set(innermost) & set(axes) else 25
+        if terms <= few and terms * (cost([value.expr]) + 2) <= LARGEST_FORMULA:
+            return self._unrolled(combine, value, axes)
+        target = allocate(shape, value.dtype, order)
+        self.assign(target.broadcast(value.shape), value, combine, order)
+        return target
+
+    def _unrolled(self, combine: str, value: Lazy, axes: Shape) -> Lazy:
+        """A reduction of a few terms is a formula like any other, and needs no loop of its own."""
+        terms = []
+        for place in np.ndindex(*[value.shape[axis] for axis in axes]):
+            taken = {axis: slice(i, i + 1) for axis, i in zip(axes, place, strict=True)}
+            key = tuple(taken.get(axis, slice(None)) for axis in range(len(value.shape)))
+            terms.append(value.slice(key))
+        return functools.reduce(functools.partial(self.apply, combine), terms)

@@ -1,0 +1,8 @@
+"""Repeats a captured step: runs its program, and turns the arrays into tensors and effects.
+
+entry      one way through a step, with its guards: what a compiled function keeps
+outputs    how to make the tensors that the step returns, or leaves in `.grad`
+returned   how to rebuild the tuples, dicts and objects around them
+kept       values that stay in a block of memory until somebody asks for them
+history    the graph behind an output, for eager code to differentiate
+"""

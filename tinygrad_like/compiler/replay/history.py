@@ -1,0 +1,171 @@
+"""The history of an output that eager code may go on to differentiate, as with `compile(model)`.
+
+The capture leaves an ordinary graph behind its outputs. That becomes a template, with operations
+in place of arrays, and the program keeps those arrays. A replay then makes one node:
+
+    x -> linear -> relu -> linear -> y       ->       x -> compiled model -> y
+
+Its backward pass builds the ordinary graph again, from the template, and goes through it. The
+first time that is done on a tape, so from then on the backward pass is a program too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...autograd.function import _Gradients as Gradients
+from ...autograd.function import _Pick as Pick
+from ...core.backward import backpropagate
+from ...core.dtypes import Array
+from ...core.modes import state, watched_by
+from ...core.node import Node, history
+from ...core.primitive import Primitive, Value
+from ...core.primitives.elementwise import copy
+from ..capture.tape import Tape
+from ..capture.tensors import Capture
+from ..graph import Graph, Op, evaluate
+from ..runtime.blocks import Blocks
+from ..runtime.program import Program
+
+MOST_PROGRAMS = 8  # backward passes, which differ in the gradients that they are given and give
+_NOTHING = np.empty(0)
+
+
+class _Step(NamedTuple):
+    """A node. Its parents are positions: first come the outside tensors, then the steps."""
+
+    op: Any
+    args: list[Any]  # an Op for an array, and _PARENT where the node keeps only the parent
+    parents: list[int | None]
+    params: dict[str, Any]
+    out: Op | None
+    outline: Op  # for its shape and dtype
+    call: Any
+
+
+_PARENT = object()
+
+
+class History:
+    """`sources` are the positions among the externals of the tensors that gradients can reach."""
+
+    def __init__(
+        self, capture: Capture, roots: list[Node], outside: dict[Node, int], arenas: Blocks
+    ) -> None:
+        self.name, self.arenas = f"compiled {capture.verdict.name}", arenas
+        nodes = history(roots, since=capture.start)
+        reached = [*nodes, *[parent for node in nodes for parent in node.parents]]
+        self.sources = sorted({outside[node] for node in reached if node in outside})
+        places = {node: self.sources.index(i) for node, i in outside.items() if i in self.sources}
+        self.steps: list[_Step] = []
+        for node in nodes:
+            if node not in places:
+                self.steps.append(_step(capture, node, places))
+                places[node] = len(self.sources) + len(self.steps) - 1
+        self.roots = [places[root] for root in roots]
+        self.outlines = [_outline(root) for root in roots]
+        arrays = (x for step in self.steps for x in (*step.args, step.out) if type(x) is Op)
+        self.arrays = list(dict.fromkeys(arrays))
+        self.needs = list(dict.fromkeys(x.base for x in self.arrays if x.base.name != "constant"))
+        self.programs: dict[Any, tuple[Graph | Program, list[bool]]] = {}
+
+    def nodes(self, parents: list[Node | None], saved: Callable[[], list[Array]]) -> list[Node]:
+        """The node of each output of one call. `saved()` gives the arrays of `needs`."""
+        single = len(self.roots) == 1
+        node = _node(
+            self, (), parents or [None], {"saved": saved}, self.outlines[0] if single else _NOTHING
+        )
+        if single:
+            return [node]
+        pick = Pick(self.name)
+        return [_node(pick, [node], [node], {"output": i}, x) for i, x in enumerate(self.outlines)]
+
+    def backward(
+        self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
+    ) -> Sequence[Any]:
+        saved = node.params["saved"]()
+        seeds = gradient.parts if isinstance(gradient, Gradients) else {0: gradient}
+        if lifted:
+            return self.through_template(saved, node.parents, seeds, wanted)
+        arrays = {
+            i: np.asarray(getattr(x, "array", x), order="C") for i, x in sorted(seeds.items())
+        }
+        key = tuple(arrays), tuple(map(bool, wanted))
+        if key not in self.programs:
+            return self.capture_backward(key, saved, node.parents, arrays, wanted)
+        program, given = self.programs[key]
+        if isinstance(program, Graph):
+            program = Program(program, self.arenas)
+            self.programs[key] = program, given
+        results = iter(program.run([*saved, *arrays.values()])[0])
+        return [next(results) if each else None for each in given]
+
+    def capture_backward(
+        self,
+        key: Any,
+        saved: list[Array],
+        parents: Sequence[Node | None],
+        seeds: dict[int, Array],
+        wanted: Sequence[Node | None],
+    ) -> list[Array | None]:
+        tape = Tape()
+        arrays = [array.view() for array in (*saved, *seeds.values())]  # each its own identity
+        inputs = [tape.new_input(array) for array in arrays]
+        values = {i: Value(x) for i, x in zip(seeds, arrays[len(saved) :], strict=True)}
+        with watched_by((tape,)):
+            found = self.through_template(arrays[: len(saved)], parents, values, wanted)
+        results = [tape.op_of(value.array) for value in found if value is not None]
+        if len(self.programs) < MOST_PROGRAMS:
+            given = [value is not None for value in found]
+            self.programs[key] = Graph(inputs, results, [], {}, []), given
+        return [None if value is None else value.array for value in found]
+
+    def through_template(
+        self,
+        saved: list[Array],
+        parents: Sequence[Node | None],
+        seeds: dict[int, Value],
+        wanted: Sequence[Node | None],
+    ) -> list[Value | None]:
+        known = dict(zip(self.needs, saved, strict=True))
+        arrays = dict(zip(self.arrays, evaluate(self.arrays, known), strict=True))
+        # The pass stops at nodes of its own, so it neither goes past a parent nor calls its hooks.
+        ends = [x and _node(copy, [x], [x], {}, x) for x in parents[: len(self.sources)]]
+        nodes = list(ends)
+        for step in self.steps:
+            before = [None if i is None else nodes[i] for i in step.parents]
+            pairs = zip(step.args, before, strict=True)
+            args = [p if x is _PARENT else arrays[x] if type(x) is Op else x for x, p in pairs]
+            node = _node(step.op, args, before, step.params, step.outline)
+            node.out, node.call = None if step.out is None else arrays[step.out], step.call
+            nodes.append(node)
+        roots = [(root, seed) for i, seed in seeds.items() if (root := nodes[self.roots[i]])]
+        targets = [end for end, parent in zip(ends, wanted, strict=False) if end and parent]
+        found = backpropagate(roots, targets, create_graph=state.grad_enabled, retain_graph=True)
+        return [found.get(end) if end else None for end in ends]
+
+
+def _outline(node: Node) -> Op:
+    return Op("outline", (), {}, node.shape, node.dtype)
+
+
+def _node(op: Any, args: Any, parents: Any, params: dict[str, Any], outline: Any) -> Node:
+    node = Node(op, args, parents, params, outline)
+    node.out = None
+    return node
+
+
+def _step(capture: Capture, node: Node, places: dict[Node, int]) -> _Step:
+    if node.hooks or not (node.op is None or isinstance(node.op, Primitive)):
+        what = "a hook" if node.hooks else f"the Function {node.name}"
+        capture.verdict.refuse(f"{what} would have to run after the step has returned", "")
+    args = [
+        _PARENT if isinstance(arg, Node) else capture.op_of(arg) if type(arg) is np.ndarray else arg
+        for arg in node.args
+    ]
+    out = None if node.out is None else capture.op_of(node.out)
+    parents = [None if parent is None else places.get(parent) for parent in node.parents]
+    return _Step(node.op, args, parents, node.params, out, _outline(node), node.call)

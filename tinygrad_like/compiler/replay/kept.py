@@ -1,0 +1,47 @@
+"""Values that a program leaves in one block of memory, to become arrays only if they are needed.
+
+Most gradients are never looked at, so `.grad` is made when it is read. If a gradient is the
+product of two smaller arrays, those are kept instead, and the product never leaves the cache:
+
+    w.grad = dᵀ @ x     ->     kept: d, x        on reading w.grad: NumPy computes dᵀ @ x
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.dtypes import Array
+from ...core.handle import Handle, wrap
+from ...core.modes import watched_by
+from ..graph import Op, evaluate
+from ..runtime.program import Placed
+
+
+class Kept(NamedTuple):
+    """What one call has kept."""
+
+    places: dict[Op, Placed]
+    block: Array
+
+    def read(self, op: Op) -> Array:
+        return self.places[op].view(self.block)
+
+
+class LazyGradient:
+    """Called with a `Kept`, gives the tensor. `needs` is what has to be kept for that."""
+
+    def __init__(self, op: Op) -> None:
+        while op.name == "copy":
+            op = op.args[0]
+        self.op, self.needs = op, [op]
+        if op.base.name == "matmul":
+            operands = [arg.base for arg in op.base.args]
+            if sum(each.size for each in operands) < op.size * 0.75:
+                self.needs = operands
+
+    def __call__(self, kept: Kept) -> Handle:
+        with watched_by(()):  # it was there before anyone began to watch
+            (array,) = evaluate([self.op], {op: kept.read(op) for op in self.needs})
+            return wrap(np.array(array, order="C"))

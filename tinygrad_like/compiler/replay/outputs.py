@@ -1,0 +1,156 @@
+"""How to make the tensors that outlive a step, with the aliasing and history that they had.
+
+A call has a list of tensors. It starts with the external ones, and each recipe adds one:
+
+    return y, y[0], w.detach()     ->     made[2] = a new tensor of results[0]
+                                          made[3] = the view [0] of made[2]
+                                          made[4] = an alias of made[1], which is w
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import Array
+from ...core.grad_mode import GradMode
+from ...core.handle import Handle, take_view, wrap
+from ...core.node import Node, history
+from ...core.storage import Cell, View, steps_between
+from ..capture.tensors import Capture, External
+from ..graph import Op
+
+Recipe = Callable[[list[Any], list[Array], list[Node]], Handle]  # made, results, live nodes
+
+
+class Outputs:
+    """`exposed` has every tensor that can be reached after the step, once for each way."""
+
+    def __init__(self, capture: Capture, externals: list[External], exposed: list[Handle]) -> None:
+        self.capture = capture
+        self.results: list[Op] = []
+        self.live: list[Node] = []  # histories that can still be differentiated
+        self.recipes: list[Recipe] = []
+        self.positions = {id(each.tensor): i for i, each in enumerate(externals)}
+        self.count = len(externals)
+        self.sharing = Counter(tensor._cell for tensor in exposed)
+        self.outside = {
+            node: i for i, each in enumerate(externals) for node in (each.node, *each.nodes) if node
+        }
+        # For each cell, the tensors that others can be views of: (position, view, history).
+        self.anchors: dict[Cell, list[tuple[int, View | None, Node | None]]] = {}
+        for i, each in enumerate(externals):
+            node = each.tensor._history() if each.tensor._cell is each.memory.cell else None
+            self.anchors.setdefault(each.memory.cell, []).append((i, each.view, node))
+
+    def is_alone(self, tensor: Handle) -> bool:
+        """Whether the step made this tensor, and nothing else will see its memory."""
+        cell = tensor._cell
+        return (
+            id(tensor) not in self.positions
+            and self.sharing[cell] == 1
+            and cell not in self.anchors
+        )
+
+    def position(self, tensor: Handle) -> int:
+        if id(tensor) not in self.positions:
+            self.positions[id(tensor)] = self.make(tensor)
+        return self.positions[id(tensor)]
+
+    def add(self, recipe: Recipe) -> int:
+        self.recipes.append(recipe)
+        return self.count + len(self.recipes) - 1
+
+    def make(self, tensor: Handle) -> int:
+        cell, node = tensor._cell, tensor._history()
+        self.refuse_extras(tensor, node)
+        if self.is_alone(tensor):
+            return self.fresh(tensor._read(), node)
+        origin = tensor._origin
+        if (
+            origin is not None
+            and origin.base._cell is cell
+            and id(origin.base) in self.capture.locals
+        ):
+            self.position(origin.base)
+        if cell not in self.anchors and tensor._view is None:
+            position = self.fresh(cell.array, node)
+        else:
+            if cell not in self.anchors:
+                self.anchors[cell] = [(self.fresh(cell.array, None), None, None)]
+            position = self.alias(tensor, node)
+        self.anchors.setdefault(cell, []).append((position, tensor._view, node))
+        return position
+
+    def refuse_extras(self, tensor: Handle, node: Node | None) -> None:
+        self.capture.outside(tensor)
+        collects = node is not None and (node.owner is not None or node.op is None)
+        if collects or tensor._grad is not None:
+            self.capture.verdict.refuse("it returns a new tensor that collects a gradient", "")
+        elif type(tensor) is not Handle.tensor_type or vars(tensor):
+            self.capture.verdict.refuse(
+                "it returns a tensor with a class or attributes of its own", ""
+            )
+        elif tensor._cell.shared and tensor._cell not in self.capture.memories:
+            self.capture.verdict.refuse("it returns a tensor on the memory of a NumPy array", "")
+
+    def fresh(self, array: Array, node: Node | None) -> int:
+        result, history_of = len(self.results), self.history(node)
+        self.results.append(self.capture.op_of(array))
+        return self.add(lambda _, results, live: wrap(results[result], history_of(live)))
+
+    def alias(self, tensor: Handle, node: Node | None) -> int:
+        """Take the views again: with gradients on, if that is where the history came from."""
+        options = [
+            (_ancestor(node, len(steps)) is source is not None and bool(steps), position, steps)
+            for position, view, source in self.anchors[tensor._cell]
+            if (steps := _steps(view, tensor._view)) is not None
+        ]
+        if not options:
+            self.capture.verdict.refuse("it returns a view that cannot be taken again", "")
+            return 0
+        recorded, anchor, steps = max(options, key=lambda option: option[0])
+        views = [(step.op, step.params) for step in steps]
+        history_of = self.history(None if recorded else node)
+
+        def recipe(made: list[Any], _: list[Array], live: list[Node]) -> Handle:
+            result: Handle = made[anchor] if recorded else made[anchor].detach()
+            with GradMode(True):
+                for op, params in views:
+                    result = take_view(op, result, **params)
+            if (own := history_of(live)) is not None:
+                result._node, result._origin = own, None
+            return result
+
+        return self.add(recipe)
+
+    def history(self, node: Node | None) -> Callable[[list[Node]], Node | None]:
+        """Which node a new tensor gets, given those that its call made."""
+        if node is None:
+            return lambda _: None
+        if any(each.freed for each in history([node], since=self.capture.start)):
+            # A backward pass could only raise, so all calls can share one node that says so.
+            freed = Node(node.op, (), (), {}, np.broadcast_to(np.empty((), node.dtype), node.shape))
+            freed.call, freed.out = node.call, None
+            return lambda _: freed
+        self.live.append(node)
+        position = len(self.live) - 1
+        return lambda live: live[position]
+
+
+def _steps(outer: View | None, inner: View | None) -> list[View] | None:
+    """The views between the two, if the inner was taken from the outer."""
+    return (
+        steps_between(outer, inner)
+        if outer is None or outer in steps_between(None, inner)
+        else None
+    )
+
+
+def _ancestor(node: Node | None, generations: int) -> Node | None:
+    for _ in range(generations):
+        node = node.parents[0] if node is not None and len(node.parents) == 1 else None
+    return node

@@ -1,0 +1,7 @@
+"""Runs a planned graph: one native call goes through a table of all its kernels.
+
+program   a graph, ready to be run on arrays
+table     stages -> the numbers that the driver reads
+driver    the native loop over a table, and the loop of a worker thread
+threads   starts the workers, and says how many there are
+"""

@@ -1,0 +1,266 @@
+"""The native code that runs a table, and that shares its stages with worker threads.
+
+A table is an array of 64-bit words, which hold numbers and addresses:
+
+    header   threads, arrays, scratch start, scratch size, (parts, threaded, starts)..., 0
+    starts   for each part, the address of its first call
+    calls    (function, ticks, pointers, (array, offset)...)..., 0
+
+For a threaded stage the caller posts a ticket, and every thread claims parts: first its own, then
+any that are left. Parts are fixed, so who runs them does not change the result, and a worker that
+is asleep or descheduled holds nobody up until it has claimed one. Only one caller has the workers
+at a time. Another runs all its parts itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ..codegen.builder import Code, Int
+from ..codegen.jit import host_triple
+
+MOST_THREADS, MOST_PARTS, MOST_POINTERS = 64, 2048, 512
+THREADS, ARRAYS, SCRATCH_START, SCRATCH_SIZE, STAGES = range(5)
+
+# The words of the pool. What different threads write is 128 bytes apart.
+LINE = 16
+TICKET, JOB_STARTS, JOB_CALL = range(3)  # a ticket is serial << 24 | threads << 12 | parts
+DONE, BUSY = LINE, 2 * LINE
+YIELD, WAIT, WAKE = range(3 * LINE, 3 * LINE + 3)  # addresses of functions
+ASLEEP = 4 * LINE  # one word for each thread
+LOCKS = ASLEEP + MOST_THREADS
+CLAIMS = LOCKS + MOST_THREADS  # for each part, the serial of the last ticket that claimed it
+POOL_WORDS = CLAIMS + MOST_PARTS * LINE
+
+# The words that one call keeps on its stack: then comes the address of each array's data.
+CALL_TABLE, CALL_TIMED, CALL_ARRAYS = range(3)
+
+SPINS, YIELDS = 128, 100  # a waiting thread looks SPINS times, yields, and after YIELDS sleeps
+
+
+class _Words(Code):
+    """Code over arrays of words. An address is held as an integer."""
+
+    def __init__(self, pool: int) -> None:
+        super().__init__()
+        self.pool = pool
+
+    def op(self, instruction: str, a: Int, b: Int) -> str:
+        return self.value(f"{instruction} i64 {a}, {b}")
+
+    def word(self, base: Int, index: Int) -> str:
+        return self.value(f"inttoptr i64 {self.linear(base, [(index, 8)])} to ptr")
+
+    def get(self, base: Int, index: Int = 0) -> str:
+        return self.value(f"load atomic i64, ptr {self.word(base, index)} acquire, align 8")
+
+    def set(self, base: Int, index: Int, value: Int) -> None:
+        self.do(f"store atomic i64 {value}, ptr {self.word(base, index)} release, align 8")
+
+    def swap(self, how: str, index: Int, value: Int) -> str:
+        """Change a word of the pool atomically. Returns what it was."""
+        return self.value(f"atomicrmw {how} ptr {self.word(self.pool, index)}, i64 {value} seq_cst")
+
+    def local(self, first: Int) -> str:
+        pointer = self.stack("i64")
+        self.put(pointer, first)
+        return pointer
+
+    def put(self, local: str, value: Int) -> None:
+        self.do(f"store i64 {value}, ptr {local}")
+
+    def read(self, local: str) -> str:
+        return self.value(f"load i64, ptr {local}")
+
+    def invoke(self, address: Int, *args: str) -> None:
+        self.do(f"call void {self.value(f'inttoptr i64 {address} to ptr')}({', '.join(args)})")
+
+    def own(self, function: str, *args: Int) -> None:
+        self.do(f"call void @{function}({', '.join(f'i64 {arg}' for arg in args)})")
+
+    @contextmanager
+    def while_(self, condition: Callable[[], str]) -> Iterator[None]:
+        test = self.fresh("test")
+        self.do(f"br label %{test}\n{test}:")
+        with self.when(condition()):
+            yield
+            self.do(f"br label %{test}")
+            self.label(self.fresh("never"))
+
+    def ticks(self) -> str:
+        x86 = host_triple().startswith("x86")
+        return self.call("i64", "llvm.readcyclecounter" if x86 else "llvm.readsteadycounter")
+
+    def wait(self, thread: Int, waiting: Callable[[], str]) -> None:
+        """Spin while `waiting`, then let others have the core, then sleep until woken."""
+        looks = self.local(0)
+        with self.while_(waiting):
+            count = self.op("add", self.read(looks), 1)
+            self.put(looks, count)
+            if host_triple().startswith("x86"):
+                self.call("void", "llvm.x86.sse2.pause")
+            with self.when(self.compare(self.op("urem", count, SPINS), "eq", 0)):
+                self.invoke(self.get(self.pool, YIELD))
+            with self.when(self.compare(count, "sgt", SPINS * YIELDS)):
+                self.swap("xchg", self.linear(ASLEEP, [(thread, 1)]), 1)
+                self.do("fence seq_cst")
+                with self.when(waiting()):  # or the waker may have looked before the flag was up
+                    lock = self.get(self.pool, self.linear(LOCKS, [(thread, 1)]))
+                    self.invoke(self.get(self.pool, WAIT), f"i64 {lock}", "i32 1")
+
+    def wake(self, thread: Int) -> None:
+        flag = self.linear(ASLEEP, [(thread, 1)])
+        with (
+            self.when(self.compare(self.get(self.pool, flag), "ne", 0)),
+            self.when(self.compare(self.swap("xchg", flag, 0), "ne", 0)),
+        ):
+            lock = self.get(self.pool, self.linear(LOCKS, [(thread, 1)]))
+            self.invoke(self.get(self.pool, WAKE), f"i64 {lock}")
+
+
+def _part(code: _Words) -> str:
+    """Make the calls of one part."""
+    table, timed = (
+        code.get("%call", CALL_TABLE),
+        code.compare(code.get("%call", CALL_TIMED), "ne", 0),
+    )
+    own = code.op("mul", code.get(table, SCRATCH_SIZE), "%thread")
+    scratch = code.op("add", code.get("%call", CALL_ARRAYS), code.get(table, SCRATCH_START))
+    scratch = code.op("add", scratch, own)
+    pointers, cursor, began = (
+        code.stack(f"[{MOST_POINTERS} x i64]"),
+        code.local("%first"),
+        code.local(0),
+    )
+    with code.while_(lambda: code.compare(code.get(code.read(cursor)), "ne", 0)):
+        entry = code.read(cursor)
+        count = code.get(entry, 2)
+        with code.loop(0, count) as i:
+            array, offset = (code.get(entry, code.linear(n, [(i, 2)])) for n in (3, 4))
+            data = code.get("%call", code.linear(CALL_ARRAYS, [(array, 1)]))
+            base = code.value(
+                f"select i1 {code.compare(array, 'slt', 0)}, i64 {scratch}, i64 {data}"
+            )
+            slot = code.value(f"getelementptr i64, ptr {pointers}, i64 {i}")
+            code.put(slot, code.op("add", base, offset))
+        with code.when(timed):
+            code.put(began, code.ticks())
+        code.invoke(code.get(entry), f"ptr {pointers}")
+        with code.when(timed):
+            code.set(entry, 1, code.op("sub", code.ticks(), code.read(began)))
+        code.put(cursor, code.linear(entry, [(3, 8), (count, 16)]))
+    code.do("ret void")
+    return code.text("void @part(i64 %first, i64 %call, i64 %thread)")
+
+
+def _help(code: _Words) -> str:
+    """Run every part of a ticket that nobody has claimed: its own rising, then the rest falling."""
+    serial, parts = code.op("lshr", "%ticket", 24), code.op("and", "%ticket", 0xFFF)
+    threads = code.op("and", code.op("lshr", "%ticket", 12), 0xFFF)
+    first, stop = (
+        code.op("udiv", code.op("mul", code.op("add", "%thread", n), parts), threads)
+        for n in (0, 1)
+    )
+    with code.loop(0, parts) as i:
+        rising = code.op("add", first, i)
+        falling = code.op("sub", code.op("add", stop, parts), code.op("add", i, 1))
+        mine = code.compare(rising, "slt", stop)
+        part = code.op("urem", code.value(f"select i1 {mine}, i64 {rising}, i64 {falling}"), parts)
+        claim = code.linear(CLAIMS, [(part, LINE)])
+        with (
+            code.when(code.compare(code.get(code.pool, claim), "slt", serial)),
+            code.when(code.compare(code.swap("max", claim, serial), "slt", serial)),
+        ):  # the stage cannot end without this part, so the job is still the ticket's
+            start = code.get(code.get(code.pool, JOB_STARTS), part)
+            code.own("part", start, code.get(code.pool, JOB_CALL), "%thread")
+            with code.when(code.compare(code.swap("sub", DONE, 1), "eq", 1)):
+                code.wake(0)
+    code.do("ret void")
+    return code.text("void @help(i64 %ticket, i64 %thread)")
+
+
+def _work(code: _Words) -> str:
+    """What a worker does for ever."""
+    seen = code.local(code.get(code.pool, TICKET))
+
+    def idle() -> str:
+        ticket = code.get(code.pool, TICKET)
+        unwanted = code.compare(
+            code.op("and", code.op("lshr", ticket, 12), 0xFFF), "sle", "%thread"
+        )
+        return code.value(f"or i1 {code.compare(ticket, 'eq', code.read(seen))}, {unwanted}")
+
+    with code.while_(lambda: "true"):
+        code.wait("%thread", idle)
+        ticket = code.get(code.pool, TICKET)
+        code.put(seen, ticket)
+        with code.when(
+            code.compare(code.op("and", code.op("lshr", ticket, 12), 0xFFF), "sgt", "%thread")
+        ):
+            code.own("help", ticket, "%thread")
+    code.do("ret void")
+    return code.text("void @work(i64 %thread)")
+
+
+def _share(code: _Words) -> str:
+    """Run the parts of a stage together with the workers."""
+    code.set(code.pool, JOB_STARTS, "%starts")
+    code.set(code.pool, JOB_CALL, "%call")
+    code.set(code.pool, DONE, "%parts")
+    serial = code.op("add", code.op("lshr", code.get(code.pool, TICKET), 24), 1)
+    ticket = code.linear("%parts", [(serial, 1 << 24), ("%threads", 1 << 12)])
+    code.swap("xchg", TICKET, ticket)
+    with code.loop(1, "%threads") as thread:
+        code.wake(thread)
+    code.own("help", ticket, 0)
+    code.wait(0, lambda: code.compare(code.get(code.pool, DONE), "ne", 0))
+    code.do("ret void")
+    return code.text("void @share(i64 %parts, i64 %starts, i64 %call, i64 %threads)")
+
+
+def _run(code: _Words) -> str:
+    """Run a table on a tuple of NumPy arrays. Returns 1, at once, if a stage fails a check."""
+    threads, arrays = code.get("%table", THREADS), code.get("%table", ARRAYS)
+    room = code.value(f"alloca i64, i64 {code.op('add', arrays, CALL_ARRAYS)}, align 64")
+    call = code.value(f"ptrtoint ptr {room} to i64")
+    code.set(call, CALL_TABLE, "%table")
+    code.set(call, CALL_TIMED, "%timed")
+    # A tuple's items follow its header, and the first field of an array is its data's address.
+    with code.loop(0, arrays) as i:
+        array = code.get("%tuple", code.linear(tuple.__basicsize__ // 8, [(i, 1)]))
+        code.set(
+            call, code.linear(CALL_ARRAYS, [(i, 1)]), code.get(array, object.__basicsize__ // 8)
+        )
+    arena, shares = code.get(call, CALL_ARRAYS), code.local(0)
+    code.set(arena, 0, 0)
+    with code.when(code.compare(threads, "sgt", 1)):
+        code.put(shares, code.op("xor", code.swap("xchg", BUSY, 1), 1))
+    cursor = code.local(code.linear("%table", [(STAGES, 8)]))
+
+    def more() -> str:
+        unfinished = code.compare(code.get(code.read(cursor)), "ne", 0)
+        return code.value(f"and i1 {unfinished}, {code.compare(code.get(arena), 'eq', 0)}")
+
+    with code.while_(more):
+        parts, threaded, starts = (code.get(code.read(cursor), n) for n in range(3))
+        together = code.op("and", threaded, code.read(shares))
+        with code.when(code.compare(together, "ne", 0)):
+            code.own("share", parts, starts, call, threads)
+        with code.when(code.compare(together, "eq", 0)), code.loop(0, parts) as part:
+            code.own("part", code.get(starts, part), call, 0)
+        code.put(cursor, code.linear(code.read(cursor), [(3, 8)]))
+    with code.when(code.compare(code.read(shares), "ne", 0)):
+        code.set(code.pool, BUSY, 0)
+    code.do(f"ret i64 {code.get(arena)}")
+    return code.text("i64 @run(i64 %table, i64 %tuple, i64 %timed)")
+
+
+def driver_text(pool: int) -> str:
+    """The module, for a pool of POOL_WORDS at this address."""
+    texts, declarations = [], set[str]()
+    for write in (_part, _help, _work, _share, _run):
+        code = _Words(pool)
+        texts.append(write(code))
+        declarations |= code.declarations
+    return "\n".join([*texts, *sorted(declarations)])

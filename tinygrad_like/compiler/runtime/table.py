@@ -1,0 +1,79 @@
+"""Writes stages as the table that `driver.py` describes and reads."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..codegen.jit import functions_for
+from ..codegen.kernels import Source, source_of
+from ..machine import Machine
+from ..plan.expressions import Access
+from ..plan.kernels import Foreign
+from ..plan.memory import SCRATCH, Layout
+from ..plan.schedule import Stage, Step, resized
+from .driver import STAGES
+
+
+class Call(NamedTuple):
+    """One part of one step."""
+
+    step: Step
+    source: Source
+    pointers: list[int]  # an array and an offset for each
+
+
+def calls_of(stage: Stage, layout: Layout, machine: Machine) -> list[list[Call]]:
+    """For each part of a stage, its calls."""
+    parts: list[list[Call]] = [[] for _ in range(stage.parts)]
+    for step in stage.steps:
+        kernel, sources = step.kernel, {}
+        assert not isinstance(kernel, Foreign)
+        for part, calls in enumerate(parts):
+            start, size = stage.bounds(step, part)
+            if size not in sources:
+                sources[size] = source_of(kernel, resized(kernel.shape, step.axis, size), machine)
+            source, arguments = sources[size]
+            pointers: list[int] = []
+            for access in arguments:
+                array, offset = layout.places[access.buffer]
+                shift = 0 if array == SCRATCH else _shift(access, step, start, part, stage.parts)
+                pointers += array, offset + (access.offset + shift) * access.buffer.dtype.itemsize
+            calls.append(Call(step, source, pointers))
+    return parts
+
+
+def _shift(access: Access, step: Step, start: int, part: int, parts: int) -> int:
+    if access.buffer in step.partial:
+        return part * access.buffer.size // parts
+    return start * access.strides[step.axis]
+
+
+class Table:
+    """`header` is the words before the stages. The machine code lives as long as the table."""
+
+    def __init__(self, header: list[int], stages: list[tuple[Stage, list[list[Call]]]]) -> None:
+        calls = [call for _, parts in stages for part in parts for call in part]
+        self.functions = functions_for([call.source for call in calls])
+        addresses = (function.address for function in self.functions)
+        words = [*header, *[0] * (3 * len(stages) + 1)]
+        links, self.ticks_at = [], list[int]()  # the words that hold positions in the table
+        for number, (stage, parts) in enumerate(stages):
+            row, starts = STAGES + 3 * number, len(words)
+            words[row : row + 3] = stage.parts, stage.threaded, starts
+            words += [0] * len(parts)
+            links += [row + 2, *range(starts, len(words))]
+            for part, own in enumerate(parts):
+                words[starts + part] = len(words)
+                for call in own:
+                    self.ticks_at.append(len(words) + 1)
+                    words += [next(addresses), 0, len(call.pointers) // 2, *call.pointers]
+                words.append(0)
+        self.words = np.array(words, np.int64)
+        self.address = self.words.ctypes.data
+        self.words[links] = self.address + 8 * self.words[links]
+        self.kernels = [call.step.kernel for call in calls]
+        self.stages = [
+            stage for stage, parts in stages for part in parts for _ in part
+        ]  # of each call

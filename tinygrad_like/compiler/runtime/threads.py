@@ -1,0 +1,96 @@
+"""The worker threads. They are started when first needed, and live in native code from then on."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+import sys
+import threading
+
+import numpy as np
+
+from ..codegen.jit import engine_for
+from ..plan.memory import aligned_bytes
+from . import driver
+
+DEFAULT_LIMIT = 16  # small and medium models have too little work for more
+
+chosen: int | None = None  # by `set_num_threads`
+
+
+def _available() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def get_num_threads() -> int:
+    """The threads of a compiled step: by default, one for each CPU that the process may use."""
+    return chosen or min(_available(), DEFAULT_LIMIT)
+
+
+def set_num_threads(count: int) -> None:
+    """Have compiled steps use this many threads. Eager code leaves its threads to NumPy."""
+    global chosen
+    if operator.index(count) < 1:
+        raise RuntimeError(f"set_num_threads: got {count}, needs 1 or more")
+    chosen = min(operator.index(count), driver.MOST_THREADS)
+
+
+def _address(function: object) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+class Pool:
+    """The driver, and the memory through which its threads talk. There is one in a process."""
+
+    def __init__(self) -> None:
+        self.words = aligned_bytes(8 * driver.POOL_WORDS).view(np.int64)
+        self.engine = engine_for(driver.driver_text(self.words.ctypes.data))
+        word, find = ctypes.c_int64, self.engine.get_function_address
+        self.run = ctypes.CFUNCTYPE(word, word, ctypes.py_object, word)(find("run"))
+        self.work = ctypes.CFUNCTYPE(None, word)(find("work"))
+        self.reset()
+        # Workers never return, so their code has to outlive even the interpreter's last clean-up.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        """Start with no workers, as a forked child has none of its parent's."""
+        self.threads, self.starting = 0, threading.Lock()
+        self.words[:] = 0
+        # Python's locks are plain C, need no GIL, and exist on every system.
+        self.words[driver.WAIT] = _address(ctypes.pythonapi.PyThread_acquire_lock)
+        self.words[driver.WAKE] = _address(ctypes.pythonapi.PyThread_release_lock)
+        if sys.platform == "win32":
+            self.words[driver.YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
+        else:
+            self.words[driver.YIELD] = _address(ctypes.CDLL(None).sched_yield)
+
+    def grow(self, threads: int) -> None:
+        """Have at least so many threads, the caller included."""
+        allocate = ctypes.CFUNCTYPE(ctypes.c_int64)(
+            _address(ctypes.pythonapi.PyThread_allocate_lock)
+        )
+        with self.starting:
+            for thread in range(self.threads, threads):
+                self.words[driver.LOCKS + thread] = allocate()
+                if thread:
+                    name = f"tinygrad_like worker {thread}"
+                    threading.Thread(
+                        target=self.work, args=(thread,), name=name, daemon=True
+                    ).start()
+                self.threads = thread + 1
+
+
+_pools: list[Pool] = []
+_making = threading.Lock()
+
+
+def pool() -> Pool:
+    if not _pools:
+        with _making:
+            _pools.extend([] if _pools else [Pool()])
+    return _pools[0]
