@@ -1,7 +1,9 @@
 """A readable autograd library, spelled like PyTorch, with a compiler for CPUs."""
 
 # ruff: noqa: F401, F403, I001
+import importlib
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING, Any
 
 from .tensor import BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor, Tensor
 from .core.dtypes import DType as dtype
@@ -33,8 +35,10 @@ from .serialization import load, save
 from . import func, testing
 from .autograd import is_anomaly_enabled
 from .autograd.vmap import vmap
-from .compiler import compile, get_num_threads, set_num_threads
-from .viz import debug, draw, draw_network
+
+if TYPE_CHECKING:
+    from .compiler import compile, get_num_threads, set_num_threads
+    from .viz import debug, draw, draw_network
 
 __version__ = "0.1.0"
 
@@ -42,3 +46,22 @@ float, double, half = float32, float64, float16
 int, long, short = int32, int64, int16
 cfloat, cdouble = complex64, complex128
 newaxis = None
+
+# These two parts would double the time that importing takes, so each loads when it is first used.
+_PART_OF = {
+    **dict.fromkeys(("compiler", "compile", "get_num_threads", "set_num_threads"), "compiler"),
+    **dict.fromkeys(("viz", "debug", "draw", "draw_network"), "viz"),
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_PART_OF})
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _PART_OF:
+            raise AttributeError(f"{name} is not in tinygrad_like")
+        part = importlib.import_module(f".{_PART_OF[name]}", __name__)
+        return globals().setdefault(name, getattr(part, name, part))
