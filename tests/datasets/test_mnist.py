@@ -56,7 +56,7 @@ def test_the_embedded_sample(train, count):
     [
         *("{name}", "{name}.gz", "{dotted}", "{dotted}.gz"),
         *("{name}/{name}", "{name}/{dotted}", "{dotted}/{dotted}", "{name}.gz/{name}"),
-        *("MNIST/raw/{name}.gz", "MNIST/{name}", "raw/{name}", "FashionMNIST/raw/{name}"),
+        *("MNIST/raw/{name}.gz", "MNIST/{name}", "raw/{name}"),
     ],
 )
 def test_folders_as_people_have_them(tmp_path, fill, layout, pack):
@@ -64,11 +64,11 @@ def test_folders_as_people_have_them(tmp_path, fill, layout, pack):
     check(str(tmp_path / "données"))
 
 
-def test_two_data_sets_in_one_folder_are_never_mixed(tmp_path, fill):
+def test_images_and_labels_never_come_from_two_data_sets(tmp_path, fill):
     images, labels, *_ = ARRAYS
-    fill(tmp_path, "MNIST/raw/{name}", arrays={images: IMAGES})
-    fill(tmp_path, "FashionMNIST/raw/{name}", arrays={images: IMAGES, labels: LABELS})
-    with pytest.raises(FileNotFoundError, match="raw has no train-labels"):
+    fill(tmp_path, arrays={images: IMAGES})
+    fill(tmp_path, "MNIST/raw/{name}", arrays={labels: LABELS})
+    with pytest.raises(FileNotFoundError, match="has no train-labels"):
         load_mnist(tmp_path)
 
 

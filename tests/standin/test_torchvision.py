@@ -17,6 +17,7 @@ def test_a_data_set_reads_its_own_folder(tmp_path, name):
     images, labels = tl.datasets.load_mnist(train=False)
     image, label = found[7]
     assert (len(found), len(found.classes), label) == (1000, 10, -labels[7])
+    assert found.test_data is found.data and found.test_labels.tolist() == labels.tolist()
     np.testing.assert_array_equal(image, images[7:8].astype("f4") / 255, strict=True)
 
 

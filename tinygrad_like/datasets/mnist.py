@@ -65,9 +65,8 @@ def load_mnist(
     if root is None and download:
         raise ValueError("load_mnist: download=True needs a root folder to download into")
     folder = SAMPLE if root is None else Path(root).expanduser()
-    inside = ["", "raw", "MNIST", "MNIST/raw"] + ([] if download else ["FashionMNIST/raw"])
-    source = SOURCES["MNIST"] if download else None
-    return load_split([folder / each for each in inside], train, source)
+    folders = [folder / inner for inner in ("", "raw", "MNIST", "MNIST/raw")]
+    return load_split(folders, train, SOURCES["MNIST"] if download else None)
 
 
 def load_split(folders: list[Path], train: bool, source: Source | None) -> tuple[Array, Array]:

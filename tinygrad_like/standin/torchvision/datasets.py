@@ -38,6 +38,10 @@ class MNIST(Dataset[tuple[Any, Any]]):
             raise RuntimeError(f"{self._name}: {error}; pass download=True") from None
         self.data, self.targets = map(as_tensor, arrays)
 
+    # The names of `data` and `targets` in older scripts.
+    train_data = test_data = property(lambda self: self.data)
+    train_labels = test_labels = property(lambda self: self.targets)
+
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         image, label = self.data[index].numpy(), int(self.targets[index])
         return (
