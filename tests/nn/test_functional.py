@@ -9,7 +9,7 @@ import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.nn.beside import chance, compare_functions, converted, fixed, labels, normal, outcome
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:torch")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 INF = np.inf
 
 
@@ -29,6 +29,7 @@ CLASS_WEIGHTS, IGNORED = fixed(chance(3)), np.array([0, -100, 2, 1, -100])
 Q, K, V = normal(2, 4, 3, 5), normal(2, 4, 6, 5), normal(2, 4, 6, 2)
 SEES = np.array([[1, 0, 1, 1, 0, 0], [0, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1]], bool)
 STATISTICS, AFFINE = (fixed(normal(4)), fixed(chance(4))), (normal(4, seed=1), normal(4, seed=2))
+SIGNS = np.array([1, -1, -1, 1, -1])
 REDUCTIONS = ("mean", "sum", "none")
 SDPA, BCE = "scaled_dot_product_attention", "binary_cross_entropy"
 
@@ -58,6 +59,7 @@ CASES = [
     case("bilinear", normal(2, 5, 3), normal(2, 5, 4), normal(6, 3, 4), normal(6)),
     *(case("embedding", labels(5, *shape), SCORES) for shape in ((), (0,), (3, 4))),
     case("embedding", labels(5, 20).astype("i4"), SCORES, -1),
+    case("embedding", labels(4, 3, 4), SCORES, max_norm=1.2, scale_grad_by_freq=True),
     case("one_hot", labels(4, 3, 2)),
     case("one_hot", labels(4), 6),
     case("one_hot", labels(4, 0), 6),
@@ -74,6 +76,7 @@ CASES = [
     case("conv_transpose2d", IMAGES, normal(4, 3, 4, 4), normal(3), 2, 1),
     case("conv_transpose2d", IMAGES[0], normal(4, 1, 2, 3), None, (1, 3), (2, 0), (1, 2), 2, 2),
 
+    case("unfold", IMAGES, (2, 3), 2, 1, (1, 2)),
     case("max_pool1d", LINES, 3, 2, 1, 2, True),
     case("max_pool2d", IMAGES, 2),
     case("max_pool2d", IMAGES[:0], 2),
@@ -145,6 +148,11 @@ CASES = [
     case("kl_div", SCORES, chance(5, 3), reduction="batchmean"),
     case("kl_div", SCORES, fixed(np.eye(5, 3)), reduction="none"),
     case("kl_div", SCORES, normal(5, 3, seed=1), reduction="sum", log_target=True),
+    case("gaussian_nll_loss", SCORES, chance(5, 3), chance(5), full=True, eps=0.4),
+    case("pairwise_distance", SCORES, chance(5, 3), 1.5),
+    case("margin_ranking_loss", normal(5), chance(5), SIGNS, 0.3),
+    case("cosine_embedding_loss", SCORES, chance(5, 3), SIGNS, -0.2),
+    case("triplet_margin_loss", SCORES, chance(5, 3), normal(5, 3, seed=1), swap=True),
 ]
 
 REFUSED = [
@@ -200,8 +208,8 @@ def test_refused_with_the_error_of_pytorch(torch, name, args, kwargs):
 
 
 def test_every_function_has_a_case_and_a_docstring():
-    ours_alone = {"step", "sum_squared_error"}
-    assert {each.values[0] for each in CASES} == set(F.__all__) - ours_alone
+    tested_below = {"step", "sum_squared_error", "gumbel_softmax"}
+    assert {each.values[0] for each in CASES} == set(F.__all__) - tested_below
     assert all(inspect.getdoc(getattr(F, name)) for name in F.__all__)
 
 
@@ -228,3 +236,13 @@ def test_channels_are_dropped_whole(drop, shape):
     assert kept.amin(2).tolist() == kept.amax(2).tolist()
     assert set(kept.flatten().tolist()) == {0, 4}
     assert kept.mean().item() == pytest.approx(1, abs=0.15)
+
+
+def test_gumbel_softmax_draws_from_the_softmax():
+    tl.manual_seed(0)
+    logits = tl.tensor([0.1, 0.3, 0.6]).log().requires_grad_()
+    draws = F.gumbel_softmax(logits.expand(4000, 3), tau=0.5, hard=True)
+    assert set(draws.flatten().tolist()) == {0, 1}
+    assert draws.mean(0).tolist() == pytest.approx([0.1, 0.3, 0.6], abs=0.03)
+    draws[:, 0].mean().backward()
+    assert logits.grad.sign().tolist() == [1, -1, -1]

@@ -9,7 +9,7 @@ import tinygrad_like as tl
 from tests.nn.beside import chance, compare_modules, converted, fixed, labels, normal, twin_modules
 from tinygrad_like import nn
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:torch")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 class Layer:
@@ -65,6 +65,8 @@ CASES = [
     Layer("AvgPool2d", 3, 2, 1, divisor_override=2).on(IMAGES),
     *(Layer(f"Adaptive{kind}Pool{n}d", 4).on(x)
       for kind in ("Avg", "Max") for n, x in ((1, LINES), (2, IMAGES))),
+    Layer("UpsamplingNearest2d", (3, 9)).on(IMAGES),
+    Layer("UpsamplingBilinear2d", scale_factor=2).on(IMAGES),
     Layer("Upsample", scale_factor=2).on(IMAGES),
     Layer("Upsample", 5, mode="bilinear", align_corners=True).on(IMAGES),
     *(Layer(f"{kind}Pad{n}d", padding).on(x) for kind in ("Zero", "Reflection", "Replication")
@@ -122,6 +124,12 @@ CASES = [
     Layer("BCELoss", WEIGHTS).on(chance(5, 3), chance(5, 3, seed=1)),
     Layer("BCEWithLogitsLoss", pos_weight=WEIGHTS).on(SCORES, chance(5, 3)),
     Layer("KLDivLoss", reduction="batchmean").on(SCORES, chance(5, 3)),
+    Layer("GaussianNLLLoss").on(SCORES, chance(5, 3), 0.5),
+    Layer("CosineSimilarity", 0).on(SCORES, chance(5, 3)),
+    Layer("PairwiseDistance", keepdim=True).on(SCORES, chance(5, 3)),
+    Layer("MarginRankingLoss", 0.5).on(normal(3), chance(3), np.array([1, -1, 1])),
+    Layer("CosineEmbeddingLoss").on(SCORES[:3], chance(3, 3), np.array([1, -1, 1])),
+    Layer("TripletMarginLoss", 0.5, 1).on(SCORES, chance(5, 3), normal(5, 3, seed=1)),
 ]
 
 REFUSED = [
@@ -192,7 +200,7 @@ def test_weights_start_as_in_pytorch(torch, layer):
 
 def test_every_layer_has_a_case_and_a_docstring():
     elsewhere = """Module ModuleList ModuleDict Parameter ParameterList ParameterDict MLP Step
-    RNNBase RNNCellBase"""
+    Buffer RNNBase RNNCellBase"""
     classes = {name for name in nn.__all__ if inspect.isclass(getattr(nn, name))}
     assert {each.values[0].name for each in CASES} == classes - set(elsewhere.split())
     assert all(getattr(nn, name).__doc__ for name in classes)

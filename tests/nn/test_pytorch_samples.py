@@ -55,13 +55,16 @@ class Tally:
 
 
 def check_function(torch, name, args, kwargs, dtype):
+    if name == "embedding":  # its samples put the weight first
+        args = args[::-1]
     ours = outcome(tl, getattr(tl.nn.functional, name), args, kwargs, dtype)
     theirs = outcome(torch, getattr(torch.nn.functional, name), args, kwargs, dtype)
     if name in RANDOM or kwargs.get("dropout_p"):  # the libraries draw different numbers
         ours, theirs = (
             {key: np.zeros_like(x) for key, x in each.items()} for each in (ours, theirs)
         )
-    assert_same(ours, theirs, dtype)
+    # PyTorch's hardsigmoid has the slope 1/6 in float32, whatever the dtype.
+    assert_same(ours, theirs, np.float32 if name == "hardsigmoid" else dtype)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

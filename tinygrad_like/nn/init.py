@@ -173,3 +173,9 @@ def orthogonal_(tensor: T, gain: float = 1, generator: Generator | None = None) 
     q *= gain * np.sign(np.diagonal(r))  # QR's own choice of signs would bias the draw
     tensor.copy_(wrap((q.T if wide else q).reshape(tensor.shape)))
     return tensor
+
+
+# The older names, which many programs still use
+constant, uniform, normal, orthogonal = constant_, uniform_, normal_, orthogonal_
+xavier_uniform, xavier_normal = xavier_uniform_, xavier_normal_
+kaiming_uniform, kaiming_normal = kaiming_uniform_, kaiming_normal_

@@ -5,13 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from ..devices import refuse
 from .modules.module import Module
-
-
-def _refuse(name: str) -> NoReturn:
-    raise NotImplementedError(
-        f"{name}: tinygrad_like has no GPUs or distributed training; use the model itself"
-    )
 
 
 class DataParallel(Module):
@@ -36,9 +31,9 @@ class DistributedDataParallel(Module):
     """A name to import: making one is an error."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        _refuse("DistributedDataParallel")
+        refuse("DistributedDataParallel", "distributed training is")
 
 
 def data_parallel(*args: Any, **kwargs: Any) -> NoReturn:
     """A name to import: calling it is an error."""
-    _refuse("data_parallel")
+    refuse("data_parallel", "GPUs are")

@@ -1,4 +1,4 @@
-"""The tensors that a module learns."""
+"""The tensors that belong to a module."""
 
 from __future__ import annotations
 
@@ -20,8 +20,16 @@ class Parameter(Tensor):
         parameter.requires_grad = requires_grad
         return cast(Parameter, parameter)
 
-    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
-        """`__new__` has done it all; `Tensor.__init__` would take `data` for a list of sizes."""
-
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class Buffer(Tensor):
+    """A tensor on the memory of `data`. Assigning it to a module is `register_buffer`."""
+
+    persistent: bool
+
+    def __new__(cls, data: Tensor, *, persistent: bool = True) -> Buffer:
+        buffer = cast(Buffer, alias(data, data._view, None, None, kind=cls))
+        buffer.persistent = persistent
+        return buffer

@@ -1,11 +1,14 @@
-"""What several families need: checks of arguments, and the `inplace` option."""
+"""What several families need: checks of arguments, the `inplace` option, and names."""
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ...core.dtypes import Shape
+from ...core.modes import composite
 from ...core.writes import write
 from ...tensor import Tensor
 
@@ -57,3 +60,14 @@ def delivered(name: str, result: Tensor, input: Tensor, inplace: bool) -> Tensor
         return result
     write(input, result, name)
     return input
+
+
+def called(name: str, forward: Callable[..., Any]) -> Callable[..., Any]:
+    """A layer's `forward` as a composite, which diagrams and errors call by this name."""
+
+    @functools.wraps(forward)
+    def renamed(*args: Any, **kwargs: Any) -> Any:
+        return forward(*args, **kwargs)
+
+    renamed.__name__ = name
+    return composite(renamed)

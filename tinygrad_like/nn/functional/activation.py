@@ -9,6 +9,7 @@ from ...core.handle import apply
 from ...core.modes import composite
 from ...core.primitives.elementwise import where
 from ...core.primitives.layers import gelu_tanh
+from ...random import uniform_noise
 from ...tensor import Tensor
 from ._checks import check_floats, delivered
 
@@ -181,3 +182,18 @@ def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """x - log Σeˣ along `dim`."""
     return input.log_softmax(_class_dim(input, dim), dtype=dtype)
+
+
+@composite
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
+    """softmax((logits + Gumbel noise) / tau): a draw from the classes that has a gradient.
+
+    With `hard` the values are one-hot, and the gradient is still that of the softmax.
+    """
+    check_floats("gumbel_softmax", logits)
+    uniform = uniform_noise(logits._shape).to(logits.dtype).clamp(min=2.0**-25)
+    soft = ((logits - (-uniform.log()).log()) / tau).softmax(dim)
+    if not hard:
+        return soft
+    chosen = soft.new_zeros(soft._shape).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
+    return chosen + (soft - soft.detach())

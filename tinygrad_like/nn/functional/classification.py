@@ -67,9 +67,9 @@ def _label_loss(
     classes = log_p.shape[-1]
     chosen = (labels == wrap(np.arange(classes))) & counted
     terms = log_p if weight is None else weighted(log_p, weight)
-    losses = (-terms).where(chosen, 0).sum(-1)
+    losses = -terms.where(chosen, 0).sum(-1)
     if smoothing:
-        uniform = (-terms).where(counted, 0).sum(-1) / classes
+        uniform = terms.where(counted, 0).sum(-1) / -classes
         losses = losses * (1 - smoothing) + uniform * smoothing
     if reduction != "mean":
         return reduced(losses, reduction)

@@ -6,7 +6,7 @@ from ...core.dtypes import Shape
 from ...core.handle import apply
 from ...core.modes import composite
 from ...core.primitives.convolution import conv, conv_input_grad
-from ...core.primitives.shape import reshape
+from ...core.primitives.shape import reshape, windows
 from ...tensor import Tensor
 from ._checks import Sizes, check_floats, check_shape, per_axis
 from .padding import filled
@@ -30,6 +30,11 @@ def _check(name: str, dims: int, x: Tensor, w: Tensor, bias: Tensor | None, grou
             f"weight {w._shape} with groups={groups} needs {inputs}"
         )
     check_shape(name, "bias", bias, (outputs,))
+
+
+def _check_fits(name: str, padded: Shape, span: Shape) -> None:
+    if any(have < need for have, need in zip(padded, span, strict=True)):
+        raise RuntimeError(f"{name}: the padded input is {padded}, and the kernel needs {span}")
 
 
 def _reshaped(x: Tensor, shape: Shape) -> Tensor:
@@ -90,8 +95,7 @@ def _convolve(
     span = spans(w._shape[2:], dilation)
     borders = conv_borders(name, padding, span, stride)
     padded = tuple(n + sum(pair) for n, pair in zip(x._shape[-dims:], borders, strict=True))
-    if any(have < need for have, need in zip(padded, span, strict=True)):
-        raise RuntimeError(f"{name}: the padded input is {padded}, and the kernel needs {span}")
+    _check_fits(name, padded, span)
     uneven = filled(x, [(0, after - before) for before, after in borders])
     result = apply(
         conv,
@@ -220,3 +224,18 @@ def conv_transpose2d(
     return _convolve_transposed(
         2, input, weight, bias, stride, padding, output_padding, groups, dilation
     )
+
+
+@composite
+def unfold(
+    input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Tensor:
+    """The windows of `conv2d` as columns: (N, C, H, W) gives (N, C·KH·KW, H′·W′)."""
+    given = {"size": kernel_size, "stride": stride, "dilation": dilation}
+    layout = {role: per_axis("unfold", role, sizes, 2) for role, sizes in given.items()}
+    if input.ndim not in (3, 4):
+        raise RuntimeError(f"unfold: got shape {input._shape}, needs (N, C, H, W) or (C, H, W)")
+    padded = filled(input, [(p, p) for p in per_axis("unfold", "padding", padding, 2, 0)])
+    _check_fits("unfold", padded._shape[-2:], spans(layout["size"], layout["dilation"]))
+    columns = apply(windows, padded, **layout).movedim((-2, -1), (-4, -3)).clone()
+    return columns.flatten(-5, -3).flatten(-2)

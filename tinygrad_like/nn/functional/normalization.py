@@ -164,11 +164,3 @@ def instance_norm(
 def normalize(input: Tensor, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12) -> Tensor:
     """x / max(‖x‖ₚ, eps) along `dim`."""
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
-
-
-@composite
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between the vectors along `dim`, after broadcasting."""
-    shape = np.broadcast_shapes(x1._shape, x2._shape)
-    a, b = (normalize(x.expand(shape), 2, dim, eps) for x in (x1, x2))
-    return (a * b).sum(dim)

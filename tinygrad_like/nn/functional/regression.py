@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from ...core.modes import composite
+from ...ops._calls import require
 from ...tensor import Tensor
-from ._checks import check_floats, check_shape
+from ._checks import check_floats, check_shape, expandable
 from ._reduction import checked_reduction, reduced
 
 
@@ -104,3 +107,31 @@ def huber_loss(
     losses = _huber(_difference("huber_loss", input, target), delta)
     check_shape("huber_loss", "weight", weight, losses._shape)
     return reduced(losses if weight is None else losses * weight, reduction)
+
+
+@composite
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """The mean of (log v + (input - target)² / v) / 2, with v = max(var, eps).
+
+    `var` has the input's shape, or lacks its last dimension, or broadcasts. `full` adds log(2π)/2.
+    """
+    name = "gaussian_nll_loss"
+    reduction = checked_reduction(name, reduction)
+    difference = _difference(name, input, target)
+    given = var if isinstance(var, Tensor) else input.new_full((), var)
+    given = given.unsqueeze(-1) if input.ndim and given._shape == input._shape[:-1] else given
+    require(
+        expandable(name, "var", given, input._shape) >= 0,
+        f"{name}: var needs to be 0 or more",
+        ValueError,
+    )
+    v = given.where(given >= eps, given - given.detach() + eps)  # one held at eps can still grow
+    losses = (v.log() + difference**2 / v) * 0.5
+    return reduced(losses + math.log(2 * math.pi) / 2 if full else losses, reduction)

@@ -21,7 +21,8 @@ class MayOverwrite(Module):
         self.inplace = inplace
 
     def extra_repr(self) -> str:
-        return ", ".join(filter(None, [super().extra_repr(), self.inplace and "inplace=True"]))
+        settings = super().extra_repr()
+        return f"{settings}, inplace=True".removeprefix(", ") if self.inplace else settings
 
 
 class ReLU(MayOverwrite):

@@ -86,7 +86,8 @@ class MultiheadAttention(Module):
             init.zeros_(self.in_proj_bias)
             init.zeros_(self.out_proj.bias)
 
-    def forward(
+    @composite
+    def multi_head_attention(
         self,
         query: Tensor,
         key: Tensor,
@@ -98,13 +99,21 @@ class MultiheadAttention(Module):
         is_causal: bool = False,
     ) -> tuple[Tensor, Any]:
         self._check(query, key, value)
-        output, weights = multi_head_attention(
-            self, query, key, value, key_padding_mask, attn_mask, is_causal
-        )
+        q, k, v = map(self._heads, self._projected(query, key, value))
+        bias = _bias(q, k, key_padding_mask, attn_mask, is_causal, batched=query.ndim == 3)
+        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
+        if bias is not None:
+            bias = filled(bias, [(0, k._shape[2] - bias._shape[-1])])
+        scores = (q * (1 / math.sqrt(self.head_dim))) @ k.transpose(2, 3)
+        weights = F.dropout(attention_weights(scores, bias), self.dropout, self.training)
+        mixed = (weights @ v).permute((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
+        output = F.linear(mixed.reshape(query._shape), self.out_proj.weight, self.out_proj.bias)
         if not need_weights:
             return output, None
         weights = weights.mean(1) if average_attn_weights else weights
         return output, weights.squeeze(0) if query.ndim == 2 else weights
+
+    forward = multi_head_attention  # under the name that diagrams and errors use
 
     def _check(self, query: Tensor, key: Tensor, value: Tensor) -> None:
         check_floats(NAME, query, key, value)
@@ -173,26 +182,3 @@ def _bias(
         more = as_bias(NAME, padding.reshape(batch, 1, 1, keys), q, blocks=True)
         bias = more if bias is None else bias + more
     return bias
-
-
-@composite
-def multi_head_attention(
-    layer: MultiheadAttention,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    padding: Tensor | None,
-    mask: Tensor | None,
-    is_causal: bool,
-) -> tuple[Tensor, Tensor]:
-    """The output, and the weights (N, heads, L, S)."""
-    q, k, v = map(layer._heads, layer._projected(query, key, value))
-    bias = _bias(q, k, padding, mask, is_causal, batched=query.ndim == 3)
-    k, v = layer._extended(k, layer.bias_k), layer._extended(v, layer.bias_v)
-    if bias is not None:
-        bias = filled(bias, [(0, k._shape[2] - bias._shape[-1])])
-    scores = (q * (1 / math.sqrt(layer.head_dim))) @ k.transpose(2, 3)
-    weights = F.dropout(attention_weights(scores, bias), layer.dropout, layer.training)
-    order = (0, 2, 1, 3) if layer.batch_first else (2, 0, 1, 3)
-    mixed = (weights @ v).permute(order).reshape(query._shape)
-    return F.linear(mixed, layer.out_proj.weight, layer.out_proj.bias), weights

@@ -6,11 +6,10 @@ import math
 from typing import Any
 
 from ...core.dtypes import DType, Shape
-from ...core.modes import composite
 from ...creation import empty
 from ...tensor import Tensor
 from .. import init
-from ..functional._checks import check_floats, check_shape
+from ..functional._checks import called, check_floats, check_shape
 from ..functional.linear import linear
 from ..functional.recurrent import KINDS, State
 from ..parameter import Parameter
@@ -24,12 +23,8 @@ class Recurrent(Module):
 
     def __init__(self, mode: str, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
-        self.mode, self.input_size, self.hidden_size, self.bias = (
-            mode,
-            input_size,
-            hidden_size,
-            bias,
-        )
+        self.mode, self.bias = mode, bias
+        self.input_size, self.hidden_size = input_size, hidden_size
 
     def _add_weights(self, suffix: str, inputs: int, device: Any, dtype: DType | None) -> None:
         rows = KINDS[self.mode][1] * self.hidden_size
@@ -109,21 +104,21 @@ class RNNCellBase(Recurrent):
                 f"{type(self).__name__}: got shape {input._shape}, needs (N, in) or (in,)"
             )
         state = self._start(input, hx, (*input._shape[:-1], self.hidden_size), self.weight_hh)
-        state = recurrent_cell(self, input, state)
+        state = self._step(input, state)
         return state if self.mode == "LSTM" else state[0]
 
-
-@composite
-def recurrent_cell(cell: RNNCellBase, x: Tensor, state: State) -> State:
-    if x.ndim == 1:
-        state = recurrent_cell(cell, x.unsqueeze(0), tuple(each.unsqueeze(0) for each in state))
-        return tuple(each.squeeze(0) for each in state)
-    step, _ = KINDS[cell.mode]
-    return step(linear(x, cell.weight_ih, cell.bias_ih), state, cell.weight_hh, cell.bias_hh)
+    def _step(self, x: Tensor, state: State) -> State:
+        if x.ndim == 1:
+            state = self._step(x.unsqueeze(0), tuple(each.unsqueeze(0) for each in state))
+            return tuple(each.squeeze(0) for each in state)
+        step, _ = KINDS[self.mode]
+        return step(linear(x, self.weight_ih, self.bias_ih), state, self.weight_hh, self.bias_hh)
 
 
 class RNNCell(RNNCellBase):
     """h′ = tanh(x·W_ihᵀ + b_ih + h·W_hhᵀ + b_hh), or relu, for x (N, in) and h (N, hidden)."""
+
+    forward = called("rnn_cell", RNNCellBase.forward)
 
     def __init__(
         self,
@@ -147,6 +142,8 @@ class GRUCell(RNNCellBase):
     r = σ(a₁ + b₁), z = σ(a₂ + b₂), n = tanh(a₃ + r·b₃), h′ = (1 - z)·n + z·h.
     """
 
+    forward = called("gru_cell", RNNCellBase.forward)
+
     def __init__(
         self,
         input_size: int,
@@ -164,6 +161,8 @@ class LSTMCell(RNNCellBase):
     With i, f, g, o the quarters of x·W_ihᵀ + b_ih + h·W_hhᵀ + b_hh:
     c′ = σ(f)·c + σ(i)·tanh(g), h′ = σ(o)·tanh(c′).
     """
+
+    forward = called("lstm_cell", RNNCellBase.forward)
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ...tensor import Tensor
 from ..parameter import Parameter
@@ -18,25 +18,30 @@ L = TypeVar("L", bound="_List")
 class _Container(Module):
     """Items are attributes. A list's are called "0", "1" and so on."""
 
+    _kind: ClassVar[type] = Module
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._blanks: set[str] = set()  # the names under which None was stored
+
     def _items(self) -> Mapping[str, Any]:
         """A None keeps its place, as it would in a list."""
         return {
             name: value
             for name, value in vars(self).items()
-            if isinstance(value, Module | Parameter) or (value is None and name != "_forward_hooks")
+            if isinstance(value, self._kind) or (value is None and name in self._blanks)
         }
 
     def _store(self, name: str, item: Any) -> None:
-        self.add_module(name, item)
+        self._register(type(self).__name__, name, item, self._kind)
+        if item is None:
+            self._blanks.add(name)
 
     def __len__(self) -> int:
         return len(self._items())
 
 
 class _List(_Container):
-    def _items(self) -> Mapping[str, Any]:
-        return {name: item for name, item in vars(self).items() if name.isdecimal()}
-
     def _name_at(self, index: int) -> str:
         names, position = list(self._items()), operator.index(index)
         if not -len(names) <= position < len(names):
@@ -67,7 +72,8 @@ class _List(_Container):
         return self.extend(items)
 
     def __add__(self: L, items: Iterable[Any]) -> L:
-        return type(self)().extend([*self, *items])
+        joined: L = self._sliced(slice(0))
+        return joined.extend([*self, *items])
 
     def append(self: L, item: Any) -> L:
         """Add one at the end."""
@@ -75,7 +81,9 @@ class _List(_Container):
 
     def extend(self: L, items: Iterable[Any]) -> L:
         """Add several at the end."""
-        free = (name for name in map(str, itertools.count(len(self))) if name not in vars(self))
+        last = next(reversed(vars(self)))  # counting would make n appends cost n²
+        numbers = itertools.count(int(last) + 1 if last.isdecimal() else len(self))
+        free = (name for name in map(str, numbers) if name not in vars(self))
         for item, name in zip(list(items), free, strict=False):
             self._store(name, item)
         return self
@@ -93,6 +101,14 @@ class _List(_Container):
         del items[key]
         self._refill(items)
         return taken
+
+
+class _NumberedList(_List):
+    """Unlike a slice of a Sequential, these number their items from 0: a lookup needs no walk."""
+
+    def _name_at(self, index: int) -> str:
+        name = str(operator.index(index))
+        return name if name in vars(self) else super()._name_at(index)
 
 
 class _Dict(_Container):
@@ -141,9 +157,11 @@ class _Dict(_Container):
 
 
 class _OfParameters(_Container):
+    _kind = Parameter
+
     def _store(self, name: str, item: Any) -> None:
         plain = isinstance(item, Tensor) and not isinstance(item, Parameter)
-        self.register_parameter(name, Parameter(item) if plain else item)
+        super()._store(name, Parameter(item) if plain else item)
 
     def _child_reprs(self) -> list[tuple[str, str]]:
         return [
@@ -162,11 +180,8 @@ class Sequential(_List):
         else:
             self.extend(args)
 
-    def _items(self) -> Mapping[str, Module]:
-        return self._modules
-
     def _sliced(self, index: slice) -> Sequential:
-        return Sequential(OrderedDict(list(self._modules.items())[index]))
+        return Sequential(OrderedDict(list(self._items().items())[index]))
 
     def forward(self, input: Any) -> Any:
         for member in tuple(vars(self).values()):
@@ -175,7 +190,7 @@ class Sequential(_List):
         return input
 
 
-class ModuleList(_List):
+class ModuleList(_NumberedList):
     """A list of modules, whose parameters are those of the module that holds it."""
 
     def __init__(self, modules: Iterable[Module | None] | None = None) -> None:
@@ -201,7 +216,7 @@ class ModuleDict(_Dict):
         self.update(() if modules is None else modules)
 
 
-class ParameterList(_OfParameters, _List):
+class ParameterList(_OfParameters, _NumberedList):
     """A list of parameters. A plain tensor put into it becomes one."""
 
     def __init__(self, values: Iterable[Tensor | None] | None = None) -> None:

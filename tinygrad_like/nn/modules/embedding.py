@@ -9,7 +9,7 @@ from ...creation import empty
 from ...tensor import Tensor
 from .. import functional as F
 from .. import init
-from ..functional.linear import padding_row, refuse_embedding_options
+from ..functional.embedding import padding_row, refuse_sparse
 from ..parameter import Parameter
 from .module import Module
 
@@ -18,6 +18,7 @@ class Embedding(Module):
     """Rows of a weight (num_embeddings, embedding_dim): indices (...) give (..., embedding_dim).
 
     The weight starts standard normal. The row at `padding_idx` starts at 0, and gets no gradient.
+    `functional.embedding` describes the other options.
     """
 
     def __init__(
@@ -35,7 +36,9 @@ class Embedding(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        refuse_embedding_options(max_norm, scale_grad_by_freq, sparse)
+        refuse_sparse(sparse)
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq = scale_grad_by_freq
         shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
         table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
@@ -63,7 +66,8 @@ class Embedding(Module):
             init.zeros_(self.weight.detach()[self.padding_idx])
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(input, self.weight, self.padding_idx)
+        options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
+        return F.embedding(input, self.weight, *options)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"

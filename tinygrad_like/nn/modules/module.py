@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 from ...core.dtypes import float32, float64
-from ...core.gradients import RemovableHandle
-from ...core.modes import state
 from ...creation import empty
+from ...devices import refuse
 from ...tensor import Tensor
+from .hooks import Hooked
 from .state import Stateful
 
 M = TypeVar("M", bound="Module")
 
 
-class _Hook(NamedTuple):
-    function: Callable[..., Any]
-    before: bool
-    with_kwargs: bool
-
-
-class Module(Stateful):
+class Module(Stateful, Hooked):
     """Subclass it, assign layers and `Parameter`s in `__init__`, and write `forward`.
 
-    `tree.py` has the methods that walk over a module's members, and `state.py` its state dict.
+    `tree.py` has the walks over a module's members, `state.py` its state dict, and `hooks.py` the
+    call.
     """
 
     _shown: ClassVar[str] = ""  # the names of the attributes that `repr` shows
@@ -32,61 +27,7 @@ class Module(Stateful):
     def __init__(self) -> None:
         super().__init__()
         self.training = True
-        self._forward_hooks: list[_Hook] | None = None
-
-    def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} has no forward method")
-
-    forward: Callable[..., Any] = _missing_forward
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Run `forward`, and the hooks around it."""
-        watchers = state.watchers
-        if self._forward_hooks is None and not watchers:
-            return self.forward(*args, **kwargs)
-        for watcher in watchers:
-            watcher.on_module(self, entering=True)
-        try:
-            return self._forward_with_hooks(args, kwargs)
-        finally:
-            for watcher in watchers:
-                watcher.on_module(self, entering=False)
-
-    # Hooks
-
-    def _forward_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        hooks = tuple(self._forward_hooks or ())  # a hook may remove itself
-        for function, before, with_kwargs in hooks:
-            if before and with_kwargs:
-                args, kwargs = function(self, args, kwargs) or (args, kwargs)
-            elif before and (new := function(self, args)) is not None:
-                args = new if isinstance(new, tuple) else (new,)
-        output = self.forward(*args, **kwargs)
-        for function, before, with_kwargs in hooks:
-            if not before:
-                new = function(self, args, *([kwargs] if with_kwargs else []), output)
-                output = output if new is None else new
-        return output
-
-    def _add_hook(self, hook: _Hook, prepend: bool) -> RemovableHandle:
-        if self._forward_hooks is None:
-            self._forward_hooks = []
-        handle = RemovableHandle(self._forward_hooks, hook)
-        if prepend:
-            self._forward_hooks.insert(0, self._forward_hooks.pop())
-        return handle
-
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args)` before each forward pass. It may return other arguments."""
-        return self._add_hook(_Hook(hook, True, with_kwargs), prepend)
-
-    def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after each forward pass. It may return an output."""
-        return self._add_hook(_Hook(hook, False, with_kwargs), prepend)
+        self._forward_hooks = None
 
     # Changes to the whole tree
 
@@ -142,6 +83,10 @@ class Module(Stateful):
         """The same as `to(float64)`."""
         return self.to(float64)
 
+    def type(self: M, dst_type: Any) -> M:
+        """`to` for a dtype, or for a type such as `FloatTensor`."""
+        return self.to(empty(0).type(dst_type).dtype)
+
     def cpu(self: M) -> M:
         """This module, which is always on the CPU."""
         return self
@@ -150,11 +95,16 @@ class Module(Stateful):
         """An error: there is no GPU support."""
         return self.to("cuda")
 
-    def half(self) -> None:
+    def half(self) -> NoReturn:
         """An error: there is no half precision."""
-        raise NotImplementedError("half: tinygrad_like has no half precision; use float32")
+        refuse("half", "half precision is")
+
+    bfloat16 = half
 
     # Printing
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         """The settings to show in `repr`."""
@@ -167,9 +117,9 @@ class Module(Stateful):
         lines = self.extra_repr().splitlines()
         children = [f"({name}): {text}" for name, text in self._child_reprs()]
         if len(lines) <= 1 and not children:
-            return f"{type(self).__name__}({''.join(lines)})"
+            return f"{self._get_name()}({''.join(lines)})"
         body = "\n".join(lines + children).replace("\n", "\n  ")
-        return f"{type(self).__name__}(\n  {body}\n)"
+        return f"{self._get_name()}(\n  {body}\n)"
 
 
 def _convert(tensor: Tensor, conversion: Callable[[Tensor], Tensor]) -> None:

@@ -33,6 +33,20 @@ class Upsample(Module):
         return F.interpolate(input, self.size, self.scale_factor, *options)
 
 
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` of (N, C, H, W) in its default mode."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: float | None = None) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` of (N, C, H, W) in mode "bilinear", with `align_corners`."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: float | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", True)
+
+
 class _Pad(Module):
     _shown = "padding"
     _dims: ClassVar[int]

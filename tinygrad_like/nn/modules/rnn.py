@@ -12,9 +12,9 @@ from typing import Any
 
 from ...core.dtypes import DType
 from ...core.handle import apply
-from ...core.modes import composite
 from ...core.primitives.shape import concat, slice_
 from ...tensor import Tensor
+from ..functional._checks import called
 from ..functional.dropout import check_probability, dropout
 from ..functional.linear import linear
 from ..functional.recurrent import KINDS, State
@@ -30,8 +30,7 @@ def _joined(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
     return pieces[0] if len(pieces) == 1 else apply(concat, *pieces, axis=axis)
 
 
-@composite
-def recurrence(
+def _recurrence(
     mode: str, data: Tensor, sizes: list[int], state: State, weights: Sequence[Any], reverse: bool
 ) -> tuple[Tensor, State]:
     """One direction of one layer: the outputs, in rows like those of `data`, and the last state."""
@@ -140,12 +139,13 @@ class RNNBase(Recurrent):
         return input._replace(data=data), _reordered(state, back)
 
     def _layers(self, data: Tensor, sizes: list[int], first: State) -> tuple[Tensor, State]:
-        weights, lasts = self._weights(), []  # type: list[list[Any]], list[State]
+        weights = self._weights()
+        lasts: list[State] = []
         for layer in range(self.num_layers):
             inputs, outputs = dropout(data, self.dropout, self.training and layer > 0), []
             for direction in self._directions():
                 state, own = tuple(each[len(lasts)] for each in first), weights[len(lasts)]
-                output, last = recurrence(self.mode, inputs, sizes, state, own, bool(direction))
+                output, last = _recurrence(self.mode, inputs, sizes, state, own, bool(direction))
                 outputs.append(output)
                 lasts.append(last)
             data = _joined(outputs, axis=1)
@@ -159,6 +159,8 @@ def _reordered(state: State, order: Tensor | None) -> State:
 
 class RNN(RNNBase):
     """`RNNCell`s over a sequence (T, N, input_size), giving (output, h). See `RNNBase`."""
+
+    forward = called("rnn", RNNBase.forward)
 
     def __init__(
         self,
@@ -178,12 +180,16 @@ class RNN(RNNBase):
 class GRU(RNNBase):
     """`GRUCell`s over a sequence (T, N, input_size), giving (output, h). See `RNNBase`."""
 
+    forward = called("gru", RNNBase.forward)
+
     def __init__(self, input_size: int, hidden_size: int, *args: Any, **kwargs: Any) -> None:
         super().__init__("GRU", input_size, hidden_size, *args, **kwargs)
 
 
 class LSTM(RNNBase):
     """`LSTMCell`s over a sequence (T, N, input_size), giving (output, (h, c)). See `RNNBase`."""
+
+    forward = called("lstm", RNNBase.forward)
 
     def __init__(self, input_size: int, hidden_size: int, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", input_size, hidden_size, *args, **kwargs)

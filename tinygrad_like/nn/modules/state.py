@@ -11,6 +11,8 @@ from ...tensor import Tensor
 from ..parameter import Parameter
 from .tree import Tree, joined
 
+_EXTRA = "_extra_state"
+
 
 class IncompatibleKeys(NamedTuple):
     """What `load_state_dict` found in the module only, and in the dict only."""
@@ -40,10 +42,15 @@ class Stateful(Tree):
         prefix: str = "",
         keep_vars: bool = False,
     ) -> dict[str, Any]:
-        """The parameters and persistent buffers by name. They share the module's memory."""
+        """The parameters and persistent buffers by name. They share the module's memory.
+
+        A module saves more by defining `get_extra_state()` and `set_extra_state(state)`.
+        """
         found = OrderedDict() if destination is None else destination
         for name, tensor in self._saved_tensors().items():
             found[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            found[prefix + _EXTRA] = self.get_extra_state()
         for name, child in self._modules.items():
             child.state_dict(destination=found, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         return found
@@ -58,17 +65,18 @@ class Stateful(Tree):
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: got {type(state_dict).__name__}, needs a dict")
-        places = {
-            joined(path, name): (module, name, tensor)
-            for path, module in self.named_modules(remove_duplicate=False)
-            for name, tensor in module._saved_tensors().items()
-        }
+        places, extras = {}, {}
+        for path, module in self.named_modules(remove_duplicate=False):
+            for name, tensor in module._saved_tensors().items():
+                places[joined(path, name)] = module, name, tensor
+            if hasattr(module, "set_extra_state"):
+                extras[joined(path, _EXTRA)] = module.set_extra_state
         needed = [
             key for key, (module, name, _) in places.items() if name not in module._optional_state
         ]
         keys = IncompatibleKeys(
-            [key for key in needed if key not in state_dict],
-            [key for key in state_dict if key not in places],
+            [key for key in (*needed, *extras) if key not in state_dict],
+            [key for key in state_dict if key not in places and key not in extras],
         )
         given = {key: state_dict[key] for key in places if key in state_dict}
         problems = _problems_with_keys(keys) if strict else []
@@ -76,16 +84,22 @@ class Stateful(Tree):
         if problems:
             heading = f"Error(s) in loading state_dict for {type(self).__name__}:"
             raise RuntimeError("\n\t".join([heading, *problems]))
-        with GradMode(False):
-            for key, value in given.items():
-                module, name, tensor = places[key]
-                if not assign:
-                    tensor.copy_(value)
-                elif isinstance(tensor, Parameter):
-                    setattr(module, name, Parameter(value, tensor.requires_grad))
-                else:
-                    setattr(module, name, value.detach())
+        for key, value in given.items():
+            _load(*places[key], value, assign)
+        for key, load in extras.items():
+            if key in state_dict:
+                load(state_dict[key])
         return keys
+
+
+@GradMode(False)
+def _load(module: Tree, name: str, old: Tensor, value: Tensor, assign: bool) -> None:
+    if not assign:
+        old.copy_(value)
+    elif isinstance(old, Parameter):
+        setattr(module, name, Parameter(value, old.requires_grad))
+    else:
+        setattr(module, name, value.detach())
 
 
 def _problems_with_keys(keys: IncompatibleKeys) -> list[str]:

@@ -6,18 +6,20 @@ So reading one costs nothing, and there is no second register to fall out of ste
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ...tensor import Tensor
-from ..parameter import Parameter
+from ..parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from .module import Module
 
 T = TypeVar("T")
 _PLAIN_CONTAINERS = (list, tuple, set, dict)
+_OWN_RECORDS = ("_buffer_is_saved", "_forward_hooks")
 
 
 def joined(prefix: str, name: str) -> str:
@@ -48,6 +50,8 @@ class Tree:
                     f"needs a {needs} or None"
                 )
         super().__setattr__(name, value)
+        if isinstance(value, Buffer):
+            self._buffer_is_saved[name] = value.persistent
 
     def _kind_of_member(self, name: str) -> str | None:
         if name in vars(self).get("_buffer_is_saved", ()):
@@ -73,7 +77,7 @@ class Tree:
         self._check_initialised(name)
         if not name or "." in name:
             raise KeyError(f"{call}: got the name {name!r}, needs one that is not empty, with no .")
-        needs = "Module" if kind is Tree else kind.__name__
+        needs = "Module" if issubclass(kind, Tree) else kind.__name__
         if not (value is None or isinstance(value, kind)):
             raise TypeError(f"{call}: got {type(value).__name__}, needs a {needs} or None")
         if getattr(self, name, None) is not None and self._kind_of_member(name) != needs:
@@ -187,10 +191,7 @@ class Tree:
         """A layer in a plain list would run, and never be trained or saved."""
         for path, module in self.named_modules():
             for name, value in vars(module).items():
-                if (
-                    name in ("_buffer_is_saved", "_forward_hooks")
-                    or type(value) not in _PLAIN_CONTAINERS
-                ):
+                if name in _OWN_RECORDS or not isinstance(value, _PLAIN_CONTAINERS):
                     continue
                 if any(p.requires_grad and id(p) not in known for p in _parameters_in(value)):
                     raise TypeError(
@@ -207,6 +208,11 @@ class Tree:
         for name in target.split(".") if target else ():
             module = _member(module, module._modules, name, "submodule")
         return module
+
+    def set_submodule(self, target: str, module: Module) -> None:
+        """Put a module at a path such as "blocks.0.norm"."""
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a path such as "blocks.0.norm.weight"."""
@@ -236,14 +242,15 @@ def _without_repeats(pairs: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
 
 
 def _parameters_in(container: Any) -> Iterator[Parameter]:
-    """All that nested plain containers hold, by themselves or in modules."""
-    stack, seen = [container], set()
-    while stack:
-        item = stack.pop()
+    """What nested plain containers hold, by themselves or in modules.
+
+    It looks at the first items only, so that a long log or a vocabulary costs nothing.
+    """
+    queue = [container]
+    for item in queue:
         if isinstance(item, Parameter):
             yield item
         elif isinstance(item, Tree):
             yield from (p for _, p in item._named_members(lambda m: m._parameters))
-        elif type(item) in _PLAIN_CONTAINERS and id(item) not in seen:
-            seen.add(id(item))
-            stack.extend(item.values() if type(item) is dict else item)
+        elif isinstance(item, _PLAIN_CONTAINERS) and len(queue) < 256:
+            queue += itertools.islice(item.values() if isinstance(item, dict) else item, 64)

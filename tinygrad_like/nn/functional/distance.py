@@ -1,0 +1,96 @@
+"""Distances between vectors, and the losses that rank by them."""
+
+from __future__ import annotations
+
+from ...core.modes import composite
+from ...ops._calls import common_shape
+from ...tensor import Tensor
+from ._reduction import checked_reduction, reduced
+from .normalization import normalize
+
+
+@composite
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """x1·x2 / (max(‖x1‖, eps)·max(‖x2‖, eps)) along `dim`, after broadcasting."""
+    shape = common_shape("cosine_similarity", x1._shape, x2._shape)
+    a, b = (normalize(x.expand(shape), 2, dim, eps) for x in (x1, x2))
+    return (a * b).sum(dim)
+
+
+@composite
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """‖x1 - x2 + eps‖ₚ along the last dimension: (N, D) and (N, D) give (N,)."""
+    return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+def _check_dims(name: str, *tensors: Tensor) -> None:
+    if len({each.ndim for each in tensors}) > 1:
+        shapes = [each._shape for each in tensors]
+        raise RuntimeError(f"{name}: got shapes {shapes}, needs the same number of dimensions")
+
+
+@composite
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The mean of max(0, margin - target·(input1 - input2)), for (N,) and targets of ±1."""
+    reduction = checked_reduction("margin_ranking_loss", reduction, size_average, reduce)
+    _check_dims("margin_ranking_loss", input1, input2, target)
+    return reduced((margin - target * (input1 - input2)).clamp(min=0), reduction)
+
+
+@composite
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The mean of max(0, margin + d(anchor, positive) - d(anchor, negative)), for (N, D).
+
+    d is `pairwise_distance`. With `swap`, d(positive, negative) counts instead if it is smaller.
+    """
+    reduction = checked_reduction("triplet_margin_loss", reduction, size_average, reduce)
+    _check_dims("triplet_margin_loss", anchor, positive, negative)
+    if margin <= 0:
+        raise ValueError(f"triplet_margin_loss: got margin {margin}, needs more than 0")
+    near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
+    if swap:
+        far = far.minimum(pairwise_distance(positive, negative, p, eps))
+    return reduced((margin + near - far).clamp(min=0), reduction)
+
+
+@composite
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """For rows (N, D), the mean of 1 - cos at a target of 1, and max(0, cos - margin) at -1."""
+    name = "cosine_embedding_loss"
+    reduction = checked_reduction(name, reduction, size_average, reduce)
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        shapes = input1._shape, input2._shape, target._shape
+        raise RuntimeError(f"{name}: got shapes {shapes}, needs (N, D), (N, D) and (N,)")
+    first, second = ((x * x).sum(-1) + 1e-12 for x in (input1, input2))
+    cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
+    apart = (cosine - margin).clamp(min=0).where(target == -1, 0)
+    return reduced((1 - cosine).where(target == 1, apart), reduction)

@@ -1,0 +1,146 @@
+"""Calling a module: its `forward`, and the hooks around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...autograd.function import Function
+from ...core.gradients import RemovableHandle
+from ...core.modes import state
+from ...tensor import Tensor
+
+Values = tuple[Any, ...]
+
+
+class _Hook(NamedTuple):
+    function: Callable[..., Any]
+    when: str  # "before" or "after" the forward pass, or in the "backward" pass
+    with_kwargs: bool = False
+
+
+class Hooked:
+    """The part of Module that is called."""
+
+    _forward_hooks: list[_Hook] | None
+
+    def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method")
+
+    forward: Callable[..., Any] = _missing_forward
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, and the hooks around it."""
+        watchers = state.watchers
+        if self._forward_hooks is None and not watchers:
+            return self.forward(*args, **kwargs)
+        for watcher in watchers:
+            watcher.on_module(self, entering=True)
+        try:
+            return self._forward_with_hooks(args, kwargs)
+        finally:
+            for watcher in watchers:
+                watcher.on_module(self, entering=False)
+
+    def _forward_with_hooks(self, args: Values, kwargs: dict[str, Any]) -> Any:
+        hooks, forward = tuple(self._forward_hooks or ()), self.forward  # a hook may remove itself
+        for function, when, with_kwargs in hooks:
+            if when == "backward":
+                forward = _observed(forward, function, self)
+            elif when == "before" and with_kwargs:
+                args, kwargs = function(self, args, kwargs) or (args, kwargs)
+            elif when == "before" and (new := function(self, args)) is not None:
+                args = new if isinstance(new, tuple) else (new,)
+        output = forward(*args, **kwargs)
+        for function, when, with_kwargs in hooks:
+            if when == "after":
+                new = function(self, args, *([kwargs] if with_kwargs else []), output)
+                output = output if new is None else new
+        return output
+
+    def _add_hook(self, hook: _Hook, prepend: bool) -> RemovableHandle:
+        if self._forward_hooks is None:
+            self._forward_hooks = []
+        handle = RemovableHandle(self._forward_hooks, hook)
+        if prepend:
+            self._forward_hooks.insert(0, self._forward_hooks.pop())
+        return handle
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before each forward pass. It may return other arguments."""
+        return self._add_hook(_Hook(hook, "before", with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after each forward pass. It may return an output."""
+        return self._add_hook(_Hook(hook, "after", with_kwargs), prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` when a backward pass has gone through.
+
+        Both are tuples, with None for what has no gradient. It may return another `grad_input`.
+        """
+        return self._add_hook(_Hook(hook, "backward"), prepend)
+
+
+class BackwardHook(Function):
+    """The identity, with a function to call on its gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, on_gradients: Callable[[Values], Values], *tensors: Tensor) -> Values:
+        ctx.on_gradients = on_gradients
+        ctx.set_materialize_grads(False)
+        return tuple(tensor.clone() for tensor in tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Values:
+        return None, *ctx.on_gradients(gradients)
+
+
+def _tapped(values: Values, on_gradients: Callable[[Values], Values | None]) -> Values:
+    """The values, with `on_gradients` called on a gradient or None for each."""
+    places = [n for n, x in enumerate(values) if isinstance(x, Tensor) and x.requires_grad]
+    count = len(values)  # the graph must not hold the values themselves
+
+    def on_tensors(gradients: Values) -> Values:
+        spread = tuple(map(dict(zip(places, gradients, strict=True)).get, range(count)))
+        new = on_gradients(spread) or spread
+        return tuple(new[n] for n in places)
+
+    if not (places and state.grad_enabled):
+        return values
+    copies = BackwardHook.apply(on_tensors, *[values[n] for n in places])
+    return tuple(copies[places.index(n)] if n in places else x for n, x in enumerate(values))
+
+
+def _observed(
+    forward: Callable[..., Any], hook: Callable[..., Any], module: Hooked
+) -> Callable[..., Any]:
+    """`forward`, with taps on its inputs and outputs that call a backward hook."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        seen: list[Values] = []
+        inputs = _tapped(
+            args, lambda gradients: hook(module, gradients, seen.pop()) if seen else None
+        )
+        blanks = (None,) * len(args) if inputs is args else None
+
+        def on_outputs(gradients: Values) -> None:
+            if blanks is None:
+                seen.append(gradients)
+            else:  # no gradient will reach the inputs
+                hook(module, blanks, gradients)
+
+        output = forward(*inputs, **kwargs)
+        if not isinstance(output, tuple):
+            return _tapped((output,), on_outputs)[0]
+        return getattr(output, "_make", tuple)(
+            _tapped(output, on_outputs)
+        )  # a namedtuple stays one
+
+    return run
