@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import functools
 from collections.abc import Iterator
 from typing import Any, overload
 
@@ -16,10 +15,9 @@ from .creation import inheriting
 from .devices import CPU, refuse
 from .ops import arithmetic, convert, indexing, inplace, protocols, rearrange, views
 from .ops._calls import axis_of
-from .ops._promotion import binary
 from .ops.convert import converter
 from .ops.inplace import in_place, reshaping_in_place
-from .ops.protocols import operator, operators
+from .ops.protocols import arithmetic_operators, operator, operators
 from .size import Size
 
 
@@ -239,10 +237,10 @@ class Tensor(Handle):
 
     # Python's operators
 
-    __add__, __radd__ = operators(functools.partial(binary, elementwise.add))
-    __mul__, __rmul__ = operators(functools.partial(binary, elementwise.mul))
+    __add__, __radd__ = arithmetic_operators(elementwise.add)
+    __mul__, __rmul__ = arithmetic_operators(elementwise.mul)
     __sub__, __rsub__ = operators(arithmetic.difference)
-    __truediv__, __rtruediv__ = operators(functools.partial(binary, elementwise.div, floats=True))
+    __truediv__, __rtruediv__ = arithmetic_operators(elementwise.div, floats=True)
     __floordiv__, __rfloordiv__ = operators(ops.floor_divide)
     __mod__, __rmod__ = operators(ops.remainder)
     __pow__, __rpow__ = operators(ops.pow)

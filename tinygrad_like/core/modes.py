@@ -35,6 +35,7 @@ class Watcher:
     so `id(array)` identifies a value.
     """
 
+    batches = False  # if set, each tensor stands for many, so `x[i]` picks by i and is no view
     keeps_graph = False  # if set, nodes keep all their arrays, and `backward` frees nothing
 
     def on_primitive(

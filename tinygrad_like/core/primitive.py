@@ -130,7 +130,7 @@ class Primitive:
         self, args: list[Any], parents: list[Node | None], params: dict[str, Any], out: Array
     ) -> Node | None:
         """The node for a result, holding no more arrays than the rules that will run need."""
-        tracked = tuple(map(bool, parents))
+        tracked = tuple(map(bool, parents)) if None in parents else (True,) * len(parents)
         try:
             plan = self._plans[tracked]
         except KeyError:

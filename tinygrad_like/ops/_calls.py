@@ -126,7 +126,9 @@ def axes_of(name: str, dims: Dims, ndim: int) -> Shape:
     """The sorted axes of a reduction. None, or an empty sequence, means all."""
     if type(dims) is int and ndim:
         return (axis_of(name, dims, ndim),)
-    return tuple(sorted(() if dims is None else axes_in_order(name, dims, ndim)) or range(ndim))
+    if dims is None:
+        return tuple(range(ndim))
+    return tuple(sorted(axes_in_order(name, dims, ndim)) or range(ndim))
 
 
 def integers(given: tuple[Any, ...]) -> Shape:
@@ -146,6 +148,8 @@ def sizes_of(name: str, given: tuple[Any, ...]) -> Shape:
 
 def common_shape(name: str, *shapes: Shape, error: type[Exception] = RuntimeError) -> Shape:
     """The shape to which all these broadcast."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

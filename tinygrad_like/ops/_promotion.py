@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core.dtypes import Array, DType, dtype_of, get_default_dtype
 from ..core.handle import Handle, apply, wrap
+from ..core.modes import state
 from ..core.primitive import Primitive
 from ..core.primitives.elementwise import cast
 from ._calls import category, common_shape
@@ -89,8 +90,23 @@ def constant(x: Any, dtype: NumpyType) -> Array:
         return np.array(x).astype(dtype)
 
 
+def _are_alike(operands: tuple[Any, ...]) -> bool:
+    """Whether these are tensors of one floating-point dtype, and perhaps Python numbers."""
+    dtype = None
+    for x in operands:
+        if isinstance(x, Handle):
+            if dtype is not None and dtype is not x._cell.array.dtype:
+                return False
+            dtype = x._cell.array.dtype
+        elif type(x) is not float and type(x) is not int:
+            return False
+    return dtype is not None and dtype.kind == "f"
+
+
 def promote(name: str, *given: Any, floats: bool = False) -> list[Any]:
     """The operands in their common dtype. At least one is a tensor; numbers may stay numbers."""
+    if _are_alike(given):
+        return list(given)
     operands = [operand(name, x) for x in given]
     dtype = common_type(*operands)
     if floats and dtype.kind != "f":
@@ -116,10 +132,21 @@ def broadcasting(op: Primitive, name: str, *operands: Any) -> Tensor:
 def binary(op: Primitive, a: Any, b: Any, floats: bool = False) -> Tensor:
     """`op(a, b)` in the common dtype, which with `floats` is a floating-point one."""
     x, y = (a, b) if isinstance(a, Handle) else (b, a)
-    if not (  # most calls need no promotion
-        isinstance(x, Handle)
-        and (dtype := x._cell.array.dtype).kind == "f"
-        and (y._cell.array.dtype is dtype if isinstance(y, Handle) else type(y) in (float, int))
-    ):
-        a, b = promote(op.name, a, b, floats=floats)
-    return broadcasting(op, op.name, a, b)
+    # Most calls are on whole tensors of one float dtype, and need nothing that `apply` adds.
+    if isinstance(x, Handle) and x._view is None and not (x._cell.shared or state.watchers):
+        array = x._cell.array
+        other: Any
+        if type(y) is float or type(y) is int:
+            other, node = y, None
+        elif isinstance(y, Handle) and y._view is None and y._cell.array.dtype is array.dtype:
+            other, node = None if y._cell.shared else y._cell.array, y._node
+        else:
+            other = node = None
+        if other is not None and array.dtype.kind == "f":
+            try:
+                if x is a:
+                    return wrap(*op.run([array, other], [x._node, node], {}))
+                return wrap(*op.run([other, array], [node, x._node], {}))
+            except ValueError:
+                pass  # the general way gives a better message
+    return broadcasting(op, op.name, *promote(op.name, a, b, floats=floats))

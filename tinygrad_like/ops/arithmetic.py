@@ -112,12 +112,16 @@ def _negated_if(condition: Any, x: Any) -> Any:
 @operation
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """input to the power of `exponent`."""
+    if type(exponent) is float or (
+        type(exponent) is int and exponent >= 0 and isinstance(input, Handle)
+    ):
+        return binary(prim.power, input, exponent)
     if type(exponent) is int and exponent < 0 and common_type(operand("pow", input)).kind != "f":
         raise RuntimeError(f"pow: got integers and the exponent {exponent}; convert to floats")
     base, power = promote("pow", input, exponent)
     dtype = common_type(base, power)
     if dtype == BOOL:
-        raise RuntimeError("pow: got bool, needs numbers")
+        return binary(prim.le, power, base)  # only 0¹ is false
     if dtype.kind == "f" or type(power) is int:
         return broadcasting(prim.power, "pow", base, power)
     # An integer to a negative power is rounded to 0, unless it is ±1.

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..core.dtypes import Shape
 from ..core.handle import Handle, apply, take_view, wrap
-from ..core.modes import composite
+from ..core.modes import composite, state
 from ..core.primitives import index as prim
 from ..core.primitives.shape import Key, inverse_permutation, permute, reshape, slice_
 from ..core.writes import needs_recording, open_for_writing, write
@@ -53,7 +53,9 @@ def _item(item: Any) -> Any:
             raise IndexError(f"index: got a {item.dtype.name} tensor, needs integers or bools")
         if kind != "i":
             return converted(item, np.dtype(bool))  # type: ignore[arg-type]
-        return item if item._shape else int(item._escape("an index without dimensions"))
+        if item._shape or any(watcher.batches for watcher in state.watchers):
+            return item
+        return int(item._escape("an index without dimensions"))
     if not hasattr(item, "__index__"):
         raise IndexError(f"index: got {type(item).__name__}, needs integers, slices or masks")
     return operator.index(item)
@@ -73,8 +75,18 @@ def _plain_slice(item: slice) -> slice:
     return slice(*[None if each is None else operator.index(each) for each in parts])
 
 
+def _is_plain(shape: Shape, items: tuple[Any, ...]) -> bool:
+    """Whether these are `:` and integers that are in range, which `slice` takes as they are."""
+    for item, size in zip(items, shape, strict=False):
+        if not (0 <= item < size if type(item) is int else type(item) is slice and item == ALL):
+            return False
+    return len(items) <= len(shape)
+
+
 def _parse(shape: Shape, key: Any) -> tuple[Key, Picks]:
     """The key that gives the view, and what is then picked from it."""
+    if _is_plain(shape, given := key if type(key) is tuple else (key,)):
+        return (*given, ...), []
     if type(key) is list and len(key) < 32 and any(isinstance(x, _NESTED) for x in key):
         key = tuple(key)  # PyTorch reads x[[rows, columns]] so
     items = [_item(item) for item in key] if isinstance(key, tuple) else [_item(key)]
@@ -128,7 +140,9 @@ class _Selection:
         axes = list(self.indices)
         rest = [axis for axis in range(len(shape)) if axis not in axes]
         # As in NumPy: picked dimensions stay in place if they are neighbours, or else come first.
-        self.axis = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+        spans = [axis for axis in axes if self.indices[axis]._shape] or axes
+        apart = any(spans[0] < axis < spans[-1] for axis in rest)
+        self.axis = 0 if apart else sum(axis < spans[0] for axis in rest)
         self.order = (*rest[: self.axis], *axes, *rest[self.axis :])
         before, after = (
             [shape[a] for a in side] for side in (rest[: self.axis], rest[self.axis :])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,14 +11,13 @@ from ..core.dtypes import DType, Shape
 from ..core.handle import Handle, apply, wrap
 from ..core.primitive import Primitive
 from ..core.primitives import reduce, scan
-from ..core.primitives.shape import reshape
 from ._calls import axis_of, operation, require, require_floats
 from ._promotion import promote
 from .arithmetic import lerp, maximum, minimum
 from .positions import pick
 from .rearrange import cat, stack
 from .reduce import extreme, require_elements, totalled
-from .views import atleast_1d, part
+from .views import atleast_1d, part, shaped
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -40,24 +40,20 @@ def _along(name: str, x: Tensor, dim: int) -> tuple[Tensor, int]:
     return atleast_1d(x), axis_of(name, dim, len(x._shape))
 
 
-def _shaped(x: Tensor, shape: Shape) -> Tensor:
-    return x if x._shape == shape else apply(reshape, x, shape=shape)
-
-
 def _reduced(shape: Shape, axis: int, keepdim: bool) -> Shape:
     return (*shape[:axis], *[1][: keepdim and len(shape)], *shape[axis + 1 :])
 
 
 def _picked(x: Tensor, axis: int, indices: Tensor, shape: Shape) -> Picked:
-    return Picked(_shaped(pick(x, axis, indices), shape), _shaped(indices, shape))
+    return Picked(shaped(pick(x, axis, indices), shape), shaped(indices, shape))
 
 
 def _position(op: Primitive, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is None:
-        return _shaped(_position(op, input.flatten(), 0, False), (1,) * input.ndim * keepdim)
+        return shaped(_position(op, input.flatten(), 0, False), (1,) * input.ndim * keepdim)
     x, axis = _along(op.name, input, dim)
     require_elements(op.name, x, (axis,), dim)
-    return _shaped(apply(op, x, axis=axis), _reduced(input._shape, axis, keepdim))
+    return shaped(apply(op, x, axis=axis), _reduced(input._shape, axis, keepdim))
 
 
 @operation
@@ -102,7 +98,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The positions that sort along `dim`. Ties always keep their order; NaN is the largest."""
     x, axis = _along("argsort", input, dim)
-    return _shaped(apply(scan.argsort, x, axis=axis, descending=bool(descending)), input._shape)
+    return shaped(apply(scan.argsort, x, axis=axis, descending=bool(descending)), input._shape)
 
 
 @operation
@@ -138,7 +134,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
         middle = median(input.flatten(), 0).values
         ties = (input == middle) | input.isnan()
-        return input.masked_select(ties).amax() if input.requires_grad else middle
+        return input.where(ties, -math.inf).amax() if input.requires_grad else middle  # ties share
     x, axis = _along("median", input, dim)
     require_elements("median", x, (axis,), dim)
     indices, missing = kthvalue(x, (x._shape[axis] + 1) // 2, axis, True).indices, x.isnan()
@@ -170,7 +166,7 @@ def quantile(
     rows = sort(x.movedim(axis, -1)).values
     below, above = (rows.index_select(-1, each.long()) for each in (low, high))
     result = lerp(below, above, weights[interpolation])  # type: ignore[arg-type]
-    result = result.masked_fill(rows[..., -1:].isnan(), float("nan")).movedim(-1, 0)
+    result = result.masked_fill(rows[..., -1:].isnan(), math.nan).movedim(-1, 0)
     whole = (1,) * input.ndim * keepdim
     shape = whole if dim is None else _reduced(input._shape, axis, keepdim)
     return result.reshape(fractions._shape + shape)
@@ -227,14 +223,14 @@ def unique(
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along `dim`."""
     x, axis = _along("cumsum", totalled("cumsum", input, dtype), dim)
-    return _shaped(apply(scan.cumsum, x, axis=axis), input._shape)
+    return shaped(apply(scan.cumsum, x, axis=axis), input._shape)
 
 
 @operation
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along `dim`. Every derivative is right at zeros too."""
     x, axis = _along("cumprod", totalled("cumprod", input, dtype), dim)
-    return _shaped(_running_product(x, axis).clone(), input._shape)
+    return shaped(_running_product(x, axis).clone(), input._shape)
 
 
 def _running_product(x: Tensor, axis: int) -> Tensor:

@@ -15,7 +15,7 @@ from ..core.primitives.shape import reshape
 from ._calls import axis_of, operation, require_one_dtype
 from ._promotion import INT64, converted
 from .arithmetic import filling
-from .views import atleast_1d, broadcast_tensors
+from .views import atleast_1d, broadcast_tensors, shaped
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -75,8 +75,7 @@ def _checked_along(name: str, x: Tensor, dim: int, index: Tensor) -> tuple[Shape
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """out[i, j] = input[i, index[i, j]] for dim=1, and likewise for others."""
     _, axis, places = _checked_along("gather", input, dim, index)
-    result = pick(atleast_1d(input), axis, places)
-    return result if result._shape == index._shape else apply(reshape, result, shape=index._shape)
+    return shaped(pick(atleast_1d(input), axis, places), index._shape)
 
 
 @operation

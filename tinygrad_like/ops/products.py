@@ -10,18 +10,14 @@ from ..core.dtypes import Shape
 from ..core.handle import apply
 from ..core.primitives import matmul as prim
 from ..core.primitives.elementwise import where
-from ..core.primitives.shape import reshape
 from ._calls import axes_in_order, common_shape, operation, require_one_dtype
 from ._promotion import operand
+from .views import shaped
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 __all__ = ["addmm", "baddbmm", "bmm", "dot", "matmul", "mm", "mv", "outer", "tensordot"]
-
-
-def _shaped(x: Tensor, *shape: int) -> Tensor:
-    return x if x._shape == shape else apply(reshape, x, shape=shape)
 
 
 def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
@@ -34,11 +30,11 @@ def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
     if len(left) == len(right) == 2:
         return apply(prim.matmul, a, b)
     if len(right) <= 2:  # one large product is faster than one for each item of a batch
-        rows = _shaped(a, math.prod(left[:-1]), left[-1])
-        columns = _shaped(b, right[0], math.prod(right[1:]))
-        return _shaped(apply(prim.matmul, rows, columns), *left[:-1], *right[1:])
+        rows = shaped(a, (math.prod(left[:-1]), left[-1]))
+        columns = shaped(b, (right[0], math.prod(right[1:])))
+        return shaped(apply(prim.matmul, rows, columns), left[:-1] + right[1:])
     if len(left) == 1:
-        return _shaped(apply(prim.matmul, _shaped(a, 1, *left), b), *right[:-2], right[-1])
+        return shaped(apply(prim.matmul, shaped(a, (1, *left)), b), right[:-2] + right[-1:])
     if left[:-2] != right[:-2]:
         common_shape(f"{name} of {left} and {right}", left[:-2], right[:-2])
     return apply(prim.matmul, a, b)
@@ -133,5 +129,5 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
     count, inner = len(sizes), math.prod(sizes)
     a, b = a.movedim(mine, range(-count, 0)), b.movedim(theirs, range(count))
     left, right = a._shape[: a.ndim - count], b._shape[count:]
-    product = _product("tensordot", _shaped(a, *left, inner), _shaped(b, inner, math.prod(right)))
-    return _shaped(product, *left, *right)
+    a, b = shaped(a, (*left, inner)), shaped(b, (inner, math.prod(right)))
+    return shaped(_product("tensordot", a, b), left + right)

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..core.dtypes import Array, dtype_of
 from ..core.handle import alias, take_view, wrap
-from ..core.primitive import Value
+from ..core.primitive import Primitive, Value
 from ..core.primitives import elementwise
 from ..core.storage import steps_between
-from ._promotion import OPERANDS
+from ._promotion import OPERANDS, binary
 from .convert import numpy, only_element
 
 if TYPE_CHECKING:
@@ -36,6 +36,18 @@ def operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) ->
 def operators(function: Callable[[Any, Any], Tensor]) -> tuple[Operator, Operator]:
     """Methods such as `__add__` and `__radd__`."""
     return operator(function), operator(function, reflected=True)
+
+
+def arithmetic_operators(op: Primitive, floats: bool = False) -> tuple[Operator, Operator]:
+    """The same for a primitive, with the fewest calls between the operator and NumPy."""
+
+    def method(self: Tensor, other: Any) -> Any:
+        return binary(op, self, other, floats) if isinstance(other, OPERANDS) else NotImplemented
+
+    def reflected(self: Tensor, other: Any) -> Any:
+        return binary(op, other, self, floats) if isinstance(other, OPERANDS) else NotImplemented
+
+    return method, reflected
 
 
 def to_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -35,8 +35,10 @@ def dropped(result: Tensor, axes: Shape, keepdim: bool) -> Tensor:
     """The result of a primitive, without the reduced axes unless they are to be kept."""
     if keepdim or not axes:
         return result
-    shape = tuple([size for axis, size in enumerate(result._shape) if axis not in axes])
-    return apply(reshape, result, shape=shape)
+    shape = list(result._shape)
+    for axis in reversed(axes):
+        del shape[axis]
+    return apply(reshape, result, shape=tuple(shape))
 
 
 def count_of(x: Tensor, axes: Shape) -> int:

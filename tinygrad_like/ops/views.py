@@ -34,6 +34,11 @@ def _completed(name: str, sizes: Shape, old: Shape) -> Shape:
     return shape
 
 
+def shaped(x: Tensor, shape: Shape) -> Tensor:
+    """An intermediate result in another shape. It need not be an alias, which saves time."""
+    return x if x._shape == shape else apply(prim.reshape, x, shape=shape)
+
+
 def viewed(x: Tensor, shape: Shape) -> Tensor:
     return take_view(prim.reshape, x, shape=shape)
 

@@ -83,8 +83,22 @@ atan2 = Primitive(
 )
 sinh = Primitive("sinh", np.sinh, lambda g, _, x: g * cosh(x))
 cosh: Primitive = Primitive("cosh", np.cosh, lambda g, _, x: g * sinh(x))
-tanh = Primitive("tanh", np.tanh, lambda g, out, _x: g * (1 - out * out))
+tanh = Primitive("tanh", np.tanh, lambda g, out, _x: tanh_slope(g, out))
 sigmoid = Primitive("sigmoid", _sigmoid, lambda g, out, _x: g * (out * (1 - out)))
+
+
+def _tanh_slope(g: Any, y: Any) -> Any:
+    """The gradient through y = tanh(x). As one node, it halves the graph of a third derivative."""
+    return g * (1 - y * y)
+
+
+tanh_slope: Primitive = Primitive(
+    "tanh_slope",
+    _tanh_slope,
+    lambda g, _, _factor, y: tanh_slope(g, y),
+    lambda g, _, factor, y: g * factor * y * -2,
+    twin=_tanh_slope,
+)
 
 # Corners and jumps. A gradient is selected, never multiplied by a mask, as 0·∞ would be NaN.
 

@@ -21,7 +21,9 @@ def _check_index(
     index: Array, *, low: int, high: int, message: str, error: type[Exception] = IndexError
 ) -> Array:
     """The index itself, if it is all in [low, high). `message` has {} for the first that is not."""
-    if index.size and (index.min() < low or index.max() >= high):
+    if index.size and (
+        np.minimum.reduce(index, None) < low or np.maximum.reduce(index, None) >= high
+    ):
         raise error(message.format(index[(index < low) | (index >= high)].flat[0]))
     return index.view()
 

@@ -20,8 +20,12 @@ def transposed(x: Any) -> Any:
 
 def _matmul(a: Array, b: Array) -> Any:
     """(..., m, k) @ (..., k, n) -> (..., m, n). Leading axes broadcast."""
-    if a.shape[-1] == 1 and a.ndim == b.ndim == 2:  # np.matmul does not give this one to BLAS
-        return np.einsum("i,j", a[:, 0], b[0]) if a.size * b.size > 65536 else a.dot(b)
+    if a.ndim == b.ndim == 2:
+        rows, inner = a.shape
+        if rows * b.shape[1] <= 65536:  # `dot` starts sooner, but clears its result first
+            return a.dot(b)
+        if inner == 1:  # np.matmul does not give this one to BLAS
+            return np.einsum("i,j", a[:, 0], b[0])
     return np.matmul(a, b)
 
 

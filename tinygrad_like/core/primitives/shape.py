@@ -126,7 +126,7 @@ def _unslice(x: Array, *, key: Key, shape: Shape) -> Array:
 
 
 def _put_slice(x: Array, values: Any, *, key: Key) -> Array:
-    out = x.copy(order="K")
+    out = np.array(x)
     out[key] = values
     return out
 

@@ -23,7 +23,7 @@ STEPS = 256  # entries in the table of erf, for each unit of x
 
 
 def _erf_single(x: Array) -> Any:
-    x = x.clip(-4, 4)
+    x = x.clip(-4.5, 4.5)  # far enough for tanh to round to 1
     square = x * x
     total = square * ERF_POLYNOMIAL[-1]
     for coefficient in ERF_POLYNOMIAL[-2:0:-1]:

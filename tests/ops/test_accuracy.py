@@ -1,0 +1,77 @@
+"""Results that the obvious formula gets wrong."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tinygrad_like as tl
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 5e-16), (np.float32, 5e-7)])
+def test_erf_is_accurate_to_the_last_digits(dtype, tolerance):
+    small = np.geomspace(1e-30, 1, 500)
+    x = np.concatenate([np.linspace(-7, 7, 20001), small, [np.inf, -np.inf, np.nan]]).astype(dtype)
+    expected = [math.erf(each) for each in x.tolist()]
+    np.testing.assert_allclose(tl.tensor(x).erf().numpy(), expected, rtol=tolerance)
+    assert tl.tensor(np.array([9, -np.inf], dtype)).erf().tolist() == [1, -1]
+
+
+def test_logarithms_are_exact_at_powers_of_their_base():
+    assert (2.0 ** tl.arange(-20, 60)).log2().tolist() == list(range(-20, 60))
+    assert tl.tensor([1e3, 1e15], dtype=tl.float64).log10().tolist() == [3, 15]
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x: x.sum(),
+        lambda x: x.sum(0).sum(),
+        lambda x: x.T.sum(1).sum(),
+        lambda x: x[:, :1].sum() * 2,
+        lambda x: x.view(2, -1, 2).sum(1).sum(),
+        lambda x: x.cumsum(0)[-1].sum(),
+        lambda x: x[0, 0].expand(x.shape).sum(),
+    ],
+)
+def test_long_float32_sums_keep_their_digits(total):
+    assert total(tl.full((300_002, 2), 0.1)).item() == pytest.approx(60_000.4, rel=1e-5)
+
+
+def test_a_sum_over_many_rows_counts_each_once():
+    x = np.random.default_rng(0).normal(size=(70_001, 3))
+    np.testing.assert_allclose(tl.tensor(x).sum(0).numpy(), x.sum(0), rtol=1e-10)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+@pytest.mark.parametrize("p", [2, 3])
+def test_norms_neither_overflow_nor_underflow(scale, p):
+    x = (tl.tensor([3.0, -4.0]) * scale).requires_grad_()
+    length, exact = x.norm(p), (3**p + 4**p) ** (1 / p)
+    length.backward()
+    assert length.item() == pytest.approx(exact * scale, rel=1e-6, abs=0)
+    assert x.grad.tolist() == pytest.approx(
+        [(3 / exact) ** (p - 1), -((4 / exact) ** (p - 1))], 1e-5
+    )
+
+
+def test_variance_ignores_a_large_mean():
+    assert (tl.tensor([1.0, 2.0, 3.0]) + 1e6).var().item() == 1
+
+
+def test_the_spread_of_equal_elements_has_a_gradient_of_zero():
+    x = tl.ones(4, requires_grad=True)
+    x.std().backward()
+    assert x.grad.tolist() == [0] * 4
+
+
+def test_small_integers_are_compared_with_numbers_as_they_are():
+    x = tl.tensor([255, 44], dtype=tl.uint8)
+    assert (x == -1).tolist() == (x == 300).tolist() == (x > 300).tolist() == [False, False]
+
+
+def test_sorting_keeps_ties_in_order_and_puts_nan_last():
+    x = tl.tensor([1, math.nan, 0, 1, 0])
+    assert x.argsort().tolist() == [2, 4, 0, 3, 1]
+    assert x.argsort(descending=True).tolist() == [1, 0, 3, 2, 4]
+    assert x.topk(2).indices.tolist() == [1, 0]

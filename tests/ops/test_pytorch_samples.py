@@ -1,0 +1,77 @@
+"""PyTorch's own operator samples. One may be refused, but none may give another answer.
+
+By default this runs float64, with gradients. `--hypothesis-profile=long` adds the other dtypes,
+and `-s` prints the counts.
+"""
+
+import collections
+import functools
+
+import pytest
+from hypothesis import settings
+
+import tinygrad_like as tl
+from tests.ops.beside import REFUSALS, assert_same_results, torch, translated
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+pytest.importorskip("expecttest")  # PyTorch's samples import it
+
+NAMES = [
+    "add", "sub", "mul", "div", "neg", "pow", "floor_divide", "remainder", "exp", "log", "log1p",
+    "expm1", "log2", "log10", "sqrt", "rsqrt", "reciprocal", "square", "abs", "sign", "sin", "cos",
+    "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "erf", "sigmoid", "floor",
+    "ceil", "round", "maximum", "minimum", "clamp", "lerp", "addcmul", "addcdiv", "where",
+    "masked_fill", "eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor",
+    "logical_not", "isnan", "isinf", "isfinite", "allclose", "equal", "sum", "mean", "prod", "var",
+    "std", "amax", "amin", "max", "min", "argmax", "argmin", "any", "all", "logsumexp", "cumsum",
+    "norm", "sort", "argsort", "topk", "softmax", "log_softmax", "matmul", "mm", "bmm", "dot",
+    "outer", "einsum", "linalg.norm", "linalg.solve", "linalg.inv", "linalg.cholesky",
+    "linalg.slogdet", "reshape", "view", "flatten", "squeeze", "unsqueeze", "transpose", "t",
+    "permute", "expand", "repeat", "repeat_interleave", "cat", "stack", "split", "chunk", "unbind",
+    "narrow", "flip", "roll", "tril", "triu", "diag", "diagonal", "trace", "gather", "scatter",
+    "scatter_add", "index_select", "nonzero", "meshgrid", "view_as", "reshape_as", "expand_as",
+    "zeros_like", "ones_like", "full_like", "__getitem__",
+]  # fmt: skip
+REORDERED = {"where": tl.Tensor.where, "einsum": lambda operands, text: tl.einsum(text, operands)}
+RANKING = ("sort", "argsort", "topk")  # PyTorch leaves the order of ties open, and integers tie
+
+
+def ours(name):
+    if name in REORDERED:
+        return REORDERED[name]
+    owner = tl if "." in name or name in vars(tl) else tl.Tensor
+    return functools.reduce(getattr, name.split("."), owner)
+
+
+def judge(op, sample):
+    """Whether the sample ran."""
+    leaves = []
+    args, kwargs = translated(((sample.input, *sample.args), sample.kwargs), leaves)
+    expected = op(sample.input, *sample.args, **sample.kwargs)
+    try:
+        got = ours(op.name)(*args, **kwargs)
+    except REFUSALS:
+        return False
+    try:
+        assert_same_results(got, expected, leaves)
+    except AssertionError as error:
+        raise AssertionError(f"{op.name} on {sample.summary()}: {error}") from None
+    return True
+
+
+def test_no_sample_differs_and_nearly_all_run():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    dtypes = [torch.float64]
+    if not settings().derandomize:
+        dtypes += [torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool]
+    ran, refused = collections.Counter(), collections.Counter()
+    for op in (op for op in op_db if op.name in NAMES):
+        for dtype in (each for each in dtypes if each in op.supported_dtypes("cpu")):
+            if dtype.is_floating_point or op.name not in RANKING:
+                tracked = dtype is torch.float64 and op.supports_autograd
+                for sample in op.sample_inputs("cpu", dtype, requires_grad=tracked):
+                    (ran if judge(op, sample) else refused)[op.name] += 1
+    print(f"{ran.total()} samples ran; {refused.total()} were refused: {dict(refused)}")
+    assert set(ran) == set(NAMES)
+    assert refused.total() < 0.01 * ran.total()
