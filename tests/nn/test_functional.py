@@ -42,6 +42,7 @@ CASES = [
     case("leaky_relu", CORNERS, -0.3),
     case("elu", CORNERS, 0.25),
     case("gelu", CORNERS, approximate="tanh"),
+    case("gelu", np.array([-1e15, 1e15]), approximate="tanh"),
     case("gelu", normal(), approximate="tanh"),
     case("gelu", normal(300, 300).T, approximate="tanh"),
     case("softplus", CORNERS, 2.0, 5.0),
@@ -211,6 +212,30 @@ def test_every_function_has_a_case_and_a_docstring():
     tested_below = {"step", "sum_squared_error", "gumbel_softmax"}
     assert {each.values[0] for each in CASES} == set(F.__all__) - tested_below
     assert all(inspect.getdoc(getattr(F, name)) for name in F.__all__)
+
+
+@pytest.mark.parametrize(("name", "args", "kwargs"), {c.values[0]: c for c in CASES}.values())
+def test_an_array_in_place_of_the_input_is_a_type_error(name, args, kwargs):
+    rest, kwargs = converted(tl, (args[1:], kwargs), np.float32, {})
+    with pytest.raises(TypeError, match="needs a tensor"):
+        getattr(F, name)(np.array(args[0]), *rest, **kwargs)
+
+
+@pytest.mark.parametrize(
+    "loss", [F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss, F.sum_squared_error]
+)
+@pytest.mark.parametrize("shapes", [[(3, 1), (3,)], [(3,), (3, 1)], [(3, 3), (3,)], [(1,), (3,)]])
+def test_a_loss_does_not_broadcast_into_a_table(loss, shapes):
+    with pytest.raises(RuntimeError, match="same shape"):
+        loss(*map(tl.ones, shapes))
+
+
+def test_labels_are_copied_from_shared_memory():
+    scores, given = tl.zeros(1, 2, requires_grad=True), np.array([0], np.int64)
+    loss = F.cross_entropy(scores, tl.from_numpy(given))
+    given[0] = 1
+    loss.backward()
+    assert scores.grad.tolist() == [[-0.5, 0.5]]
 
 
 def test_step():

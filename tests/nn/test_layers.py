@@ -146,6 +146,7 @@ REFUSED = [
     Layer("GRU", 4, 3).on(SEQUENCE, normal(1, 1, 3)),
     Layer("LSTM", 4, 3).on(SEQUENCE[:0]),
     Layer("LSTM", 4, 3).on(IMAGES),
+    Layer("LSTM", 4, 3).on(labels(2, 5, 4)),
     Layer("RNN", 4, 3, nonlinearity="gelu").on(SEQUENCE),
     Layer("LSTMCell", 3, 4).on(SCORES, (normal(1, 4), normal(1, 4))),
     Layer("MultiheadAttention", 4, 3).on(SEQUENCE, SEQUENCE, SEQUENCE),

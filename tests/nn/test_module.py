@@ -229,8 +229,9 @@ class TestContainers:
     def test_parameters(self, lib):
         model = lib.nn.Module()
         model.list = lib.nn.ParameterList([lib.ones(1)]).append(lib.nn.Parameter(lib.ones(2)))
-        model.dict = lib.nn.ParameterDict({"w": lib.ones(3)})
-        assert names(model.named_parameters()) == ["list.0", "list.1", "dict.w"]
+        model.dict = lib.nn.ParameterDict({"w": lib.ones(3), "b": lib.ones(1)})
+        assert names(model.named_parameters()) == ["list.0", "list.1", "dict.b", "dict.w"]
+        assert model.dict.get("x", 5) == 5
         assert model.list[-1].shape == (2,) and model.dict["w"].requires_grad
 
 

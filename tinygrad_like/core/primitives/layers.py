@@ -146,9 +146,9 @@ def _gelu_tanh_by_input(g: Any, _: Any, x: Any) -> Any:
     slope *= 3 * _CUBIC
     slope += _LINEAR
     slope *= 1 - gate
-    slope *= x
-    slope += 1
     slope *= gate
+    slope *= x
+    slope += gate
     slope *= g
     return slope
 

@@ -15,20 +15,23 @@ from ...tensor import Tensor
 Sizes = int | Sequence[int]
 
 
+def check_tensors(name: str, *given: object) -> None:
+    for each in given:
+        if not isinstance(each, Tensor):
+            raise TypeError(f"{name}: got {type(each).__name__}, needs a tensor")
+
+
 def check_floats(name: str, input: Tensor, *others: Tensor | None) -> None:
     """All that are given must be tensors of one floating-point dtype."""
-    if not isinstance(input, Tensor):
-        raise TypeError(f"{name}: got {type(input).__name__}, needs a tensor")
+    check_tensors(name, input)
     dtype = input._cell.array.dtype
     for each in others:
-        if isinstance(each, Tensor):
-            if each._cell.array.dtype != dtype:
-                raise RuntimeError(
-                    f"{name}: got {input.dtype.name} and {each.dtype.name}, needs one dtype; "
-                    "convert with .float() or .double()"
-                )
-        elif each is not None:
-            raise TypeError(f"{name}: got {type(each).__name__}, needs a tensor")
+        if each is not None and not (isinstance(each, Tensor) and each._cell.array.dtype == dtype):
+            check_tensors(name, each)
+            raise RuntimeError(
+                f"{name}: got {each.dtype.name} and {input.dtype.name}, needs one dtype; "
+                "convert with .float() or .double()"
+            )
     if dtype.kind != "f":
         raise RuntimeError(f"{name}: got {input.dtype.name}, needs a floating-point tensor")
 
@@ -48,7 +51,9 @@ def expandable(name: str, role: str, tensor: Tensor, shape: Shape) -> Tensor:
 
 def per_axis(name: str, role: str, sizes: Sizes, count: int, least: int = 1) -> Shape:
     """`count` integers, each at least `least`, from one or from a sequence."""
-    given = tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else [sizes]))
+    several = isinstance(sizes, Sequence) or getattr(sizes, "ndim", 0) > 0
+    listed: Any = sizes if several else [sizes]
+    given = tuple(map(operator.index, listed))
     if len(given) not in (1, count) or min(given) < least:
         raise RuntimeError(f"{name}: got {role} {sizes}, needs {count} of at least {least}")
     return given * (count // len(given))

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 
+from ... import ops
 from ...core.dtypes import DType
 from ...core.handle import apply
-from ...core.modes import composite
 from ...core.primitives.elementwise import where
 from ...core.primitives.layers import gelu_tanh
+from ...ops._calls import operation
 from ...random import uniform_noise
 from ...tensor import Tensor
-from ._checks import check_floats, delivered
+from ._checks import check_floats, check_tensors, delivered
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(x, 0)."""
-    if not isinstance(input, Tensor):
-        raise TypeError(f"relu: got {type(input).__name__}, needs a tensor")
-    return delivered("relu", input.relu(), input, inplace)
+    return delivered("relu", ops.relu(input), input, inplace)
 
 
 def relu_(input: Tensor) -> Tensor:
@@ -26,14 +25,14 @@ def relu_(input: Tensor) -> Tensor:
     return relu(input, inplace=True)
 
 
-@composite
+@operation
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x where x > 0, and negative_slope·x elsewhere."""
     check_floats("leaky_relu", input)
     return delivered("leaky_relu", input.where(input > 0, input * negative_slope), input, inplace)
 
 
-@composite
+@operation
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learned slope: one in all, or one for each channel of (N, C, ...)."""
     check_floats("prelu", input, weight)
@@ -44,37 +43,39 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return input.where(input > 0, input * slope)
 
 
-@composite
+@operation
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
     """x, held within [min_val, max_val]. Unlike `clamp`, it has no gradient at the two ends."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    result = input.masked_fill(input <= min_val, min_val).masked_fill(input >= max_val, max_val)
+    result = ops.masked_fill(input, input <= min_val, min_val).masked_fill(
+        input >= max_val, max_val
+    )
     return delivered("hardtanh", result, input, inplace)
 
 
-@composite
+@operation
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """min(max(x, 0), 6)."""
     return hardtanh(input, 0, 6, inplace)
 
 
-@composite
+@operation
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """relu6(x + 3) / 6."""
     check_floats("hardsigmoid", input)
     return delivered("hardsigmoid", relu6(input + 3) / 6, input, inplace)
 
 
-@composite
+@operation
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """x·relu6(x + 3) / 6."""
     return delivered("hardswish", input * hardsigmoid(input), input, inplace)
 
 
-@composite
+@operation
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where x > 0, and alpha·(eˣ - 1) elsewhere."""
     check_floats("elu", input)
@@ -82,13 +83,13 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return delivered("elu", input.where(input > 0, below), input, inplace)
 
 
-@composite
+@operation
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the alpha and the scale that keep a layer's mean at 0 and its variance at 1."""
     return delivered("selu", elu(input, 1.6732632423543772) * 1.0507009873554805, input, inplace)
 
 
-@composite
+@operation
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """x·Φ(x), with Φ the normal distribution function or, if `approximate="tanh"`, a fit to it."""
     check_floats("gelu", input)
@@ -99,20 +100,20 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return input * ((input * math.sqrt(0.5)).erf() * 0.5 + 0.5)
 
 
-@composite
+@operation
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """x·sigmoid(x)."""
     check_floats("silu", input)
     return delivered("silu", input * input.sigmoid(), input, inplace)
 
 
-@composite
+@operation
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """x·tanh(softplus(x))."""
     return delivered("mish", input * (-logsigmoid(-input)).tanh(), input, inplace)
 
 
-@composite
+@operation
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     check_floats("glu", input)
@@ -130,7 +131,7 @@ def softplus_tail(x: Tensor, negative: Tensor) -> Tensor:
     return x.where(negative, -x).exp().log1p()
 
 
-@composite
+@operation
 def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(x)), exact for x of any size."""
     check_floats("logsigmoid", input)
@@ -138,7 +139,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return input.where(negative, 0) - softplus_tail(input, negative)
 
 
-@composite
+@operation
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta·x)) / beta, or x itself where beta·x is above `threshold`."""
     check_floats("softplus", input)
@@ -146,27 +147,28 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return input.where(scaled > threshold, logsigmoid(-scaled) / -beta)
 
 
-@composite
+@operation
 def softsign(input: Tensor) -> Tensor:
     """x / (1 + |x|)."""
-    return input / (input.abs() + 1)
+    return input / (ops.abs(input) + 1)
 
 
-@composite
+@operation
 def step(input: Tensor, threshold: float = 0.0) -> Tensor:
     """1 where x ≥ threshold, and 0 elsewhere. Its gradient is 0."""
+    check_tensors("step", input)
     jump = (input >= threshold).to(input.dtype)
     return apply(where, False, input, jump)  # never chosen, but `backward` can reach the input
 
 
 def sigmoid(input: Tensor) -> Tensor:
     """1 / (1 + e⁻ˣ)."""
-    return input.sigmoid()
+    return ops.sigmoid(input)
 
 
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
-    return input.tanh()
+    return ops.tanh(input)
 
 
 def _class_dim(input: Tensor, dim: int | None) -> int:
@@ -176,15 +178,15 @@ def _class_dim(input: Tensor, dim: int | None) -> int:
 
 def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """eˣ / Σeˣ along `dim`."""
-    return input.softmax(_class_dim(input, dim), dtype=dtype)
+    return ops.softmax(input, _class_dim(input, dim), dtype=dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """x - log Σeˣ along `dim`."""
-    return input.log_softmax(_class_dim(input, dim), dtype=dtype)
+    return ops.log_softmax(input, _class_dim(input, dim), dtype=dtype)
 
 
-@composite
+@operation
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
     """softmax((logits + Gumbel noise) / tau): a draw from the classes that has a gradient.
 

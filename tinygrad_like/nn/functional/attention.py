@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.dtypes import DType, bool_
 from ...core.handle import wrap
-from ...core.modes import composite
+from ...ops._calls import operation
 from ...tensor import Tensor
 from ._checks import check_floats, expandable
 from .dropout import dropout
@@ -36,7 +36,7 @@ def causal_bias(queries: int, keys: int, dtype: DType) -> Tensor:
     return wrap(np.where(np.tri(queries, keys, dtype=bool), 0, -math.inf).astype(dtype.numpy))
 
 
-@composite
+@operation
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -9,20 +9,20 @@ import numpy as np
 
 from ...core.dtypes import int64, uint8
 from ...core.handle import apply, wrap
-from ...core.modes import composite, state
+from ...core.modes import state
 from ...core.primitives import layers
 from ...core.primitives.elementwise import ne, where
 from ...core.primitives.index import check_index
 from ...core.primitives.shape import reshape
+from ...ops._calls import operation
 from ...tensor import Tensor
-from ._checks import check_floats, check_shape
+from ._checks import check_floats, check_shape, check_tensors
 from ._reduction import checked_reduction, reduced, weighted
 
 
 def _classes_last(name: str, input: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     check_floats(name, input, weight)
-    if not isinstance(target, Tensor):
-        raise TypeError(f"{name}: the target is of type {type(target).__name__}, needs a tensor")
+    check_tensors(name, target)
     if not input._shape:
         raise ValueError(f"{name}: input has shape (), needs (C,), (N, C) or (N, C, ...)")
     scores = input.movedim(1, -1) if len(input._shape) > 2 else input
@@ -77,7 +77,7 @@ def _label_loss(
     return losses.sum() / shares.sum()
 
 
-@composite
+@operation
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -96,7 +96,7 @@ def nll_loss(
     return _label_loss(log_p, *_labels("nll_loss", log_p, target, ignore_index), weight, reduction)
 
 
-@composite
+@operation
 def cross_entropy(
     input: Tensor,
     target: Tensor,

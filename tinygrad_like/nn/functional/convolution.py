@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ...core.dtypes import Shape
 from ...core.handle import apply
-from ...core.modes import composite
 from ...core.primitives.convolution import conv, conv_input_grad
 from ...core.primitives.shape import reshape, windows
+from ...ops._calls import operation
 from ...tensor import Tensor
 from ._checks import Sizes, check_floats, check_shape, per_axis
 from .padding import filled
@@ -157,7 +157,7 @@ def transposed_size(
     return tuple((n - 1) * s + span - 2 * p for n, span, s, p in axes)
 
 
-@composite
+@operation
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -171,7 +171,7 @@ def conv1d(
     return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
 
 
-@composite
+@operation
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -189,7 +189,7 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
-@composite
+@operation
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -206,7 +206,7 @@ def conv_transpose1d(
     )
 
 
-@composite
+@operation
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -226,7 +226,7 @@ def conv_transpose2d(
     )
 
 
-@composite
+@operation
 def unfold(
     input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ...core.modes import composite
-from ...ops._calls import common_shape
+from ...ops._calls import common_shape, operation
 from ...tensor import Tensor
+from ._checks import check_tensors
 from ._reduction import checked_reduction, reduced
 from .normalization import normalize
 
 
-@composite
+@operation
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """x1·x2 / (max(‖x1‖, eps)·max(‖x2‖, eps)) along `dim`, after broadcasting."""
     shape = common_shape("cosine_similarity", x1._shape, x2._shape)
@@ -17,21 +17,23 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (a * b).sum(dim)
 
 
-@composite
+@operation
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """‖x1 - x2 + eps‖ₚ along the last dimension: (N, D) and (N, D) give (N,)."""
+    check_tensors("pairwise_distance", x1, x2)
     return (x1 - x2 + eps).norm(p, -1, keepdim)
 
 
 def _check_dims(name: str, *tensors: Tensor) -> None:
+    check_tensors(name, *tensors)
     if len({each.ndim for each in tensors}) > 1:
         shapes = [each._shape for each in tensors]
         raise RuntimeError(f"{name}: got shapes {shapes}, needs the same number of dimensions")
 
 
-@composite
+@operation
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -47,7 +49,7 @@ def margin_ranking_loss(
     return reduced((margin - target * (input1 - input2)).clamp(min=0), reduction)
 
 
-@composite
+@operation
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -74,7 +76,7 @@ def triplet_margin_loss(
     return reduced((margin + near - far).clamp(min=0), reduction)
 
 
-@composite
+@operation
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -87,6 +89,7 @@ def cosine_embedding_loss(
     """For rows (N, D), the mean of 1 - cos at a target of 1, and max(0, cos - margin) at -1."""
     name = "cosine_embedding_loss"
     reduction = checked_reduction(name, reduction, size_average, reduce)
+    check_tensors(name, input1, input2, target)
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         shapes = input1._shape, input2._shape, target._shape
         raise RuntimeError(f"{name}: got shapes {shapes}, needs (N, D), (N, D) and (N,)")

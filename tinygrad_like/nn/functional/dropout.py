@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...core.dtypes import Shape
-from ...core.modes import composite
+from ...ops._calls import operation
 from ...random import uniform_noise
 from ...tensor import Tensor
 from ._checks import check_floats, delivered
@@ -23,13 +23,13 @@ def _drop(name: str, x: Tensor, draws: Shape, p: float, training: bool, inplace:
     return delivered(name, x * scale, x, inplace)
 
 
-@composite
+@operation
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability p."""
     return _drop("dropout", input, input._shape, p, training, inplace)
 
 
-@composite
+@operation
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -39,7 +39,7 @@ def dropout1d(
     return _drop("dropout1d", input, (*input._shape[:-1], 1), p, training, inplace)
 
 
-@composite
+@operation
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:

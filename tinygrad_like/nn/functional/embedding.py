@@ -6,13 +6,14 @@ import numpy as np
 
 from ...core.dtypes import int32, int64
 from ...core.handle import apply, wrap
-from ...core.modes import composite
 from ...core.primitives.index import check_index, put_add, take
 from ...devices import refuse
+from ...ops._calls import operation
 from ...tensor import Tensor
+from ._checks import check_tensors
 
 
-@composite
+@operation
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -29,8 +30,7 @@ def embedding(
     number of times that it is looked up.
     """
     refuse_sparse(sparse)
-    if not isinstance(input, Tensor):
-        raise TypeError(f"embedding: got {type(input).__name__}, needs a tensor of indices")
+    check_tensors("embedding", input, weight)
     if input.dtype is not int64 and input.dtype is not int32:
         raise RuntimeError(f"embedding: got {input.dtype.name} indices, needs int64 or int32")
     if weight.ndim != 2:
@@ -67,9 +67,10 @@ def padding_row(padding_idx: int, size: int) -> int:
     return padding_idx % size
 
 
-@composite
+@operation
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """int64 (..., num_classes): 1 at each index. By default the largest index decides the count."""
+    check_tensors("one_hot", input)
     if input.dtype is not int64:
         raise RuntimeError(f"one_hot: got {input.dtype.name} indices, needs int64")
     if num_classes == -1:

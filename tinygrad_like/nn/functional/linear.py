@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from ...core.handle import apply
-from ...core.modes import composite
 from ...core.primitives import layers
+from ...ops._calls import operation
 from ...tensor import Tensor
 from ._checks import check_floats, expandable
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input·weightᵀ + bias: (..., in) with a weight (out, in) gives (..., out)."""
-    check_floats("linear", input, weight, bias)
+    check_floats("linear", weight, input, bias)
     given, shape = input._shape, weight._shape
     if not given or len(shape) not in (1, 2):
         raise RuntimeError(f"linear: got input {given}, weight {shape}; needs (..., in), (out, in)")
@@ -25,7 +25,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product + expandable("linear", "bias", bias, product._shape)
 
 
-@composite
+@operation
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input1ᵀ·weight[o]·input2 + bias[o]: (..., A) and (..., B) with (O, A, B) give (..., O)."""
     check_floats("bilinear", input1, input2, weight, bias)

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...core.dtypes import Shape
 from ...core.handle import apply
-from ...core.modes import composite
 from ...core.primitives.layers import standardize
 from ...core.writes import write
+from ...ops._calls import operation
 from ...tensor import Tensor
 from ._checks import Sizes, check_floats, check_shape
 
@@ -46,7 +46,7 @@ def _per_channel(name: str, x: Tensor, *vectors: Tensor | None) -> list[Tensor |
     return [None if vector is None else vector.reshape(shape) for vector in vectors]
 
 
-@composite
+@operation
 def layer_norm(
     input: Tensor,
     normalized_shape: Sizes,
@@ -59,7 +59,7 @@ def layer_norm(
     return _affine(apply(standardize, input, axes=axes, eps=float(eps)), weight, bias)
 
 
-@composite
+@operation
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -69,7 +69,7 @@ def rms_norm(
     return _affine(input * ((input**2).mean(axes, keepdim=True) + eps).rsqrt(), weight, None)
 
 
-@composite
+@operation
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -124,7 +124,7 @@ def _track(
         write(running, running * (1 - momentum) + new * momentum, name)
 
 
-@composite
+@operation
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -144,7 +144,7 @@ def batch_norm(
     return _channel_norm("batch_norm", input, axes, tensors, training, momentum, eps)
 
 
-@composite
+@operation
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -160,7 +160,8 @@ def instance_norm(
     return _channel_norm("instance_norm", input, axes, tensors, use_input_stats, momentum, eps)
 
 
-@composite
+@operation
 def normalize(input: Tensor, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12) -> Tensor:
     """x / max(‖x‖ₚ, eps) along `dim`."""
+    check_floats("normalize", input)
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)

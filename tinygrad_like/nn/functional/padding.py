@@ -8,15 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.handle import apply, wrap
-from ...core.modes import composite
 from ...core.primitives.elementwise import copy
 from ...core.primitives.shape import along, concat, slice_, unslice
+from ...ops._calls import operation
 from ...tensor import Tensor
 
 Borders = Sequence[tuple[int, int]]  # what to add before and after each of the last axes
 
 
-@composite
+@operation
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:

@@ -10,10 +10,10 @@ import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.handle import apply, wrap
-from ...core.modes import composite
 from ...core.primitives.index import take
 from ...core.primitives.pooling import max_pool
 from ...core.primitives.shape import windows
+from ...ops._calls import operation
 from ...tensor import Tensor
 from ._checks import Sizes, check_floats, per_axis
 from .convolution import spans
@@ -40,7 +40,9 @@ def _plan(
     """The borders to add, and the parameters of `windows`."""
     _check_input(name, dims, x)
     kernel = per_axis(name, "kernel_size", kernel, dims)
-    stride = kernel if stride in (None, (), []) else per_axis(name, "stride", stride or 0, dims)
+    if stride is None or (isinstance(stride, Sequence) and not stride):
+        stride = kernel
+    stride = per_axis(name, "stride", stride, dims)
     padding = per_axis(name, "padding", padding, dims, 0)
     dilation = per_axis(name, "dilation", dilation, dims)
     if any(2 * p > k for p, k in zip(padding, kernel, strict=True)):
@@ -71,7 +73,7 @@ def _max_pool(dims: int, x: Tensor, *options: Any, return_indices: bool) -> Any:
     return result, wrap(windows(places, **layout)).where(wins, count).amin(tuple(range(-dims, 0)))
 
 
-@composite
+@operation
 def max_pool1d(
     input: Tensor,
     kernel_size: Sizes,
@@ -86,7 +88,7 @@ def max_pool1d(
     return _max_pool(1, input, *options, return_indices=return_indices)
 
 
-@composite
+@operation
 def max_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -128,7 +130,7 @@ def _avg_pool(
     return sums / wrap(windows(counted, **layout).sum(axes))
 
 
-@composite
+@operation
 def avg_pool1d(
     input: Tensor,
     kernel_size: Sizes,
@@ -141,7 +143,7 @@ def avg_pool1d(
     return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
 
 
-@composite
+@operation
 def avg_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -195,13 +197,13 @@ def _uneven_windows(length: int, count: int) -> tuple[Array, Array]:
     return np.minimum(places, length - 1), places < stops
 
 
-@composite
+@operation
 def adaptive_avg_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
     """`adaptive_avg_pool2d`, for (N, C, L)."""
     return _adaptive_pool("avg", 1, input, output_size)
 
 
-@composite
+@operation
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """Means over windows chosen to give `output_size`, in which None keeps the input's size.
 
@@ -210,13 +212,13 @@ def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) 
     return _adaptive_pool("avg", 2, input, output_size)
 
 
-@composite
+@operation
 def adaptive_max_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
     """`adaptive_max_pool2d`, for (N, C, L)."""
     return _adaptive_pool("max", 1, input, output_size)
 
 
-@composite
+@operation
 def adaptive_max_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """Maxima of the windows of `adaptive_avg_pool2d`: (N, C, H, W) to (N, C, *output_size)."""
     return _adaptive_pool("max", 2, input, output_size)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from ...core.handle import apply
-from ...core.modes import composite
 from ...core.primitives.layers import binary_cross_entropy as _binary_cross_entropy
-from ...ops._calls import require
+from ...ops._calls import operation, require
 from ...tensor import Tensor
 from ._checks import check_floats, expandable
 from ._reduction import checked_reduction, reduced, weighted
@@ -25,7 +24,7 @@ def _check_probabilities(role: str, x: Tensor) -> None:
     require((x >= 0) & (x <= 1), f"binary_cross_entropy: all of {role} needs to be from 0 to 1")
 
 
-@composite
+@operation
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -47,7 +46,7 @@ def binary_cross_entropy(
     return reduced(losses, reduction)
 
 
-@composite
+@operation
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -72,7 +71,7 @@ def binary_cross_entropy_with_logits(
     return reduced(losses.to(target.dtype), reduction)
 
 
-@composite
+@operation
 def kl_div(
     input: Tensor,
     target: Tensor,

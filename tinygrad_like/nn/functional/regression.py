@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import math
 
-from ...core.modes import composite
-from ...ops._calls import require
+from ...ops._calls import operation, require
 from ...tensor import Tensor
-from ._checks import check_floats, check_shape, expandable
+from ._checks import check_floats, check_shape, check_tensors, expandable
 from ._reduction import checked_reduction, reduced
 
 
 def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
     """Shapes must match, but for leading ones or a single target: (N, 1) - (N,) is a table."""
-    check_floats(name, input)
-    if not isinstance(target, Tensor):
-        raise TypeError(f"{name}: the target is of type {type(target).__name__}, needs a tensor")
+    check_tensors(name, input, target)
+    check_floats(name, target if target.dtype.is_floating_point else input)
     if input._shape != target._shape and target.numel() != 1:
         extra = input.ndim - target.ndim
         if (1,) * -extra + input._shape != (1,) * extra + target._shape:
             raise RuntimeError(
                 f"{name}: input has shape {input._shape} and target {target._shape}; they need "
-                "the same shape, as broadcasting would compare each with the wrong targets"
+                "the same shape: reshape the target, or if it is meant to repeat, expand it"
             )
     return input - target
 
@@ -34,7 +32,7 @@ def _weighted_mean(name: str, losses: Tensor, weight: Tensor | None, reduction: 
     return losses.sum() / weight.sum() if reduction == "mean" else reduced(losses, reduction)
 
 
-@composite
+@operation
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -50,13 +48,13 @@ def mse_loss(
     )
 
 
-@composite
+@operation
 def sum_squared_error(y: Tensor, t: Tensor) -> Tensor:
     """½·Σ(y - t)², whose gradient is y - t."""
     return (_difference("sum_squared_error", y, t) ** 2).sum() * 0.5
 
 
-@composite
+@operation
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -75,7 +73,7 @@ def _huber(difference: Tensor, delta: float) -> Tensor:
     return (near * near * 0.5).where(size < delta, (size - delta / 2) * delta)
 
 
-@composite
+@operation
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -92,7 +90,7 @@ def smooth_l1_loss(
     return reduced(_huber(difference, beta) / beta if beta else difference.abs(), reduction)
 
 
-@composite
+@operation
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -109,7 +107,7 @@ def huber_loss(
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
-@composite
+@operation
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,16 +11,16 @@ import numpy as np
 
 from ...core.dtypes import Array
 from ...core.handle import apply
-from ...core.modes import composite
 from ...core.primitives.elementwise import copy, mul
 from ...core.primitives.index import take
+from ...ops._calls import operation
 from ...tensor import Tensor
 from ._checks import Sizes, check_floats
 
 _LINEAR_MODES = {"linear": 1, "bilinear": 2, "trilinear": 3}  # and how many axes each resizes
 
 
-@composite
+@operation
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,
@@ -43,7 +44,7 @@ def interpolate(
         raise ValueError(f"interpolate: got {given}, needs {input.ndim - 2} for {input._shape}")
     for axis, each in enumerate(wanted, 2):
         old = input._shape[axis]
-        new = math.floor(old * each) if size is None else int(each)
+        new = math.floor(old * each) if size is None else operator.index(each)
         if min(old, new) < 1:
             raise RuntimeError(f"interpolate: cannot resize dim {axis} from {old} to {new}")
         step = 1 / each if size is None and not recompute_scale_factor else old / new
@@ -96,7 +97,7 @@ def _blended(x: Tensor, axis: int, places: Array) -> Tensor:
     return apply(mul, below, 1 - share) + apply(mul, above, share)
 
 
-@composite
+@operation
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """(..., C·r², H, W) gives (..., C, H·r, W·r): r² channels become a square of pixels."""
     r = upscale_factor
@@ -109,7 +110,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return apply(copy, parts).reshape(*lead, channels // (r * r), height * r, width * r)
 
 
-@composite
+@operation
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """(..., C, H·r, W·r) gives (..., C·r², H, W), which undoes `pixel_shuffle`."""
     r = downscale_factor

@@ -48,11 +48,12 @@ class Recurrent(Module):
                 f"{name}: input has {input._shape[-1]} features, needs {self.input_size}"
             )
         if hx is None:
+            check_floats(name, weight, input)
             return (input.new_zeros(shape),) * count
         state = tuple(hx) if count == 2 and not isinstance(hx, Tensor) else (hx,)
         if len(state) != count:
             raise RuntimeError(f"{name}: the state needs to be a pair (h, c)")
-        check_floats(name, input, weight, *state)
+        check_floats(name, weight, input, *state)
         for each in state:
             check_shape(name, "the hidden state", each, shape)
         return state

@@ -230,3 +230,11 @@ class ParameterDict(_OfParameters, _Dict):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self.update(() if parameters is None else parameters)
+
+    def update(self, items: Any) -> None:
+        """Add the items of a dict, or of a list of pairs. As in PyTorch, a plain dict is sorted."""
+        super().update({key: items[key] for key in sorted(items)} if type(items) is dict else items)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The item of this name, or else `default`."""
+        return self._items().get(key, default)

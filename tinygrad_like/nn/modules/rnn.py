@@ -84,7 +84,7 @@ class RNNBase(Recurrent):
             )
         if proj_size:
             raise NotImplementedError(f"{name}: proj_size is not in tinygrad_like")
-        self.num_layers, self.batch_first = num_layers, batch_first
+        self.num_layers, self.batch_first, self.proj_size = num_layers, batch_first, proj_size
         self.dropout, self.bidirectional = float(dropout), bidirectional
         for layer in range(num_layers):
             inputs = hidden_size * len(self._directions()) if layer else input_size
@@ -114,6 +114,8 @@ class RNNBase(Recurrent):
 
     def _first_state(self, input: Tensor, hx: Any, *batch: int) -> State:
         weights = self._weights()
+        if input.dtype is not (dtype := weights[0][0].dtype):
+            raise ValueError(f"{type(self).__name__}: got {input.dtype.name}, needs {dtype.name}")
         return self._start(input, hx, (len(weights), *batch, self.hidden_size), weights[0][0])
 
     def _on_padded(self, input: Tensor, hx: Any) -> tuple[Any, State]:
