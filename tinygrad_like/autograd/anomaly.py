@@ -57,8 +57,10 @@ class _Detector(Watcher):
             return  # a rule is judged by the gradients that it returns
         what = f"{_made(out, place)} from {_shown(args, out.shape, place)}"
         if call is None:
-            when = ", which adds up gradients," if innermost(backpropagate) else ""
-            _stop(f"{op.name}{when} {what}", user_line())
+            _stop(
+                f"{op.name}{' of gradients' if innermost(backpropagate) else ''} {what}",
+                user_line(),
+            )
         if call not in self.suspects or self.suspects[call][0] is None:
             self.suspects[call] = out, f"{_step(call.name, op.name)} {what}"
 

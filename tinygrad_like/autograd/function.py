@@ -180,7 +180,7 @@ class Application:
     def _pick(self, index: int, out: Array) -> Node:
         node = self._node()
         assert node is not None
-        picked = _node(_Pick(self.name), [node], [node], {"output": index}, out)
+        picked = _node(Pick(self.name), [node], [node], {"output": index}, out)
         picked.call = node.call
         return picked
 
@@ -263,7 +263,7 @@ def application_of(node: Node) -> Application | None:
     return node.params.get("application") if isinstance(node.op, _Backward) else None
 
 
-class _Gradients(Value):
+class Gradients(Value):
     """The gradients of several outputs by position. The backward loop only adds these up."""
 
     __slots__ = ("parts",)
@@ -272,13 +272,13 @@ class _Gradients(Value):
         super().__init__(_NOTHING)
         self.parts = parts
 
-    def __add__(self, other: _Gradients) -> _Gradients:  # type: ignore[override]
-        return _Gradients(self.parts | other.parts)  # an output has one node, which sends once
+    def __add__(self, other: Gradients) -> Gradients:  # type: ignore[override]
+        return Gradients(self.parts | other.parts)  # an output has one node, which sends once
 
 
 def by_output(node: Node, gradient: Value) -> dict[int, Array]:
     """The gradient of a node, by the positions of the outputs that it belongs to."""
-    if isinstance(gradient, _Gradients):
+    if isinstance(gradient, Gradients):
         return {position: part.array for position, part in gradient.parts.items()}
     application = application_of(node)
     return dict.fromkeys(application.outputs if application else [0], gradient.array)
@@ -298,7 +298,7 @@ class _Backward:
         self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
     ) -> Sequence[Any]:
         application: Application = node.params["application"]
-        if isinstance(gradient, _Gradients):
+        if isinstance(gradient, Gradients):
             results = application.backward(gradient.parts)
         else:
             results = application.backward(dict.fromkeys(application.outputs, _lifted(gradient)))
@@ -308,7 +308,7 @@ class _Backward:
         ]
 
 
-class _Pick:
+class Pick:
     """The operation of one output among several."""
 
     def __init__(self, name: str) -> None:
@@ -317,7 +317,7 @@ class _Pick:
     def backward(
         self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
     ) -> Sequence[Any]:
-        return [_Gradients({node.params["output"]: _lifted(gradient)})]
+        return [Gradients({node.params["output"]: _lifted(gradient)})]
 
 
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:

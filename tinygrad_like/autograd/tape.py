@@ -47,6 +47,7 @@ def _refuse(what: str, advice: str) -> NoReturn:
 class Tape(Watcher):
     """Records what depends on the example, and refuses what a replay would get wrong."""
 
+    batches = True
     keeps_graph = True  # a custom Function's node then has its arguments
 
     def __init__(self, size: int, randomness: str) -> None:

@@ -82,18 +82,23 @@ def tensors(
 
 @st.composite
 def broadcastable(
-    draw: DrawFn, count: int = 2, *, min_value: float | None = None, max_value: float | None = None
+    draw: DrawFn,
+    count: int = 2,
+    *,
+    shape: ShapeLike = None,
+    min_value: float | None = None,
+    max_value: float | None = None,
 ) -> Group:
-    """`count` tensors whose shapes broadcast against each other, 0-d and sides of 1 included."""
-    whole = draw(shapes())
+    """`count` tensors whose shapes broadcast to `shape`, those with no dimensions included."""
+    whole = _shape(draw, shape)
 
-    def shape() -> Shape:
+    def part() -> Shape:
         if not draw(st.integers(0, 2)):
             return whole
         kept = whole[draw(st.integers(0, len(whole))) :]
         return tuple(1 if draw(st.booleans()) else side for side in kept)
 
-    sizes = [shape() for _ in range(count)]
+    sizes = [part() for _ in range(count)]
     return Group(draw(tensors(each, min_value=min_value, max_value=max_value)) for each in sizes)
 
 

@@ -5,7 +5,8 @@ naming       finds the tensors to check, and the user's names for them
 sandbox      runs a function in float64 and undoes what it changed
 subject      a function as a map between flat vectors, with its backward pass
 differences  slopes by finite differences, with their errors
-search       finds an entry of the Jacobian on which the two disagree
+search       finds the entries of the Jacobian on which the two seem to disagree
+trial        measures one such entry with care
 recording    notes one run: its nodes, their gradients, and where it cut the graph
 operations   checks one recorded node alone
 blame        decides whether there is a fault, and whose

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,8 +18,9 @@ from .blame import Inquiry
 from .differences import FIRST_STEP
 from .naming import named_inputs
 from .report import GradcheckError, NothingToCompare
-from .search import Settings, random_signs
-from .subject import Named, Subject, named_outputs
+from .sandbox import Generators
+from .subject import Named, Subject, named_outputs, random_signs
+from .trial import Settings
 
 
 def gradcheck(
@@ -114,6 +116,7 @@ def _refuse(name: str, **options: bool | None) -> None:
 
 
 def _verdict(check: Callable[[], object], raise_exception: bool) -> bool:
+    generators = Generators()
     try:
         with np.errstate(all="ignore"):
             check()
@@ -121,6 +124,8 @@ def _verdict(check: Callable[[], object], raise_exception: bool) -> bool:
         if raise_exception:  # the frames of the search are of no use to the caller
             raise error.with_traceback(None) from error.__cause__
         return False
+    finally:
+        generators.rewind()
     return True
 
 
@@ -150,18 +155,20 @@ def _inquire(subject: Subject, roles: dict[str, str], settings: Settings) -> Inq
 
 
 def _second_order(first: Inquiry, grad_outputs: Any) -> None:
-    try:
-        _check_backward(first.subject, first.roles, first.settings, grad_outputs)
-    except NothingToCompare:
-        raise
-    except GradcheckError as whole:
-        for operation in first.custom_operations():
-            try:
-                _check_backward(operation.subject, operation.roles, first.settings, None)
-            except NothingToCompare:
-                continue
-            except GradcheckError as alone:
-                raise _named(operation.node, first, alone) from alone.__cause__
+    """A custom Function that fails alone is to blame, unless it has an excuse and all is well."""
+    failure = functools.cache(
+        lambda: _failure(first.subject, first.roles, first.settings, grad_outputs)
+    )
+    for operation in first.custom_operations():
+        alone = _failure(operation.subject, operation.roles, first.settings, None)
+        if alone is None or isinstance(alone, NothingToCompare):
+            continue
+        if (operation.received.all() and not first.excused) or failure():
+            raise _named(operation.node, first, alone) from alone.__cause__
+    whole = failure()
+    if isinstance(whole, NothingToCompare):
+        raise whole
+    if whole:
         raise GradcheckError(f"the second derivative is wrong: {whole}") from whole.__cause__
 
 
@@ -174,9 +181,9 @@ def _named(node: Any, first: Inquiry, error: GradcheckError) -> GradcheckError:
     return GradcheckError("\n".join([text, *details]))
 
 
-def _check_backward(
+def _failure(
     subject: Subject, roles: dict[str, str], settings: Settings, grad_outputs: Any
-) -> None:
+) -> GradcheckError | None:
     """Check the subject's backward pass as a function in its own right."""
     cotangents = _cotangents(subject, grad_outputs)
 
@@ -188,7 +195,11 @@ def _check_backward(
 
     inputs = subject.tensors | {name: u for name, u in cotangents.items() if u.numel()}
     roles = roles | dict.fromkeys(cotangents, "grad_outputs")
-    _inquire(Subject(backward, inputs, settings.zeros_for_unused), roles, settings)
+    try:
+        _inquire(Subject(backward, inputs, settings.zeros_for_unused), roles, settings)
+    except GradcheckError as error:
+        return error
+    return None
 
 
 def _cotangents(subject: Subject, grad_outputs: Any) -> Named:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,8 +14,9 @@ from . import report
 from .operations import Operation
 from .recording import DETACH, Cut, Recording
 from .report import GradcheckError, NothingToCompare
-from .search import Mismatch, Search, Settings, random_signs, scales
-from .subject import BackwardFailed, Subject
+from .search import Search
+from .subject import BackwardFailed, Subject, random_signs
+from .trial import Mismatch, Settings, Trial
 
 
 class Inquiry:
@@ -95,20 +95,22 @@ class Inquiry:
     # The whole is wrong, and no custom Function is
 
     def _explain(self, mismatch: Mismatch) -> None:
-        """Returns only if the mismatch is the harmless kind that kinks and ties cause."""
-        finite = np.isfinite(mismatch.analytic)
-        lasting = self._nearby(mismatch) if finite else None
-        if lasting is not None:
-            self._blame_the_wiring(*lasting)
-        for node in self._nodes():
-            if isinstance(node.op, Primitive):
-                self._check_alone(Operation(node, self.recording))
+        """Returns only if the mismatch is of the harmless kind that kinks and ties cause."""
         details = report.numbers(mismatch, self.subject, self.roles)
-        if not finite:
+        if not np.isfinite(mismatch.analytic):
             node = self._source_of_nan(mismatch)
             heading = f"the gradient is {mismatch.analytic} where the function has a slope"
             made = f": it comes from {self._backward_of(node).rstrip(',')}" if node else ""
             raise self._error(heading + made, node, *details, report.NAN_HINT)
+        # The likelier cause first: checking every built-in operation of a large model takes long.
+        cut = any(self.recording.cuts.values())
+        if not cut:
+            self._check_built_in_operations()
+        lasting = self._nearby(mismatch)
+        if lasting is not None:
+            self._blame_the_wiring(*lasting)
+        if cut:
+            self._check_built_in_operations()
         if lasting is not None and self._is_gross(*lasting):
             details = report.numbers(lasting[1], lasting[0], self.roles)
             raise self.excused or GradcheckError(report.message(report.UNEXPLAINED, *details))
@@ -116,19 +118,25 @@ class Inquiry:
             places = report.listed("compared at", self.recording.equalities)
             raise GradcheckError(report.message(report.SPECIAL_CASE, *places, *details))
 
+    def _check_built_in_operations(self) -> None:
+        for node in self._nodes():
+            if isinstance(node.op, Primitive):
+                self._check_alone(Operation(node, self.recording))
+
     def _nearby(self, mismatch: Mismatch) -> tuple[Subject, Mismatch] | None:
         """A mismatch that is there at a point nearby too, where nothing is at a kink or tied."""
-        subject, x = copy.copy(self.subject), self.subject.point
-        shifts = np.random.default_rng(2).uniform(1e-4, 1e-3, len(x)) * scales(subject)
+        subject, x = self.subject, self.subject.point
+        shifts = np.random.default_rng(2).uniform(1e-4, 1e-3, len(x)) * subject.scale
         for sign in (1, -1):  # towards zero first, which is where most domains lie
-            subject.move_to(x + sign * np.where(x > 0, -shifts, shifts))
-            search = Search(subject, self.settings, relevant=np.isfinite(self.subject.centre))
+            moved = subject.at(x + sign * np.where(x > 0, -shifts, shifts))
+            search = Search(moved, self.settings, relevant=np.isfinite(subject.centre))
             if there := search.run():
-                here = Search(self.subject, self.settings).retry(there)
-                return (self.subject, here) if here else (subject, there)
+                trial = Trial(subject, self.settings, there.output, search.movable)
+                here = trial.judge(there.inputs)  # the user's own point is the one to report
+                return (subject, here) if here and np.isfinite(here.analytic) else (moved, there)
             if search.judged[mismatch.output]:
                 return None
-        return self.subject, mismatch
+        return subject, mismatch
 
     def _blame_the_wiring(self, subject: Subject, mismatch: Mismatch) -> None:
         """Raises if what lies between the operations is at fault: cuts, hooks or shared state."""

@@ -31,7 +31,7 @@ class Line(NamedTuple):
     length: float  # of v: a step of t moves an input by about t·length
     reach: float  # the largest |x / v|: rounding x + t·v changes t by up to reach·EPSILON
 
-    def only(self, outputs: Array) -> Line:
+    def only(self, outputs: Array | list[int]) -> Line:
         """The same line, for the outputs with these indices."""
         return self._replace(
             at=lambda t: self.at(t)[outputs], centre=self.centre[outputs], noise=self.noise[outputs]
@@ -63,15 +63,19 @@ class Slopes(NamedTuple):
 
     def within(self, share: float) -> Array:
         """Whether both errors are below this share of the slope."""
-        return np.asarray(self.error.max(0) <= share * abs(self.value).max(0))
+        return np.asarray(self.error.max(0) < share * abs(self.value).max(0))
 
 
-def slopes(line: Line, first_step: float = FIRST_STEP) -> Slopes:
-    """A short ladder for all the outputs, and longer ones for those that it leaves rough."""
+def slopes(line: Line, first_step: float = FIRST_STEP, enough: float = 0.0) -> Slopes:
+    """A short ladder for all the outputs, and longer ones for those that it leaves rough.
+
+    An error below `enough` is not rough.
+    """
     found = _estimate(line, first_step * 4.0 ** np.arange(6))
-    unmoved = ~found.value.any(0) & (found.error.max(0) <= 1e-7 * abs(found.value).max(initial=0))
-    unmoved |= ~found.value.any(0) & (line.centre == 0) & found.bounded
-    rough = np.flatnonzero(~found.within(1e-7) & ~unmoved & np.isfinite(line.centre))
+    error, size = found.error.max(0), abs(found.value).max(0)
+    # An output that stays where it is has no slope of its own to measure its error against.
+    size = np.where(size > 0, size, np.where(line.centre == 0, 1e300, size.max(initial=0)))
+    rough = np.flatnonzero((error > np.maximum(1e-7 * size, enough)) & np.isfinite(line.centre))
     if rough.size:
         found.value[:, rough], found.error[:, rough] = careful_slopes(line.only(rough))
     return found
@@ -79,27 +83,34 @@ def slopes(line: Line, first_step: float = FIRST_STEP) -> Slopes:
 
 def careful_slopes(line: Line, ratio: float = 4.0) -> Slopes:
     """From steps that are small both for the input and for a function of unit scale, to large."""
-    smallest = 1.1e-8 * min(1, 1 / line.length)
-    found = _estimate(line, _ladder(line, smallest, 16 * max(1, 1 / line.length), ratio))
+    smallest, largest = 1.1e-8 * min(1, 1 / line.length), 16 * max(1, 1 / line.length)
+    if line.length > 1e-12:
+        found = _estimate(line, _ladder(line, smallest, largest, ratio))
+    else:  # the two scales are too far apart for one ladder
+        found = _estimate(line, _ladder(line, smallest, 16, ratio))
+        coarse = _estimate(line, _ladder(line, smallest / line.length, largest, ratio))
+        better = found.bounded & ~found.within(1e-3) & coarse.bounded
+        found = Slopes(*np.where(better, coarse, found))
     steep = np.flatnonzero(~found.bounded)
     if steep.size:  # a pole or a jump may be very near, and not at the point itself
-        fine = fine_slopes(line.only(steep))
+        fine = _fine_slopes(line.only(steep))
         resolved = fine.bounded & fine.within(1e-3)
         found.value[:, steep[resolved]] = fine.value[:, resolved]
         found.error[:, steep[resolved]] = fine.error[:, resolved]
     return found
 
 
-def fine_slopes(line: Line) -> Slopes:
+def _fine_slopes(line: Line) -> Slopes:
     """From the smallest steps there are. They may see the treads of a function's own rounding."""
-    return _estimate(line, _ladder(line, 1e-30, 1e-7, 4.0))
+    smallest = math.floor(math.log2(max(1e-30, EPSILON * line.reach)))
+    steps = 2.0 ** np.arange(smallest, max(-22, smallest + 11), 2)
+    return _estimate(line._replace(reach=0), steps)  # powers of two are added without rounding
 
 
 def _ladder(line: Line, smallest: float, largest: float, ratio: float) -> Array:
-    """At least 6 steps and at most 64, each the same multiple of the one before."""
-    low = math.log(max(smallest, 2 * EPSILON * line.reach))
-    high = max(math.log(min(largest, 1e300)), low + 5 * math.log(ratio))
-    return np.exp(np.linspace(low, high, min(64, round((high - low) / math.log(ratio)) + 1)))
+    """At least six steps, each `ratio` times the one before, and none too small to move x."""
+    smallest = max(smallest, 2 * EPSILON * line.reach)
+    return smallest * ratio ** np.arange(max(6, round(math.log(largest / smallest, ratio)) + 1))
 
 
 def _estimate(line: Line, steps: Array) -> Slopes:
@@ -119,11 +130,14 @@ def _estimate(line: Line, steps: Array) -> Slopes:
 def _judge(changes: Array, centre: Array, noise: Array, steps: Array, reach: float) -> Slopes:
     """`changes` is (steps, 2, outputs), from the smallest step to the largest."""
     quotients = changes / (steps * [[-1], [1]])
+    # At a jump or an infinite slope the quotients keep growing as the step shrinks.
+    diverges = abs(quotients[0]) > 1.2 * abs(quotients[3])
+    diverges &= abs(changes[0]) > 1000 * (noise + EPSILON * np.maximum(abs(centre), 1))
     noise = noise + EPSILON * (abs(centre) + reach * abs(quotients[0]))
     flat = changes[0] == 0
     # An output that does not move may have lost the change beside a 1, as log(1 + exp(x)) does.
     value, error = _extrapolate(quotients, steps, noise + EPSILON * flat)
-    if flat.any():
+    if len(steps) > 6 and flat.any():
         # Either the function is flat, or it is rounded coarsely: allow for both.
         other, margin = _extrapolate(quotients, steps, noise + _grain(changes, centre))
         low, high = (
@@ -135,9 +149,6 @@ def _judge(changes: Array, centre: Array, noise: Array, steps: Array, reach: flo
             np.where(differs, (low + high) / 2, value),
             np.where(differs, (high - low) / 2, error),
         )
-    # At a jump or an infinite slope the quotients keep growing as the step shrinks.
-    diverges = abs(quotients[0]) > 1.2 * abs(quotients[3])
-    diverges &= abs(changes[0]) > 1000 * np.maximum(noise, EPSILON)
     lost = (diverges & ~(error < 1e-3 * abs(value))) | ~np.isfinite(value + error)
     return Slopes(np.where(lost, 0, value), np.where(lost, np.inf, error))
 

@@ -10,11 +10,12 @@ from ...core.node import Node
 from ...core.primitive import Primitive, Value
 from ...core.primitives.shape import unbroadcast
 from ..function import application_of
-from .differences import careful_slopes
+from .differences import slopes
 from .naming import parameter_names
 from .recording import Recording
-from .search import Mismatch, Search, Settings
+from .search import Search
 from .subject import Named, Subject, joined, named_outputs
+from .trial import Mismatch, Settings
 
 
 class Operation:
@@ -92,7 +93,7 @@ class Operation:
         So it is with a rule that holds only for symmetric matrices and gets no others, or with
         two that are written to cancel. It must be right where the error would show the most.
         """
-        recording, whole = self.recording, self.recording.subject
+        recording = self.recording
         if not np.isfinite(mismatch.analytic):
             return bool(np.isfinite(recording.gradient).all())
         error = np.zeros(self.subject.inputs.size)
@@ -103,12 +104,18 @@ class Operation:
         effect = abs(recording.send_back(roots))
         if not effect.any():
             return True
-        position = int(np.argmax(effect / (effect + abs(recording.gradient) + 1e-300)))
-        unit = abs(whole.point[position]) or 1.0
-        found = careful_slopes(whole.line(np.eye(1, len(effect), position)[0] * unit))
-        weights = recording.cotangent / unit
-        numeric, margin = weights @ found.value.mean(0), abs(weights) @ (found.high - found.low)
-        return bool(abs(recording.gradient[position] - numeric) + margin < effect[position] / 100)
+        shares = effect / (effect + abs(recording.gradient) + 1e-300)
+        return any(self._doubt(i) < effect[i] / 100 for i in np.argsort(-shares)[:4] if effect[i])
+
+    def _doubt(self, position: int) -> float:
+        """How far one element of the whole function's gradient may be from the truth."""
+        recording, whole = self.recording, self.recording.subject
+        line = whole.line(whole.moving([position]))
+        found = slopes(line)
+        used = recording.cotangent != 0
+        weights = recording.cotangent[used] / line.length
+        gap = abs(recording.gradient[position] - weights @ found.value.mean(0)[used])
+        return float(gap + abs(weights) @ (found.high - found.low)[used])
 
 
 def _largest(*arrays: Array) -> float:

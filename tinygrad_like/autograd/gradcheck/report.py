@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from ...core.node import Node
 from ...core.source import Line, quoted
 from ..function import application_of
-from .search import Mismatch
 from .subject import Subject
+from .trial import Mismatch
 
 
 class GradcheckError(RuntimeError):

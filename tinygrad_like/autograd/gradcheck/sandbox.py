@@ -20,6 +20,21 @@ from ...core.storage import Cell
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
+class Generators:
+    """The states of `random` and `numpy.random`, which are too slow to set for nothing."""
+
+    def __init__(self) -> None:
+        self.python, self.numpy = random.getstate(), np.random.get_state()
+
+    def have_moved(self) -> bool:
+        now = Generators()
+        return now.python != self.python or not all(map(np.array_equal, now.numpy, self.numpy))
+
+    def rewind(self) -> None:
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)
+
+
 class Sandbox(Watcher):
     """Inside `with sandbox.open(arrays)` the inputs hold these arrays, and nothing lasts.
 
@@ -33,7 +48,7 @@ class Sandbox(Watcher):
         self.widening = False
         self.leaves: list[Node] = []  # of the inputs, in the latest run
         self._hooks = [node.hooks if (node := x._history()) else None for x in inputs]
-        self._generators = random.getstate(), np.random.get_state()
+        self.rewind: Undo | None = None  # for other libraries' generators, if they are drawn from
         self._outer: dict[Cell, Handle] = {}  # float32 tensors from outside, found by earlier runs
         self._widened: dict[Cell, Array] = {}
         self._seen: set[Any] = set()  # the cells and ids of tensors that this run has dealt with
@@ -57,8 +72,8 @@ class Sandbox(Watcher):
             while self._undo:
                 self._undo.pop()()
             self._seen, self._kept = set(), []
-            random.setstate(self._generators[0])
-            np.random.set_state(self._generators[1])
+            if self.rewind is not None:
+                self.rewind()
 
     def _remember(self, thing: object, *names: str) -> None:
         values = [getattr(thing, name) for name in names]

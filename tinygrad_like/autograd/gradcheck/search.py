@@ -2,43 +2,23 @@
 
 Small inputs are moved one element at a time, and large ones along a few random directions. That
 only raises suspicions. Halving narrows one to a single output and a single input, or a group of
-tied inputs, and that entry is then measured again, with care, before it is called wrong.
+tied inputs, and that entry then goes to trial.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import Array
-from .differences import EPSILON, FIRST_STEP, Line, Slopes, careful_slopes, fine_slopes, slopes
-from .subject import Subject
+from .differences import EPSILON, Line, Slopes, slopes
+from .subject import Subject, random_signs
+from .trial import Mismatch, Settings, Trial
 
 FEW_INPUTS = 64  # a tensor of up to this many elements is moved one element at a time
 FEW_OUTPUTS = 256  # up to this many, each gets a backward pass of its own
 SUSPECTS = 3  # followed up for each direction
-
-
-class Settings(NamedTuple):
-    """How `gradcheck` was asked to compare."""
-
-    first_step: float = FIRST_STEP
-    atol: float = 0.0
-    rtol: float = 1e-5
-    nondet_tol: float = 0.0
-    fast: bool = False
-    zeros_for_unused: bool = False
-
-
-class Mismatch(NamedTuple):
-    """The derivative of one output as some inputs, usually one, all grow at the same rate."""
-
-    output: int
-    inputs: Array
-    analytic: float
-    numeric: Slopes
 
 
 class Search:
@@ -48,7 +28,7 @@ class Search:
         self.subject, self.settings = subject, settings
         self.rng = np.random.default_rng(0)
         self.x = subject.point
-        self.scale = scales(subject)
+        self.scale = subject.scale
         self.judged = np.isfinite(subject.centre) & relevant
         self.cotangent = random_signs(self.rng, len(self.judged)) * self.judged
         self.gradient = subject.pull_back(self.cotangent)
@@ -65,6 +45,7 @@ class Search:
         if outputs <= FEW_OUTPUTS and outputs * len(self.x) <= 1 << 23:
             units = np.diag(self.judged.astype(float))
             self.rows = np.array([self._pull_back(u) if u.any() else 0 * self.scale for u in units])
+            self.row_sizes = abs(self.rows) @ self.scale
         for direction in self._directions():
             if direction.any() and (mismatch := self._follow(direction)):
                 return mismatch
@@ -73,19 +54,17 @@ class Search:
     def _pull_back(self, cotangent: Array) -> Array:
         return np.where(self.movable, self.subject.pull_back(cotangent), 0)
 
-    def _moving(self, inputs: Array | list[int]) -> Array:
-        """The direction in which these inputs, which are equal, grow together."""
-        direction = np.zeros(len(self.x))
-        direction[inputs] = self.scale[inputs].max()
-        return direction
-
     def _non_finite_gradient(self) -> Mismatch | None:
-        """A NaN or an infinity is wrong if every output has a slope, or two, along that input."""
+        """A NaN or an infinity is wrong if the outputs have a slope, or two, along that input.
+
+        If some outputs are not finite, the input may be one that only they depend on.
+        """
         broken = np.flatnonzero(np.isfinite(self.x) & ~self.movable)
         for position in self.rng.permutation(broken)[:8]:
-            direction = self._moving([position])
+            direction = self.subject.moving([position])
             found = slopes(self.subject.line(direction), self.settings.first_step)
-            if (found.bounded | np.isinf(self.subject.centre)).all():
+            finite = np.isfinite(self.subject.centre)
+            if found.bounded[finite].all() and (finite.all() or found.within(0.1)[finite].any()):
                 output = int(np.where(self.judged, abs(found.value).max(0), -1).argmax())
                 numeric = Slopes(*[each[:, [output]] / direction[position] for each in found])
                 return Mismatch(output, np.array([position]), self.gradient[position], numeric)
@@ -99,7 +78,7 @@ class Search:
             inputs = part.start + np.flatnonzero(self.movable[part])
             few = len(inputs) <= FEW_INPUTS and len(inputs) * len(self.judged) <= 1 << 17
             if few and not self.settings.fast:
-                yield from (self._moving([i]) for i in inputs)
+                yield from (self.subject.moving([i]) for i in inputs)
             elif len(inputs):
                 large[inputs] = True
                 yield from map(self._at_random, self._by_gradient_size(inputs))
@@ -109,7 +88,7 @@ class Search:
         tied = np.flatnonzero((counts > 1) & ((values == 0) | ~large.any()))
         for group in self.rng.permutation(tied)[:FEW_INPUTS]:
             if len(inputs := np.flatnonzero((groups == group) & self.movable)) > 1:
-                yield self._moving(inputs)
+                yield self.subject.moving(inputs)
 
     def _by_gradient_size(self, inputs: Array) -> list[Array]:
         """Where many inputs meet in few outputs, large gradients would drown the small."""
@@ -140,13 +119,14 @@ class Search:
             analytic = self.rows @ direction
             one_side = (abs(analytic - found.value) <= found.error) & np.isfinite(found.error)
             self.compared |= bool((one_side & self.judged).any())
-            excess = np.where(usable, _excess(analytic, found), 0)
-            suspects = [i for i in np.argsort(-excess)[:SUSPECTS].tolist() if excess[i] > 1]
+            excess = np.where(usable, _gap(analytic, found) / (found.error.max(0) + 1e-300), 0)
+            suspects = [i for i in np.argsort(-excess)[:SUSPECTS].tolist() if excess[i] > 0]
         for output in suspects:
-            row, noise = self.subject.row(output)
-            row = np.where(self.movable, row, 0)
-            for inputs in self._narrow(output, row, direction):
-                if mismatch := self._try(output, inputs, row, noise):
+            trial = Trial(self.subject, self.settings, output, self.movable)
+            row = trial.row
+            gap = _gap(row @ direction, Slopes(*[each[:, [output]] for each in found]))[0]
+            for inputs in self._narrow(output, row, direction, gap) if gap > 0 else ():
+                if mismatch := trial.judge(inputs):
                     return mismatch
         return None
 
@@ -157,7 +137,7 @@ class Search:
             return False
         step = self.settings.first_step
         numeric = (line.at(step) - line.at(-step)) / (2 * step)
-        size = np.where(analytic == 0, abs(self.rows) @ self.scale, abs(analytic))
+        size = np.where(analytic == 0, (numeric == 0) * self.row_sizes, abs(analytic))
         error = abs(numeric - analytic) + EPSILON * abs(line.centre) / step
         return bool((error <= min(self.settings.rtol, 1e-6) * size)[self.judged].all())
 
@@ -189,107 +169,33 @@ class Search:
 
     # Narrowing them down
 
-    def _narrow(self, output: int, row: Array, direction: Array) -> Iterator[Array]:
-        """The likeliest inputs to be wrong, among those that move along this direction."""
+    def _narrow(self, output: int, row: Array, direction: Array, gap: float) -> Iterator[Array]:
+        """The likeliest inputs to be wrong, along a direction in which the output is off by `gap`."""
+
+        def gap_along(inputs: Array) -> float:
+            part = np.zeros(len(direction))
+            part[inputs] = direction[inputs]
+            line = self.subject.line(part).only([output])
+            return float(_gap(row @ part, slopes(line, self.settings.first_step, gap / 20))[0])
+
         inputs = np.flatnonzero(direction)
-        # Inputs that are equal and move alike stay together.
-        _, groups = np.unique(direction[inputs], return_inverse=True)
+        _, groups = np.unique(direction[inputs], return_inverse=True)  # ties move as one
         while groups.min() < groups.max():
-            active = np.isin(groups, groups[row[inputs] != 0])
-            first = groups <= (groups.min() + groups.max()) // 2
-            if 0 < active.sum() <= len(inputs) // 4:  # an output often has very few inputs
-                first = active
-            excesses = [self._excess_along(output, row, direction, inputs[first])]
-            if excesses[0] < 1e3:
-                excesses.append(self._excess_along(output, row, direction, inputs[~first]))
-            if max(excesses) <= 1:
+            first = np.isin(groups, groups[row[inputs] != 0])  # an output often has few inputs
+            if not 0 < first.sum() <= len(inputs) // 4:
+                first = groups <= (groups.min() + groups.max()) // 2
+            one = gap_along(inputs[first])
+            other = 0.0 if one > 0.6 * gap else gap_along(inputs[~first])
+            if (gap := max(one, other)) <= 0:
                 return
-            half = first if excesses[0] == max(excesses) else ~first
-            inputs, groups = inputs[half], np.unique(groups[half], return_inverse=True)[1]
+            half = first if one >= other else ~first
+            inputs, groups = inputs[half], groups[half]
         if len(inputs) > 1:  # one of them alone is easier to understand, if it is wrong
             yield from inputs[np.argsort(-abs(row[inputs]))[:SUSPECTS], None]
         yield inputs
 
-    def _excess_along(self, output: int, row: Array, direction: Array, inputs: Array) -> float:
-        part = np.zeros(len(direction))
-        part[inputs] = direction[inputs]
-        found = slopes(self.subject.line(part).only(np.array([output])), self.settings.first_step)
-        return float(_excess(row @ part, found)[0])
 
-    # The trial
-
-    def retry(self, mismatch: Mismatch) -> Mismatch | None:
-        """Judge here an entry that was found wrong at another point."""
-        row, noise = self.subject.row(mismatch.output)
-        return self._try(
-            mismatch.output, mismatch.inputs[:1], np.where(self.movable, row, 0), noise
-        )
-
-    def _try(self, output: int, inputs: Array, row: Array, noise: float) -> Mismatch | None:
-        """A mismatch, unless some honest reading of the function agrees with the gradient."""
-        direction = self._moving(inputs)
-        line = (
-            self.subject.line(direction).only(np.array([output]))._replace(noise=np.array([noise]))
-        )
-        analytic, unit = float(row @ direction), line.length
-        slack = self.settings.atol * unit + self.settings.rtol * float(abs(row) @ direction)
-        # A backward pass such as 1 - sigmoid(x) is rounded beside the largest slope that it has.
-        far = 4 * max(1, 1 / unit)
-        steepest = np.nan_to_num(
-            [abs(line.at(t) - line.centre)[0] / far for t in (-far, far)]
-        ).max()
-        slack += 4 * EPSILON * min(unit, steepest)
-        readings = [careful_slopes(line, ratio) for ratio in (4.0, 2.3)]
-        if any(each.low - slack <= analytic <= each.high + slack for each in readings):
-            return None
-        fine = fine_slopes(line)
-        if (
-            analytic
-            and fine.high - fine.low < 1e-3 * abs(analytic)
-            and _excess(analytic, fine) <= 1
-        ):
-            return None
-        numeric = min(readings, key=lambda each: each.error.sum())
-        if len(inputs) == 1 and not numeric.kinked and self._on_a_ridge(output, inputs[0]):
-            return None
-        return Mismatch(output, inputs, analytic / unit, Slopes(*[each / unit for each in numeric]))
-
-    def _on_a_ridge(self, output: int, position: int) -> bool:
-        """Whether ties leave the output with no gradient, though it is flat along each input.
-
-        The median of three equal numbers is such a case. It is not linear in the direction.
-        """
-        tied = np.flatnonzero((self.x == self.x[position]) & self.movable)
-        if len(tied) < 3:
-            return False
-        for _ in range(3):
-            a, b = self._at_random(tied), self._at_random(tied)
-            lines = [self.subject.line(v).only(np.array([output])) for v in (a, b, a + b)]
-            first, second, both = map(slopes, lines)
-            gap = abs(first.value + second.value - both.value)
-            if (gap > first.error + second.error + both.error).any():
-                return True
-        return False
-
-
-def random_signs(rng: np.random.Generator, count: int) -> Array:
-    """Random numbers of either sign, from 0.5 to 1 in size."""
-    draws = rng.uniform(-0.5, 0.5, count)
-    return draws + np.copysign(0.5, draws)
-
-
-def scales(subject: Subject) -> Array:
-    """How far it is natural to move each input: by its size, or for a 0 by that of its tensor."""
-    sizes = abs(subject.point)
-    for part in subject.inputs.parts:
-        ordinary = (sizes[part] > 1e-290) & np.isfinite(sizes[part])
-        if not ordinary.all():
-            sizes[part][~ordinary] = np.median(sizes[part][ordinary]) if ordinary.any() else 1
-    return sizes
-
-
-def _excess(analytic: Array | float, found: Slopes) -> Array:
-    """How far each analytic slope is outside the two numeric ones, in units of their error."""
-    outside = np.maximum(found.value.min(0) - analytic, analytic - found.value.max(0))
-    ratio = outside / (found.error.max(0) + 1e-10 * abs(np.asarray(analytic)) + 1e-300)
-    return np.where(found.bounded, np.nan_to_num(ratio, nan=np.inf), 0)
+def _gap(analytic: Array | float, found: Slopes) -> Array:
+    """How far each analytic slope is outside what finite differences allow, if that is above 0."""
+    outside = np.maximum(found.low - analytic, analytic - found.high) - 1e-10 * np.abs(analytic)
+    return np.where(found.bounded, np.nan_to_num(outside, nan=np.inf), 0)

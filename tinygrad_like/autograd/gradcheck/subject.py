@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,9 +19,18 @@ from ...tensor import Tensor
 from ..function import application_of
 from ..trees import named_leaves
 from .differences import EPSILON, Line
-from .sandbox import Sandbox
+from .sandbox import Generators, Sandbox
 
 Named = dict[str, Tensor]
+_EXACT = (
+    "broadcast",
+    "concat",
+    "copy",
+    "permute",
+    "reshape",
+    "slice",
+    "take",
+)  # they only move numbers
 
 
 class BackwardFailed(Exception):
@@ -56,6 +66,12 @@ def joined(arrays: Sequence[Array]) -> Array:
     return np.concatenate([np.empty(0), *[array.ravel() for array in arrays]])
 
 
+def random_signs(rng: np.random.Generator, count: int) -> Array:
+    """Random numbers of either sign, from 0.5 to 1 in size."""
+    draws = rng.uniform(-0.5, 0.5, count)
+    return draws + np.copysign(0.5, draws)
+
+
 class Subject:
     """`call()` reads the tensors `inputs`, and returns its outputs. Both are dicts by name."""
 
@@ -66,8 +82,13 @@ class Subject:
         self.inputs = Layout({name: x._shape for name, x in inputs.items()})
         given = [x._escape("gradcheck()") for x in inputs.values()]
         self.point = joined(given)
+        self.scale = self._scales()
         self.sandbox = Sandbox(list(inputs.values()))
+        generators = Generators()
         self._discover(given)
+        if generators.have_moved():
+            generators.rewind()
+            self.sandbox.rewind = generators.rewind
         self.sandbox.widening = True
         self.skipped: set[str] = set()
         with self.run(self.point, _KeepingGraph()) as values:
@@ -75,6 +96,15 @@ class Subject:
         values = {name: value for name, value in values.items() if name not in self.skipped}
         self.outputs = Layout({name: value.shape for name, value in values.items()})
         self.centre = joined([value.array for value in values.values()])
+
+    def _scales(self) -> Array:
+        """How far it is natural to move each input: by its size, or a 0 by that of its tensor."""
+        sizes = abs(self.point)
+        for part in self.inputs.parts:
+            ordinary = (sizes[part] > 1e-290) & np.isfinite(sizes[part])
+            if not ordinary.all():
+                sizes[part][~ordinary] = np.median(sizes[part][ordinary]) if ordinary.any() else 1
+        return sizes
 
     def _discover(self, given: list[Array]) -> None:
         """Run once in the dtypes that the function expects, to learn which tensors it reads."""
@@ -104,8 +134,17 @@ class Subject:
             pass
         return np.full(self.outputs.size, np.nan)
 
-    def move_to(self, point: Array) -> None:
-        self.point, self.centre = point, self.evaluate(point)
+    def at(self, point: Array) -> Subject:
+        """The same function, at a point nearby."""
+        moved = copy.copy(self)
+        moved.point, moved.centre = point, self.evaluate(point)
+        return moved
+
+    def moving(self, inputs: Array | list[int]) -> Array:
+        """The direction in which these inputs grow together: a power of two, for exact steps."""
+        direction = np.zeros(self.inputs.size)
+        direction[inputs] = 2 ** np.floor(np.log2(self.scale[inputs].max()))
+        return direction
 
     def line(self, direction: Array) -> Line:
         """The outputs along `point + t·direction`."""
@@ -115,7 +154,7 @@ class Subject:
             lambda t: self.evaluate(self.point + t * direction),
             self.centre,
             np.zeros(self.outputs.size),
-            float(np.median(sizes)),
+            float(np.sort(sizes)[len(sizes) // 2]),
             float((abs(self.point[moved]) / sizes).max()),
         )
 
@@ -156,7 +195,7 @@ class _Rounding(_KeepingGraph):
     total = 0.0
 
     def on_backward(self, node: Node, gradient: Any) -> None:
-        if node.out is not None:
+        if node.op is not None and node.out is not None and node.op.name not in _EXACT:
             effects = abs(gradient.array * node.out)
             self.total += EPSILON * math.sqrt(np.square(effects[np.isfinite(effects)]).sum())
 

@@ -1,0 +1,181 @@
+"""Every primitive and every layer, with the inputs at which its gradients are checked."""
+
+import functools
+
+import numpy as np
+from hypothesis import strategies as st
+
+import tinygrad_like as tl
+from tinygrad_like import nn
+from tinygrad_like.core.handle import apply
+from tinygrad_like.core.primitive import PRIMITIVES
+from tinygrad_like.testing import broadcastable, indices, matmul_operands, shapes, tensors
+
+SMALL = shapes(max_dims=2, max_side=3)
+ANY = tensors(SMALL)
+MODERATE = tensors(SMALL, min_value=-30, max_value=30)
+POSITIVE = tensors(SMALL, min_value=1e-6)
+UNIT = tensors(SMALL, min_value=-1, max_value=1)
+PAIR, TRIPLE = broadcastable(2, shape=SMALL), broadcastable(3, shape=SMALL)
+MATRIX = tensors((2, 3))
+AXES = st.sampled_from([(0,), (1,), (0, 1)])
+KEYS = st.sampled_from([np.s_[:, 1:, ...], np.s_[::-1, ::2, ...]])
+WINDOW = {"stride": (2,), "dilation": (2,)}
+POOL = {"size": (2, 2), "stride": (1, 1), "dilation": (1, 1)}
+CONV = {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 2), "groups": 2}
+IMAGE, FILTERS, FEATURES = tensors((1, 2, 2, 3)), tensors((2, 1, 2, 2)), tensors((1, 2, 2, 1))
+SQUARE = tensors((2, 2), min_value=-1, max_value=1)
+
+
+def run(name, *args, **params):
+    return apply(PRIMITIVES[name], *args, **params)
+
+
+def row(name, *strategies, call=None, **params):
+    """`call(op, *drawn)` applies the primitive, by default to the draws as they are."""
+    op = functools.partial(run, name, **params)
+    return name, (op if call is None else functools.partial(call, op), *strategies)
+
+
+def reduction(name, **params):
+    return row(name, MATRIX, AXES, call=lambda op, x, axes: op(x, axes=axes), **params)
+
+
+def regular(a):
+    """Far from singular, and with singular values that differ."""
+    return a + tl.diag(tl.tensor([3.0, -8.0]))
+
+
+def unpool(op, g, x):
+    x = tl.tensor(x.tolist(), dtype=g.dtype)
+    return op(g, x, run("max_pool", x, **POOL))
+
+
+WHOLE_LINE = "neg sin cos tan atan tanh sigmoid erf gelu_tanh abs relu copy sign floor ceil round"
+
+PRIMITIVE_ROWS = dict([
+    *[row(name, ANY) for name in WHOLE_LINE.split()],
+    *[row(name, MODERATE) for name in ("exp", "expm1", "sinh", "cosh")],
+    *[row(name, POSITIVE) for name in ("log", "sqrt")],
+    *[row(name, UNIT) for name in ("asin", "acos")],
+    *[row(name, PAIR) for name in ("add", "sub", "mul", "div", "atan2", "maximum", "minimum")],
+    *[row(name, PAIR) for name in ("floor_divide", "remainder", "tanh_slope")],
+    *[reduction(name) for name in ("sum", "max", "min", "softmax", "log_softmax", "logsumexp", "norm")],
+    reduction("standardize", eps=1e-2),
+    row("log1p", tensors(SMALL, min_value=-1)),
+    row("logarithm", POSITIVE, st.sampled_from([2, 10]), call=lambda op, x, base: op(x, base=base)),
+    row("pow", tensors((2, 1), min_value=1e-3, max_value=9), tensors(2, min_value=-3, max_value=3)),
+    row("clamp", TRIPLE),
+    row("where", TRIPLE, call=lambda op, test, a, b: op(tl.arange(test.numel()).view_as(test) % 2 == 0, a, b)),
+    row("cast", ANY, dtype=np.dtype(np.float64)),
+    row("flush", POSITIVE),
+    row("reshape", MATRIX, shape=(3, 1, 2)),
+    row("permute", tensors((2, 1, 3)), axes=(2, 0, 1)),
+    row("broadcast", tensors((2, 1)), shape=(2, 2, 2)),
+    row("slice", MATRIX, KEYS, call=lambda op, x, key: op(x, key=key)),
+    row("unslice", tensors((2, 2)), KEYS, call=lambda op, x, key: op(x, key=key), shape=(2, 3)),
+    row("put_slice", MATRIX, tensors(2), KEYS, call=lambda op, x, v, key: op(x, v, key=key)),
+    row("concat", tensors((2, 1)), tensors((2, 2)), axis=1),
+    row("windows", tensors(7), size=(2,), **WINDOW),
+    row("unwindows", tensors((3, 2)), shape=(7,), **WINDOW),
+    row("take", MATRIX, indices(3), axis=1),
+    row("put_add", MATRIX, indices(2, 3), axis=1, size=2),
+    row("put", tensors((3, 2)), tensors((3, 1)), indices(3, 3), axis=0),
+    row("cumsum", MATRIX, st.integers(0, 1), call=lambda op, x, axis: op(x, axis=axis)),
+    row("matmul", matmul_operands(), call=lambda _, a, b: tl.matmul(a, b)),
+    row("linear", tensors((2, 1, 2)), tensors((2, 2)), tensors(2)),
+    row("cross_entropy", MATRIX, indices(3, (2, 1)), st.sampled_from([[[True], [True]], [[True], [False]]]).map(tl.tensor)),
+    row("binary_cross_entropy", tensors(2, min_value=0.01, max_value=0.99), tensors(2, min_value=0, max_value=1)),
+    row("conv", IMAGE, FILTERS, **CONV),
+    row("conv_input_grad", FEATURES, FILTERS, size=(2, 3), **CONV),
+    row("conv_weight_grad", IMAGE, FEATURES, size=(2, 2), **CONV),
+    row("max_pool", MATRIX, **POOL),
+    row("max_unpool", tensors((1, 2)), MATRIX.map(tl.Tensor.detach), call=unpool, **POOL),
+    row("solve", SQUARE, tensors((2, 1)), call=lambda op, a, b: op(regular(a), b)),
+    row("cholesky", SQUARE, call=lambda op, a: op(a @ a.T + tl.eye(2))),
+    row("det", SQUARE, call=lambda op, a: op(regular(a))),
+    row("log_abs_det", SQUARE, call=lambda op, a: op(regular(a))),
+    row("svd", SQUARE, call=lambda op, a: op(regular(a))),
+])  # fmt: skip
+
+# Their results are no floats, or do not change with their arguments.
+WITHOUT_RULES = {
+    *("eq", "ne", "lt", "le", "and", "or", "xor", "invert", "left_shift", "right_shift"),
+    *("argmax", "argmin", "argsort", "searchsorted", "check_index", "noise", "det_sign"),
+}
+ZERO_RULES = {"sign", "floor", "ceil", "round", "floor_divide"}
+
+# A layer's row has the arguments of its constructor, and then its inputs. A shape stands for
+# normal random numbers.
+
+VECTORS, SEQUENCE, IMAGES = (2, 3), (1, 2, 4), (1, 2, 3, 2)
+LABELS, SHARES = tl.tensor([2, 0]), tl.tensor([[0.2, 0.3, 0.5], [0.9, 0.05, 0.05]])
+ACTIVATIONS = """ELU GELU Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid Mish PReLU ReLU
+    ReLU6 SELU SiLU Sigmoid Softplus Softsign Step Tanh Dropout"""
+
+
+def layer(name, *inputs, args=()):
+    return name, (lambda: getattr(nn, name)(*args() if callable(args) else args), *inputs)
+
+
+def each(names, *inputs, args=()):
+    return [layer(name, *inputs, args=args) for name in names.split()]
+
+
+LAYER_ROWS = dict([
+    *each(ACTIVATIONS, VECTORS),
+    *each("Softmax LogSoftmax", VECTORS, args=[1]),
+    *each("GLU Flatten Dropout1d", SEQUENCE),
+    layer("Dropout2d", IMAGES),
+    layer("Unflatten", SEQUENCE, args=[2, (2, 2)]),
+    layer("Linear", VECTORS, args=[3, 2]),
+    layer("Bilinear", VECTORS, (2, 2), args=[3, 2, 2]),
+    layer("MLP", VECTORS, args=[[3, 4, 2]]),
+    layer("Embedding", tl.tensor([1, 0, 1]), args=[3, 2]),
+    *each("Sequential DataParallel", VECTORS, args=lambda: [nn.Linear(3, 2)]),
+    *each("Conv1d ConvTranspose1d", SEQUENCE, args=[2, 2, 2, 2, 1]),
+    *each("Conv2d ConvTranspose2d", IMAGES, args=[2, 1, 3, 2, 1]),
+    *each("AvgPool1d MaxPool1d AdaptiveAvgPool1d AdaptiveMaxPool1d", SEQUENCE, args=[3]),
+    *each("AvgPool2d MaxPool2d AdaptiveAvgPool2d AdaptiveMaxPool2d", IMAGES, args=[2]),
+    *each("ZeroPad1d ReflectionPad1d ReplicationPad1d", SEQUENCE, args=[1]),
+    *each("ZeroPad2d ReflectionPad2d ReplicationPad2d", IMAGES, args=[1]),
+    *each("ConstantPad1d ConstantPad2d", IMAGES, args=[1, 0.5]),
+    layer("PixelShuffle", (1, 4, 1, 2), args=[2]),
+    layer("PixelUnshuffle", (1, 1, 2, 4), args=[2]),
+    layer("Upsample", IMAGES, args=[None, 1.5, "bilinear"]),
+    *each("LayerNorm RMSNorm", VECTORS, args=[3]),
+    layer("GroupNorm", SEQUENCE, args=[1, 2]),
+    *each("BatchNorm1d InstanceNorm1d", SEQUENCE, args=[2]),
+    *each("BatchNorm2d InstanceNorm2d", IMAGES, args=[2]),
+    layer("BatchNorm3d", (2, 2, 1, 2, 1), args=[2]),
+    *each("RNNCell GRUCell LSTMCell", VECTORS, args=[3, 2]),
+    *each("RNN GRU LSTM", (2, 1, 2), args=[2, 2]),
+    layer("MultiheadAttention", (2, 4), (3, 4), (3, 4), args=[4, 2]),
+    layer("TransformerEncoderLayer", (2, 3), args=[3, 1, 2]),
+    layer("TransformerDecoderLayer", (2, 3), (2, 3), args=[3, 1, 2]),
+    layer("TransformerEncoder", (2, 3), args=lambda: [nn.TransformerEncoderLayer(3, 1, 2), 1]),
+    layer("TransformerDecoder", (2, 3), (2, 3), args=lambda: [nn.TransformerDecoderLayer(3, 1, 2), 1]),
+    layer("Transformer", (2, 3), (2, 3), args=[3, 1, 1, 1, 2]),
+    *each("MSELoss L1Loss SmoothL1Loss HuberLoss", VECTORS, VECTORS),
+    *each("CrossEntropyLoss NLLLoss", VECTORS, LABELS),
+    layer("BCEWithLogitsLoss", VECTORS, SHARES),
+    layer("BCELoss", SHARES.flip(0), SHARES),
+    *each("CosineSimilarity PairwiseDistance", VECTORS, VECTORS),
+    layer("CosineEmbeddingLoss", VECTORS, VECTORS, tl.tensor([1, -1])),
+    layer("MarginRankingLoss", (2,), (2,), tl.tensor([1, -1]), args=[5.0]),
+    layer("TripletMarginLoss", VECTORS, VECTORS, VECTORS),
+    layer("GaussianNLLLoss", VECTORS, VECTORS, SHARES),
+    *each("UpsamplingBilinear2d UpsamplingNearest2d", IMAGES, args=[(4, 3)]),
+    layer("KLDivLoss", VECTORS, SHARES, args=[None, None, "batchmean"]),
+])  # fmt: skip
+
+# These have no forward pass of their own.
+NO_LAYERS = {
+    "Module",
+    "ModuleDict",
+    "ModuleList",
+    "ParameterDict",
+    "ParameterList",
+    "RNNBase",
+    "RNNCellBase",
+}

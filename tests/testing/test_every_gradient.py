@@ -1,0 +1,65 @@
+"""Drives `tl.testing` over the table, and shows that it would notice a wrong rule."""
+
+import pytest
+from hypothesis import settings
+
+import tinygrad_like as tl
+from tests.testing.table import LAYER_ROWS, NO_LAYERS, PRIMITIVE_ROWS, WITHOUT_RULES, ZERO_RULES
+from tinygrad_like import nn
+from tinygrad_like.autograd import GradcheckError
+from tinygrad_like.core.primitive import PRIMITIVES, Variadic
+from tinygrad_like.testing import check_gradients, check_module
+
+RULES = [
+    (name, position)
+    for name, primitive in PRIMITIVES.items()
+    for position, rule in enumerate(primitive.rules)
+    if rule is not None and name not in ZERO_RULES
+]
+
+
+def is_quick():
+    return settings().derandomize
+
+
+def test_every_primitive_has_a_row():
+    assert PRIMITIVE_ROWS.keys() == {name for name, each in PRIMITIVES.items() if any(each.rules)}
+    assert PRIMITIVES.keys() - PRIMITIVE_ROWS.keys() == WITHOUT_RULES
+
+
+def test_every_layer_has_a_row():
+    classes = {
+        name for name, x in vars(nn).items() if isinstance(x, type) and issubclass(x, nn.Module)
+    }
+    assert LAYER_ROWS.keys() == classes - NO_LAYERS
+
+
+@pytest.mark.parametrize("name", PRIMITIVE_ROWS)
+def test_primitive_to_second_order(name):
+    examples, seed = settings().max_examples // 4, 0 if is_quick() else None
+    assert check_gradients(*PRIMITIVE_ROWS[name], order=2, max_examples=examples, seed=seed)
+
+
+@pytest.mark.parametrize("name", LAYER_ROWS)
+def test_layer(name):
+    tl.manual_seed(0)
+    make, *inputs = LAYER_ROWS[name]
+    inputs = [tl.randn(each) if isinstance(each, tuple) else each for each in inputs]
+    assert check_module(make(), *inputs, order=1 if is_quick() else 2, fast_mode=is_quick())
+
+
+@pytest.mark.parametrize("factor", [-1, 1.01])
+@pytest.mark.parametrize(("name", "position"), RULES)
+def test_a_mutated_rule_is_caught(name, position, factor, monkeypatch):
+    primitive = PRIMITIVES[name]
+    rules = list(primitive.rules)
+    right = rules[position]
+
+    def wrong(*args, **params):
+        result = right(*args, **params)
+        return [g * factor for g in result] if type(primitive) is Variadic else result * factor
+
+    rules[position] = wrong
+    monkeypatch.setattr(primitive, "rules", rules)
+    with pytest.raises(GradcheckError, match=f"^the backward pass of {name}\\b"):
+        check_gradients(*PRIMITIVE_ROWS[name], shrink=False)
