@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import operator
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
 from ..nn import Module
 from .function import Compiled
+from .guards.purity import is_ours
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -69,5 +72,9 @@ def _compiled_class(kind: type) -> Any:
         report = property(lambda self: self._compiled.report)
         explain = property(lambda self: self._compiled.explain)
 
+    # Methods such as `generate` call the model in ways of their own, and stay eager as in PyTorch.
+    for name, member in inspect.getmembers(kind, inspect.isfunction):
+        if not (name.startswith("_") or hasattr(Module, name) or is_ours(member)):
+            setattr(CompiledModule, name, property(operator.attrgetter(f"_orig_mod.{name}")))
     CompiledModule.__name__ = CompiledModule.__qualname__ = kind.__name__
     return CompiledModule

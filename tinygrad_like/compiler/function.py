@@ -13,8 +13,8 @@ from ..core import dtypes
 from ..core.modes import state, watching
 from .capture.tensors import Capture
 from .codegen.jit import is_available
-from .guards.tensors import TensorChecks, first_change
-from .replay.entry import Entry, Replay
+from .guards.tensors import TensorChecks
+from .replay.entry import Entry, Replay, effects_of
 from .report import Report, report_of
 from .runtime import threads
 from .runtime.blocks import Blocks
@@ -69,7 +69,8 @@ class Compiled(Generic[P, R]):
                     pass  # the eager call raises the error, from the right line
             del found
             return self.function(*args, **kwargs)
-        return self._missed(args, kwargs, miss[0].subjects[miss[1]] if miss else None)
+        result = self._missed(args, kwargs, miss[0].subjects[miss[1]] if miss else None)
+        return result
 
     def _missed(self, args: Any, kwargs: Any, changed: str | None) -> Any:
         verdict = Verdict(self.name, self.fullgraph)
@@ -94,11 +95,17 @@ class Compiled(Generic[P, R]):
             with capture.tracer.tracing():
                 result = self.function(*args, **kwargs)
             verdict.enforce()  # in case the step caught it
-            entry = self._entry(capture, args, kwargs, result)
-        if entry is not None:
-            self._entries = [entry, *self._entries[: MOST_ENTRIES - 1]]
-        if not verdict.is_open:
+            if not capture.is_lasting(args, kwargs):
+                return result
+            checks = TensorChecks(capture)
+            effects = effects_of(capture, checks, result, self._arenas) if verdict.is_open else None
+        entry = Entry(checks)
+        if effects is not None and verdict.is_open:
+            entry.replay = Replay(capture, checks, effects, self._arenas)
+            result = entry.replay.redo(capture, checks, result)
+        else:
             self._runs_eagerly(verdict, stacklevel=5)
+        self._entries = [entry, *self._entries[: MOST_ENTRIES - 1]]
         return result
 
     def _guard_call(self, capture: Capture, args: Any, kwargs: Any) -> None:
@@ -111,19 +118,6 @@ class Compiled(Generic[P, R]):
         guards.read(f"{name(threads)}.chosen", threads.chosen, "the number of threads")
         guards.use(guards.read(name(self.function), self.function, self.name))
 
-    def _entry(self, capture: Capture, args: Any, kwargs: Any, result: Any) -> Entry | None:
-        verdict = capture.verdict
-        change = first_change(capture.guards, args, kwargs) if verdict.is_open else None
-        if verdict.is_setting_up or (change is not None and change.is_ours):
-            return None
-        if change is not None:
-            verdict.refuse(f"it changes {change.subject}", change.place)
-        checks = TensorChecks(capture)
-        if verdict.is_open and not capture.can_write_in_place():
-            return None
-        replay = Replay(capture, checks, result, self._arenas) if verdict.is_open else None
-        return Entry(checks, replay if verdict.is_open else None)
-
     def _runs_eagerly(self, verdict: Verdict, stacklevel: int) -> None:
         note = f"Ran eagerly: {verdict.cause}"
         if note not in self._notes:
@@ -135,7 +129,7 @@ class Compiled(Generic[P, R]):
             )
 
     def report(self) -> Report:
-        """The kernels of the latest call, with their times, and what kept calls from being replayed."""
+        """The kernels of the latest call with their times, and why calls were not replayed."""
         replay = self._entries[0].replay if self._entries else None
         notes = list(self._notes)
         if not self._entries and not notes:

@@ -159,7 +159,10 @@ def host(function: Callable[[], R], checkpoint: Callable[[], Undo] | None = None
 
 
 def consult(container: Any, ignore: tuple[str, ...] = ()) -> None:
-    """Declare that library code depends on the items of a list or dict that users can change."""
+    """Declare that library code depends on the items of a list or dict that users can change.
+
+    Of the keys in `ignore`, which host functions read afresh, it asks only whether they are zero.
+    """
     for watcher in state.watchers:
         watcher.on_consult(container, ignore)
 

@@ -67,17 +67,17 @@ class Adam(RuleOptimizer):
         lr, (beta1, beta2) = float(group["lr"]), group["betas"]
         root = math.sqrt(1 - float(beta2) ** step)
         rate = lr * root / (1 - float(beta1) ** step)
-        return rate, float(group["eps"]) * root, 1 - lr * float(group["weight_decay"])
+        shrink = 1 - lr * float(group["weight_decay"])
+        return rate, float(group["eps"]) * root, shrink, 1 - float(beta1), 1 - float(beta2)
 
     def _update(
         self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
-        (rate, eps, shrink), (m, v, *largest) = numbers, buffers
-        beta1, beta2 = map(float, group["betas"])
+        (rate, eps, shrink, share1, share2), (m, v, *largest) = numbers, buffers
         decoupled = group["decoupled_weight_decay"]
         g = descent_gradient(group, w, g, decay=not decoupled)
-        m = average_in(m, g, beta1)
-        v = average_in_square(v, g, beta2)
+        m = average_in(m, g, share1)
+        v = average_in_square(v, g, share2)
         largest = [in_place(maximum, each, v) for each in largest]
         change = over_root(m, largest[0] if largest else v, eps)
         change *= rate

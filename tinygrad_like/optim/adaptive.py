@@ -119,18 +119,18 @@ class RMSprop(RuleOptimizer):
     def _update(
         self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
-        (lr,), alpha = numbers, float(group["alpha"])
+        (lr, momentum), share = numbers, 1 - float(group["alpha"])
         g = descent_gradient(group, w, g)
-        spread = average_in_square(buffers[0], g, alpha)
+        spread = average_in_square(buffers[0], g, share)
         updated = [spread]
         if group["centered"]:
-            mean = average_in(buffers[1], g, alpha)
+            mean = average_in(buffers[1], g, share)
             updated.append(mean)
             spread = spread - mean * mean
         direction = over_root(g, spread, float(group["eps"]))
         if group["momentum"]:
             m = buffers[-1]
-            m *= float(group["momentum"])
+            m *= momentum
             m += direction
             direction = in_place(flush, m)
             updated.append(direction)
@@ -182,15 +182,15 @@ class Adadelta(RuleOptimizer):
     def _update(
         self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
-        (lr,), (v, u) = numbers, buffers
-        rho, eps = float(group["rho"]), float(group["eps"])
+        (lr, _), (v, u) = numbers, buffers
+        share, eps = 1 - float(group["rho"]), float(group["eps"])
         g = descent_gradient(group, w, g)
-        v = average_in_square(v, g, rho)
+        v = average_in_square(v, g, share)
         ratio = u + eps
         ratio /= v + eps
         change = sqrt(ratio)
         change *= g
-        u = average_in_square(u, change, rho)
+        u = average_in_square(u, change, share)
         change *= lr
         w -= change
         return w, v, u

@@ -89,12 +89,12 @@ class Optimizer:
                 raise NotImplementedError(f"{self._name}: {option}=True is not in tinygrad_like")
 
     def _consulted_groups(self) -> list[Group]:
-        """The groups, with a compiled step told that it depends on all but their rates."""
+        """The groups, with a compiled step told that it depends on all but what schedulers set."""
         if state.watchers:
             consult(vars(self))
             consult(self.param_groups)
             for group in self.param_groups:
-                consult(group, ignore=("lr",))
+                consult(group, ignore=("lr", "momentum", "betas"))
                 consult(group["params"])
         return self.param_groups
 

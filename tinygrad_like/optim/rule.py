@@ -36,8 +36,8 @@ class RuleOptimizer(Optimizer):
         return {}
 
     def _numbers(self, group: Group, step: int) -> tuple[float, ...]:
-        """All that depends on the rate or the step. A compiled step asks for these at each call."""
-        return (float(group["lr"]),)
+        """All that the step or a scheduler changes. A compiled step asks for these at each call."""
+        return float(group["lr"]), float(group.get("momentum", 0))
 
     def _update(
         self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool

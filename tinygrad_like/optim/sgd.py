@@ -57,13 +57,13 @@ class SGD(RuleOptimizer):
     def _update(
         self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
-        (lr,) = numbers
+        lr, momentum = numbers
         g = descent_gradient(group, w, g)
         if not buffers:
             w -= g * lr
             return (w,)
         (m,) = buffers
-        momentum, dampening = float(group["momentum"]), float(group["dampening"])
+        dampening = float(group["dampening"])
         m *= momentum
         m += g * (1 - dampening) if dampening and not first else g
         m = in_place(flush, m)
@@ -100,8 +100,8 @@ class Momentum(RuleOptimizer):
     def _update(
         self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
-        (lr,), (v,) = numbers, buffers
-        v *= float(group["momentum"])
+        (lr, momentum), (v,) = numbers, buffers
+        v *= momentum
         v -= g * lr
         v = in_place(flush, v)
         w += v

@@ -20,18 +20,18 @@ def descent_gradient(group: Group, w: Any, g: Any, *, decay: bool = True) -> Any
     return g
 
 
-def average_in(mean: Any, x: Any, keep: float) -> Any:
-    """mean ← keep·mean + (1 − keep)·x"""
-    mean *= keep
-    mean += x * (1 - keep)
+def average_in(mean: Any, x: Any, share: Any) -> Any:
+    """mean ← (1 − share)·mean + share·x"""
+    mean *= 1 - share
+    mean += x * share
     return in_place(flush, mean)
 
 
-def average_in_square(mean: Any, x: Any, keep: float) -> Any:
-    """mean ← keep·mean + (1 − keep)·x²"""
-    term = x * (1 - keep)
+def average_in_square(mean: Any, x: Any, share: Any) -> Any:
+    """mean ← (1 − share)·mean + share·x²"""
+    term = x * share
     term *= x
-    mean *= keep
+    mean *= 1 - share
     mean += term
     return in_place(flush, mean)
 

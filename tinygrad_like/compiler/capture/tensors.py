@@ -24,8 +24,8 @@ from ...core.node import Node, next_sequence_number
 from ...core.primitive import Primitive
 from ...core.storage import Cell, View
 from ..graph import Op
-from ..guards.slots import Guards
 from ..guards.tracer import Tracer
+from ..guards.uses import Guards
 from ..verdict import Verdict
 from .tape import Tape
 
@@ -35,6 +35,7 @@ LONGEST = 100_000  # primitives in a step; planning takes about 0.2 ms for each
 class Host(NamedTuple):
     function: Callable[[], Any]
     checkpoint: Callable[[], Undo] | None
+    result: Any
     op: Op | None  # the input that its result is
 
 
@@ -44,7 +45,18 @@ class Memory:
 
     cell: Cell
     op: Op  # its contents before the step
-    written: bool = False
+    before: Array | None = None  # those contents, once they have been overwritten
+
+    @property
+    def written(self) -> bool:
+        return self.before is not None
+
+    def rewind(self) -> None:
+        """Exchange the contents with `before`."""
+        if self.before is not None:
+            after = self.cell.array.copy() if self.cell.shared else self.cell.array
+            self.cell.replace(self.before)
+            self.before = after
 
 
 @dataclass(eq=False)
@@ -61,6 +73,25 @@ class External:
     grad_is_known: bool = False  # by a guard, or because the step has replaced it
     grad_is_replaced: bool = False
     nodes: set[Node] = field(default_factory=set)  # its histories in the course of the step
+    moved_to: tuple[Cell, View | None] | None = None  # while it is rewound
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether its `.data` was assigned."""
+        return self.tensor._cell is not self.memory.cell or self.tensor._view is not self.view
+
+    @property
+    def has_switched(self) -> bool:
+        return self.tensor.requires_grad != (self.node is not None)
+
+    def array(self) -> Array:
+        """The program's input: the whole memory if that is written, else the tensor's values."""
+        return self.memory.cell.array if self.memory.written else self.tensor._read()
+
+    def rewind(self) -> None:
+        tensor, place = self.tensor, self.moved_to or (self.memory.cell, self.view)
+        self.moved_to = tensor._cell, tensor._view
+        tensor._cell, tensor._view = place
 
 
 class Capture(Tape):
@@ -98,16 +129,31 @@ class Capture(Tape):
             self.verdict.refuse(f"it uses a tensor {tensor._shape} by a way that cannot be guarded")
         return self.externals.get(id(tensor))
 
+    def is_lasting(self, args: Any, kwargs: Any) -> bool:
+        """After the step: whether later calls will be like this one, replayable or not."""
+        verdict = self.verdict
+        if verdict.is_open and not verdict.is_setting_up:
+            change = self.guards.first_change(args, kwargs)
+            if change is not None and not change.is_ours:
+                verdict.refuse(f"it changes {change.subject}", change.place)
+            verdict.is_setting_up = change is not None or not self.can_write_in_place()
+        return not (verdict.is_open and verdict.is_setting_up)
+
     def can_write_in_place(self) -> bool:
-        """Not to an array with gaps or repeats. The step has replaced that, unless it is NumPy's."""
-        written = [memory for memory in self.memories.values() if memory.written]
-        awkward = [memory for memory in written if not memory.op.is_dense]
-        shared = [x.cell.array for x in self.memories.values() if x.cell.shared]
-        for cell in (memory.cell for memory in written if memory.cell.shared):
-            others = (array for array in shared if array is not cell.array)
-            if awkward or any(np.may_share_memory(cell.array, array) for array in others):
+        """Not to an array with gaps or repeats. Unless it is shared, the step has replaced it."""
+        shared = [cell for cell in self.memories if cell.shared]
+        for cell in (cell for cell in shared if self.memories[cell].written):
+            overlaps = (np.may_share_memory(cell.array, x.array) for x in shared if x is not cell)
+            if any(overlaps) or not self.memories[cell].op.is_dense:
                 self.verdict.refuse("it writes to a part of a NumPy array", "")
-        return not (awkward and self.verdict.is_open)
+        return all(memory.op.is_dense for memory in self.memories.values() if memory.written)
+
+    def rewind(self) -> None:
+        """Give the externals the values that they had before the step. A second call undoes it."""
+        for memory in self.memories.values():
+            memory.rewind()
+        for external in self.externals.values():
+            external.rewind()
 
     def on_primitive(
         self,
@@ -141,9 +187,9 @@ class Capture(Tape):
 
     def on_write(self, cell: Cell, array: Array) -> None:
         memory = self.memories.get(cell)
-        if memory is not None:
-            memory.written = True
-        elif cell.shared:
+        if memory is not None and not memory.written:
+            memory.before = cell.array.copy() if cell.shared else cell.array
+        elif memory is None and cell.shared:
             self.verdict.refuse("it writes to a NumPy array")
         if cell.shared:  # its array stays the same object
             self.bind(cell.array, self.op_of(array))
@@ -152,7 +198,7 @@ class Capture(Tape):
         self._label = ""
         if external := self.outside(tensor):
             if not (write or external.grad_is_known):
-                self.guards.gradient(external.name, tensor._grad)
+                self.guards.gradient(tensor)
             external.grad_is_known = True
             external.grad_is_replaced |= write
 
@@ -175,4 +221,4 @@ class Capture(Tape):
     ) -> None:
         self.tracer.paused = False
         op = self.new_input(result) if type(result) is np.ndarray else None
-        self.hosts.append(Host(function, checkpoint, op))
+        self.hosts.append(Host(function, checkpoint, result, op))

@@ -7,7 +7,9 @@
 
 bytecode   a line of code -> the names, attributes and items that it reads
 tracer     follows those, just before the line runs
-slots      a value that was read -> checks of it, and of what is inside it
+slots      a value that was read -> a shallow check
+attributes an object and a name -> the slots that Python would look in
+uses       a value that was used -> checks of what is inside it
 purity     which functions and objects can be trusted to give the same again
 script     checks -> a Python function
 tensors    the checks of the tensors, which also collect their arrays

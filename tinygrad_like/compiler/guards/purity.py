@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import types
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
@@ -47,13 +47,9 @@ _TRANSPARENT = {
     *SEQUENCES,
 }
 METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType)
-COMPILED_CODE = (
-    type,
-    types.FunctionType,
-    types.BuiltinFunctionType,
-    types.MethodWrapperType,
-    *METHODS,
-)
+_COMPILED_CODE = (types.BuiltinFunctionType, types.MethodWrapperType, *METHODS)
+
+_is_compiled: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 
 
 def package_of(value: Any) -> str:
@@ -78,14 +74,31 @@ def is_scalar(value: Any) -> bool:
     return value is None or value is ... or value is NotImplemented or isinstance(value, SCALARS)
 
 
-@functools.lru_cache(maxsize=1024)
 def is_compiled_class(kind: type) -> bool:
-    return any(isinstance(x, METHODS) and x.__objclass__ is kind for x in vars(kind).values())
+    """Whether it is written in C."""
+    if kind not in _is_compiled:
+        members = vars(kind).values()
+        _is_compiled[kind] = any(isinstance(x, METHODS) and x.__objclass__ is kind for x in members)
+    return _is_compiled[kind]
+
+
+def is_fixed_class(kind: type) -> bool:
+    """Whether its attributes are taken never to change."""
+    return is_ours(kind) or is_compiled_class(kind)
+
+
+def is_untraced(value: Any) -> bool:
+    """Whether this is a function or class of which the tracer will not see what it reads."""
+    if isinstance(value, type):
+        return is_compiled_class(value) or package_of(value) == "numpy"
+    is_numpy = isinstance(value, np.ufunc) or package_of(value) == "numpy"
+    is_function = callable(value) and is_compiled_class(type(value))
+    return isinstance(value, _COMPILED_CODE) or (is_numpy and is_function)
 
 
 def is_opaque(kind: type) -> bool:
-    """Whether its objects have state that only compiled code can see, as iterators do."""
-    return any(
+    """Whether its objects have state that only untraced code can see, as iterators do."""
+    return package_of(kind) == "numpy" or any(
         is_compiled_class(base) and base not in _TRANSPARENT and base.__module__ != "typing"
         for base in kind.__mro__
     )

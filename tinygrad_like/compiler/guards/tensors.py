@@ -14,25 +14,10 @@ import numpy as np
 
 from ..graph import Op
 from .script import Check
-from .slots import Guards, TensorSlot
+from .slots import TensorSlot
 
 if TYPE_CHECKING:
     from ..capture.tensors import Capture, External
-
-
-def first_change(guards: Guards, args: Any, kwargs: Any) -> Check | None:
-    """After the step: the first check of Python state that no longer holds, if there is one."""
-    checks = []
-    for position, check in enumerate(guards.checks):
-        if isinstance(check, TensorSlot):
-            (tensor, name, subject), place, is_ours = check
-            check = Check(
-                f"{name} is {guards.names.constant(tensor)}", True, subject, place, is_ours
-            )
-        if position not in guards.gradient_checks:
-            checks.append(check)
-    failed = guards.names.function(checks, "None")(args, kwargs)
-    return None if failed is None else checks[failed]
 
 
 class TensorChecks:
@@ -91,7 +76,7 @@ class TensorChecks:
             )
 
     def strides(self, external: External, op: Op) -> tuple[int, ...]:
-        """Of an input. A view that is only read becomes an input itself, whatever it is a view of."""
+        """Of an input. A view that is only read becomes one itself, whatever it is a view of."""
         if op.name != "input":
             strides = tuple(stride // op.dtype.itemsize for stride in external.strides)
             op.name, op.args, op.params = "input", (), {"strides": strides}

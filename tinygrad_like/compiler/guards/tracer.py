@@ -25,7 +25,8 @@ from ..verdict import Verdict
 from .bytecode import Chain, Line, lines_of
 from .purity import PACKAGE
 from .script import MISSING
-from .slots import UNKNOWN, Guards
+from .slots import UNKNOWN
+from .uses import Guards
 
 # An optimizer declares what these depend on, and leaves out what a host function reads.
 _UNDECLARED = ("state_dict", "load_state_dict", "add_param_group")
@@ -117,7 +118,7 @@ class Tracer:
                 name.partition(".")[0],
                 f"{frame.f_globals.get('__package__')}.{name}",
             ):
-                guards.use(sys.modules.get(each.rstrip(".")))
+                guards.use(guards.pinned(sys.modules.get(each.rstrip("."))))
         for name in sorted(line.loose | line.assigned):
             guards.use_loose(name, name in line.assigned)
         if line.matches:
@@ -129,7 +130,9 @@ class Tracer:
 
     def read_global(self, frame: FrameType, name: str) -> Any:
         value = self.guards.entry(frame.f_globals, name, name)
-        return vars(builtins).get(name, UNKNOWN) if value is MISSING else value
+        if value is not MISSING:
+            return value
+        return self.guards.pinned(vars(builtins)[name]) if name in vars(builtins) else UNKNOWN
 
     def on_library_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         line = lines_of(frame.f_code).get(frame.f_lineno)
@@ -146,14 +149,15 @@ class Tracer:
         """Step through the links for as long as their values are known, and use the last one."""
         guards = self.guards
         for position, (is_item, key) in enumerate(chain.links):
-            following = guards.item(value, key) if is_item else guards.attribute(value, key)
-            if following is UNKNOWN or following is MISSING:
-                rest = chain.links[position if value is UNKNOWN else position + 1 :]
-                for link in () if by_library else rest:
-                    if not link.is_item:
-                        guards.use_loose(link.key, chain.is_target and link is rest[-1])
-                guards.use(value)
-                return
-            value = following
+            if value is UNKNOWN:
+                if not (is_item or by_library):
+                    guards.use_loose(key, chain.is_target and position == len(chain.links) - 1)
+                continue
+            owner = value
+            value = guards.item(owner, key) if is_item else guards.attribute(owner, key)
+            if value is UNKNOWN:
+                guards.use(owner)
+                if isinstance(owner, super) and not is_item:
+                    guards.use_loose(key)
         if not chain.is_target:
             guards.use(value)

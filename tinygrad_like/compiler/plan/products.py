@@ -22,6 +22,7 @@ from .statements import Statements
 from .tiles import best_panel, product_cycles
 
 PACKING = 0.4  # cycles to move one element into a panel
+SWAPPING = 20000  # cycles that exchanging the operands has to save
 NEAR = 256  # bytes between rows of b up to which reading it in place is as quick as packing it
 
 
@@ -37,9 +38,7 @@ def matmul(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> Lazy:
     """(..., m, k) @ (..., k, n)."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (m, k), n, rank = a.shape[-2:], b.shape[-1], len(batch)
-    swap = min(m, k, n) > 1 and _cycles(out, _t(b), _t(a), 1) + m * n + 20000 < _cycles(
-        out, a, b, uses_of_b
-    )
+    swap = min(m, k, n) > 1 and _is_quicker_swapped(out, a, b, uses_of_b)
     if swap:
         a, b, m, n = _t(b), _t(a), n, m
     a = a.slice((*[slice(None)] * len(a.shape), None)).broadcast((*batch, m, k, n))
@@ -53,8 +52,14 @@ def _t(x: Lazy) -> Lazy:
     return x.permute((*range(rank - 2), rank - 1, rank - 2))
 
 
+def _is_quicker_swapped(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> bool:
+    """bᵀ @ aᵀ spares a large transposed b from being packed, but gives a transposed result."""
+    penalty = SWAPPING + a.shape[-2] * b.shape[-1]
+    return _cycles(out, _t(b), _t(a), 1) + penalty < _cycles(out, a, b, uses_of_b)
+
+
 def _cycles(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> float:
-    """An estimate for one matrix of a batch. bᵀ @ aᵀ is quicker if b is large and transposed."""
+    """An estimate for one matrix of a batch."""
     (m, k), n = a.shape[-2:], b.shape[-1]
     vectors = math.ceil(n / out.machine.lanes(a.dtype))
     panel = best_panel(m, vectors, out.machine)

@@ -6,18 +6,18 @@ in place of arrays, and the program keeps those arrays. A replay then makes one 
     x -> linear -> relu -> linear -> y       ->       x -> compiled model -> y
 
 Its backward pass builds the ordinary graph again, from the template, and goes through it. The
-first time that is done on a tape, so from then on the backward pass is a program too.
+first time that is done on a tape, so the backward pass becomes a program too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...autograd.function import _Gradients as Gradients
-from ...autograd.function import _Pick as Pick
+from ...autograd.function import Gradients as Gradients
+from ...autograd.function import Pick as Pick
 from ...core.backward import backpropagate
 from ...core.dtypes import Array
 from ...core.modes import state, watched_by
@@ -70,7 +70,7 @@ class History:
         arrays = (x for step in self.steps for x in (*step.args, step.out) if type(x) is Op)
         self.arrays = list(dict.fromkeys(arrays))
         self.needs = list(dict.fromkeys(x.base for x in self.arrays if x.base.name != "constant"))
-        self.programs: dict[Any, tuple[Graph | Program, list[bool]]] = {}
+        self.programs: dict[Any, tuple[Program, list[bool]]] = {}
 
     def nodes(self, parents: list[Node | None], saved: Callable[[], list[Array]]) -> list[Node]:
         """The node of each output of one call. `saved()` gives the arrays of `needs`."""
@@ -94,34 +94,32 @@ class History:
             i: np.asarray(getattr(x, "array", x), order="C") for i, x in sorted(seeds.items())
         }
         key = tuple(arrays), tuple(map(bool, wanted))
-        if key not in self.programs:
-            return self.capture_backward(key, saved, node.parents, arrays, wanted)
-        program, given = self.programs[key]
-        if isinstance(program, Graph):
-            program = Program(program, self.arenas)
-            self.programs[key] = program, given
-        results = iter(program.run([*saved, *arrays.values()])[0])
+        inputs = [*saved, *arrays.values()]
+        found = self.programs.get(key)
+        if found is None:
+            found = self.capture(inputs, node.parents, arrays, wanted)
+            self.programs = dict([*self.programs.items(), (key, found)][-MOST_PROGRAMS:])
+        program, given = found
+        results = iter(program.run(inputs)[0])
         return [next(results) if each else None for each in given]
 
-    def capture_backward(
+    def capture(
         self,
-        key: Any,
-        saved: list[Array],
+        inputs: list[Array],
         parents: Sequence[Node | None],
-        seeds: dict[int, Array],
+        outputs: Iterable[int],
         wanted: Sequence[Node | None],
-    ) -> list[Array | None]:
-        tape = Tape()
-        arrays = [array.view() for array in (*saved, *seeds.values())]  # each its own identity
-        inputs = [tape.new_input(array) for array in arrays]
-        values = {i: Value(x) for i, x in zip(seeds, arrays[len(saved) :], strict=True)}
+    ) -> tuple[Program, list[bool]]:
+        """A program from the saved arrays and the outputs' gradients, and which parents it serves."""
+        tape, count = Tape(), len(self.needs)
+        arrays = [array.view() for array in inputs]  # so that each has an identity of its own
+        ops = [tape.new_input(array) for array in arrays]
+        seeds = {i: Value(x) for i, x in zip(outputs, arrays[count:], strict=True)}
         with watched_by((tape,)):
-            found = self.through_template(arrays[: len(saved)], parents, values, wanted)
+            found = self.through_template(arrays[:count], parents, seeds, wanted)
         results = [tape.op_of(value.array) for value in found if value is not None]
-        if len(self.programs) < MOST_PROGRAMS:
-            given = [value is not None for value in found]
-            self.programs[key] = Graph(inputs, results, [], {}, []), given
-        return [None if value is None else value.array for value in found]
+        program = Program(Graph(ops, results, [], {}, []), self.arenas)
+        return program, [value is not None for value in found]
 
     def through_template(
         self,

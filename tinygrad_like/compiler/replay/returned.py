@@ -14,7 +14,8 @@ import numpy as np
 from ...core.dtypes import DType
 from ...core.handle import Handle
 from ..guards import purity
-from ..guards.slots import Guards
+from ..guards.attributes import own_attributes, slot_names
+from ..guards.uses import Guards
 
 Builder = Callable[[list[Any]], Any]  # from the list of a call's tensors
 DEEPEST = 32
@@ -65,23 +66,11 @@ def builder(
 def _object_builder(value: Any, guards: Guards, parts: Callable[[Any], list[Builder]]) -> Builder:
     """For a dict, or an object such as a dataclass: a copy, with its items and attributes set."""
     keys = list(value) if isinstance(value, dict) else []
-    attributes = getattr(value, "__dict__", {})
-    slots = [
-        name
-        for base in type(value).__mro__
-        for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType)
-        and base is not type
-        and hasattr(value, name)
-    ]
     if isinstance(value, purity.SEQUENCES) or not all(map(purity.is_scalar, keys)):
         guards.verdict.refuse(
             f"it returns {purity.described(value)}, which cannot be made again", ""
         )
-    names = [
-        *attributes,
-        *[name for name in slots if not name.startswith(("__", "default_factory"))],
-    ]
+    names = [*own_attributes(value), *[x for x in slot_names(type(value)) if hasattr(value, x)]]
     items, fields = parts(value[key] for key in keys), parts(getattr(value, x) for x in names)
 
     def filled(made: list[Any] | None, empty: Any) -> Any:

@@ -1,0 +1,91 @@
+"""Vector code against NumPy: accuracy over the whole range, and every special value."""
+
+import itertools
+
+import numpy as np
+import pytest
+from llvmlite import binding
+
+import tinygrad_like as tl
+from tests.compiler.support import planned_for, training_step
+from tinygrad_like import nn
+from tinygrad_like.compiler.codegen import jit
+from tinygrad_like.compiler.machine import AVX512, NEON
+from tinygrad_like.compiler.runtime import driver, table
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -7.0, np.inf, -np.inf, np.nan]
+UNARY = (
+    *("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "sin", "cos", "sqrt", "rsqrt"),
+    *("relu", "abs", "sign", "round", "floor", "square", "reciprocal"),
+)
+BINARY = ("div", "maximum", "minimum", "remainder", "floor_divide", "pow", "lt", "ge", "ne")
+
+
+def assert_within_ulps(function, names, *arrays):
+    tensors = [tl.tensor(array) for array in arrays]
+    results = zip(tl.compile(function, fullgraph=True)(*tensors), function(*tensors), strict=True)
+    for name, (actual, expected) in zip(names, results, strict=True):
+        limits = np.finfo(arrays[0].dtype) if arrays[0].dtype.kind == "f" else None
+        bounds = {"rtol": 6 * limits.eps, "atol": limits.tiny / 1e3} if limits else {"rtol": 0}
+        np.testing.assert_allclose(actual.numpy(), expected.numpy(), err_msg=name, **bounds)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_functions_of_one_argument(dtype):
+    limits = np.finfo(dtype)
+    sizes = np.geomspace(float(limits.smallest_subnormal), float(limits.max) / 2, 2000)
+    x = np.concatenate([SPECIAL, sizes, -sizes, np.linspace(-760, 720, 20001), [limits.max]])
+    x = np.concatenate([x, np.linspace(-3, 3, 5001)]).astype(dtype)
+    assert_within_ulps(lambda x: [getattr(tl, name)(x) for name in UNARY], UNARY, x)
+
+
+def test_functions_of_two_arguments():
+    a, b = np.array(list(itertools.product(SPECIAL, SPECIAL)), np.float32).T
+    assert_within_ulps(lambda a, b: [getattr(tl, name)(a, b) for name in BINARY], BINARY, a, b)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64])
+def test_integers(dtype):
+    limits = np.iinfo(dtype)
+    numbers = np.array([1, -1, 2, -7, 5, limits.min or 3, limits.max]).astype(dtype)
+    a, b = np.array(list(itertools.product(numbers, numbers))).T
+    names = ("add", "mul", "maximum", "remainder", "floor_divide", "le", "bitwise_xor")
+    assert_within_ulps(lambda a, b: [getattr(tl, name)(a, b) for name in names], names, a, b)
+
+
+def test_nan_and_infinity_reach_reductions_and_products():
+    x = np.ones((5, 37), np.float32)
+    x[0, 36], x[1, 3], x[2], x[3, :2] = np.nan, np.inf, -np.inf, (np.inf, -np.inf)
+    names = ("sum", "amax", "amin", "argmax", "argmin", "softmax", "logsumexp", "norm")
+
+    def function(x):
+        reduced = [getattr(x, name)(dim=axis) for name in names for axis in (0, 1)]
+        return [*reduced, x @ tl.zeros(37, 3), x.clamp(0, 1), nn.MaxPool1d(2)(x)]
+
+    assert_within_ulps(function, range(19), x)
+
+
+def test_a_long_sum_keeps_its_digits():
+    total = tl.compile(lambda x: x.sum())(tl.full((8_000_000,), 0.1))
+    assert total.item() == pytest.approx(800_000, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("machine", "triple", "cpu", "instruction"),
+    [
+        (NEON, "aarch64-unknown-linux-gnu", "generic", "fmla"),
+        (AVX512, "x86_64-unknown-linux-gnu", "skylake-avx512", "zmm"),
+    ],
+)
+def test_the_code_builds_for_other_processors(monkeypatch, machine, triple, cpu, instruction):
+    sources = set()
+    monkeypatch.setattr(table, "functions_for", lambda x: sources.update(x) or jit.functions_for(x))
+    model = nn.Sequential(nn.Conv1d(2, 19, 3), nn.GELU(), nn.Linear(5, 11), nn.LogSoftmax(-1))
+    with planned_for(machine):
+        tl.compile(training_step(model, tl.optim.SGD(model.parameters(), 0.1)))(tl.ones(3, 2, 7))
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    target = binding.Target.from_triple(triple).create_target_machine(cpu=cpu)
+    assert instruction in target.emit_assembly(jit.optimized(jit.module_text(sources), target))
+    monkeypatch.setattr(driver, "host_triple", lambda: triple)
+    assert target.emit_object(jit.optimized(driver.driver_text(4096), target))

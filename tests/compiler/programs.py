@@ -1,0 +1,203 @@
+"""Random programs. A move takes two tensors of any shapes and three numbers, and gives a tensor."""
+
+import math
+
+from hypothesis import strategies as st
+
+import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
+from tinygrad_like.core.handle import apply
+from tinygrad_like.core.primitives.elementwise import flush
+
+SIZES = (1, 2, 3, 4, 5, 7, 8, 12, 17, 33)
+
+
+def fitted(x, *shape):
+    """The elements of x, repeated or cut to fill a shape."""
+    count = math.prod(shape)
+    return x.flatten().repeat(-(-count // x.numel()))[:count].reshape(shape)
+
+
+def partner(x, y, n):
+    """y, in a shape that broadcasts against x."""
+    if y.shape == x.shape:
+        return y
+    return fitted(y, *[1 if n >> axis & 1 else size for axis, size in enumerate(x.shape)])
+
+
+def size(n):
+    return SIZES[n % len(SIZES)]
+
+
+def whole(x):
+    return (x.detach().nan_to_num(0, 0, 0).clamp(-1e3, 1e3) * 7.3).long()
+
+
+def index(x, y, axis, *shape):
+    return whole(fitted(y, *shape)) % x.shape[axis]
+
+
+def image(x, channels, n):
+    return fitted(x, 1 + n % 3, channels, 5 + n % 4, 5 + n % 7)
+
+
+def spd(x):
+    square = fitted(x, 3, 3).nan_to_num(0, 0, 0).tanh()
+    return square @ square.T + tl.eye(3, dtype=x.dtype)
+
+
+def unary(function):
+    return lambda x, y, a, b, c: function(x)
+
+
+def binary(function):
+    return lambda x, y, a, b, c: function(x, partner(x, y, a))
+
+
+def on_integers(function):
+    return lambda x, y, a, b, c: x + function(whole(x), whole(partner(x, y, a)))
+
+
+def along(function):
+    return lambda x, y, a, b, c: function(x, a % x.ndim, bool(b % 2))
+
+
+def convolution(x, y, a, b, c):
+    groups, inputs, outputs = 1 + a % 3, 1 + b % 3, size(c)
+    weight = fitted(y, groups * outputs, inputs, 1 + a % 3, 1 + c % 3)
+    layout = {"stride": (1 + b % 2, 1 + c % 3), "padding": (a % 2, b % 3), "dilation": 1 + c % 2}
+    return F.conv2d(image(x, groups * inputs, a), weight, groups=groups, **layout)
+
+
+def transposed_convolution(x, y, a, b, c):
+    weight = fitted(y, 1 + a % 4, size(b), 2 + c % 3, 3)
+    return F.conv_transpose2d(image(x, 1 + a % 4, b), weight, stride=1 + c % 3, padding=a % 2)
+
+
+def sliced(x, y, a, b, c):
+    axis = a % x.ndim
+    key = [slice(None)] * axis + [slice(b % x.shape[axis], None, 1 + c % 3)]
+    return x[tuple(key)]
+
+
+def written(x, y, a, b, c):
+    out = x.clone()
+    for view in (sliced(out, y, a, b, c), sliced(out, y, b, c, a)):
+        view.add_(partner(view, y, a).clone())
+    return out
+
+
+def written_at_index(x, y, a, b, c):
+    out = x.clone()
+    out[index(x, y, 0, size(a))] = fitted(y, size(a), *x.shape[1:])
+    return out
+
+
+def recurrence(x, y, a, b, c):
+    inputs, weight = fitted(x, size(a), 4, size(b)), fitted(y, size(b), size(b))
+    states = [inputs[:, 0]]
+    for t in range(1, 4):
+        states.append((F.linear(states[-1], weight) + inputs[:, t]).tanh())
+    return tl.stack(states, c % 3)
+
+
+MOVES = {
+    **{
+        name: unary(getattr(tl, name))
+        for name in (
+            *("neg", "abs", "sign", "relu", "sin", "cos", "atan", "tanh", "sigmoid", "erf"),
+            *("square", "sqrt", "log", "log2", "log1p", "asin", "acos", "reciprocal", "clone"),
+        )
+    },
+    **{
+        name: unary(lambda x, name=name: getattr(tl, name)(x.clamp(-1.3, 1.3)))
+        for name in ("exp", "expm1", "sinh", "cosh", "tan")
+    },
+    **{
+        name: unary(lambda x, name=name: getattr(tl, name)(x * 2.37 + 0.123))
+        for name in ("floor", "ceil", "round")
+    },
+    **{name: binary(getattr(tl, name)) for name in ("add", "sub", "mul", "div", "atan2")},
+    "maximum": binary(lambda x, y: tl.maximum(x, y + 0.011)),
+    "minimum": binary(lambda x, y: tl.minimum(x, y + 0.011)),
+    "remainder": binary(lambda x, y: (x + 0.017) % y + (x + 0.017) // y),
+    "pow": binary(lambda x, y: (x.abs() + 0.5) ** y.clamp(-2, 2)),
+    "small pow": lambda x, y, a, b, c: (x.abs() + 0.5) ** (a % 13 / 2 - 3),
+    "where": binary(lambda x, y: tl.where((x < 0.1) & (y >= -0.3) | ~(x != 0), x, y * 2)),
+    "masked_fill": binary(lambda x, y: x.masked_fill((y > 0.5) ^ (x == 0), -math.inf)),
+    "flush": unary(lambda x: apply(flush, x)),
+    "cast": unary(lambda x: x + whole(x).int().to(tl.uint8).to(x.dtype) * (x > 0.1)),
+    "integers": on_integers(lambda i, j: (i // (j | 1) + i % 5 - (i & j)).abs() * i.sign()),
+    "shifts": on_integers(lambda i, j: (i << 2) ^ (j >> 1)),
+    "gelu": unary(lambda x: F.gelu(x, approximate="tanh")),
+    "dropout": unary(lambda x: F.dropout(x, 0.3)),
+    "randn": unary(lambda x: x + tl.randn_like(x)),
+    **{name: along(getattr(tl, name)) for name in ("sum", "mean", "amax", "amin", "logsumexp")},
+    "total": unary(lambda x: x.sum()),
+    "norm": along(lambda x, axis, keep: x.norm(dim=axis, keepdim=keep)),
+    "max": along(lambda x, axis, keep: x.max(axis, keep).values),
+    "argmin": along(lambda x, axis, keep: x + whole(x).argmin(axis, True)),
+    "any": along(lambda x, axis, keep: x * (x > 0.6).any(axis, True)),
+    "softmax": along(lambda x, axis, keep: x.softmax(axis)),
+    "log_softmax": along(lambda x, axis, keep: x.log_softmax(axis)),
+    "cumsum": along(lambda x, axis, keep: x.cumsum(axis)),
+    "sort": along(lambda x, axis, keep: x + whole(x).sort(axis, keep).indices),
+    "bucketize": unary(lambda x: x + tl.bucketize(whole(x), tl.arange(-3, 4))),
+    "layer_norm": unary(lambda x: F.layer_norm(x, x.shape[-1:], eps=0.1)),
+    "reshape": lambda x, y, a, b, c: fitted(x, *[size(n) for n in (a, b, c)][: 1 + a % 3]),
+    "transpose": lambda x, y, a, b, c: x.transpose(a % x.ndim, b % x.ndim),
+    "flatten": unary(tl.flatten),
+    "flip": along(lambda x, axis, keep: x.flip(axis)),
+    "expand": lambda x, y, a, b, c: x.unsqueeze(-1).expand(*x.shape, 1 + a % 4),
+    "slice": sliced,
+    "pad": lambda x, y, a, b, c: F.pad(x, (a % 3, b % 3)),
+    "cat": lambda x, y, a, b, c: tl.cat([x, fitted(y, *x.shape), x], a % x.ndim),
+    "write": written,
+    "write at index": written_at_index,
+    "index": lambda x, y, a, b, c: x.index_select(a % x.ndim, index(x, y, a % x.ndim, size(b))),
+    "gather": lambda x, y, a, b, c: x.gather(a % x.ndim, index(x, y, a % x.ndim, *x.shape)),
+    "matmul": lambda x, y, a, b, c: x @ fitted(y, x.shape[-1], size(a)),
+    "batched": lambda x, y, a, b, c: (
+        fitted(x, 1 + a % 3, size(b), size(a)).mT @ fitted(y, 2, 1, size(c), size(b)).mT
+    ),
+    "linear": lambda x, y, a, b, c: F.linear(
+        x, fitted(y, size(a), x.shape[-1]), fitted(x, size(a))
+    ),
+    "recurrence": recurrence,
+    "convolution": convolution,
+    "transposed convolution": transposed_convolution,
+    "max_pool": lambda x, y, a, b, c: F.max_pool2d(
+        image(x, size(a), b), 2 + c % 2, 1 + a % 3, b % 2
+    ),
+    "avg_pool": lambda x, y, a, b, c: F.avg_pool2d(image(x, size(a), b), 2 + c % 2, 1 + a % 3),
+    "cross_entropy": lambda x, y, a, b, c: F.cross_entropy(
+        fitted(x, size(a), size(b)), whole(fitted(y, size(a))) % size(b)
+    ),
+    "binary_cross_entropy": binary(
+        lambda x, y: F.binary_cross_entropy(*[z.nan_to_num().tanh().sigmoid() for z in (x, x + y)])
+    ),
+    "solve": lambda x, y, a, b, c: tl.linalg.solve(spd(x), tl.linalg.cholesky(spd(y))),
+    "det": unary(lambda x: tl.det(spd(x)) + sum(tl.slogdet(spd(x)))),
+    "svd": unary(lambda x: x + tl.linalg.svdvals(spd(x).detach()).sum()),
+}
+
+numbers = st.integers(0, 209)
+moves = st.tuples(st.sampled_from(sorted(MOVES)), *[numbers] * 5)
+shapes = st.lists(st.sampled_from(SIZES), min_size=1, max_size=3)
+
+
+def function_of(steps):
+    """A function of some leaves, which returns a few of its values and the leaves' gradients."""
+
+    def function(*leaves):
+        pool = list(leaves)
+        for name, first, second, a, b, c in steps:
+            x, y = pool[-1 - first % 3 % len(pool)], pool[second % len(pool)]
+            result = MOVES[name](x, y, a, b, c)
+            result = result.flatten()[:4000] if result.numel() > 4000 or result.ndim > 4 else result
+            pool.append(result if result.ndim else result[None])
+        outputs = pool[len(leaves) :][-3:]
+        loss = sum((x.tanh() * (1 + i)).sum() for i, x in enumerate([*outputs, leaves[0]]))
+        return [*outputs, *tl.autograd.grad(loss, leaves, allow_unused=True)]
+
+    return function

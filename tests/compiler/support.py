@@ -1,0 +1,74 @@
+"""Ways to compare a compiled function with the eager one."""
+
+import dataclasses
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+import tinygrad_like as tl
+from tinygrad_like.compiler.plan import products, schedule
+from tinygrad_like.compiler.runtime import program
+
+
+def values(tensor):
+    return None if tensor is None else tensor.detach().numpy()
+
+
+def assert_same(actual, expected, tolerance=None):
+    """Tensors, or lists of them, agree to rounding: relative to the largest finite element."""
+    if isinstance(expected, list | tuple):
+        for a, b in zip(actual, expected, strict=True):
+            assert_same(a, b, tolerance)
+        return
+    if expected is None:
+        assert actual is None
+        return
+    a, b = values(actual), values(expected)
+    assert (a.shape, a.dtype) == (b.shape, b.dtype)
+    if b.dtype.kind != "f":
+        np.testing.assert_array_equal(a, b)
+        return
+    tolerance = tolerance or (2e-4 if b.dtype == np.float32 else 1e-9)
+    scale = np.abs(b[np.isfinite(b)]).max(initial=1e-2)
+    np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * scale)
+
+
+@contextmanager
+def planned_for(machine, finely=False):
+    """Compile for another vector width. `finely` cuts even small work into parts and blocks."""
+    machine = dataclasses.replace(machine, cache=2048) if finely else machine
+    with (
+        mock.patch.object(program, "host_machine", lambda: machine),
+        mock.patch.object(schedule, "BARRIER", -1e9 if finely else schedule.BARRIER),
+        mock.patch.object(products, "SWAPPING", -1e9 if finely == "swapped" else products.SWAPPING),
+    ):
+        yield
+
+
+def training_step(model, optimizer, loss_of=None):
+    def step(*batch):
+        optimizer.zero_grad()
+        loss = loss_of(model, *batch) if loss_of else model(*batch).sin().mean()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def state_of(model):
+    return [*model.state_dict().values(), *[p.grad for p in model.parameters()]]
+
+
+def assert_trains_alike(make, batches, tolerance=None):
+    """`make()` gives (model, step). Returns the compiled step."""
+    runs = []
+    for compiled in (False, True):
+        tl.manual_seed(1)
+        model, step = make()
+        step = tl.compile(step, fullgraph=True) if compiled else step
+        runs.append([step(*batch) for batch in batches] + state_of(model))
+    assert_same(runs[1], runs[0], tolerance)
+    assert step.report().kernels
+    return step
