@@ -9,7 +9,7 @@ import tinygrad_like.nn.functional as F
 from tinygrad_like import datasets, nn
 
 
-def training_step(model, x, y, path):
+def training_step(model, x, y, path, depth=None):
     """The forward and backward pass of a classifier."""
     with tl.debug():
         logits = model(x)
@@ -17,7 +17,7 @@ def training_step(model, x, y, path):
             logits = logits.transpose(1, 2)
         loss = F.cross_entropy(logits, y)
         loss.backward()
-    tl.draw(loss, path, model=model, names={"x": x, "y": y, "loss": loss})
+    tl.draw(loss, path, model=model, names={"x": x, "y": y, "loss": loss}, depth=depth)
 
 
 def digits(*shape):
@@ -120,7 +120,7 @@ class Gated(nn.Module):
 
 
 def rnn(path):
-    training_step(Gated(), *text(16, 32), path)
+    training_step(Gated(), *text(16, 32), path, depth=1)
 
 
 class Block(nn.Module):

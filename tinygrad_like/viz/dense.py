@@ -75,7 +75,8 @@ def _trace(model: Module) -> Graph:
     for width in dict.fromkeys(size for weight in weights for size in reversed(weight.shape)):
         try:
             with _leaving_no_trace(model), debug():
-                graph = read_graph([model(zeros(2, width, dtype=weights[0].dtype))], ())
+                x = zeros(2, width, dtype=weights[0].dtype, requires_grad=True)
+                graph = read_graph([model(x.clone())], ())  # so that the input is a step's result
         except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
             failures.append(error)
         else:

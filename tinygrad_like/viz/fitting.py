@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 from collections.abc import Collection, Iterator
+from typing import Any
 
+from .boxes import Box, Placer
 from .folding import GENTLE, LOOSE, TIGHT, Effort, fold
 from .graph import Graph, Role
-from .view import Box, View, connect, place
+from .view import Detail, View, connect
 
 SCREEN = 40  # boxes that can be read without scrolling far
+TALL, VERY_TALL = 20, 30  # in rows of boxes
 MOST_BOXES = 400
 MOST_BENDS = 6000  # Graphviz takes time for each row of boxes that an arrow passes
 ENDS = 8  # the boxes that a summary keeps at its start and at its end
@@ -20,7 +24,10 @@ def fit(graph: Graph, depth: int | None, marked: Collection[int]) -> View:
     """The view at `depth`, or by default the deepest that fits. No summary hides a marked step."""
     fitter = _Fitter(graph)
     view = fitter.default() if depth is None else fitter.at(depth)
-    return view or _summary(graph, place(graph, fitter.parts(LOOSE), depth or 1), marked)
+    if view is not None:
+        return view
+    placer = Placer(graph.steps, depth or 1, opens_layers=False)
+    return _summary(graph, list(placer.boxes(fitter.parts(LOOSE))), marked)
 
 
 class _Fitter:
@@ -29,54 +36,66 @@ class _Fitter:
         self.parts = functools.cache(functools.partial(fold, graph.steps))
         self.deepest = max((len(step.frames) for step in graph.steps), default=0)
 
-    def view(self, depth: int, effort: Effort, most: int, unrolled: int = 0) -> View | None:
+    def view(
+        self, depth: int, effort: Effort, detail: Detail, most: int, **how: Any
+    ) -> View | None:
         """None if it has more than `most` boxes, or would take Graphviz too long."""
-        boxes = place(self.graph, self.parts(effort), depth, unrolled)
+        placer = Placer(self.graph.steps, depth, **how)
+        boxes = list(itertools.islice(placer.boxes(self.parts(effort)), most + 1))
         if len(boxes) > most:
             return None
-        view = connect(self.graph, boxes, shows_numbers=effort is GENTLE)
+        view = connect(self.graph, boxes, detail)
         return view if len(view.boxes) <= most and _bends(view) <= MOST_BENDS else None
 
-    def on_screen(self, depth: int, *efforts: Effort) -> View | None:
-        return next(filter(None, (self.view(depth, each, SCREEN) for each in efforts)), None)
+    def on_screen(self, depth: int, *, opens_layers: bool = True) -> View | None:
+        """The least folded view that fits."""
+        for effort, detail, tallest in (
+            (GENTLE, Detail.ALL, TALL),
+            (TIGHT, Detail.TENSORS, VERY_TALL),
+        ):
+            view = self.view(depth, effort, detail, SCREEN, opens_layers=opens_layers)
+            if view and max(view.rows().values()) < tallest:
+                return view
+        return None
 
-    def large(self, depth: int) -> View | None:
-        return self.view(depth, TIGHT, MOST_BOXES) or self.view(depth, LOOSE, MOST_BOXES)
+    def crowded(self, depth: int, details: list[Detail], limit: int, **how: Any) -> View | None:
+        """Fold as hard as it takes to fit a screen, or else to be laid out at all."""
+        tries = [*((SCREEN, detail) for detail in details), (limit, details[-1])]
+        views = (
+            self.view(depth, effort, detail, most, **how)
+            for most, detail in tries
+            for effort in (TIGHT, LOOSE)
+        )
+        return next(filter(None, views), None)
 
     def default(self) -> View | None:
         # One box that says "Model" would fit any screen, and show nothing.
-        outermost = [part for part in self.parts(TIGHT) if part.level == 0]
-        first = int(any(2 * (part.stop - part.start) > len(self.graph.steps) for part in outermost))
-        for efforts in (GENTLE, TIGHT), (LOOSE,):
-            views = (self.on_screen(depth, *efforts) for depth in range(first, self.deepest + 1))
-            if fitting := list(itertools.takewhile(bool, views)):
-                return fitting[-1]
-        return self.large(first)
+        calls = collections.Counter(step.frames[0] for step in self.graph.steps if step.frames)
+        first = int(2 * max(calls.values(), default=0) > len(self.graph.steps))
+        if whole := self.on_screen(self.deepest):
+            return whole
+        views = (self.on_screen(d, opens_layers=False) for d in range(first, self.deepest + 1))
+        if fitting := list(itertools.takewhile(bool, views)):
+            return fitting[-1]
+        return self.crowded(
+            first, [Detail.TENSORS, Detail.INPUTS], MOST_BOXES // 2, opens_layers=False
+        )
 
     def at(self, depth: int) -> View | None:
         """Past the deepest module, what is left to open is the repeats."""
         if depth > self.deepest and (view := next(self._unrolled(depth), None)):
             return view
-        return self.on_screen(depth, GENTLE, TIGHT, LOOSE) or self.large(depth)
+        return self.on_screen(depth) or self.crowded(depth, [Detail.TENSORS], MOST_BOXES)
 
     def _unrolled(self, depth: int) -> Iterator[View]:
         for turns in MOST_BOXES, 32, 8, 2, 1:
-            for effort in GENTLE, TIGHT:
-                if view := self.view(depth, effort, MOST_BOXES, turns):
+            for effort, detail in (GENTLE, Detail.ALL), (TIGHT, Detail.TENSORS):
+                if view := self.view(depth, effort, detail, MOST_BOXES, unrolled=turns):
                     yield view
 
 
-def rows(view: View) -> dict[Box, int]:
-    """About the row in which Graphviz will put each box: the longest path that leads to it."""
-    row = dict.fromkeys(view.boxes, 0)
-    for tail, head, carried in view.arrows:  # they were made in the order of their heads
-        if not carried:
-            row[head] = max(row[head], row[tail] + 1)
-    return row
-
-
 def _bends(view: View) -> int:
-    row, near = rows(view), dict[Box, int]()
+    row, near = view.rows(), dict[Box, int]()
     for tail, head, _ in view.arrows:
         if not tail.turns:  # a source sinks to its first user
             near[tail] = min(near.get(tail, row[head]), row[head])
@@ -104,4 +123,4 @@ def _summary(graph: Graph, boxes: list[Box], marked: Collection[int]) -> View:
         graph.remarks.append(
             f"Too large to lay out: {left_out:,} of {len(graph.steps):,} operations are left out."
         )
-    return connect(graph, shown, shows_numbers=False)
+    return connect(graph, shown, Detail.TENSORS)

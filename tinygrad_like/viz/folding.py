@@ -12,16 +12,21 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .graph import Role, Step
 
+_MOVES = {
+    *("reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze", "expand", "contiguous"),
+    *("transpose", "permute", "t", "split", "chunk", "unbind", "index", "narrow", "select"),
+}
+
 
 class Part(NamedTuple):
-    """The steps from `start` to `stop`: one step, a call of a module, or a repeat."""
+    """The steps from `start` to `stop`: one step, a bundle, a call of a module, or a repeat."""
 
     start: int
     stop: int
@@ -37,11 +42,12 @@ class Effort(NamedTuple):
     least_times: int
     least_saving: int  # in steps
     shapes_matter: bool
+    bundles: bool  # whether a run such as `split, reshape, transpose` is one part
 
 
-GENTLE = Effort(3, 7, True)  # leaves `a + b + c + d` and a short stack of layers as they are
-TIGHT = Effort(2, 3, True)
-LOOSE = Effort(2, 3, False)  # for loops whose tensors grow
+GENTLE = Effort(3, 7, True, False)  # leaves `a + b + c + d` and a short stack of layers as they are
+TIGHT = Effort(2, 3, True, True)
+LOOSE = Effort(2, 3, False, True)  # for loops whose tensors grow
 
 
 def fold(steps: list[Step], effort: Effort) -> Sequence[Part]:
@@ -61,7 +67,7 @@ class _Folder:
         stretches = itertools.groupby(positions, lambda i: self.steps[i].frames[level : level + 1])
         for frames, stretch in stretches:
             if not frames:
-                parts += [Part(i, i + 1, self._step_token(self.steps[i])) for i in stretch]
+                parts += [Part(i, j, self._token(i, j)) for i, j in self._bundles(stretch)]
                 continue
             children = self.nest(list(stretch), level + 1)
             looks = frames[0].kind, *(child.token for child in children), self._wiring(children)
@@ -69,12 +75,34 @@ class _Folder:
             parts.append(Part(children[0].start, children[-1].stop, token, children, level))
         return parts
 
-    def _step_token(self, step: Step) -> int:
-        looks: Hashable = step.name, step.undoes
-        if self.effort.shapes_matter:
-            weights = [datum for datum in step.inputs.values() if datum.role is Role.PARAMETER]
-            looks = looks, *(datum.shape for datum in step.outputs[-1:] + weights)
-        return self.tokens.setdefault(looks, len(self.tokens))
+    def _bundles(self, positions: Iterable[int]) -> list[list[int]]:
+        """The start and stop of each run that only moves elements, or is one rule's backward."""
+        bundles: list[list[int]] = []
+        for position in positions:
+            if self.effort.bundles and bundles and self._continues(bundles[-1][0], position):
+                bundles[-1][1] += 1
+            else:
+                bundles.append([position, position + 1])
+        return bundles
+
+    def _continues(self, start: int, position: int) -> bool:
+        first, step = self.steps[start], self.steps[position]
+        if first.undoes:
+            return step.undoes == first.undoes
+        if first.name not in _MOVES or step.name not in _MOVES:
+            return False
+        return any(datum.step is not None and datum.step >= start for datum in step.inputs.values())
+
+    def _token(self, start: int, stop: int) -> int:
+        looks: list[Hashable] = []
+        for step in self.steps[start:stop]:
+            looks += step.name, step.undoes
+            if self.effort.shapes_matter:
+                # A leaf in the shape of the output may be what a loop starts from.
+                weights = [d.shape for d in step.inputs.values() if d.role is Role.PARAMETER]
+                shape = step.outputs[-1].shape
+                looks += shape, *(each for each in weights if each != shape)
+        return self.tokens.setdefault(tuple(looks), len(self.tokens))
 
     def _wiring(self, parts: Sequence[Part]) -> Hashable:
         """Which steps of a stretch feed which, counted from its start."""

@@ -13,11 +13,16 @@ import numpy as np
 from ..core.dtypes import Array, Shape
 from ..core.handle import Handle
 from ..core.node import Node
-from .recording import Frame, Note
-from .summary import Summary, summarize
+from ..core.primitives.elementwise import copy
+from ..core.source import Line
+from .recording import Frame, Note, shadow_of
+from .summary import Summary, combined, summarize, summarize_number
 
 _NO_NOTE = Note()
 _REARRANGING = {"reshape", "permute", "broadcast", "cast", "copy"}
+# Calls that hand their tensors straight to one primitive of another name.
+_DIRECT = {"masked_fill", "gather", "index", "index_select", "embedding", "cat", "stack", "einsum"}
+_DIRECT |= {"linear", "mm", "bmm", "mv", "dot", "outer"}
 
 
 class Role(enum.Enum):
@@ -29,6 +34,7 @@ class Role(enum.Enum):
     OPERATION = "operation"
     MODULE = "module"
     RESULT = "result"
+    JUNCTION = "junction"  # where a loop's first state and its later ones meet
     GAP = "left out"
 
 
@@ -46,6 +52,7 @@ class Datum:
     tensor: Handle | None = None
     names: tuple[str, ...] = ()
     is_number: bool = False
+    maker: str = ""  # of a source, the like of `randn`
 
 
 @dataclass(eq=False, slots=True)
@@ -56,11 +63,24 @@ class Step:
     inputs: dict[int, Datum]  # by their place among the arguments of its primitives
     outputs: list[Datum]
     frames: tuple[Frame, ...]
-    line: tuple[str, int] | None
-    undoes: str
+    line: Line | None
+    undoes: str | None  # as in `Note`
     gave: float  # as in `Note`
     detached: tuple[Datum, ...] = ()  # inputs that have a history, and were used without it
     doubtful: tuple[int, ...] = ()  # the places of inputs that may be a composite's own constants
+
+    @property
+    def is_loss(self) -> bool:
+        return self.name.endswith(("loss", "entropy", "error", "logits", "kl_div"))
+
+    def result(self) -> Datum:
+        """The output. One that stands for several has the norm of all their gradients."""
+        if len(self.outputs) == 1:
+            return self.outputs[0]
+        whole = Datum((), Role.OPERATION)
+        if gradients := [datum.gradient for datum in self.outputs if datum.gradient]:
+            whole.gradient = combined(gradients)
+        return whole
 
 
 @dataclass
@@ -83,26 +103,32 @@ class Graph:
 
 def read_graph(roots: Sequence[Handle], wanted: Iterable[Handle]) -> Graph:
     """The graph behind `roots`. Those of `wanted` that are in it get a datum of their own."""
-    reader = _Reader([node for root in roots if (node := root._history())])
+    ends = [root._history() or shadow_of(root._read()) or root._read() for root in roots]
+    reader = _Reader([end for end in ends if isinstance(end, Node)])
     graph = reader.graph
-    for root in roots:
-        graph.results.append(reader.datum(root._history() or root._read()))
+    for root, end in zip(roots, ends, strict=True):
+        graph.results.append(reader.datum(end))
         graph.results[-1].value = summarize(root._read())
     for tensor in wanted:
         if (node := tensor._history()) in reader.positions:
             reader.datum(node).value = reader.datum(node).value or summarize(tensor._read())
     for step in graph.steps:
-        step.outputs.sort(key=lambda datum: datum.node.seq if datum.node else 0)
+        if len(step.outputs) > 1:
+            step.outputs.sort(key=lambda datum: datum.node.seq if datum.node else 0)
     if not graph.has_gradients:  # any that there are belong to a pass from some other result
         for datum in graph.data():
             datum.gradient = None
     if not reader.positions and not any(root.requires_grad for root in roots):
-        graph.remarks.append("No history: this comes from no tensor that requires a gradient.")
+        graph.remarks.append("No history: this needs no gradient, or was computed under no_grad.")
     return graph
 
 
 def _note(node: Node) -> Note:
     return node.note or _NO_NOTE
+
+
+def _is_float(node: Node) -> bool:
+    return node.dtype.kind == "f"
 
 
 def _operands(node: Node) -> Sequence[Any]:
@@ -129,6 +155,26 @@ def _operations_behind(roots: list[Node]) -> list[Node]:
     return sorted((node for node in seen if node.op is not None), key=lambda node: node.seq)
 
 
+def _calls(nodes: list[Node]) -> list[list[Node]]:
+    """The nodes of each call. The copy that writes a result in place is part of its call."""
+    calls: list[list[Node]] = []
+    for node in nodes:
+        last = calls[-1][-1] if calls else None
+        is_write = node.op is copy and node.call is None and _operands(node)[0] is last
+        if last and (node.call is last.call is not None or is_write):
+            calls[-1].append(node)
+        else:
+            calls.append([node])
+    return calls
+
+
+def _is_simple(call: list[Node]) -> bool:
+    """Whether a call is one primitive in effect, so that its operands are the user's."""
+    names = [node.op.name for node in call if node.op and node.op.name not in _REARRANGING]
+    name = call[0].name.rstrip("_")
+    return len(names) == 1 and (name == names[0] or name in _DIRECT)
+
+
 class _Reader:
     def __init__(self, roots: list[Node]) -> None:
         self.graph = Graph()
@@ -136,15 +182,15 @@ class _Reader:
         self.known: dict[Node | int, Datum] = {}  # by node, or by the id of an array
         self.makers: dict[int, Node] = {}  # by the id of an array, the node that made it
         nodes = _operations_behind(roots)
-        for _, call in itertools.groupby(nodes, key=lambda node: node.call or node):
-            self._add_step(list(call))
+        for call in _calls(nodes):
+            self._add_step(call)
 
     def _add_step(self, nodes: list[Node]) -> None:
         """The nodes of one call. What passes between them is not shown."""
         note, inner = _note(nodes[-1]), set(nodes)
-        gave = sum(_note(node).gave for node in nodes)
-        step = Step(nodes[-1].name, {}, [], note.frames, note.line, note.undoes, gave)
-        simple = len(nodes) == 1 or sum(n.op.name not in _REARRANGING for n in nodes if n.op) == 1
+        gave = sum([node.note.gave for node in nodes if node.note])
+        step = Step(nodes[0].name, {}, [], note.frames, note.line, note.undoes, gave)
+        simple = _is_simple(nodes) and not step.is_loss
         used: set[Datum] = set()
         uses = ((node, i, each) for node in nodes for i, each in enumerate(_operands(node)))
         for place, (node, position, operand) in enumerate(uses):
@@ -163,11 +209,13 @@ class _Reader:
             if datum not in used:
                 used.add(datum)
                 step.inputs[place] = datum
-                if type(operand) is np.ndarray and datum.node and not _note(node).shadow:
+                if type(operand) is np.ndarray and datum.node and _is_float(nodes[-1]):
                     step.detached += (datum,)
         if step.inputs or not note.shadow:  # or else it is the like of `randn`, and a source
-            self.positions.update(dict.fromkeys(nodes, len(self.graph.steps)))
-            self.makers.update({id(node.out): node for node in nodes if node.out is not None})
+            for node in nodes:
+                self.positions[node] = len(self.graph.steps)
+                if node.out is not None:
+                    self.makers[id(node.out)] = node
             self.graph.steps.append(step)
 
     def _learn(self, datum: Datum, user: Node, position: int) -> None:
@@ -187,7 +235,7 @@ class _Reader:
         if type(operand) is np.ndarray:
             operand = self.makers.get(id(operand), operand)
         elif type(operand) is not Node:
-            number = Datum((), Role.CONSTANT, summarize(np.array(operand, float)), is_number=True)
+            number = Datum((), Role.CONSTANT, summarize_number(operand), is_number=True)
             self.graph.sources.append(number)
             return number
         key = operand if type(operand) is Node else id(operand)
@@ -208,10 +256,12 @@ class _Reader:
             datum.value, datum.array = note.shadow.summary, note.shadow.array()
             if step is None:
                 datum.role = Role.CONSTANT if note.frames else Role.INPUT
+                datum.maker = operand.call.name if operand.call else ""
             return datum
         datum.node, datum.gradient = operand, note.gradients.get(operand.seq)
         if operand.op is None:
-            datum.role, datum.tensor = Role.PARAMETER, operand.owner and operand.owner()
+            datum.role = Role.PARAMETER
+            datum.tensor = None if operand.owner is None else operand.owner()
             if datum.tensor is not None:
                 datum.array = datum.tensor._read()
                 datum.value = summarize(datum.array)

@@ -119,12 +119,14 @@ def _node(kernels: Sequence[Kernel], group: _Group, largest: float) -> dict[str,
         lines = [GAP.join(title + [minor(f"{in_numpy} left to NumPy", ALARM)] * bool(in_numpy))]
     lines += [minor(_listed(operations, 6 if group.alike else 4), INK), _bar(group.share, largest)]
     return {
-        "label": stack(lines),
+        "label": stack(lines, padding=1),
         "tooltip": tooltip(
             [f"kernels {span(map(str, group.positions), 8)}", _listed(operations, 99)]
         ),
         "fillcolor": blend(group.share / largest, (0, 1), ("#ffffff", "#fcd9a8")),
-        **{"shape": shape, "style": style, "color": line},
+        "shape": shape,
+        "style": style,
+        "color": line,
     }
 
 

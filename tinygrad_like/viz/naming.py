@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import itertools
-import os.path
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,8 +12,9 @@ from ..core.dtypes import Array
 from ..core.handle import Handle
 from ..nn import Module, Parameter
 from .graph import Datum, Graph, Role, Step
-from .recording import Frame
+from .guessing import guess_frames
 from .summary import summarize
+from .targets import forget_disguise, is_copy, target_of, targets_like
 
 
 def label(graph: Graph, model: Module | None, names: Mapping[str, Handle]) -> None:
@@ -27,7 +27,7 @@ def label(graph: Graph, model: Module | None, names: Mapping[str, Handle]) -> No
     _merge_pieces(graph)
     _settle_roles(graph)
     if model is not None and not outermost:
-        _guess_frames(graph.steps, model)
+        guess_frames(graph.steps, model)
 
 
 class _Finder:
@@ -54,7 +54,7 @@ class _Finder:
         if views or (array.flags.c_contiguous and not tensor._cell.shared):
             return views
         everything = itertools.chain.from_iterable(self.by_memory.values())
-        return [d for d in everything if d.step is None and _is_copy(d.array, array)]
+        return [d for d in everything if d.step is None and is_copy(d.array, array)]
 
 
 def _memory(array: Array) -> int:
@@ -69,12 +69,6 @@ def _is_within(part: Array | None, whole: Array) -> bool:
         return False
     (low, high), (start, stop) = map(np.lib.array_utils.byte_bounds, (part, whole))
     return start <= low and high <= stop and np.shares_memory(part, whole)
-
-
-def _is_copy(copy: Array | None, original: Array) -> bool:
-    if copy is None or (copy.size, copy.dtype) != (original.size, original.dtype):
-        return False
-    return copy.tobytes() == original.tobytes()
 
 
 def _name_state(graph: Graph, finder: _Finder, modules: list[Module]) -> None:
@@ -102,12 +96,16 @@ def _name_tensors(graph: Graph, finder: _Finder, names: Mapping[str, Handle]) ->
             pieces = [d for d in finder.pieces(tensor) if d not in claimed and not d.names]
             claimed.update(pieces)
             found[name] += pieces
+    for name, tensor in names.items():
+        if not found[name] and not tensor.requires_grad:
+            found[name] = targets_like(graph, tensor, claimed)
     given: dict[Datum, tuple[str, ...]] = {}
     for name, data in found.items():
         for datum in data:
             datum.names = given[datum] = (*given.get(datum, ()), name)
             if datum.step is None and datum.tensor is None:
-                datum.role, datum.tensor = Role.INPUT, names[name]
+                datum.tensor, node = names[name], names[name]._history()
+                datum.role = Role.PARAMETER if node and node.op is None else Role.INPUT
     if missing := [name for name, data in found.items() if not data]:
         graph.remarks.append(f"Not found in this graph: {', '.join(missing)}.")
 
@@ -122,35 +120,42 @@ def _merge_pieces(graph: Graph) -> None:
             if datum.array is not datum.tensor._read():
                 datum.shape, datum.value = datum.tensor._shape, summarize(datum.tensor._read())
     for step in graph.steps:
+        forget_disguise(step)
         step.inputs = {
             place: datum if datum.node else first.get(id(datum.tensor), datum)
             for place, datum in step.inputs.items()
             if place not in step.doubtful or datum.names or _is_handed_in(step, place)
         }
+        step.detached += tuple(filter(_has_lost_history, step.inputs.values()))
     used = {datum for step in graph.steps for datum in step.inputs.values()}.union(graph.results)
     graph.sources = [datum for datum in graph.sources if datum in used]
 
 
+def _has_lost_history(datum: Datum) -> bool:
+    return datum.node is None and datum.tensor is not None and datum.tensor.requires_grad
+
+
 def _is_handed_in(step: Step, place: int) -> bool:
     """A guess at whether an unnamed array in a composite is the user's."""
-    return not any(datum.step is not None for datum in step.inputs.values()) or _is_loss(step)
-
-
-def _is_loss(step: Step) -> bool:
-    return step.name.endswith(("loss", "entropy", "error", "logits", "kl_div"))
+    if step.is_loss:
+        return step.inputs[place] is target_of(step)
+    return not any(datum.step is not None for datum in step.inputs.values())
 
 
 def _settle_roles(graph: Graph) -> None:
     """Tell inputs from parameters and constants, where nothing but their use says which is which.
 
     A leaf is a parameter, unless the graph has real ones beside it. An unnamed tensor that needs no
-    gradient is an input if the computation starts from it or a loss compares with it.
+    gradient is an input if the computation starts from it or a loss compares with it, unless it
+    is a scalar, or zeros that join in later, as a first state does.
     """
     has_real = any(isinstance(datum.tensor, Parameter) for datum in graph.sources)
+    opening = {datum for step in graph.steps[:1] for datum in step.inputs.values()}
     starting = {
         datum
         for step in graph.steps
-        if _is_loss(step) or all(each.step is None for each in step.inputs.values())
+        if step.undoes is None
+        if step.is_loss or all(each.step is None for each in step.inputs.values())
         for datum in step.inputs.values()
     }
     for datum in graph.sources:
@@ -158,48 +163,9 @@ def _settle_roles(graph: Graph) -> None:
             if has_real and not isinstance(datum.tensor, Parameter):
                 datum.role = Role.INPUT
         elif datum.role is Role.INPUT and not datum.names:
-            datum.role = Role.INPUT if datum in starting and datum.shape else Role.CONSTANT
-
-
-def _guess_frames(steps: list[Step], model: Module) -> None:
-    """Without `debug`, a step is taken to be in the module whose parameters it reads.
-
-    A step that reads none is in the innermost module that has both the last step that did and
-    the next. A module is called anew when one of its own parameters is read again.
-    """
-    modules = dict(model.named_modules())
-    homes = _homes(modules)
-    anchors = []  # the position, path and parameters of each step that reads any
-    for position, step in enumerate(steps):
-        read = {id(datum.tensor) for datum in step.inputs.values()} & homes.keys()
-        if read:
-            anchors.append((position, _shared([homes[each] for each in read]), read))
-    frames: tuple[Frame, ...] = ()
-    reads: list[set[int]] = []  # for each frame, those of its own parameters that it has read
-    before: tuple[str, ...] = ()
-    last = -1
-    for position, path, read in anchors:
-        kept = len(_shared([before, path]))
-        if kept == len(path) and read & reads[kept - 1]:
-            kept -= len(path) > 1 or len(modules) == 1
-        for step in steps[last + 1 : position]:
-            step.frames = frames[:kept]
-        frames = frames[:kept] + tuple(Frame(modules[each], each) for each in path[kept:])
-        reads = reads[:kept] + [set() for _ in path[kept:]]
-        reads[-1] |= read
-        steps[position].frames, before, last = frames, path, position
-
-
-def _homes(modules: dict[str, Module]) -> dict[int, tuple[str, ...]]:
-    """For the id of each parameter, the paths of the modules around it: "", "a", "a.b"."""
-    homes: dict[int, tuple[str, ...]] = {}
-    for path, module in modules.items():
-        prefixes = itertools.accumulate(path.split(".") if path else (), "{}.{}".format)
-        around = ("", *(prefix for prefix in prefixes if prefix in modules))
-        for parameter in module.parameters(recurse=False):  # a tied one is in several
-            homes[id(parameter)] = _shared([around, homes.get(id(parameter), around)])
-    return homes
-
-
-def _shared(paths: list[tuple[str, ...]]) -> tuple[str, ...]:
-    return tuple(os.path.commonprefix(paths))
+            value = datum.value
+            is_zero = value is not None and value.fill == 0 and value.dtype.kind == "f"
+            is_state = is_zero and datum not in opening
+            datum.role = (
+                Role.INPUT if datum in starting and datum.shape and not is_state else Role.CONSTANT
+            )

@@ -1,4 +1,4 @@
-"""`draw_network`: the textbook picture of a dense network. Every position is set by hand."""
+"""`draw_network`: the textbook picture of a dense network. Graphviz is told every position."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ TALLEST = 10  # a layer of more neurons than this shows only its ends
 END = 4
 MOST_LAYERS = 200
 WRITTEN = 12  # weights are written out if no layer has more than so many
-COLUMN, ROW, DIAMETER = 1.9, 0.56, 0.38  # in inches
+COLUMN, ROW, DIAMETER = 2.1, 0.56, 0.38  # in inches
 NEGATIVE, ZERO, POSITIVE = "#d1602f", "#dfe3e8", "#1d5fa8"
 
 
@@ -39,8 +39,10 @@ def draw_network(model_or_sizes: Module | Iterable[int], path: Destination = Non
         path: a name that ends in .svg, .png, .pdf or .dot.
     """
     check_suffix("draw_network", path)
-    is_model = isinstance(model_or_sizes, Module)
-    layers = read_layers(model_or_sizes) if is_model else _of_sizes(model_or_sizes)  # type: ignore[arg-type]
+    if isinstance(model_or_sizes, Module):
+        layers = read_layers(model_or_sizes)
+    else:
+        layers = _of_sizes(model_or_sizes)
     if len(layers) > MOST_LAYERS:
         raise ValueError(f"draw_network: got {len(layers)} layers, can draw {MOST_LAYERS}")
     diagram = _picture(layers)
@@ -49,14 +51,14 @@ def draw_network(model_or_sizes: Module | Iterable[int], path: Destination = Non
 
 
 def _of_sizes(given: Any) -> list[Layer]:
-    sizes = list(given) if isinstance(given, Iterable) else [None]
-    if not all(isinstance(size, numbers.Integral) and type(size) is not bool for size in sizes):
+    sizes: list[Any] = list(given) if isinstance(given, Iterable) else [None]
+    if not all(isinstance(size, numbers.Integral) for size in sizes):
         raise TypeError(
             f"draw_network: got {given!r:.80}, needs an nn.Module or sizes as in [784, 100, 10]"
         )
-    if len(sizes) < 2 or min(sizes) < 1:  # type: ignore[type-var, operator]
+    if len(sizes) < 2 or min(sizes) < 1:
         raise ValueError(f"draw_network: got sizes {sizes}, needs two or more, all positive")
-    return [Layer(int(size)) for size in sizes]  # type: ignore[arg-type]
+    return [Layer(int(size)) for size in sizes]
 
 
 def _shown(layer: Layer) -> list[int]:
@@ -69,7 +71,7 @@ def _shown(layer: Layer) -> list[int]:
 def _picture(layers: list[Layer]) -> Digraph:
     diagram = new_diagram(layout="neato", splines="line", outputorder="edgesfirst")
     written = all(each.weight is not None and each.weight.size <= WRITTEN for each in layers[1:])
-    row = ROW * (1.6 if written else 1)
+    row = ROW * (1.8 if written else 1)
     bottom = max(len(_shown(each)) + (each.size > TALLEST) for each in layers) * row / 2
     for column, layer in enumerate(layers):
         role = {0: Role.INPUT, len(layers) - 1: Role.RESULT}.get(column, Role.MODULE)
@@ -118,12 +120,9 @@ def _add_lines(diagram: Digraph, before: Layer, layer: Layer, column: int, writt
     pairs = list(itertools.product(_shown(before), _shown(layer)))
     looks = [{"color": LINE, "penwidth": "0.7"}] * len(pairs)
     if layer.weight is not None:
-        # The strongest lines come last, and so lie on top.
-        weighted = [(float(layer.weight[head, tail]), (tail, head)) for tail, head in pairs]
-        weighted.sort(key=lambda each: np.nan_to_num(abs(each[0]), nan=math.inf))
-        largest = max((abs(weight) for weight, _ in weighted if math.isfinite(weight)), default=0)
-        looks = [_line(weight, largest or 1, written) for weight, _ in weighted]
-        pairs = [pair for _, pair in weighted]
+        weights = [float(layer.weight[head, tail]) for tail, head in pairs]
+        largest = max((abs(weight) for weight in weights if math.isfinite(weight)), default=0)
+        looks = [_line(weight, largest or 1, written) for weight in weights]
     for (tail, head), look in zip(pairs, looks, strict=True):
         diagram.edge(f"n{column - 1}_{tail}", f"n{column}_{head}", dir="none", **look)
 
@@ -136,7 +135,7 @@ def _line(weight: float, largest: float, written: bool) -> dict[str, str]:
         look |= {"color": color, "style": "solid", "penwidth": f"{0.4 + 2.2 * abs(share):.2f}"}
     if written:
         words = table([[cell(minor(number(weight, 2)), bgcolor="white")]], padding=1)
-        look |= {"headlabel": f"<{words}>", "labelangle": "0", "labeldistance": "2.6"}
+        look |= {"headlabel": f"<{words}>", "labelangle": "0", "labeldistance": "2.2"}
     return look
 
 
@@ -146,14 +145,15 @@ def _legend(layers: list[Layer], written: bool) -> str:
         for before, layer in itertools.pairwise(layers)
         if layer.weight is not None
     ]
+    shown = np.concatenate([each.ravel() for each in weights])
     keys = [
         text("— ", color=color, bold=True) + minor(f"{words}   ")
         for color, words, applies in (
-            (POSITIVE, "positive weight", lambda w: w > 0),
-            (NEGATIVE, "negative weight", lambda w: w < 0),
-            (ALARM, "NaN or infinite", lambda w: ~np.isfinite(w)),
+            (POSITIVE, "positive weight", shown > 0),
+            (NEGATIVE, "negative weight", shown < 0),
+            (ALARM, "NaN or infinite", ~np.isfinite(shown)),
         )
-        if any(applies(each).any() for each in weights)
+        if applies.any()
     ]
     if written and any(layer.bias is not None for layer in layers):
         keys.append(minor("biases are in the circles"))

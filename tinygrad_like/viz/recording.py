@@ -17,17 +17,17 @@ import numpy as np
 from ..core.dtypes import Array
 from ..core.handle import Handle
 from ..core.modes import Call, Watcher, state, watching
-from ..core.node import Node, history, next_sequence_number
+from ..core.node import Node, next_sequence_number
 from ..core.primitive import Primitive
 from ..core.primitives.elementwise import copy
-from ..core.source import user_line
+from ..core.source import Line, user_line
 from ..core.storage import Cell
 from ..nn import Module
 from .summary import Summary, summarize
 
 
 class Frame:
-    """One call of a module. It holds the module weakly, as a module may hold its own results."""
+    """One call of a module. It holds the module weakly, as a shadow must not keep it alive."""
 
     def __init__(self, module: Module, path: str) -> None:
         self.module = weakref.ref(module)
@@ -46,19 +46,34 @@ class Shadow(NamedTuple):
 class Note:
     """What `debug` knows of a node."""
 
-    __slots__ = ("frames", "line", "operands", "shadow", "undoes", "gradients", "gave")
+    __slots__ = ("frames", "line", "operands", "shadow", "undoes", "gradients", "gave", "model")
 
-    def __init__(self, frames: tuple[Frame, ...] = (), line: tuple[str, int] | None = None) -> None:
+    def __init__(self, frames: tuple[Frame, ...] = (), line: Line | None = None) -> None:
         self.frames = frames  # the modules that were running, outermost first
         self.line = line
         # For each argument its node, shadow, array or number; None for a composite's own constant.
         self.operands: Sequence[Any] | None = None
         self.shadow: Shadow | None = None
-        self.undoes = ""  # for a node of a backward pass, the operation that it differentiates
+        # For a node of a backward pass, the operation that it differentiates; "" if it only adds.
+        self.undoes: str | None = None
         # All gradients of the last pass through this node, by `seq`. A leaf outlives its graphs,
         # so it has no note to go stale: its gradient is found through the nodes that use it.
         self.gradients: dict[int, Summary] = {}
         self.gave = 0.0  # the sum of the norms of the gradients that it gave to other operations
+        self.model: Module | None = None  # kept alive, for the names of its parameters
+
+
+# By the id of their array, for as long as it lives. Shadows point to no node that has a gradient.
+_SHADOWS: dict[int, tuple[weakref.ref[Array], Node]] = {}
+
+
+def shadow_of(array: Array) -> Node | None:
+    """How `debug` saw this array made, unless it has been written to since."""
+    _, shadow = _SHADOWS.get(id(array), (None, None))
+    if shadow is None:
+        return None
+    then, now = shadow.note.shadow.summary.norm, summarize(array).norm
+    return shadow if np.array_equal(then, now, equal_nan=True) else None
 
 
 class _Recorder(Watcher):
@@ -67,11 +82,12 @@ class _Recorder(Watcher):
     def __init__(self) -> None:
         self.frames: tuple[Frame, ...] = ()
         self.paths: dict[int, str] = {}  # of the submodules of the outermost running module
-        self.shadows: dict[int, tuple[weakref.ref[Array], Node]] = {}  # by the id of their array
+        self.opened = next_sequence_number()  # older shadows may be out of date
         self.call: Call | None = None
         self.given: dict[int, bool] = {}  # for arrays that `call` met, whether the user made them
         self.gradients: dict[int, Summary] = {}
         self.reached = -1  # the `seq` that the backward pass has come down to
+        self.began = 0  # the `seq` from which new nodes belong to that pass
         self.since = 0  # the `seq` from which new nodes belong to the rule that is running
 
     def on_module(self, module: Any, *, entering: bool) -> None:
@@ -88,13 +104,15 @@ class _Recorder(Watcher):
     def on_new(self, tensor: Handle) -> None:
         array = _array_of(tensor)
         self._meet(array, given=False)
-        fresh = tensor._node is None and array is not None and id(array) not in self.shadows
+        fresh = tensor._node is None and array is not None and id(array) not in _SHADOWS
         if fresh and self.frames and state.call is None and tensor._cell.views is None:
             self._add_shadow(None, (), tensor._cell.array)  # a module's `zeros` is not an input
 
     def on_write(self, cell: Cell, array: Array) -> None:
         """Forget where a running average came from, or it would hold on to every step."""
-        self.shadows.pop(id(array), None)
+        _, old = _SHADOWS.get(id(cell.array), (None, None))
+        if not state.grad_enabled and (old is None or old.op is None):
+            _SHADOWS.pop(id(array), None)
 
     def on_primitive(
         self,
@@ -105,18 +123,22 @@ class _Recorder(Watcher):
         out: Array,
     ) -> None:
         self._meet(out, given=False)
-        untracked = not any(parents) or out.dtype.kind != "f"
-        if untracked and state.grad_enabled and not any(out is arg for arg in args):
+        untracked = not (state.grad_enabled and any(parents) and out.dtype.kind == "f")
+        # Under `no_grad` and outside modules it is most likely a backward pass or an optimizer.
+        is_forward = state.grad_enabled or self.frames
+        if untracked and is_forward and not any(out is arg for arg in args):
             self._add_shadow(op, [self._operand(arg) for arg in args], out)
 
     def on_node(self, node: Node) -> None:
         node.note = note = Note(self.frames, user_line())
+        note.model = self.frames[0].module() if self.frames else None
         pairs = zip(node.args, node.parents, strict=False)
         note.operands = [parent or self._operand(arg) for arg, parent in pairs]
 
     def on_backward(self, node: Node, gradient: Any) -> None:
         if node.seq >= self.reached:  # a pass only goes down, so this is a new one
-            self.gradients = {}
+            self.gradients, self.began = {}, next_sequence_number()
+        _mark(gradient.node, self.began, "")  # what has added up the parts of this gradient
         self.reached, self.since = node.seq, next_sequence_number()
         self.gradients[node.seq] = summarize(gradient.array)
         if node.op is not None:
@@ -130,9 +152,9 @@ class _Recorder(Watcher):
             for parent, gradient in given
             if node.call is None or parent.call is not node.call
         )
-        made = [g.node for _, g in given if g.node is not None and g.node.seq > self.since]
-        for each in history(made, self.since):
-            each.note.undoes = node.name
+        for _, gradient in given:
+            _mark(gradient.node, self.since, node.name)
+            _SHADOWS.pop(id(gradient.array), None)  # one without a history is just a constant
 
     def _meet(self, array: Array | None, *, given: bool) -> None:
         """The first that a composite does with an array tells whether it was handed in."""
@@ -144,8 +166,8 @@ class _Recorder(Watcher):
     def _operand(self, arg: Any) -> Any:
         if type(arg) is not np.ndarray:
             return arg
-        if id(arg) in self.shadows:
-            shadow = self.shadows[id(arg)][1]
+        _, shadow = _SHADOWS.get(id(arg), (None, None))
+        if shadow is not None and shadow.seq > self.opened:
             # The engine copies memory that `from_numpy` shares. The user wrote no such operation.
             return shadow.note.operands[0] if shadow.op is copy and not shadow.call else shadow
         return arg if state.call is None or self.given.get(id(arg)) else None
@@ -155,8 +177,18 @@ class _Recorder(Watcher):
         node.out, node.note = None, Note(self.frames, user_line())
         node.note.operands = operands
         node.note.shadow = Shadow(summarize(array), weakref.ref(array))
-        shadows, key = self.shadows, id(array)
+        shadows, key = _SHADOWS, id(array)
         shadows[key] = weakref.ref(array, lambda _: shadows.pop(key, None)), node
+
+
+def _mark(gradient: Node | None, since: int, undoes: str) -> None:
+    """Say of the new nodes behind a gradient what part of the backward pass they are."""
+    stack = [gradient]
+    while stack:
+        node = stack.pop()
+        if node is not None and node.seq > since and node.note and node.note.undoes is None:
+            node.note.undoes = undoes
+            stack += node.parents
 
 
 def _array_of(tensor: Handle) -> Array | None:
@@ -175,9 +207,5 @@ def debug() -> Iterator[None]:
     if any(isinstance(watcher, _Recorder) for watcher in state.watchers):
         yield
         return
-    recorder = _Recorder()
-    try:
-        with watching(recorder):
-            yield
-    finally:
-        recorder.shadows.clear()
+    with watching(_Recorder()):
+        yield

@@ -10,12 +10,12 @@ import numpy as np
 
 from .graph import Role
 
-FONT = "Helvetica"
+FONT = "Helvetica,Arial,sans-serif"
 SIZE, SMALL = 12, 9.5
 INK, MUTED, LINE = "#1f2933", "#56626e", "#8793a0"
-ALARM, ALARM_FILL = "#c8102e", "#fde3e6"
+ALARM, ALARM_FILL = "#c8102e", "#fbc9cf"
 REPEAT = "#1d5fa8"
-CLUSTER_FILLS = ("#f8f9fb", "#eff2f6")
+CLUSTER_LINE, CLUSTER_FILLS = "#c3cbd4", ("#f8f9fb", "#eff2f6")
 
 
 class Look(NamedTuple):
@@ -30,14 +30,16 @@ LOOKS = {
     Role.PARAMETER: Look("note", "filled", "#7953b3", "#ece4f8"),
     Role.CONSTANT: Look("hexagon", "filled", "#9aa5b1", "#eceff2"),
     Role.OPERATION: Look("box", "filled,rounded", "#56626e", "#ffffff"),
-    Role.MODULE: Look("box3d", "filled", "#3b4754", "#e6edf5"),
+    Role.MODULE: Look("box3d", "filled", "#55457a", "#f4f0fb"),
     Role.RESULT: Look("octagon", "filled,bold", "#a8740a", "#fdeec2"),
+    Role.JUNCTION: Look("point", "filled", REPEAT, REPEAT),
     Role.GAP: Look("box", "filled,dashed", "#56626e", "#ffffff"),
 }
 
-# The scale is fixed, so that a healthy network is pale all over and two diagrams can be compared.
-_DECADES = (-9, -5, -1.5, 0.5, 3, 6)
-_HEAT = ("#4f93d6", "#9cc7ec", "#f3f6f4", "#fff8e3", "#fcbf74", "#f07f45")
+# The scale is fixed, so that a healthy network keeps its colours and diagrams can be compared.
+HEALTHY = (-2.5, 1)  # powers of ten
+_DECADES = (-11, -6, *HEALTHY, 3.5, 7)
+_VANISHING, _EXPLODING = ("#6fade7", "#b7d7f3"), ("#fdd29b", "#f59a5b")
 
 
 def blend(position: float, stops: Sequence[float], colors: Sequence[str]) -> str:
@@ -46,15 +48,16 @@ def blend(position: float, stops: Sequence[float], colors: Sequence[str]) -> str
     return "#" + bytes(round(np.interp(position, stops, each)) for each in channels).hex()
 
 
-def gradient_color(norm: float) -> str:
+def gradient_color(norm: float, healthy: str = "#ffffff") -> str:
     """Blue for a gradient that vanishes, and orange for one that explodes."""
     if not math.isfinite(norm):
-        return "#f5a9b4"
-    return blend(math.log10(norm) if norm else -math.inf, _DECADES, _HEAT)
+        return "#fdecee"
+    colors = (*_VANISHING, healthy, healthy, *_EXPLODING)
+    return blend(math.log10(norm) if norm else -math.inf, _DECADES, colors)
 
 
 def extremity(norm: float) -> float:
-    """How far a gradient is from healthy, in decades."""
+    """How far a gradient that is not zero is from healthy, in decades."""
     if not math.isfinite(norm):
         return math.inf
-    return abs(math.log10(norm) + 0.5) if norm else 1000.0
+    return abs(math.log10(norm) - sum(HEALTHY) / 2)

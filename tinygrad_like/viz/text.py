@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import html
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-import numpy as np
-
-from ..core.dtypes import Array
 from .style import LINE, MUTED, REPEAT, SMALL
 
 LONGEST = 300  # characters; old versions of Graphviz refuse a string of more than 16,384 bytes
@@ -52,8 +50,20 @@ def cell(markup: str, **attributes: object) -> str:
     return f"<td{listed}>{markup}</td>"
 
 
+def strip(cells: list[tuple[str, str]], width: int, height: int, line: str) -> str:
+    """A framed row of equal cells, each a colour and its markup. It never stretches."""
+    size = {"width": width, "height": height, "fixedsize": "true"}
+    row = "".join(cell(markup, bgcolor=fill, **size) for fill, markup in cells)
+    return (
+        f'<table border="1" color="{line}" cellborder="0" cellspacing="0" cellpadding="0" '
+        f'fixedsize="true" width="{width * len(cells) + 2}" height="{height + 2}">'
+        f"<tr>{row}</tr></table>"
+    )
+
+
 def swatch(fill: str, line: str = LINE) -> str:
-    return cell("", bgcolor=fill, color=line, border=1, width=14, height=10, fixedsize="true")
+    size = {"width": 14, "height": 10, "fixedsize": "true"}
+    return cell("", bgcolor=fill, color=line, border=1, align="right", **size)
 
 
 def table(rows: Iterable[Iterable[str]], spacing: int = 0, padding: int = 0) -> str:
@@ -62,15 +72,34 @@ def table(rows: Iterable[Iterable[str]], spacing: int = 0, padding: int = 0) -> 
     return f'<table border="0" cellspacing="{spacing}" cellpadding="{padding}">{body}</table>'
 
 
-def stack(lines: Iterable[str], padding: int = 1) -> str:
+def stack(lines: Iterable[str], padding: int = 0, **attributes: str) -> str:
     """A whole label: pieces of markup, one below the other."""
-    return f"<{table(([cell(line)] for line in lines), padding=padding)}>"
+    return f"<{table(([cell(line, **attributes)] for line in lines), padding=padding)}>"
 
 
 def span(words: Iterable[str], most: int = 3) -> str:
     """The different words: all of them if they are few, or else the first and the last."""
     distinct = list(dict.fromkeys(words))
     return ", ".join(distinct) if len(distinct) <= most else f"{distinct[0]} … {distinct[-1]}"
+
+
+def by_series(names: Iterable[str]) -> list[str]:
+    """The different names, with `blocks.0…3.bias` for those that differ in one number."""
+    families = collections.defaultdict(list)
+    for name in dict.fromkeys(names):
+        families[tuple(re.split(r"\d+", name))].append(name)
+    lines = []
+    for family in families.values():
+        columns = zip(*(re.split(r"(\d+)", name) for name in family), strict=False)
+        choices = [list(dict.fromkeys(column)) for column in columns]
+        if len(family) > 2 and sum(len(each) > 1 for each in choices) == 1:
+            family = ["".join(each[0] + f"…{each[-1]}" * (len(each) > 1) for each in choices)]
+        lines += family
+    return lines
+
+
+def series(names: Iterable[str]) -> str:
+    return span(by_series(names))
 
 
 def counted(count: int, noun: str) -> str:
@@ -83,11 +112,3 @@ def number(value: float, digits: int = 4) -> str:
     if not math.isfinite(value):
         return str(value)
     return re.sub(r"e\+?(-?)0*", r"e\1", f"{value + 0.0:.{digits}g}")  # + 0.0 turns -0 into 0
-
-
-def value_rows(values: Array) -> Sequence[Sequence[str]]:
-    """The numbers of a small array, with its last axis across."""
-    if not values.size:
-        return []
-    across = np.atleast_1d(values).shape[-1]
-    return [[number(each) for each in row] for row in values.reshape(-1, across).tolist()]

@@ -1,170 +1,155 @@
-"""What a diagram shows of a folded graph: boxes, the clusters around them, and arrows."""
+"""What a diagram shows: the boxes of the steps, those of sources and results, and the arrows."""
 
 from __future__ import annotations
 
 import bisect
+import collections
+import enum
+import functools
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from ..core.dtypes import Shape
-from .folding import Part
+from .boxes import Box, Cluster
 from .graph import Datum, Graph, Role
-from .recording import Frame
+from .summary import has_nan
 
 FAN = 6  # a step with more sources than this shows one box for each role among them
+WEIGHTS = 3  # and so does one with more parameters than this, such as an LSTM
 
 
-@dataclass(eq=False, slots=True)
-class Cluster:
-    """An open module, a repeat, or both."""
+class Detail(enum.Enum):
+    """Which sources have a box. The others are `inside` the operations that read them."""
 
-    frames: list[Frame]  # one for each call that it stands for
-    times: int
-
-
-@dataclass(eq=False, slots=True)
-class Box:
-    """One node of the diagram. In a repeat it stands for something in every turn."""
-
-    role: Role
-    clusters: tuple[Cluster, ...]  # outermost first
-    turns: Sequence[range] = ()  # the steps that it stands for
-    data: list[Datum] = field(default_factory=list)  # the tensor that it gives, in each turn
-    frames: Sequence[Frame] = ()
-    times: int = 1  # of a repeat that has nothing else in it
-    loops: tuple[list[int], ...] = ()  # for each repeat around it, where the turns start
-    inside: dict[Datum, None] = field(default_factory=dict)  # sources that it hides
-
-    def positions(self) -> Iterator[int]:
-        return itertools.chain.from_iterable(self.turns)
+    ALL = enum.auto()
+    TENSORS = enum.auto()  # all but numbers
+    INPUTS = enum.auto()
 
 
 @dataclass(slots=True)
 class Arrow:
     data: dict[Datum, None] = field(default_factory=dict)
+    turns: set[int] = field(default_factory=set)  # those of its head in which it is used
     detached: bool = False
 
     @property
     def shapes(self) -> list[Shape]:
         return list(dict.fromkeys(datum.shape for datum in self.data))
 
+    @property
+    def carries_nan(self) -> bool:
+        return any(has_nan(datum.value) for datum in self.data)
+
 
 @dataclass
 class View:
-    """Arrows are filed by their tail, their head, and whether they lead to a later turn."""
+    """Arrows are filed by their tail, their head, and whether they are carried to a later turn.
+
+    All other arrows lead to a later one of `boxes`.
+    """
 
     boxes: list[Box]
     arrows: dict[tuple[Box, Box, bool], Arrow]
-    shows_numbers: bool  # as boxes; otherwise they are `inside` the operations
+
+    def tails(self) -> dict[Box, list[Box]]:
+        """What each box reads in its own turn."""
+        tails: dict[Box, list[Box]] = {box: [] for box in self.boxes}
+        for tail, head, carried in self.arrows:
+            if not carried:
+                tails[head].append(tail)
+        return tails
+
+    def rows(self) -> dict[Box, int]:
+        """About the row in which Graphviz will put each box: the longest path to it."""
+        row: dict[Box, int] = {}
+        for box, tails in self.tails().items():
+            row[box] = max((row.get(tail, 0) + 1 for tail in tails), default=0)
+        return row
 
 
-def place(graph: Graph, parts: Sequence[Part], depth: int, unrolled: int = 0) -> list[Box]:
-    """The boxes for the steps, with `depth` levels of modules open and some turns unrolled."""
-    steps, boxes = graph.steps, []
-
-    def add(
-        part: Part,
-        shifts: list[int],  # how far from `part` are the stretches that it stands for
-        clusters: tuple[Cluster, ...],
-        loops: tuple[list[int], ...],
-        times: int = 1,
-    ) -> None:
-        if part.times > 1:
-            length = (part.stop - part.start) // part.times
-            apart = part.times if unrolled >= part.times - 1 else unrolled
-            for turn, child in itertools.product(range(apart), part.children):
-                add(child, [shift + turn * length for shift in shifts], clusters, loops)
-            if apart == part.times:
-                return
-            shifts = [each + turn * length for each in shifts for turn in range(apart, part.times)]
-            loops += ([part.start + shift for shift in shifts],)
-            times *= part.times - apart
-            if len(part.children) == 1:
-                add(part.children[0], shifts, clusters, loops, times)
-                return
-        level = part.level
-        frames = [] if level is None else [steps[part.start + s].frames[level] for s in shifts]
-        # A box around `relu` that says "ReLU" would add nothing.
-        plain = part.stop - part.start == 1 and not (frames and frames[0].sizes)
-        if part.times > 1 or (level is not None and level < depth and not plain):
-            clusters += (Cluster(frames, times),)
-            for child in part.children:
-                add(child, shifts, clusters, loops)
-            return
-        turns = [range(part.start + shift, part.stop + shift) for shift in shifts]
-        data = [datum for turn in turns for datum in steps[turn[-1]].outputs[-1:]]
-        role = Role.OPERATION if plain else Role.MODULE
-        boxes.append(Box(role, clusters, turns, data, frames, times, loops))
-
-    for each in parts:
-        add(each, [0], (), ())
-    return boxes
-
-
-def connect(graph: Graph, boxes: list[Box], *, shows_numbers: bool) -> View:
+def connect(graph: Graph, boxes: list[Box], detail: Detail) -> View:
     """Add boxes for sources and results to those of the steps, and the arrows between them all."""
-    view = View([], {}, shows_numbers)
-    box_of = {position: box for box in boxes for position in box.positions()}
-    for box in boxes:
-        box.inside = {}
-    homes: dict[Datum, Box] = {}
-    merged: dict[Hashable, Box] = {}
-
-    def source_box(datum: Datum, key: Hashable, clusters: tuple[Cluster, ...]) -> Box:
-        if datum not in homes:
-            homes[datum] = merged.setdefault((key, datum.role), Box(datum.role, clusters))
-            homes[datum].data.append(datum)
-        homes[datum].clusters = _common(homes[datum].clusters, clusters)
-        return homes[datum]
-
-    def join(datum: Datum, tail: Box, head: Box, carried: bool = False) -> Arrow:
-        arrow = view.arrows.setdefault((tail, head, carried), Arrow())
-        arrow.data[datum] = None
-        return arrow
-
+    wiring = _Wiring(graph, boxes, detail)
     for head in boxes:
-        for number, turn in enumerate(head.turns):
-            for position in turn:
-                step = graph.steps[position]
-                wide = sum(datum.step is None for datum in step.inputs.values()) > FAN
-                for slot, datum in step.inputs.items():
-                    if datum.step is not None:
-                        tail = box_of[datum.step]
-                        carried = _is_carried(tail, datum.step, head, position)
-                        if tail is head and not carried:
-                            continue
-                    elif _hides(head, number, datum, shows_numbers):
-                        head.inside[datum] = None
-                        continue
-                    else:
-                        alike = wide or head.role is not Role.OPERATION
-                        key = head, datum.shape if alike and head.frames else alike or slot
-                        tail, carried = source_box(datum, key, head.clusters), False
-                    join(datum, tail, head, carried).detached |= datum in step.detached
-    ends: dict[Hashable, Box] = {}
-    many = len(graph.results) > FAN
-    for datum in dict.fromkeys(graph.results):
-        tail = source_box(datum, many or datum, ()) if datum.step is None else box_of[datum.step]
-        end = ends.setdefault(tail if many else datum, Box(Role.RESULT, ()))
-        end.data.append(datum)
-        join(datum, tail, end)
-    for box in merged.values():
+        head.inside = {}
+        for turn, positions in enumerate(head.turns):
+            for position in positions:
+                wiring.join_inputs(head, turn, position)
+    ends = wiring.join_results()
+    for box in wiring.sources.values():
         box.clusters = _around_source(box)
-    view.boxes = [*merged.values(), *boxes, *ends.values()]
+    view = View([*wiring.sources.values(), *boxes, *ends], dict(wiring.arrows))
+    _add_junctions(view)
     if graph.unused and graph.has_gradients:
         view.boxes.append(Box(Role.PARAMETER, (), data=graph.unused))
     return view
 
 
-def _hides(box: Box, turn: int, source: Datum, shows_numbers: bool) -> bool:
-    if source.is_number:
-        return not shows_numbers or box.role is not Role.OPERATION
-    if box.role is Role.GAP:
-        return not (source.role is Role.INPUT and source.names)
-    if box.role is Role.MODULE:
-        return source.role is Role.CONSTANT or id(source.tensor) in box.frames[turn].sizes
-    return False
+class _Wiring:
+    def __init__(self, graph: Graph, boxes: list[Box], detail: Detail) -> None:
+        self.graph = graph
+        self.detail = detail
+        self.box_of = {position: box for box in boxes for position in box.positions()}
+        self.order = {box: number for number, box in enumerate(boxes)}
+        self.homes: dict[Datum, Box] = {}  # of each source
+        self.sources: dict[Hashable, Box] = {}  # those with one key, as in each turn, share a box
+        self.arrows: dict[tuple[Box, Box, bool], Arrow] = collections.defaultdict(Arrow)
+
+    def join_inputs(self, head: Box, turn: int, position: int) -> None:
+        step = self.graph.steps[position]
+        sources = [datum for datum in step.inputs.values() if datum.step is None]
+        weights = sum(datum.role is Role.PARAMETER and bool(datum.shape) for datum in sources)
+        wide = len(sources) > FAN or weights > WEIGHTS
+        for slot, datum in step.inputs.items():
+            if datum.step is not None:
+                tail = self.box_of[datum.step]
+                carried = _is_carried(tail, datum.step, head, position)
+                carried |= self.order[tail] > self.order[head]  # as when a gap cuts a repeat
+                if tail is head and not carried:
+                    continue
+            elif self._hides(head, turn, datum):
+                head.inside[datum] = None
+                continue
+            else:
+                is_single = len(head.turns[turn]) == 1 and not wide
+                key = head, slot if is_single else head.role is Role.MODULE and datum.shape
+                tail, carried = self._source(datum, key, head.clusters), False
+            arrow = self.arrows[tail, head, carried]
+            arrow.data[datum] = None
+            arrow.turns.add(turn)
+            arrow.detached |= datum in step.detached
+
+    def join_results(self) -> list[Box]:
+        ends: dict[Hashable, Box] = {}
+        many = len(self.graph.results) > FAN
+        for datum in dict.fromkeys(self.graph.results):
+            step = datum.step
+            tail = self._source(datum, many or datum, ()) if step is None else self.box_of[step]
+            end = ends.setdefault(tail if many else datum, Box(Role.RESULT, ()))
+            end.data.append(datum)
+            self.arrows[tail, end, False].data[datum] = None
+        return list(ends.values())
+
+    def _source(self, datum: Datum, key: Hashable, clusters: tuple[Cluster, ...]) -> Box:
+        if datum not in self.homes:
+            self.homes[datum] = self.sources.setdefault(
+                (key, datum.role), Box(datum.role, clusters)
+            )
+            self.homes[datum].data.append(datum)
+        box = self.homes[datum]
+        box.clusters = common(box.clusters, clusters)
+        return box
+
+    def _hides(self, box: Box, turn: int, source: Datum) -> bool:
+        if box.role is Role.GAP:
+            return not (source.role is Role.INPUT and source.names)
+        is_own = box.role is Role.MODULE and id(source.tensor) in box.frames[turn].sizes
+        if is_own or (box.role is Role.MODULE and source.role is Role.CONSTANT):
+            return True
+        if self.detail is Detail.INPUTS:
+            return source.role is not Role.INPUT
+        return source.is_number and self.detail is not Detail.ALL
 
 
 def _is_carried(tail: Box, made: int, head: Box, used: int) -> bool:
@@ -175,20 +160,51 @@ def _is_carried(tail: Box, made: int, head: Box, used: int) -> bool:
     )
 
 
-def _common(ours: tuple[Cluster, ...], theirs: tuple[Cluster, ...]) -> tuple[Cluster, ...]:
+def common(ours: tuple[Cluster, ...], theirs: tuple[Cluster, ...]) -> tuple[Cluster, ...]:
     return tuple(a for a, b in zip(ours, theirs, strict=False) if a is b)
 
 
 def _around_source(box: Box) -> tuple[Cluster, ...]:
     """A source goes beside its users, but one input or first state is not part of every turn."""
     first = box.data[0]
-    if (
-        box.role is Role.PARAMETER
-        or first.is_number
-        or len(box.data) > 1
-        or (box.role is Role.CONSTANT and first.names)
-    ):
+    is_buffer = box.role is Role.CONSTANT and first.names
+    if box.role is Role.PARAMETER or is_buffer or first.is_number or len(box.data) > 1:
         return box.clusters
     if box.role is Role.INPUT:
         return ()
     return tuple(itertools.takewhile(lambda cluster: cluster.times == 1, box.clusters))
+
+
+def _add_junctions(view: View) -> None:
+    """Where several steps read a loop's state, it enters at one dot, and one arrow leads back."""
+    readers = collections.defaultdict(list)
+    for (tail, head, carried), arrow in view.arrows.items():
+        if carried:
+            readers[tail, tuple(arrow.data)].append(head)
+    for (last, _), heads in readers.items():
+        if len(heads) < 2:
+            continue
+        firsts = [tail for tail in view.tails()[heads[0]] if _starts(view, tail, last, heads)]
+        if not firsts:
+            continue
+        around = functools.reduce(common, (box.clusters for box in heads), last.clusters)
+        junction = Box(Role.JUNCTION, around)
+        view.boxes.insert(min(map(view.boxes.index, heads)), junction)
+        for head in heads:
+            onward = view.arrows[junction, head, False] = Arrow()
+            for tail, carried in *((first, False) for first in firsts), (last, True):
+                arrow = view.arrows[tail, junction, carried] = view.arrows.pop(
+                    (tail, head, carried)
+                )
+                onward.data |= arrow.data
+
+
+def _starts(view: View, first: Box, last: Box, heads: list[Box]) -> bool:
+    """Whether `first` stands in for `last` in just those turns that have no turn before them."""
+    for head in heads:
+        entry, carried = view.arrows.get((first, head, False)), view.arrows[last, head, True]
+        if entry is None or entry.turns != set(range(len(head.turns))) - carried.turns:
+            return False
+        if not set(entry.shapes) <= set(carried.shapes):
+            return False
+    return True
