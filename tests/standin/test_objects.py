@@ -57,7 +57,7 @@ def test_a_model_comes_back_whole_without_its_constructor():
 
 
 def test_parsed_arguments():
-    args = Namespace(lr=0.1, out=Path("a/b"), device=tl.device("cpu"), dtype=tl.float64)
+    args = Namespace(skip={1}, out=Path("a/b"), device=tl.device("cpu"), dtype=tl.float64)
     assert round_trip([args]) == [args]
 
 

@@ -65,6 +65,7 @@ for line in [
     "from torch.nn import Missing",
     "from torch.ao.nn import Linear",
     "torch.nn.functional.missing",
+    "torch.cuda.missing",
     "from torchvision import models",
     "torchvision.datasets.CIFAR10",
 ]:
@@ -75,12 +76,22 @@ for line in [
 torch.ones(1).missing()
 """
     done = script(source, fails=True)
-    names = "torch.fx torch.nn.Missing torch.ao torch.nn.functional.missing torchvision.models"
+    names = "torch.fx torch.nn.Missing torch.ao torch.nn.functional.missing torch.cuda.missing"
     assert done.stdout.splitlines() == [
         f"{name} is not in tinygrad_like"
-        for name in [*names.split(), "torchvision.datasets.CIFAR10"]
+        for name in [*names.split(), "torchvision.models", "torchvision.datasets.CIFAR10"]
     ]
     assert "Tensor.missing is not in tinygrad_like" in done.stderr.splitlines()[-1]
+
+
+def test_a_step_that_uses_a_name_for_the_first_time_compiles(script):
+    pytest.importorskip("llvmlite")
+    source = """
+import torch
+step = torch.compile(lambda x: torch.nn.functional.relu(x - torch.arange(3)), fullgraph=True)
+print([step(torch.full((3,), n)).tolist() for n in (1.0, 2.0)])
+"""
+    assert script(source).stdout == "[[1.0, 0.0, 0.0], [2.0, 1.0, 0.0]]\n"
 
 
 def test_a_missing_script_is_one_line(python):

@@ -6,7 +6,7 @@ import importlib
 import sys
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from .. import distributions, nn, optim
@@ -64,7 +64,7 @@ class _StandIn(ModuleType):
     def __getattr__(self, attribute: str) -> Any:
         name = f"{self.__name__}.{attribute}"
         found = _look_up(name)
-        if isinstance(found, ModuleType):
+        if isinstance(found, ModuleType | SimpleNamespace):
             found = importlib.import_module(name)
         setattr(self, attribute, found)
         return found
@@ -85,11 +85,15 @@ class _Finder(MetaPathFinder, Loader):
         return ModuleSpec(name, self, is_package=True)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        module = _StandIn(spec.name)
-        ours = _look_up(spec.name)
-        public = [each for each in dir(ours) if not each.startswith("_")]
-        vars(module)["__all__"] = getattr(ours, "__all__", public)
-        return module
+        return _StandIn(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        """Attributes are looked up when they are first used."""
+        """Fill it now: a compiled step would take a name filled in on first use for a change."""
+        ours = _look_up(module.__name__)
+        public = [name for name in vars(ours) if not name.startswith("_")]
+        vars(module)["__all__"] = getattr(ours, "__all__", public)
+        for name in public:
+            found = vars(ours)[name]
+            stray = isinstance(found, ModuleType) and found.__name__ != f"{ours.__name__}.{name}"
+            if not stray and f"{module.__name__}.{name}" not in REPLACED:
+                getattr(module, name)

@@ -76,6 +76,8 @@ def _flatten(item: Any, seen: dict[int, int]) -> Any:
         return {TAG: "constant", "name": _CONSTANT_NAMES[id(item)]}
     if isinstance(item, device | PurePath):
         return {TAG: "device" if isinstance(item, device) else "path", "text": str(item)}
+    if isinstance(item, set):
+        return {TAG: "set", "items": _flatten(list(item), seen)}
     if not (isinstance(item, nn.Parameter) or _is_plain(type(item))):
         return _mapped(_flatten, item, seen)
     if id(item) in seen:
@@ -96,6 +98,8 @@ def _restore(item: Any, made: dict[int, Any]) -> Any:
             return CONSTANTS[name]
         case {"tinygrad_like.object": "device" | "path" as kind, "text": text}:
             return _FROM_TEXT[kind](text)
+        case {"tinygrad_like.object": "set", "items": items}:
+            return set(_restore(items, made))
         case {"tinygrad_like.object": "again", "number": number} if number in made:
             return made[number]
         case {"tinygrad_like.object": "parameter", "data": data}:
