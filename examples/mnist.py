@@ -1,0 +1,150 @@
+"""Train a network to read handwritten digits, and draw its graph and its learning curve."""
+
+import argparse
+import importlib
+import shutil
+import sys
+from pathlib import Path
+
+from tqdm import tqdm
+
+import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
+from tinygrad_like import nn
+from tinygrad_like.utils.data import DataLoader, TensorDataset
+
+
+def mlp():
+    return nn.Sequential(nn.Flatten(), *nn.MLP([784, 500, 10]))
+
+
+def cnn():
+    return nn.Sequential(
+        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)),
+    )
+
+
+MODELS = {"mlp": mlp, "cnn": cnn}
+
+
+def load(folder, train):
+    """Images of shape (N, 1, 28, 28), with pixels in [0, 1], and their labels."""
+    images, labels = tl.datasets.load_mnist(folder, train=train)
+    if not len(images):
+        raise ValueError(f"{folder} has no {'training' if train else 'test'} images")
+    if len(strange := labels[(labels < 0) | (labels > 9)]):
+        raise ValueError(f"{folder} has the label {strange[0]}, and the models know only 0 to 9")
+    return TensorDataset(tl.tensor(images[:, None]) / 255, tl.tensor(labels))
+
+
+@tl.no_grad()
+def accuracy(model, data):
+    right = sum((model(x).argmax(dim=1) == y).sum().item() for x, y in DataLoader(data, 250))
+    return right / len(data)
+
+
+def train(model, train_data, test_data, epochs, compiled):
+    """Returns the mean loss and the test accuracy of each epoch."""
+    batches = DataLoader(train_data, batch_size=64, shuffle=True)
+    optimizer = tl.optim.Momentum(model.parameters(), lr=0.05, momentum=0.9)
+    schedule = tl.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs * len(batches))
+
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        return loss
+
+    if compiled:
+        step = tl.compile(step)
+
+    losses, accuracies = [], []
+    with tqdm(total=epochs * len(batches), unit="batch") as progress:
+        for epoch in range(1, epochs + 1):
+            progress.set_description(f"epoch {epoch}/{epochs}")
+            total = 0.0
+            for x, y in batches:
+                total += step(x, y).item() * len(x)
+                progress.update()
+            losses.append(total / len(train_data))
+            accuracies.append(accuracy(model, test_data))
+            progress.set_postfix(loss=f"{losses[-1]:.3f}", accuracy=f"{accuracies[-1]:.3f}")
+    return losses, accuracies
+
+
+def draw_graph(model, data, path):
+    images, labels = data[:64]
+    model.zero_grad()
+    with tl.debug():
+        loss = F.cross_entropy(model(images), labels)
+        loss.backward()
+    tl.draw(loss, path, model=model, names={"images": images, "labels": labels, "loss": loss})
+
+
+def draw_curves(losses, accuracies, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    curves = {"Training loss": losses, "Test accuracy": accuracies}
+    for axes, (title, values) in zip(figure.subplots(1, 2), curves.items(), strict=True):
+        axes.plot(range(1, len(values) + 1), values, marker="o", markersize=4)
+        axes.set(title=f"{title}: {values[-1]:.3f} at the end", xlabel="epoch")
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=150)
+
+
+def is_installed(package):
+    try:
+        importlib.import_module(package)
+    except ImportError:
+        return False
+    return True
+
+
+def main(args):
+    train_data, test_data = load(args.data, train=True), load(args.data, train=False)
+    args.out.mkdir(parents=True, exist_ok=True)
+    skipped = []
+    compiled = not args.eager and is_installed("llvmlite")
+    if not (compiled or args.eager):
+        skipped.append("compiling (needs llvmlite)")
+
+    tl.manual_seed(args.seed)
+    model = MODELS[args.model]()
+    losses, accuracies = train(model, train_data, test_data, args.epochs, compiled)
+
+    if shutil.which("dot") or is_installed("pygraphviz"):
+        draw_graph(model, train_data, args.out / "graph.svg")
+        print(f"wrote {args.out / 'graph.svg'}")
+    else:
+        skipped.append("graph.svg (needs Graphviz)")
+    if is_installed("matplotlib"):
+        draw_curves(losses, accuracies, args.out / "learning-curve.png")
+        print(f"wrote {args.out / 'learning-curve.png'}")
+    else:
+        skipped.append("learning-curve.png (needs matplotlib)")
+    if skipped:
+        print(f'skipped {", ".join(skipped)}: pip install "tinygrad_like[all]"')
+    print(f"test accuracy: {accuracies[-1]:.4f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", metavar="DIR", help="MNIST's files (default: embedded sample)")
+    parser.add_argument("--model", choices=MODELS, default="mlp")
+    parser.add_argument("--epochs", metavar="N", type=int, default=10)
+    parser.add_argument("--eager", action="store_true", help="do not compile the training step")
+    parser.add_argument("--out", metavar="DIR", type=Path, default="out", help="for the pictures")
+    parser.add_argument("--seed", metavar="N", type=int, default=0)
+    arguments = parser.parse_args()
+    if arguments.epochs < 1:
+        sys.exit(f"error: got --epochs {arguments.epochs}, needs at least 1")
+    try:
+        main(arguments)
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")
