@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-
 import tinygrad_like as tl
 
 NAMESPACES = [
