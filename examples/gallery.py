@@ -179,11 +179,26 @@ def derivative(path):
     tl.draw({"y": y, "dy/dx": slope}, path, names={"x": x})
 
 
+def compiled(path):
+    model, (x, y) = Gated(), text(16, 32)
+    optimizer = tl.optim.Adam(model.parameters())
+
+    @tl.compile
+    def step(x, y):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x).flatten(0, 1), y.flatten()).backward()
+        optimizer.step()
+
+    for _ in range(300):
+        step(x, y)
+    tl.draw(step, path)
+
+
 PICTURES = {
     draw.__name__.replace("_", "-"): draw
     for draw in (
         *(scalars, forward_pass, neurons, mlp_neurons, mlp, cnn),
-        *(residual, rnn, gpt, vanishing, nan, derivative),
+        *(residual, rnn, gpt, vanishing, nan, derivative, compiled),
     )
 }
 

@@ -129,6 +129,12 @@ def test_drawing_changes_neither_graph_nor_gradients_nor_random_state():
     assert tl.equal(tl.get_rng_state(), random_state)
 
 
+def test_a_graph_that_backward_only_lightened_invents_no_values(laid_out):
+    loss = (tl.randn(40, requires_grad=True).clone() + tl.randn(40)).sum()
+    loss.backward()
+    assert laid_out(tl.draw(loss)).titles("hexagon") == ["constant"]
+
+
 def test_a_freed_graph_says_what_to_do():
     loss = (leaf(1.0) * 2).exp()
     loss.backward()

@@ -74,12 +74,13 @@ def test_names_that_cannot_be_shown_still_draw(y, name, laid_out):
 
 
 def test_the_source_is_the_same_in_every_process(python, gallery, tmp_path, monkeypatch):
+    names = [name for name in gallery.PICTURES if name != "compiled"]  # which shows timings
     for seed in "12":
         monkeypatch.setenv("PYTHONHASHSEED", seed)
-        python(gallery.__file__, "--format", "dot", "--out", seed)
+        python(gallery.__file__, "--format", "dot", "--out", seed, *names)
     first, second = ({p.stem: p.read_bytes() for p in (tmp_path / s).iterdir()} for s in "12")
     assert first == second
-    assert set(first) == set(gallery.PICTURES)
+    assert set(first) == set(names)
     for source in first.values():
         diagram = Diagram(body=source.decode().splitlines(keepends=True)[1:-1])
         assert b"</svg>" in diagram.pipe("svg")

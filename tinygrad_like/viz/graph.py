@@ -127,6 +127,11 @@ def _note(node: Node) -> Note:
     return node.note or _NO_NOTE
 
 
+def _summary(array: Array) -> Summary | None:
+    """None for the outline that `backward` leaves in place of an array that it lets go of."""
+    return None if isinstance(array.base, bytes) and not any(array.strides) else summarize(array)
+
+
 def _is_float(node: Node) -> bool:
     return node.dtype.kind == "f"
 
@@ -226,7 +231,7 @@ class _Reader:
         if type(arg) is np.ndarray and (datum.value is None or datum.step is None):
             self.makers.setdefault(id(arg), datum.node)
             if datum.array is not arg:
-                datum.array, datum.value = arg, summarize(arg)
+                datum.array, datum.value = arg, _summary(arg)
         if datum.step is None:
             datum.gradient = _note(user).gradients.get(datum.node.seq, datum.gradient)
 
@@ -249,7 +254,7 @@ class _Reader:
 
     def _describe(self, operand: Node | Array) -> Datum:
         if not isinstance(operand, Node):
-            return Datum(operand.shape, Role.INPUT, summarize(operand), array=operand)
+            return Datum(operand.shape, Role.INPUT, _summary(operand), array=operand)
         note, step = _note(operand), self.positions.get(operand)
         datum = Datum(operand.shape, Role.OPERATION, step=step)
         if note.shadow:
@@ -266,5 +271,5 @@ class _Reader:
                 datum.array = datum.tensor._read()
                 datum.value = summarize(datum.array)
         elif type(operand.out) is np.ndarray:
-            datum.value = summarize(operand.out)
+            datum.value = _summary(operand.out)
         return datum

@@ -45,5 +45,5 @@ def _scale(norms: list[float]) -> Iterator[str]:
     low, high = round(math.log10(min(norms))), round(math.log10(max(norms)))
     decades = range(low, high + 1, math.ceil((high - low + 1) / 7))
     sizes = [f"{10.0**each:g}" if -3 < each < 4 else f"1e{each}" for each in decades]
-    shades = [(gradient_color(float(each)), minor(each, INK)) for each in sizes]
-    yield strip([("white", minor("|grad|")), *shades], 38, 15, CLUSTER_LINE)
+    shades = [(gradient_color(float(each)), 38, minor(each, INK)) for each in sizes]
+    yield strip([("white", 38, minor("|grad|")), *shades], 15, CLUSTER_LINE)

@@ -50,13 +50,14 @@ def cell(markup: str, **attributes: object) -> str:
     return f"<td{listed}>{markup}</td>"
 
 
-def strip(cells: list[tuple[str, str]], width: int, height: int, line: str) -> str:
-    """A framed row of equal cells, each a colour and its markup. It never stretches."""
-    size = {"width": width, "height": height, "fixedsize": "true"}
-    row = "".join(cell(markup, bgcolor=fill, **size) for fill, markup in cells)
+def strip(cells: list[tuple[str, int, str]], height: int, line: str) -> str:
+    """A framed row of cells, each a colour, a width and its markup. It never stretches."""
+    size = {"height": height, "fixedsize": "true"}
+    row = "".join(cell(markup, bgcolor=fill, width=width, **size) for fill, width, markup in cells)
+    whole = sum(width for _, width, _ in cells)
     return (
         f'<table border="1" color="{line}" cellborder="0" cellspacing="0" cellpadding="0" '
-        f'fixedsize="true" width="{width * len(cells) + 2}" height="{height + 2}">'
+        f'fixedsize="true" width="{whole + 2}" height="{height + 2}">'
         f"<tr>{row}</tr></table>"
     )
 

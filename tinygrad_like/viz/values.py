@@ -59,5 +59,5 @@ def _strip(norms: list[float]) -> str:
     """A cell for each turn, or for each few."""
     size = math.ceil(len(norms) / STRIP)
     shown = [most_telling(norms[start : start + size]) for start in range(0, len(norms), size)]
-    cells = [(gradient_color(norm), "") for norm in shown]
-    return strip(cells, STRIP_WIDTH // len(shown), 10, MUTED)
+    cells = [(gradient_color(norm), STRIP_WIDTH // len(shown), "") for norm in shown]
+    return strip(cells, 10, MUTED)
