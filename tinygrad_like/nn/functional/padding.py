@@ -85,7 +85,9 @@ def _extended(x: Tensor, borders: Borders, mode: str) -> Tensor:
             )
         if before or after:
             first, last = _border_pair(x, axis, before, after, mode)
-            x = apply(concat, first, x, last, axis=axis)
+            x = apply(
+                concat, *[piece for piece in (first, x, last) if piece._shape[axis]], axis=axis
+            )
     return x
 
 
