@@ -18,7 +18,7 @@ M = TypeVar("M", bound=Module)
 
 
 @overload
-def compile(model: M, fullgraph: bool = False, **hints: Any) -> M: ...  # type: ignore[overload-overlap]
+def compile(model: M, fullgraph: bool = False, **hints: Any) -> M: ...
 @overload
 def compile(model: Callable[P, R], fullgraph: bool = False, **hints: Any) -> Compiled[P, R]: ...
 @overload
@@ -50,7 +50,8 @@ def compile(model: Any = None, fullgraph: bool = False, **hints: Any) -> Any:
 
 def _compiled_module(model: Module, fullgraph: bool) -> Module:
     """A module with the very same attributes, so that parameter names and `eval()` carry over."""
-    twin = object.__new__(_compiled_class(type(model)))
+    kind: type = type(model)
+    twin = object.__new__(_compiled_class(kind))
     object.__setattr__(twin, "__dict__", vars(model))
     object.__setattr__(twin, "_compiled", Compiled(model, fullgraph))
     module: Module = twin

@@ -69,10 +69,9 @@ class Compiled(Generic[P, R]):
                     pass  # the eager call raises the error, from the right line
             del found
             return self.function(*args, **kwargs)
-        result = self._missed(args, kwargs, miss[0].subjects[miss[1]] if miss else None)
-        return result
+        return self._missed(args, kwargs, miss[0].subjects[miss[1]] if miss else None)
 
-    def _missed(self, args: Any, kwargs: Any, changed: str | None) -> Any:
+    def _missed(self, args: Any, kwargs: Any, changed: str | None) -> R:
         verdict = Verdict(self.name, self.fullgraph)
         earned, self._replays = self._replays / REPLAYS + 1 / MISSES, 0
         self._allowance = min(CAPTURES, self._allowance + earned)
@@ -88,7 +87,7 @@ class Compiled(Generic[P, R]):
         self._runs_eagerly(verdict, stacklevel=4)
         return self.function(*args, **kwargs)
 
-    def _capture(self, args: Any, kwargs: Any, verdict: Verdict) -> Any:
+    def _capture(self, args: Any, kwargs: Any, verdict: Verdict) -> R:
         capture = Capture(verdict)
         with watching(capture):
             self._guard_call(capture, args, kwargs)

@@ -1,4 +1,4 @@
-"""A captured step: primitives without their arrays. The front end makes it, the back end runs it."""
+"""A captured step: primitives without their arrays. The front end hands it to the back end."""
 
 from __future__ import annotations
 
@@ -64,12 +64,19 @@ def input_like(array: Array) -> Op:
     return Op("input", (), {"strides": strides}, array.shape, array.dtype)
 
 
+def without_repeats(array: Array) -> Array:
+    """The array with size 1 along each axis on which it is broadcast."""
+    key: Any = (*[slice(None if stride else 1) for stride in array.strides], ...)
+    core: Array = array[key]
+    return core
+
+
 def constant(array: Array) -> Op:
     """A copy of the array, without its repeats if it is broadcast or holds a single number."""
-    core = array[(*[slice(None if stride else 1) for stride in array.strides], ...)]
+    core = without_repeats(array)
     bits = core.view(f"u{core.itemsize}")
     if core.size and (bits == bits.flat[0]).all():
-        core = core[(*[slice(1)] * core.ndim, ...)]
+        core = np.asarray(core.flat[0])
     copy = np.broadcast_to(core.copy(), array.shape)
     return Op("constant", (), {"array": copy}, array.shape, array.dtype)
 

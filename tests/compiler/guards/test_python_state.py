@@ -305,6 +305,11 @@ def test_functions_that_the_step_makes_are_not_state():
     assert compiled.report().notes == []
 
 
+def test_constants_may_be_read_into_python():
+    compiled = tl.compile(lambda x: x[tl.arange(3) > 0] * tl.ones(2).sum().item(), fullgraph=True)
+    assert [compiled(x).tolist() for x in (X, -X)] == [[4, 6], [-4, -6]]
+
+
 def test_one_and_one_point_zero_differ():
     compiled, whole = tl.compile(lambda x, by: x * by), tl.tensor([1, 2])
     assert [compiled(whole, by).dtype for by in (1, 1.0, True)] == [tl.int64, tl.float32, tl.int64]
@@ -364,6 +369,9 @@ REFUSED = {
     "time": lambda: lambda x: x * (time.time() > 0),
     "datetime": lambda: lambda x: x * (datetime.datetime.now().year > 0),
     "runs eagerly": lambda: lambda x: logging.getLogger("step").error("here") or x,
+    "load_mnist": lambda: lambda x: x * len(tl.datasets.load_mnist(train=False)),
+    "initial_seed": lambda: lambda x: x * tl.initial_seed(),
+    "__init__": lambda: lambda x: x * tl.optim.Adam([tl.ones(1)]).defaults["lr"],
     "too large": using(lambda: np.ones(200_000), lambda array: float(array[0])),
     "NumPy array": using(lambda: np.ones(3, "f4"), lambda a: tl.from_numpy(a).add_(1)),
 }

@@ -207,7 +207,8 @@ class Capture(Tape):
             self.verdict.refuse(f"it changes the {what} of a tensor from outside the step")
 
     def on_escape(self, tensor: Handle, how: str) -> None:
-        self.verdict.refuse(f"{how} reads a tensor's values into Python")
+        if self.verdict.is_open and self.find(tensor._read()):  # a constant is the same every time
+            self.verdict.refuse(f"{how} reads a tensor's values into Python")
 
     def on_consult(self, container: Any, ignore: tuple[str, ...]) -> None:
         if self.verdict.is_open:

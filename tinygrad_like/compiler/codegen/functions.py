@@ -13,7 +13,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ...core.primitives.special import ERF_POLYNOMIAL
+from ...core.primitives.special import ERF_POLYNOMIAL, ERF_REACH
 from .builder import DType, Vector, scalar_type
 
 FLOAT64 = np.dtype(np.float64)
@@ -119,7 +119,7 @@ def tanh(x: Vector) -> Vector:
 def erf(x: Vector) -> Vector:
     if x.dtype == FLOAT64:
         return library("erf", x)
-    x = _clamped(x, -4, 4)
+    x = _clamped(x, -ERF_REACH, ERF_REACH)
     return tanh(x * _polynomial(x * x, ERF_POLYNOMIAL))
 
 

@@ -72,7 +72,7 @@ def module_text(sources: Iterable[Source]) -> str:
 
 
 def optimized(text: str, target: Any) -> Any:
-    """The code is already in the shape it should have, so variables only need to become registers."""
+    """The code already has the shape it should, so its variables only need to become registers."""
     llvm = _llvm()
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)

@@ -73,7 +73,7 @@ class _LoopWriter:
         if any(x.strides[-1] not in (0, 1) or self.is_scattered(x) for x in accesses):
             registers = 1
         else:
-            registers = 4 if loop.cost <= 8 else 2 if loop.cost <= 100 else 1
+            registers = 4 if loop.cost <= 8 else 2
         return min(lanes * registers, power_of_two(loop.shape[-1]))
 
     def is_scattered(self, access: Access) -> bool:

@@ -22,7 +22,7 @@ class Attributes(Slots):
         raise NotImplementedError
 
     def attribute(self, owner: Any, name: str, *, even_if_missing: bool = True) -> Any:
-        """The value of an attribute, or UNKNOWN: for a method, a property, or one that is missing."""
+        """The value of an attribute, or UNKNOWN for a method, a property or a missing one."""
         if isinstance(owner, types.ModuleType):
             return self._of_module(owner, name)
         if isinstance(owner, type):

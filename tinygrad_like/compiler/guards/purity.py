@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import types
 import weakref
@@ -28,6 +29,10 @@ _IMPURE_NAMES = {
     *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap"),
     *("save", "savez", "savez_compressed", "savetxt", "seterr", "set_printoptions"),
 }
+
+# The parts of this library that touch files, or state that no host function stands for.
+_IMPURE_PARTS = ("serialization", "datasets", "viz", "testing", "standin", "utils.tensorboard")
+_IMPURE_FUNCTIONS = ("seed", "initial_seed", "set_printoptions", "gradcheck", "gradgradcheck")
 
 # These reach attributes by names that are not in the bytecode.
 REFLECTIVE = (
@@ -111,6 +116,14 @@ def is_pure(function: Any) -> bool:
     if module.startswith("numpy.random") or getattr(function, "__name__", "") in _IMPURE_NAMES:
         return False
     return module.partition(".")[0] in _PURE_MODULES
+
+
+@functools.cache
+def is_impure_part(module: str, function: str) -> bool:
+    """For a function of this library."""
+    part = module.removeprefix(f"{PACKAGE}.")
+    makes_state = function == "__init__" and part.startswith("optim.")
+    return makes_state or part.startswith(_IMPURE_PARTS) or function in _IMPURE_FUNCTIONS
 
 
 def described(value: Any) -> str:

@@ -23,7 +23,7 @@ from ...core.source import quoted
 from ...optim import Optimizer
 from ..verdict import Verdict
 from .bytecode import Chain, Line, lines_of
-from .purity import PACKAGE
+from .purity import PACKAGE, is_impure_part
 from .script import MISSING
 from .slots import UNKNOWN
 from .uses import Guards
@@ -57,6 +57,8 @@ class Tracer:
         module = frame.f_globals.get("__name__") or ""
         package, code = module.partition(".")[0], frame.f_code
         if package == PACKAGE:
+            if is_impure_part(module, code.co_name):
+                self.verdict.refuse(f"it calls {module}.{code.co_name}, which cannot be replayed")
             return self.on_library_line if self.reads_attributes(frame, module) else None
         if package in ("importlib", "_frozen_importlib"):
             if code.co_name == "_load_unlocked":
@@ -74,8 +76,6 @@ class Tracer:
         code = frame.f_code
         if code.co_varnames[:1] != ("self",) and "self" not in code.co_freevars:
             return False
-        if code.co_name == "__init__" and module.startswith(f"{PACKAGE}.optim."):
-            self.verdict.refuse("it makes an optimizer or a scheduler")
         if module.startswith((f"{PACKAGE}.core.", f"{PACKAGE}.compiler.", f"{PACKAGE}.tensor")):
             return False
         owner = frame.f_locals.get("self")

@@ -22,7 +22,7 @@ from ...nn import Module
 from ..verdict import Verdict
 from . import purity
 from .attributes import Attributes, own_attributes, slot_names
-from .purity import SEQUENCES, is_ours, package_of
+from .purity import SEQUENCES, is_ours
 from .script import MISSING, Check
 from .slots import Reached, TensorSlot
 

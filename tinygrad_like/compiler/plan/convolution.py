@@ -135,7 +135,10 @@ def _padded(out: Statements, x: Lazy, borders: list[tuple[int, int]]) -> Lazy:
 
 
 def _correlate(out: Statements, x: Lazy, filters: Lazy, stride: Shape, dilation: Shape) -> Lazy:
-    """x (N, C, H, W) and filters (groups, o, c, KH, KW). The axes are (n, y, x, group, i, j, c, o)."""
+    """x (N, C, H, W) and filters (groups, o, c, KH, KW).
+
+    The axes of the product are (n, y, x, group, i, j, c, o).
+    """
     groups, o, c, *size = filters.shape
     axes = zip(x.shape[2:], size, stride, dilation, strict=True)
     counts = [(length - d * (k - 1) - 1) // s + 1 for length, k, s, d in axes]

@@ -12,13 +12,14 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.primitives.shape import Key
+from ..graph import without_repeats
 
 DType = np.dtype[Any]
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
@@ -41,7 +42,6 @@ class Buffer:
     is_state: bool = False  # whether it is an input, which a failed call must leave as it was
     constant: Array | None = None  # its elements, if they never change
     pieces: bool = False  # whether each element is written once only, so writers need no order
-    serial: int = field(default_factory=itertools.count().__next__)
 
     @property
     def nbytes(self) -> int:
@@ -226,9 +226,11 @@ class Lazy:
     def order(self) -> list[int]:
         """The axes from outermost to innermost, as most of the data that is read has them."""
         votes: Counter[Shape] = Counter()
-        for access in sorted(loads([self.expr]), key=lambda access: access.buffer.serial):
+        for access in loads([self.expr]):
             votes[memory_order(access.strides)] += access.span(self.shape)
-        return list(max(votes, key=votes.__getitem__, default=range(len(self.shape))))
+        # In a tie the plain order loses, as another was chosen for a product that gains by it.
+        plain = tuple(range(len(self.shape)))
+        return list(max(votes, key=lambda order: (votes[order], order), default=plain))
 
 
 def memory_order(strides: Shape) -> Shape:
@@ -248,7 +250,9 @@ def allocate(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> 
 
 def from_array(array: Array) -> Lazy:
     """A constant. Axes along which it is broadcast take no memory."""
-    core = array[(*[slice(None if stride else 1) for stride in array.strides], ...)]
+    if not array.size:
+        return Lazy(array.shape, number(0, array.dtype))
+    core = without_repeats(array)
     access = allocate(core.shape, core.dtype).access
     access.buffer.constant = core.reshape(-1)
     return Lazy.of(array.shape, access)

@@ -84,13 +84,22 @@ class Loop:
         return [label for label in dict.fromkeys(found) if label]
 
     @property
-    def transposed_axis(self) -> int | None:
-        """For a plain copy whose source is contiguous along another axis than the last: that."""
+    def is_copy(self) -> bool:
         (target, value, combine, _), *others = self.assigns
         source = value.access
-        if others or combine or source is None or source.lookup or target.lookup:
+        return not (others or combine or source is None or source.lookup or target.lookup)
+
+    @property
+    def transposed_axis(self) -> int | None:
+        """For a plain copy whose source is contiguous along another axis than the last: that."""
+        if not self.is_copy:
             return None
-        if target.strides[-1] != 1 or source.strides[-1] in (0, 1) or value.dtype.itemsize < 4:
+        (source,), (target,) = self.reads, self.writes
+        if (
+            target.strides[-1] != 1
+            or source.strides[-1] in (0, 1)
+            or source.buffer.dtype.itemsize < 4
+        ):
             return None
         axes = (i for i, stride in enumerate(source.strides) if stride == 1 and self.shape[i] >= 4)
         return next(axes, None)
@@ -208,6 +217,15 @@ class Foreign:
     @property
     def labels(self) -> list[str]:
         return [self.op.label]
+
+    def axes(self) -> list[int]:
+        return []
+
+    def reductions(self, axis: int) -> list[tuple[Access, str]]:
+        return []
+
+    def cycles(self, shape: Shape, machine: Machine) -> float:
+        return 30_000 + 10 * math.prod(shape)
 
 
 Native = Loop | Product

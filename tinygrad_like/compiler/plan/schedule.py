@@ -23,7 +23,7 @@ from typing import NamedTuple
 from ...core.dtypes import Shape
 from ..machine import Machine
 from .expressions import Access, Buffer, load
-from .kernels import Assign, Foreign, Kernel, Loop, Native, Product, dependencies
+from .kernels import Assign, Foreign, Kernel, Loop, Product, dependencies
 
 BARRIER = 4000  # cycles that handing a stage to other threads costs, with the data that they fetch
 SMALL = 10000  # cycles of a kernel that is not worth a stage of its own
@@ -43,6 +43,7 @@ class Step(NamedTuple):
 class Stage:
     steps: list[Step] = field(default_factory=list)
     units: int = 0  # every cut axis is a multiple of this, and a part is some whole units
+    footprint: int = 0  # the most bytes that one of the kernels reaches
     parts: int = 1
     threaded: bool = False
 
@@ -80,7 +81,7 @@ class _Costs:
     threads: int
 
     def cycles(self, kernel: Kernel) -> float:
-        return SMALL if isinstance(kernel, Foreign) else kernel.cycles(kernel.shape, self.machine)
+        return kernel.cycles(kernel.shape, self.machine)
 
     def balance(self, units: int) -> float:
         """The share of the threads' time that so many equal units can fill."""
@@ -88,23 +89,21 @@ class _Costs:
 
     def axes(self, kernel: Kernel) -> list[int]:
         """Those that give the threads even shares, and partial results that are small."""
-        if isinstance(kernel, Foreign):
-            return []
         axes = [axis for axis in kernel.axes() if self.partials_are_small(kernel, axis)]
         best = max((self.balance(kernel.shape[axis]) for axis in axes), default=0)
         return [axis for axis in axes if self.balance(kernel.shape[axis]) >= 0.8 * best]
 
-    def partials_are_small(self, kernel: Native, axis: int) -> bool:
+    def partials_are_small(self, kernel: Kernel, axis: int, footprint: int = 0) -> bool:
+        """For as many parts as it takes to fit the kernel, or `footprint` bytes, in the cache."""
         read = _bytes(kernel, kernel.reads)
-        parts = max(self.threads, 2 * read / self.machine.cache)
+        parts = max(self.threads, 2 * max(read, footprint) / self.machine.cache)
         each = sum(target.buffer.nbytes for target, _ in kernel.reductions(axis))
-        return 2 * parts * each <= max(read, 1024)
+        return 2 * parts * each <= max(read, 8192)
 
     def stage_cycles(self, stage: Stage, parts: int, threads: int) -> float:
         """More parts keep data in the cache, but each has to fetch what all of them share."""
         longest, each, moved, footprint = math.ceil(stage.units / parts), 0.0, 0, 0.0
         for kernel, axis, _ in stage.steps:
-            assert not isinstance(kernel, Foreign)
             shape = resized(kernel.shape, axis, kernel.shape[axis] // stage.units * longest)
             accesses = kernel.reads + kernel.writes
             own = _bytes(kernel, [x for x in accesses if x.strides[axis]])
@@ -178,7 +177,8 @@ class _Scheduler:
     def feeds(self, first: int, second: int) -> bool:
         """Whether the two could be in one stage."""
         a, b = self.kernels[first], self.kernels[second]
-        pairs = ((i, j) for i in self.axes[first] for j in self.axes[second])
+        whole = [j for j in self.axes[second] if not b.reductions(j)]
+        pairs = ((i, j) for i in self.axes[first] for j in whole)
         return any(self.are_local(Step(a, i), Step(b, j)) for i, j in pairs)
 
     def fill(self, ready: set[int], group: set[int]) -> Stage:
@@ -188,13 +188,20 @@ class _Scheduler:
             position = heapq.heappop(candidates)
             kernel = self.kernels[position]
             inputs = [placed[each] for each in self.before[position] if each in placed]
-            late = waiting > WAITING and (type(kernel) is Product or not inputs)
+            # Past the limit, take only loops that finish off what the stage has made.
+            is_copy = type(kernel) is Loop and kernel.is_copy
+            late = waiting > WAITING and (type(kernel) is Product or is_copy or not inputs)
             step = None if late else self.step_for(position, stage, inputs)
             if step is None:
                 waiting += _bytes(kernel, kernel.reads)
                 continue
+            if waiting and is_copy:
+                waiting += 4 * _bytes(
+                    kernel, kernel.writes
+                )  # made early, and long out of the cache
             placed[position] = step
             stage.steps.append(step)
+            stage.footprint = max(stage.footprint, _bytes(kernel, kernel.reads + kernel.writes))
             stage.units = (
                 math.gcd(stage.units, kernel.shape[step.axis]) if self.axes[position] else 1
             )
@@ -216,9 +223,10 @@ class _Scheduler:
         for axis in axes if inputs else axes[:1]:
             units, step = math.gcd(stage.units, kernel.shape[axis]), Step(kernel, axis)
             even = units > 1 and balance(units) >= 0.8 * balance(stage.units)
-            if units == stage.units or (inputs and even):
-                if all(self.are_local(each, step) for each in inputs):
-                    return step
+            fits = units == stage.units or (inputs and even)
+            is_cheap = self.costs.partials_are_small(kernel, axis, stage.footprint)
+            if fits and is_cheap and all(self.are_local(each, step) for each in inputs):
+                return step
         return None
 
     def are_local(self, first: Step, second: Step) -> bool:
@@ -242,12 +250,13 @@ class _Scheduler:
         self.stages.append(stage)
         joins = []
         for position, (kernel, axis, _) in enumerate(stage.steps):
-            if stage.parts > 1 and not isinstance(kernel, Foreign) and kernel.reductions(axis):
+            if stage.parts > 1 and kernel.reductions(axis):
                 partials = {}
                 for target, combine in kernel.reductions(axis):
                     whole = target.buffer
                     partials[whole] = Buffer(stage.parts * padded(whole), whole.dtype)
                     joins.append(_join(partials[whole], whole, combine, kernel.labels[-1:]))
+                assert not isinstance(kernel, Foreign)
                 kernel = kernel.redirected(partials)
                 stage.steps[position] = Step(kernel, axis, frozenset(partials.values()))
         for loop in joins:

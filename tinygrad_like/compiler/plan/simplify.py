@@ -17,7 +17,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ...core.dtypes import Shape
-from ..graph import Graph, Op, ordered
+from ..graph import Graph, Op, ordered, without_repeats
 
 
 def simplify(graph: Graph) -> Graph:
@@ -50,8 +50,7 @@ class _Rewriter:
         if op.name == "reshape":
             return self.reshape(args[0], op.shape)
         if _changes_nothing(op):
-            source = args[0]
-            return source
+            return self.new[op.args[0]]
         return self.make(op, op.name, op.shape, *args, **op.params)
 
     def make(self, like: Op, name: str, shape: Shape, /, *args: Any, **params: Any) -> Op:
@@ -88,7 +87,7 @@ def _params_key(name: str, params: dict[str, Any]) -> Any:
     if name != "constant":
         return repr(params)
     array = params["array"]
-    return array.strides, array.base.tobytes()
+    return array.strides, without_repeats(array).tobytes()
 
 
 class _Sums(_Rewriter):

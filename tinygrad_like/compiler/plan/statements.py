@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,24 @@ class Statements:
             target, value = target.permute(order), value.broadcast(target.shape).permute(order)
             label = self.label if combine or value.expr.access else ""
             loop = Loop(target.shape, [Assign(target.access, value.expr, combine, label)])
-            self.kernels.append(loop.flattened())
+            loop = self._along_the_grain(loop.flattened())
+            self.kernels.append(loop)
+
+    def _along_the_grain(self, loop: Loop) -> Loop:
+        """Transposing an array first is quicker than gathering each vector of it."""
+        if loop.shape[-1] < 8 or loop.transposed_axis is not None:
+            return loop
+        turned = {}
+        for access in loop.reads:
+            if access.lookup is None and access.strides[-1] not in (0, 1) and 1 in access.strides:
+                pairs = zip(loop.shape, access.strides, strict=True)
+                source = Lazy.of(tuple(size if stride else 1 for size, stride in pairs), access)
+                target = allocate(source.shape, source.dtype)
+                copy = Loop(source.shape, [Assign(target.access, source.expr, None, self.label)])
+                if source.size >= 256 and copy.transposed_axis is not None:
+                    self.kernels.append(copy.flattened())
+                    turned[access] = target.access
+        return loop.mapped(loop.shape, lambda x: turned.get(x, x)).flattened() if turned else loop
 
     def copy(self, value: Lazy, order: Sequence[int] | None = None) -> Lazy:
         """The value in a new buffer: in the layout that is quickest to write, or in `order`."""
@@ -76,10 +94,14 @@ class Statements:
         return value if value.is_stored else self.copy(value)
 
     def reshape(self, value: Lazy, shape: Shape) -> Lazy:
-        try:
+        """Without a copy if it can be, else with one in the value's own layout if that will do."""
+        with suppress(NeedsCopy):
             return value.reshape(shape)
+        try:
+            allocate(value.shape, value.dtype, value.order()).reshape(shape)
         except NeedsCopy:
             return self.copy(value, range(len(value.shape))).reshape(shape)
+        return self.copy(value).reshape(shape)
 
     def reduce(self, combine: str, value: Lazy, axes: Shape) -> Lazy:
         """Reduce over `axes`, which stay with size 1."""

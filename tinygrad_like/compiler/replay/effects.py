@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from ...core.dtypes import Array
@@ -50,22 +49,21 @@ class Effects:
         self.recipes, self.results = outputs.recipes, outputs.results
 
         self.history = None
-        self.saved: list[int | Op] = []  # an input itself, as an eager graph would hold, or a copy
+        needs = [op for _, gradient in self.lazy_gradients for op in gradient.needs]
         if outputs.live:
             self.history = History(capture, outputs.live, outputs.outside, arenas)
-            self.saved = [lasting.get(op, op) for op in self.history.needs]
-        needs = [op for _, gradient in self.lazy_gradients for op in gradient.needs]
-        self.kept = list(dict.fromkeys(needs + [op for op in self.saved if isinstance(op, Op)]))
+            needs += self.history.needs
+        self.held = {op: lasting[op] for op in needs if op in lasting}
+        self.kept = [op for op in dict.fromkeys(needs) if op not in lasting]
 
-    def apply(self, inputs: list[Array], made: list[Any], results: list[Array], kept: Kept) -> Any:
+    def apply(self, made: list[Any], results: list[Array], kept: Kept) -> Any:
         """Returns what the step returns."""
         for position, wanted in self.switches:
             made[position].requires_grad = wanted
         live = []
         if self.history is not None:
-            held = [inputs[each] if isinstance(each, int) else each for each in self.saved]
             parents = [made[position]._history() for position in self.history.sources]
-            live = self.history.nodes(parents, functools.partial(_saved, held, kept))
+            live = self.history.nodes(parents, kept)
         for recipe in self.recipes:
             made.append(recipe(made, results, live))
         for position, source in self.moves:
@@ -75,7 +73,3 @@ class Effects:
         for position, given in self.gradients:
             made[position]._grad = None if given is None else made[given]
         return self.build(made)
-
-
-def _saved(held: list[Array | Op], kept: Kept) -> list[Array]:
-    return [kept.read(each) if isinstance(each, Op) else each for each in held]

@@ -7,13 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import Array
+from ...core.storage import Cell
 from ..capture.tensors import Capture
 from ..graph import Graph
 from ..guards.tensors import TensorChecks
+from ..plan.memory import aligned_bytes
 from ..runtime.blocks import Blocks
 from ..runtime.program import CheckFailed, Program
 from .effects import Effects
 from .kept import Kept
+
+LARGE = (
+    8192  # elements of a weight from which its alignment matters more than the time to see to it
+)
 
 
 class Entry:
@@ -35,6 +42,16 @@ def _count_in_cell_and_list() -> int:
 _UNSHARED = _count_in_cell_and_list()
 
 
+def _aligned(cell: Cell) -> Array:
+    """`cell.writable()`, moved to the start of a cache line: NumPy's own arrays straddle them."""
+    array = cell.writable()
+    if array.base is None and not cell.shared:
+        memory = aligned_bytes(array.nbytes)
+        cell.array = np.ndarray(array.shape, array.dtype, memory, strides=array.strides)
+        cell.array[...] = array
+    return cell.array
+
+
 def effects_of(capture: Capture, checks: TensorChecks, returned: Any, arenas: Blocks) -> Effects:
     memories = {op: external.memory for op, external in checks.inputs.items()}
     lasting = {
@@ -54,11 +71,11 @@ class Replay:
         self.effects = effects
         self.hosts = [(host.function, host.op is not None) for host in capture.hosts]
         self.checkpoints = [x.checkpoint for x in capture.hosts if x.checkpoint and capture.checks]
-        self.written: list[tuple[int, int]] = []  # the position of the array, and of its tensor
-        writes = {}
+        self.written: list[tuple[int, int, bool]] = []  # positions of the array and its tensor
+        positions, writes = {x: i for i, x in enumerate(checks.externals)}, {}
         for slot, (op, external) in enumerate(checks.inputs.items()):
             if external.memory.written:
-                self.written.append((slot, checks.externals.index(external)))
+                self.written.append((slot, positions[external], op.size >= LARGE))
                 writes[op] = capture.op_of(external.memory.cell.array)
         inputs = [*checks.inputs, *[host.op for host in capture.hosts if host.op is not None]]
         graph = Graph(inputs, effects.results, effects.kept, writes, capture.checks)
@@ -84,15 +101,16 @@ class Replay:
             raise
 
     def run(self, arrays: list[Any], tensors: list[Any]) -> Any:
-        for slot, position in self.written:
+        for slot, position, is_large in self.written:
             array, cell = arrays[slot], tensors[position]._cell
             # The usual case of `writable` is spelled out, as calling it would take a tenth longer.
             held = getrefcount(array) != _UNSHARED or cell.views or array.base is not None
-            if held or not array.flags.writeable:
+            if held or is_large or not array.flags.writeable:
                 array = arrays[slot] = None
-                arrays[slot] = cell.writable()
-        results, block = self.program.run(arrays)
-        return self.effects.apply(arrays, tensors, results, Kept(self.program.kept, block))
+                arrays[slot] = _aligned(cell) if is_large else cell.writable()
+        effects, (results, block) = self.effects, self.program.run(arrays)
+        inputs = {op: arrays[slot] for op, slot in effects.held.items()} if effects.held else {}
+        return effects.apply(tensors, results, Kept(self.program.kept, block, inputs))
 
     def redo(self, capture: Capture, checks: TensorChecks, returned: Any) -> Any:
         """Take back the captured call, and make it again in machine code.

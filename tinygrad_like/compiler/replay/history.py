@@ -11,7 +11,7 @@ first time that is done on a tape, so the backward pass becomes a program too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from ..capture.tensors import Capture
 from ..graph import Graph, Op, evaluate
 from ..runtime.blocks import Blocks
 from ..runtime.program import Program
+from .kept import Kept
 
 MOST_PROGRAMS = 8  # backward passes, which differ in the gradients that they are given and give
 _NOTHING = np.empty(0)
@@ -72,11 +73,11 @@ class History:
         self.needs = list(dict.fromkeys(x.base for x in self.arrays if x.base.name != "constant"))
         self.programs: dict[Any, tuple[Program, list[bool]]] = {}
 
-    def nodes(self, parents: list[Node | None], saved: Callable[[], list[Array]]) -> list[Node]:
-        """The node of each output of one call. `saved()` gives the arrays of `needs`."""
+    def nodes(self, parents: list[Node | None], kept: Kept) -> list[Node]:
+        """The node of each output of one call, which has kept what `needs` lists."""
         single = len(self.roots) == 1
         node = _node(
-            self, (), parents or [None], {"saved": saved}, self.outlines[0] if single else _NOTHING
+            self, (), parents or [None], {"kept": kept}, self.outlines[0] if single else _NOTHING
         )
         if single:
             return [node]
@@ -86,7 +87,7 @@ class History:
     def backward(
         self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
     ) -> Sequence[Any]:
-        saved = node.params["saved"]()
+        saved = [node.params["kept"].read(op) for op in self.needs]
         seeds = gradient.parts if isinstance(gradient, Gradients) else {0: gradient}
         if lifted:
             return self.through_template(saved, node.parents, seeds, wanted)
@@ -110,7 +111,7 @@ class History:
         outputs: Iterable[int],
         wanted: Sequence[Node | None],
     ) -> tuple[Program, list[bool]]:
-        """A program from the saved arrays and the outputs' gradients, and which parents it serves."""
+        """A program on the saved arrays and the outputs' gradients; which parents it serves."""
         tape, count = Tape(), len(self.needs)
         arrays = [array.view() for array in inputs]  # so that each has an identity of its own
         ops = [tape.new_input(array) for array in arrays]

@@ -24,9 +24,10 @@ class Kept(NamedTuple):
 
     places: dict[Op, Placed]
     block: Array
+    inputs: dict[Op, Array]  # held as an eager graph holds them, so that a write has to copy first
 
     def read(self, op: Op) -> Array:
-        return self.places[op].view(self.block)
+        return self.inputs[op] if op in self.inputs else self.places[op].view(self.block)
 
 
 class LazyGradient:

@@ -1,4 +1,4 @@
-"""Memory that is used again from call to call, which keeps it in the cache and saves page faults."""
+"""Memory that is used again from call to call: it stays in the cache, and faults no pages."""
 
 from __future__ import annotations
 

@@ -127,7 +127,6 @@ class Program:
                 times[segment] = self.seconds.get(segment, 1e-5)
             elif segment not in self.seconds:
                 for kernel in segment.kernels:
-                    assert not isinstance(kernel, Foreign)
                     times[kernel] = kernel.cycles(kernel.shape, self.machine) / 3e9
             else:
                 ticks = segment.words[segment.ticks_at] + 1.0

@@ -19,11 +19,12 @@ ERF_POLYNOMIAL = (
     *(1.12837927, 0.102769055, -1.91829059e-4, -6.19786555e-4),
     *(8.76381753e-5, -5.66863452e-6, 1.41862417e-7),
 )
+ERF_REACH = 4.5  # far enough for tanh to round to 1
 STEPS = 256  # entries in the table of erf, for each unit of x
 
 
 def _erf_single(x: Array) -> Any:
-    x = x.clip(-4.5, 4.5)  # far enough for tanh to round to 1
+    x = x.clip(-ERF_REACH, ERF_REACH)
     square = x * x
     total = square * ERF_POLYNOMIAL[-1]
     for coefficient in ERF_POLYNOMIAL[-2:0:-1]:

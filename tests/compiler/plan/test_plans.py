@@ -1,0 +1,83 @@
+"""The optimisations happen. That they keep results right is tested on random programs."""
+
+import pytest
+
+import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
+from tests.compiler.support import assert_same, planned_for, training_step
+from tinygrad_like import nn
+from tinygrad_like.compiler.machine import AVX2
+
+
+def program_of(function, *args):
+    compiled = tl.compile(function, fullgraph=True)
+    with planned_for(AVX2):
+        compiled(*args), compiled(*args)
+    return compiled._entries[0].replay.program, compiled.report().kernels
+
+
+def test_a_chain_and_its_reduction_are_one_loop_with_no_buffer():
+    def function(x):
+        y = (x.T * 2).exp()
+        return ((y + (x.T * 2).exp()) * y).sum(0), x.sin()[:0].sum()
+
+    program, kernels = program_of(function, tl.ones(50, 40))
+    assert [kernel.shape for kernel in kernels] == [(50, 40), (1,)]
+    assert program.arena_size < 1000
+
+
+@pytest.mark.parametrize("rows", [1, 16])
+def test_the_gradient_of_a_large_weight_is_never_stored(rows):
+    model = nn.Linear(600, 500, bias=False)
+    step = training_step(model, tl.optim.SGD(model.parameters(), 0.1, momentum=0.9))
+    program, _ = program_of(step, tl.ones(rows, 600))
+    assert program.layout.arena + program.layout.kept < model.weight.numel() * 4 / 3
+
+
+def test_the_time_steps_of_a_weight_gradient_are_one_product():
+    weight = tl.randn(32, 32, requires_grad=True)
+
+    def function(h):
+        for _ in range(10):
+            h = (h @ weight.T).tanh()
+        return tl.autograd.grad(h.sum(), weight)
+
+    program, kernels = program_of(function, tl.ones(4, 32))
+    assert [kernel.shape for kernel in kernels if kernel.kind == "product"][19:] == [(32, 40, 32)]
+    assert len({function.address for function in program.segments[0].functions}) < 15
+
+
+def test_a_batch_goes_through_all_layers_without_a_barrier_or_a_whole_activation():
+    model = nn.Sequential(nn.MLP([64] * 5), nn.LayerNorm(64), nn.Softmax(1)).requires_grad_(False)
+    x = tl.ones(4000, 64)
+    program, _ = program_of(model.forward, x)
+    (stage,) = [stage for stage in program.stages if stage.threaded and len(stage.steps) > 4]
+    assert stage.parts > 2 and program.arena_size < x.numel() * 4
+
+
+def test_writes_to_slices_do_not_copy_the_whole():
+    def function(x):
+        out = x * 2
+        for i in range(20):
+            out[i] = x[19 - i].exp()
+        return out
+
+    _, kernels = program_of(function, tl.ones(50, 9))
+    assert sum(kernel.shape == (450,) for kernel in kernels) == 1
+
+
+def test_empty_tensors():
+    empty, weight = tl.zeros(0, 3, requires_grad=True), tl.ones(3, 2, requires_grad=True)
+    optimizer = tl.optim.SGD([empty, weight], 0, momentum=0.9)
+
+    def step(x):
+        optimizer.zero_grad()
+        rows = tl.cat([empty, x]) @ weight
+        loss = rows.sum() + (empty.T @ empty).sum() + F.pad(empty, (0, 0, 1, 1)).sum()
+        loss.backward()
+        optimizer.step()
+        return loss, empty * 2, x.cumprod(1)
+
+    compiled = tl.compile(step, fullgraph=True)
+    for x in [tl.ones(2, 3)] * 3 + [tl.ones(0, 3)] * 2:
+        assert_same([*compiled(x), empty.grad, weight.grad], [*step(x), empty.grad, weight.grad])
