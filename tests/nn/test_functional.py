@@ -149,7 +149,7 @@ CASES = [
     case("kl_div", SCORES, chance(5, 3), reduction="batchmean"),
     case("kl_div", SCORES, fixed(np.eye(5, 3)), reduction="none"),
     case("kl_div", SCORES, normal(5, 3, seed=1), reduction="sum", log_target=True),
-    case("gaussian_nll_loss", SCORES, chance(5, 3), chance(5), full=True, eps=0.4),
+    case("gaussian_nll_loss", SCORES, chance(5, 1), chance(5), full=True, eps=0.4),
     case("pairwise_distance", SCORES, chance(5, 3), 1.5),
     case("margin_ranking_loss", normal(5), chance(5), SIGNS, 0.3),
     case("cosine_embedding_loss", SCORES, chance(5, 3), SIGNS, -0.2),

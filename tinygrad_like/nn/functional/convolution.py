@@ -88,10 +88,8 @@ def _convolve(
 ) -> Tensor:
     name = f"conv{dims}d"
     _check(name, dims, x, w, bias, groups)
-    stride, dilation = (
-        per_axis(name, "stride", stride, dims),
-        per_axis(name, "dilation", dilation, dims),
-    )
+    stride = per_axis(name, "stride", stride, dims)
+    dilation = per_axis(name, "dilation", dilation, dims)
     span = spans(w._shape[2:], dilation)
     borders = conv_borders(name, padding, span, stride)
     padded = tuple(n + sum(pair) for n, pair in zip(x._shape[-dims:], borders, strict=True))
@@ -122,10 +120,8 @@ def _convolve_transposed(
 ) -> Tensor:
     name = f"conv_transpose{dims}d"
     _check(name, dims, x, w, bias, groups)
-    stride, dilation = (
-        per_axis(name, "stride", stride, dims),
-        per_axis(name, "dilation", dilation, dims),
-    )
+    stride = per_axis(name, "stride", stride, dims)
+    dilation = per_axis(name, "dilation", dilation, dims)
     padding = per_axis(name, "padding", padding, dims, 0)
     extra = per_axis(name, "output_padding", output_padding, dims, 0)
     if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):

@@ -118,11 +118,13 @@ def gaussian_nll_loss(
 ) -> Tensor:
     """The mean of (log v + (input - target)² / v) / 2, with v = max(var, eps).
 
-    `var` has the input's shape, or lacks its last dimension, or broadcasts. `full` adds log(2π)/2.
+    `target` and `var` broadcast to the input; `var` may also lack its last dimension. `full` adds
+    log(2π) / 2.
     """
     name = "gaussian_nll_loss"
     reduction = checked_reduction(name, reduction)
-    difference = _difference(name, input, target)
+    check_floats(name, input)
+    difference = input - expandable(name, "target", target, input._shape)
     given = var if isinstance(var, Tensor) else input.new_full((), var)
     given = given.unsqueeze(-1) if input.ndim and given._shape == input._shape[:-1] else given
     require(

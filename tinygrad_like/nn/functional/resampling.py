@@ -76,9 +76,8 @@ def _check_mode(x: Tensor, mode: str, align_corners: bool | None, antialias: boo
 def _nearest(x: Tensor, axis: int, new: int, step: float) -> Tensor:
     before, (old, *after) = x._shape[:axis], x._shape[axis:]
     # In float32, as in PyTorch: the rounding decides which pixel a border falls to.
-    places = (
-        (np.arange(new, dtype=np.float32) * np.float32(step)).astype(np.int64).clip(max=old - 1)
-    )
+    scaled = np.arange(new, dtype=np.float32) * np.float32(step)
+    places = scaled.astype(np.int64).clip(max=old - 1)
     if new % old or not np.array_equal(places, np.arange(new) // (new // old)):
         return apply(take, x, places, axis=axis)
     repeated = x.unsqueeze(axis + 1).expand(

@@ -7,13 +7,12 @@ from typing import Any
 
 from ...core.dtypes import DType
 from ...core.handle import apply
-from ...core.modes import composite
 from ...core.primitives.shape import concat
 from ...creation import empty
 from ...tensor import Tensor
 from .. import functional as F
 from .. import init
-from ..functional._checks import check_floats, check_shape
+from ..functional._checks import called, check_floats, check_shape
 from ..functional.attention import as_bias, attention_weights, causal_bias
 from ..functional.padding import filled
 from ..parameter import Parameter
@@ -86,8 +85,7 @@ class MultiheadAttention(Module):
             init.zeros_(self.in_proj_bias)
             init.zeros_(self.out_proj.bias)
 
-    @composite
-    def multi_head_attention(
+    def forward(
         self,
         query: Tensor,
         key: Tensor,
@@ -113,7 +111,7 @@ class MultiheadAttention(Module):
         weights = weights.mean(1) if average_attn_weights else weights
         return output, weights.squeeze(0) if query.ndim == 2 else weights
 
-    forward = multi_head_attention  # under the name that diagrams and errors use
+    forward = called("multi_head_attention", forward)
 
     def _check(self, query: Tensor, key: Tensor, value: Tensor) -> None:
         check_floats(NAME, query, key, value)
