@@ -30,6 +30,7 @@ class Report:
     kernels: list[KernelReport]
     notes: list[str]
     summary: str = "nothing is compiled"
+    state_bytes: int = 0  # of the weights and other tensors that a call overwrites
 
     def __str__(self) -> str:
         """Kernels that are alike, as those of a recurrence are, share a row."""
@@ -82,4 +83,4 @@ def report_of(name: str, programs: list[Program], notes: list[str]) -> Report:
     timed = all(program.calls for program in programs)
     time = f"{total * 1e6:,.0f} µs in the last timed call" if timed else "times are estimates"
     summary = f"{len(kernels)} kernels in {stages} stages, {memory:,.0f} KiB of arena, {time}"
-    return Report(name, kernels, notes, summary)
+    return Report(name, kernels, notes, summary, sum(x.state_bytes for x in programs))

@@ -58,6 +58,7 @@ class Program:
         self.machine, self.pool, self.arenas, self.kept_blocks = machine, pool(), arenas, Blocks()
         self.threads = threads if any(stage.threaded for stage in self.stages) else 1
         self.arena_size = layout.arena + self.threads * layout.scratch
+        self.state_bytes = sum(op.size * op.dtype.itemsize for op in graph.writes)
         self.results = [(op.shape, op.dtype) for op in graph.results]
         arrays = FIRST_INPUT + len(graph.inputs) + len(graph.results)
         self.segments = self._segments([self.threads, arrays, layout.arena, layout.scratch])
