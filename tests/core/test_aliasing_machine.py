@@ -64,7 +64,9 @@ class Aliases(RuleBasedStateMachine):
         self.pairs.append([x * 1 for x in self.pairs[0]])
 
     def pick(self, choice):
-        return self.pairs[-1 - choice % len(self.pairs)]
+        pair = self.pairs[-1 - choice % len(self.pairs)]
+        _ = pair[1].grad_fn  # until asked, PyTorch takes a view whose base got a history for a leaf
+        return pair
 
     @rule(choice=choices, name=st.sampled_from(list(VIEWS)))
     def view(self, choice, name):

@@ -89,6 +89,18 @@ def test_a_recorded_write_to_one_row_does_not_copy_the_rest():
     assert start.grad.unique().tolist() == [63]
 
 
+def test_a_recurrence_on_the_rows_of_one_tensor_keeps_each_row_once():
+    w, table = tl.ones(512, requires_grad=True), tl.ones(512, 512)
+
+    def run():
+        for row in range(1, 40):
+            table[row] = table[row - 1] * w
+        table[39].sum().backward()
+
+    assert allocated(run)[1] < 5_000_000
+    assert w.grad.unique().tolist() == [39]
+
+
 def test_the_graph_keeps_only_what_derivatives_read():
     x = tl.ones(MEGABYTE, requires_grad=True)
     assert allocated(lambda: ((x + 1) * 2 - 3).view(-1, 2).sum())[0] < 100_000

@@ -75,3 +75,9 @@ def test_sorting_keeps_ties_in_order_and_puts_nan_last():
     assert x.argsort().tolist() == [2, 4, 0, 3, 1]
     assert x.argsort(descending=True).tolist() == [1, 0, 3, 2, 4]
     assert x.topk(2).indices.tolist() == [1, 0]
+
+
+def test_long_rows_sort_the_same():
+    specials = [math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0, 1e-45, -1.5, -1, 2]
+    x = np.random.default_rng(0).choice(specials, (600, 2)).astype(np.float32)
+    assert tl.tensor(x).argsort(0).tolist() == x.argsort(0, kind="stable").tolist()

@@ -11,7 +11,7 @@ import numpy as np
 from .modes import graph_is_kept, state
 from .node import Node, history
 from .primitive import Primitive, Value
-from .primitives.shape import slice_, unbroadcast
+from .primitives.shape import put_slice, slice_, unbroadcast
 from .storage import is_only_holder
 
 
@@ -80,7 +80,10 @@ class _Sweep:
                 wanted = [parent if parent in useful else None for parent in wanted]
                 if not any(wanted) and (node.parents or node in goals):
                     continue
-            self._pass_on(node, gradient, wanted)
+            if node.op is put_slice and type(gradient) is np.ndarray and is_only_holder(gradient):
+                self._pass_back_write(node, gradient, wanted)
+            else:
+                self._pass_on(node, gradient, wanted)
             if keep:
                 continue
             if isinstance(node.op, Primitive) and not node.op.reads_values:
@@ -105,6 +108,15 @@ class _Sweep:
         for parent, each in zip(wanted, gradients):  # noqa: B905 (trailing Nones may be left out)
             if parent is not None and each is not None:
                 self.send(parent, each)
+
+    def _pass_back_write(self, node: Node, gradient: Any, wanted: Sequence[Node | None]) -> None:
+        """The rules of `put_slice`, in place: n writes to one tensor cost n, not n²."""
+        (whole, part), key = wanted, node.params["key"]
+        if part is not None:
+            self.send(part, gradient[key].copy())
+        if whole is not None:
+            gradient[key] = 0
+            self.send(whole, gradient)
 
     def _add_to_slice(self, node: Node, gradient: Any) -> bool:
         """Add in place if nobody else holds the sum: n slices of one tensor cost n, not n²."""

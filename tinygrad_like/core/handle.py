@@ -249,7 +249,11 @@ def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
             args.append(cell.array)
             parents.append(operand._node)
         else:
-            args.append(operand._read())
+            array = operand._read()
+            if cell.piecemeal and not watched and 2 * array.size <= cell.array.size:
+                # In `h[t] = h[t - 1] * w`, a graph that held the view would make each write copy h.
+                array = array.copy()
+            args.append(array)
             parents.append(operand._history())
     if shared:
         return _apply_to_shared(op, operands, args, parents, params)

@@ -55,14 +55,15 @@ class Cell:
     written in place, so whoever needs its values to last takes a copy.
     """
 
-    __slots__ = ("array", "shared", "views")
+    __slots__ = ("array", "shared", "views", "piecemeal")
 
     def __init__(self, array: Array, shared: bool = False) -> None:
         self.array = array
         self.shared = shared
         self.views: list[weakref.ref[View]] | None = None  # those that hold an array now
+        self.piecemeal = False  # whether a write to a part has had to copy the whole
 
-    def writable(self) -> Array:
+    def writable(self, partly: bool = False) -> Array:
         """The array, ready to be changed in place."""
         if self.views:
             self.release_views()
@@ -73,6 +74,7 @@ class Cell:
         array = self.array
         if not is_only_holder(array, names=2):
             array = self.array = array.copy(order="K")
+            self.piecemeal |= partly
         return array
 
     def replace(self, array: Array) -> None:

@@ -74,7 +74,7 @@ def open_for_writing(target: Handle, name: str) -> Array | None:
         return target._cell.writable()
     steps = steps_between(None, target._view)
     _refuse_overlap(steps, target._cell.array.shape, name)
-    array = whole = target._cell.writable()
+    array = whole = target._cell.writable(partly=True)
     for step in steps:
         array = step.op.forward(array, **step.params)
     if array is whole:

@@ -20,9 +20,18 @@ def _cumsum(x: Array, *, axis: int) -> Array:
     return x.cumsum(axis, np.float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype)
 
 
+def _argsort_by_keys(x: Array) -> Any:
+    """Sort float32 rows as integers with their positions in the low half, which vectorises."""
+    bits = np.where(np.isnan(x), np.nan, x + 0).view(np.int32)  # one NaN, and one zero
+    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64) << 32
+    return np.sort(keys | np.arange(x.shape[-1])) & 0xFFFFFFFF
+
+
 def _argsort(x: Array, *, axis: int, descending: bool) -> Any:
     """Equal elements keep their order, and NaN counts as the largest."""
     if not descending:
+        if x.dtype == np.float32 and 256 <= x.shape[axis] < 2**32:
+            return _argsort_by_keys(x.swapaxes(axis, -1)).swapaxes(axis, -1)
         return x.argsort(axis, kind="stable").astype(np.int64, copy=False)
     backwards = _argsort(_reversed(x, axis), axis=axis, descending=False)
     return x.shape[axis] - 1 - _reversed(backwards, axis)
