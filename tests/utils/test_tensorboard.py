@@ -13,3 +13,12 @@ def test_a_point_is_the_record_that_tensorboard_writes(tmp_path):
         "09000000000000f83f10ac022a100a0e0a076c6f73732fc3a9150000803e"
         "30fd676e"
     )
+
+
+def test_text_is_the_event_that_pytorch_writes(tmp_path):
+    SummaryWriter(tmp_path).add_text("a", "é", 2, walltime=1.5)
+    (file,) = tmp_path.iterdir()
+    assert file.read_bytes()[52:-4].hex() == (
+        "09000000000000f83f10022a2a0a280a0e612f746578745f73756d6d6172"
+        "79420c08071204120208014202c3a94a080a060a0474657874"
+    )

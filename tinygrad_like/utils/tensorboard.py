@@ -15,7 +15,7 @@ import numpy as np
 
 
 class SummaryWriter:
-    """Logs scalars to an event file in `log_dir`, by default a new folder under `runs/`."""
+    """Logs scalars and text to an event file in `log_dir`, by default a new folder under `runs/`."""
 
     def __init__(self, log_dir: str | os.PathLike[str] | None = None, comment: str = "") -> None:
         self.log_dir = os.fspath(log_dir or Path("runs", time.strftime("%b%d_%H-%M-%S") + comment))
@@ -32,9 +32,24 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """Add a point to the curve named `tag`."""
-        number = b"\x15" + _float32(float(scalar_value))
+        self._add(tag, b"\x15" + _float32(float(scalar_value)), global_step, walltime)
+
+    def add_text(
+        self,
+        tag: str,
+        text_string: str,
+        global_step: int | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Add a piece of Markdown, such as the settings of the run."""
+        one_string = b"\x08\x07" + _nested(2, _nested(2, b"\x08\x01"))  # the dtype and the shape
+        tensor = _nested(8, one_string + _nested(8, text_string.encode()))
+        plugin = _nested(9, _nested(1, _nested(1, b"text")))
+        self._add(f"{tag}/text_summary", tensor + plugin, global_step, walltime)
+
+    def _add(self, tag: str, value: bytes, global_step: int | None, walltime: float | None) -> None:
         step = b"\x10" + _varint(int(global_step or 0) % 2**64)
-        summary = _nested(5, _nested(1, _nested(1, tag.encode()) + number))
+        summary = _nested(5, _nested(1, _nested(1, tag.encode()) + value))
         self._write(time.time() if walltime is None else walltime, step + summary)
 
     def _write(self, walltime: float, fields: bytes) -> None:
