@@ -7,6 +7,7 @@ import types
 import warnings
 from collections import deque
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..core import dtypes
@@ -83,12 +84,13 @@ class Compiled(Generic[P, R]):
             self._allowance -= 1
             if changed:
                 self._notes.append(f"Captured again because of a change in {changed}.")
-            return self._capture(args, kwargs, verdict)
+            with closing(Capture(verdict)) as capture:
+                return self._capture(capture, args, kwargs)
         self._runs_eagerly(verdict, stacklevel=4)
         return self.function(*args, **kwargs)
 
-    def _capture(self, args: Any, kwargs: Any, verdict: Verdict) -> R:
-        capture = Capture(verdict)
+    def _capture(self, capture: Capture, args: Any, kwargs: Any) -> R:
+        verdict = capture.verdict
         with watching(capture):
             self._guard_call(capture, args, kwargs)
             with capture.tracer.tracing():
@@ -100,7 +102,11 @@ class Compiled(Generic[P, R]):
             effects = effects_of(capture, checks, result, self._arenas) if verdict.is_open else None
         entry = Entry(checks)
         if effects is not None and verdict.is_open:
-            entry.replay = Replay(capture, checks, effects, self._arenas)
+            try:
+                entry.replay = Replay(capture, checks, effects, self._arenas)
+            except Exception as error:  # the step itself has run, and its result is not to be lost
+                verdict.refuse(f"the compiler failed on it, with {error!r}", "")
+        if entry.replay is not None:
             result = entry.replay.redo(capture, checks, result)
         else:
             self._runs_eagerly(verdict, stacklevel=5)

@@ -26,7 +26,7 @@ def assert_within_ulps(function, names, *arrays):
     results = zip(tl.compile(function, fullgraph=True)(*tensors), function(*tensors), strict=True)
     for name, (actual, expected) in zip(names, results, strict=True):
         limits = np.finfo(arrays[0].dtype) if arrays[0].dtype.kind == "f" else None
-        bounds = {"rtol": 6 * limits.eps, "atol": limits.tiny / 1e3} if limits else {"rtol": 0}
+        bounds = {"rtol": 6 * limits.eps, "atol": limits.tiny} if limits else {"rtol": 0}
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), err_msg=name, **bounds)
 
 

@@ -196,6 +196,26 @@ def custom_function():
     return step, set_value(box)
 
 
+def function_attribute():
+    def scaled(x):
+        return x * scaled.value
+
+    scaled.value = 2.0
+    return scaled, set_value(scaled)
+
+
+def named_like_a_standard_module():
+    names = {"__name__": "code", "nn": nn, "value": 2.0}
+    exec("class Scale(nn.Module):\n def forward(self, x): return x * value", names)
+    return nn.Sequential(names["Scale"]()).forward, lambda: names.update(value=5.0)
+
+
+def functional_call():
+    layer, weights = nn.Linear(3, 3), {"weight": tl.ones(3, 3)}
+    change = functools.partial(weights.update, weight=tl.eye(3))
+    return (lambda x: tl.func.functional_call(layer, weights, (x,))), change
+
+
 def shared_memory():
     array = np.ones(3, np.float32)
     tensor = tl.from_numpy(array)
@@ -239,6 +259,10 @@ CASES = {
     "removed bias": on_layer(lambda m: setattr(m[0], "bias", None)),
     "replaced forward": on_layer(lambda m: setattr(m[1], "forward", tl.sin)),
     "forward hook": on_layer(lambda m: m[0].register_forward_hook(lambda _, __, y: y * 2)),
+    "compiled layer": on_layer(
+        lambda m: setattr(m[0], "negative_slope", 5.0),
+        lambda: nn.Sequential(tl.compile(nn.LeakyReLU())),
+    ),
     "bound method": wrapped(lambda box: box.method),
     "partial": wrapped(lambda box: functools.partial(Box.method, box)),
     "decorator": wrapped(lambda box: tl.no_grad()(lambda x: x * box.value)),
@@ -249,7 +273,8 @@ CASES = {
         for case in (
             *(class_attribute, slots, default_argument, module_attribute, context_manager),
             *(class_pattern, generator, gradient_hook, tensor_attribute, last_rate),
-            *(custom_function, shared_memory),
+            *(custom_function, shared_memory, function_attribute, functional_call),
+            named_like_a_standard_module,
         )
     },
 }
@@ -334,6 +359,20 @@ def using(make, read):
     return case
 
 
+def counting_on_the_function():
+    def step(x):
+        step.calls += 1
+        return x * step.calls
+
+    step.calls = 0
+    return step
+
+
+def watching_for_anomalies(x):
+    with tl.autograd.detect_anomaly():
+        return x.sqrt()
+
+
 def remembering():
     box = Box()
 
@@ -355,6 +394,8 @@ REFUSED = {
     "mask": lambda: lambda x: x[x > 1.5],
     "numpy()": lambda: lambda x: tl.tensor(x.numpy() * 2),
     "changes count": counting,
+    "changes step.calls": counting_on_the_function,
+    "anomaly": lambda: watching_for_anomalies,
     "changes the attributes of box": remembering,
     "changes thing": using(list, lambda log: log.append(1) or len(log)),
     "changes thing.": using(Box, lambda box: setattr(box, "value", box.value + 1) or box.value),

@@ -1,5 +1,6 @@
 """Runs a step eagerly once, and writes down what it did.
 
 tape       primitives -> a graph
-tensors    which tensors came from outside, and what the step did to them
+externals  the tensors from outside the step
+tensors    a tape that also sees what the step does to tensors
 """

@@ -12,7 +12,6 @@ Anything else that a replay could not repeat is refused, as soon as it happens.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +21,12 @@ from ...core.handle import Handle
 from ...core.modes import Undo
 from ...core.node import Node, next_sequence_number
 from ...core.primitive import Primitive
-from ...core.storage import Cell, View
+from ...core.storage import Cell
 from ..graph import Op
 from ..guards.tracer import Tracer
 from ..guards.uses import Guards
 from ..verdict import Verdict
+from .externals import External, Memory
 from .tape import Tape
 
 LONGEST = 100_000  # primitives in a step; planning takes about 0.2 ms for each
@@ -37,61 +37,6 @@ class Host(NamedTuple):
     checkpoint: Callable[[], Undo] | None
     result: Any
     op: Op | None  # the input that its result is
-
-
-@dataclass(eq=False)
-class Memory:
-    """A cell from outside the step."""
-
-    cell: Cell
-    op: Op  # its contents before the step
-    before: Array | None = None  # those contents, once they have been overwritten
-
-    @property
-    def written(self) -> bool:
-        return self.before is not None
-
-    def rewind(self) -> None:
-        """Exchange the contents with `before`."""
-        if self.before is not None:
-            after = self.cell.array.copy() if self.cell.shared else self.cell.array
-            self.cell.replace(self.before)
-            self.before = after
-
-
-@dataclass(eq=False)
-class External:
-    """A tensor from outside the step, as it was before."""
-
-    tensor: Handle
-    name: str  # of its variable in the guards
-    memory: Memory
-    view: View | None
-    node: Node | None
-    op: Op  # its values
-    strides: tuple[int, ...]
-    grad_is_known: bool = False  # by a guard, or because the step has replaced it
-    grad_is_replaced: bool = False
-    nodes: set[Node] = field(default_factory=set)  # its histories in the course of the step
-    moved_to: tuple[Cell, View | None] | None = None  # while it is rewound
-
-    @property
-    def has_moved(self) -> bool:
-        """Whether its `.data` was assigned."""
-        return self.tensor._cell is not self.memory.cell or self.tensor._view is not self.view
-
-    @property
-    def has_switched(self) -> bool:
-        return self.tensor.requires_grad != (self.node is not None)
-
-    def array(self) -> Array:
-        """The program's input: the whole memory if that is written, else the tensor's values."""
-        return self.memory.cell.array if self.memory.written else self.tensor._read()
-
-    def rewind(self) -> None:
-        tensor, place = self.tensor, self.moved_to or (self.memory.cell, self.view)
-        self.moved_to = tensor._cell, tensor._view
-        tensor._cell, tensor._view = place
 
 
 class Capture(Tape):
@@ -155,6 +100,10 @@ class Capture(Tape):
         for external in self.externals.values():
             external.rewind()
 
+    def close(self) -> None:
+        """These refer back to the capture, and the cycle would keep the step's tensors alive."""
+        del self.guards, self.tracer
+
     def on_primitive(
         self,
         op: Primitive,
@@ -209,6 +158,12 @@ class Capture(Tape):
     def on_escape(self, tensor: Handle, how: str) -> None:
         if self.verdict.is_open and self.find(tensor._read()):  # a constant is the same every time
             self.verdict.refuse(f"{how} reads a tensor's values into Python")
+
+    def on_module(self, module: Any, *, entering: bool) -> None:
+        if id(module) not in self.guards.reached and id(module) not in self.tracer.made:
+            self.verdict.refuse(
+                f"it finds a {type(module).__name__} by a way that cannot be guarded"
+            )
 
     def on_consult(self, container: Any, ignore: tuple[str, ...]) -> None:
         if self.verdict.is_open:

@@ -80,6 +80,10 @@ def _exponential(x: Vector) -> tuple[Vector, Vector]:
     return (r * r).fma(_series("exp", r), r), n.binary("shl", digits)
 
 
+def _power_of_two(n: Vector, like: Vector) -> Vector:
+    return (n + _bits(like.like(1))).converted("bitcast", like.dtype)
+
+
 def exp(x: Vector) -> Vector:
     limits = np.finfo(x.dtype)
     # Results that round to zero are set aside, as computing an underflow is slow on some cores.
@@ -89,15 +93,14 @@ def exp(x: Vector) -> Vector:
     # 2ⁿ itself may be out of range, so it comes in two factors, one of them fixed by the sign.
     step = n.like(1 << (limits.nmant + limits.nexp - 2))
     step = step.unless(x < 0, -(1 << (limits.nmant + limits.nexp - 2)))
-    one = _bits(x.like(1))
-    first, second = ((each + one).converted("bitcast", x.dtype) for each in (n - step, step))
+    first, second = _power_of_two(n - step, x), _power_of_two(step, x)
     return (p.fma(first, first) * second).unless(vanishes, 0)
 
 
 def _small_expm1(x: Vector) -> Vector:
     """For |x| up to 80."""
     p, n = _exponential(x)
-    scale = (n + _bits(x.like(1))).converted("bitcast", x.dtype)
+    scale = _power_of_two(n, x)
     return p.fma(scale, scale - 1)
 
 
@@ -106,7 +109,9 @@ def expm1(x: Vector) -> Vector:
 
 
 def sigmoid(x: Vector) -> Vector:
-    return x.like(1) / (exp(-x) + 1)
+    """Beyond the range that one power of two can give, the result is 1 or all but 0 anyway."""
+    p, n = _exponential(_clamped(-x, -40, np.finfo(x.dtype).maxexp * math.log(2)))
+    return x.like(1) / (p + 1).fma(_power_of_two(n, x), 1)
 
 
 def tanh(x: Vector) -> Vector:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
+import os
+import sys
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -14,6 +16,7 @@ import numpy as np
 from ...devices import device
 
 PACKAGE = __name__.partition(".")[0]
+_STANDARD_FOLDER = os.path.dirname(functools.__file__)
 
 SCALARS = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, device)
 SEQUENCES = (list, tuple, set, frozenset, deque)
@@ -31,8 +34,11 @@ _IMPURE_NAMES = {
 }
 
 # The parts of this library that touch files, or state that no host function stands for.
-_IMPURE_PARTS = ("serialization", "datasets", "viz", "testing", "standin", "utils.tensorboard")
-_IMPURE_FUNCTIONS = ("seed", "initial_seed", "set_printoptions", "gradcheck", "gradgradcheck")
+_IMPURE_PARTS = (
+    *("serialization", "datasets", "viz", "testing", "standin"),
+    *("utils.tensorboard", "autograd.anomaly", "autograd.gradcheck"),
+)
+_IMPURE_FUNCTIONS = ("seed", "initial_seed", "set_printoptions")
 
 # These reach attributes by names that are not in the bytecode.
 REFLECTIVE = (
@@ -49,7 +55,7 @@ REFLECTIVE = (
 # Classes written in C whose whole state the guards can see.
 _TRANSPARENT = {
     *(object, int, float, str, dict, OrderedDict, defaultdict, types.SimpleNamespace),
-    *SEQUENCES,
+    *(*SEQUENCES, types.FunctionType, functools.partial),
 }
 METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType)
 _COMPILED_CODE = (types.BuiltinFunctionType, types.MethodWrapperType, *METHODS)
@@ -68,6 +74,12 @@ def package_of(value: Any) -> str:
 
 def is_ours(value: Any) -> bool:
     return package_of(value) == PACKAGE
+
+
+def is_standard(package: str, filename: str) -> bool:
+    """Whether code is the standard library's. A user's module may have the name of one of those."""
+    is_there = filename.startswith((_STANDARD_FOLDER, "<frozen"))
+    return package.startswith("namedtuple_") or (is_there and package in sys.stdlib_module_names)
 
 
 def is_scalar(value: Any) -> bool:

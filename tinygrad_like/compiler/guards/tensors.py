@@ -17,7 +17,8 @@ from .script import Check
 from .slots import TensorSlot
 
 if TYPE_CHECKING:
-    from ..capture.tensors import Capture, External
+    from ..capture.externals import External
+    from ..capture.tensors import Capture
 
 
 class TensorChecks:

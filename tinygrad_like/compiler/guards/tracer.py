@@ -23,7 +23,7 @@ from ...core.source import quoted
 from ...optim import Optimizer
 from ..verdict import Verdict
 from .bytecode import Chain, Line, lines_of
-from .purity import PACKAGE, is_impure_part
+from .purity import PACKAGE, is_impure_part, is_standard
 from .script import MISSING
 from .slots import UNKNOWN
 from .uses import Guards
@@ -37,6 +37,7 @@ class Tracer:
         self.guards, self.verdict, self.tape = guards, verdict, tape
         self.paused = False  # inside a host function, which every call runs afresh
         self.nested: set[CodeType] = set()  # of functions that the step itself can make
+        self.made: set[int] = set()  # the ids of the library's objects that it has made
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -66,8 +67,7 @@ class Tracer:
             return None
         caller = frame.f_back
         for_user = caller is not None and caller.f_trace == self.on_line
-        is_standard = package in sys.stdlib_module_names or package.startswith("namedtuple_")
-        if package == "numpy" or (is_standard and not for_user):
+        if package == "numpy" or (not for_user and is_standard(package, code.co_filename)):
             return None
         self.enter(frame)
         return self.on_line
@@ -79,6 +79,8 @@ class Tracer:
         if module.startswith((f"{PACKAGE}.core.", f"{PACKAGE}.compiler.", f"{PACKAGE}.tensor")):
             return False
         owner = frame.f_locals.get("self")
+        if code.co_name == "__init__":
+            self.made.add(id(owner))
         if isinstance(owner, Handle) or (
             isinstance(owner, Optimizer) and code.co_name not in _UNDECLARED
         ):
@@ -101,7 +103,10 @@ class Tracer:
     def on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         line = lines_of(frame.f_code).get(frame.f_lineno)
         if event == "line" and line is not None and self.verdict.is_open and not self.paused:
-            self.read_line(frame, line)
+            try:
+                self.read_line(frame, line)
+            except RecursionError:
+                self.verdict.refuse("the objects that it uses are nested too deeply")
         return self.on_line
 
     def read_line(self, frame: FrameType, line: Line) -> None:

@@ -33,7 +33,6 @@ _WRAPPERS = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     property: ("fget", "fset"),
-    functools.partial: ("func", "args", "keywords"),
 }
 
 
@@ -124,9 +123,13 @@ class Guards(Attributes):
 
     def _use_instance(self, reached: Reached) -> None:
         value, kind = reached.value, type(reached.value)
+        if isinstance(value, functools.partial):
+            self._use_fields(reached, "func", "args", "keywords")
         if is_ours(kind) and "__wrapped__" in own_attributes(value):  # a compiled function
             self._use_fields(reached, "__wrapped__")
-        elif purity.is_opaque(kind):
+        if is_ours(kind) and hasattr(kind, "_orig_mod"):  # a compiled module
+            self._use_fields(reached, "_orig_mod")
+        if purity.is_opaque(kind):
             what = f"{reached.subject}, a {kind.__name__}"
             self.verdict.refuse(f"it uses {what}, whose state cannot be checked")
         else:
@@ -152,6 +155,7 @@ class Guards(Attributes):
                 if callable(inner) and not isinstance(inner, type):
                     self.use(self.pinned(inner))
         else:
+            self._use_object(function)
             self.functions[function.__code__].append(function)
             if function.__code__ in self.entered:
                 self.enter(function.__code__)
@@ -165,8 +169,10 @@ class Guards(Attributes):
             reached = self.reached[id(function)]
             self.add(f"{reached.name}.__code__ is {self.names.constant(code)}", reached.subject)
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-                if (value := _contents(cell)) is not MISSING:
-                    self.read(f"{self.names.constant(cell)}.cell_contents", value, name)
+                value, source = _contents(cell), f"{self.names.constant(cell)}.cell_contents"
+                if value is MISSING:
+                    source = f"{self.names.constant(_contents)}({self.names.constant(cell)})"
+                self.read(source, value, name)
             defaults = [
                 name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)
             ]

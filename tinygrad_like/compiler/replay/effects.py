@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ...core.dtypes import Array
-from ..capture.tensors import Capture, External
+from ..capture.externals import External
+from ..capture.tensors import Capture
 from ..graph import Op
 from ..runtime.blocks import Blocks
 from .history import History

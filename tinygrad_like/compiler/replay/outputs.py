@@ -20,7 +20,8 @@ from ...core.grad_mode import GradMode
 from ...core.handle import Handle, take_view, wrap
 from ...core.node import Node, history
 from ...core.storage import Cell, View, steps_between
-from ..capture.tensors import Capture, External
+from ..capture.externals import External
+from ..capture.tensors import Capture
 from ..graph import Op
 
 Recipe = Callable[[list[Any], list[Array], list[Node]], Handle]  # made, results, live nodes
