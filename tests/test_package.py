@@ -12,7 +12,7 @@ PACKAGE = Path(tl.__file__).parent
 # Each part may import only those on earlier lines, or on its own.
 LAYERS = [
     "core",
-    "devices size limits printing left_out",
+    "devices generator size limits printing left_out",
     "ops creation random",
     "tensor",
     "linalg distributions serialization",
