@@ -9,7 +9,7 @@ import tinygrad_like.nn.functional as F
 from tinygrad_like import datasets, nn
 
 
-def training_step(model, x, y, path, depth=None):
+def training_step(model, x, y, path):
     """The forward and backward pass of a classifier."""
     with tl.debug():
         logits = model(x)
@@ -17,7 +17,7 @@ def training_step(model, x, y, path, depth=None):
             logits = logits.transpose(1, 2)
         loss = F.cross_entropy(logits, y)
         loss.backward()
-    tl.draw(loss, path, model=model, names={"x": x, "y": y, "loss": loss}, depth=depth)
+    tl.draw(loss, path, model=model, names={"x": x, "y": y, "loss": loss})
 
 
 def digits(*shape):
@@ -120,7 +120,7 @@ class Gated(nn.Module):
 
 
 def rnn(path):
-    training_step(Gated(), *text(16, 32), path, depth=1)
+    training_step(Gated(), *text(16, 32), path)
 
 
 class Block(nn.Module):
@@ -189,7 +189,7 @@ def compiled(path):
         F.cross_entropy(model(x).flatten(0, 1), y.flatten()).backward()
         optimizer.step()
 
-    for _ in range(300):
+    for _ in range(100):
         step(x, y)
     tl.draw(step, path)
 

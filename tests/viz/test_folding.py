@@ -48,6 +48,7 @@ def test_rnn(gallery, laid_out, knowledge):
     assert len(picture.nodes) <= 40
     assert counts(picture) == [32]
     assert knowledge == "neither" or picture.one("gate.weight") in picture.inside("× 32")
+    assert picture.one("sub").text.startswith("sub 1 − …")
     # The state enters at a dot: from the zeros at first, and then from the turn before.
     around = [(tail, head) for tail, head, _ in picture.arrows() if "" in (tail, head)]
     assert around == [("", "cat"), ("", "mul"), ("add", ""), ("zeros", "")]
@@ -149,7 +150,7 @@ def test_a_repeat_shows_how_its_gradients_change(laid_out):
         for _ in range(11):
             y = y * 0.1
         y.backward()
-    assert laid_out(tl.draw(y)).one("mul").text == "mul × 11 |grad| 1e-10 … 1"
+    assert laid_out(tl.draw(y)).one("mul").text == "mul × 11 0.1 |grad| 1e-10 … 1"
 
 
 def test_a_chain_far_deeper_than_the_stack(laid_out):
@@ -157,7 +158,7 @@ def test_a_chain_far_deeper_than_the_stack(laid_out):
     for _ in range(3000):
         y = y.sin() * 2
     picture = laid_out(tl.draw(y))
-    assert (len(picture.nodes), counts(picture)) == (5, [3000])
+    assert (len(picture.nodes), counts(picture)) == (4, [3000])
 
 
 def test_what_cannot_be_folded_is_summarised_around_its_nan(laid_out):

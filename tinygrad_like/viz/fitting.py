@@ -16,7 +16,7 @@ from .view import Detail, View, connect
 SCREEN = 40  # boxes that can be read without scrolling far
 TALL, VERY_TALL = 20, 30  # in rows of boxes
 MOST_BOXES = 400
-MOST_BENDS = 6000  # Graphviz takes time for each row of boxes that an arrow passes
+MOST_BENDS = 2000  # Graphviz takes time for each row of boxes that an arrow passes
 ENDS = 8  # the boxes that a summary keeps at its start and at its end
 
 

@@ -140,7 +140,7 @@ def _operands(node: Node) -> Sequence[Any]:
     noted = _note(node).operands
     if noted is not None:
         return noted
-    return [parent or arg for parent, arg in zip(node.parents, node.args, strict=False)]
+    return [parent or arg for parent, arg in itertools.zip_longest(node.parents, node.args)]
 
 
 def _operations_behind(roots: list[Node]) -> list[Node]:

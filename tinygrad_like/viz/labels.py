@@ -14,9 +14,10 @@ from .faults import Faults
 from .graph import Datum, Graph, Role, Step
 from .recording import Frame
 from .style import ALARM, MUTED, REPEAT, SMALL
-from .text import GAP, by_series, counted, minor, number, series, span, text, times
+from .text import GAP, SPACE, by_series, counted, minor, number, series, span, text, times
 from .values import gradient_lines, grid
 
+_SIGNS = {"sub": "−", "div": "/", "pow": "^"}
 NAMED = 8  # the most names in one box
 LISTED = 12  # the most lines of one kind in a tooltip
 
@@ -102,9 +103,12 @@ class Labeller:
 
     def _operation(self, box: Box, names: str) -> Iterator[str]:
         steps = [self.graph.steps[position] for position in box.turns[0]]
-        title = text(names, bold=True) + " = " if names else ""
+        title = text(names, bold=True) + SPACE + "= " if names else ""
         title += text(span((step.name for step in steps), 4))
         extras = [_titles(datum for datum in box.inside if datum.is_number)]
+        first = next(iter(steps[0].inputs.values()), None)
+        if first and first.is_number and first in box.inside and steps[0].name in _SIGNS:
+            extras = [f"{extras[0]} {_SIGNS[steps[0].name]} …"]  # or 1 - z would read as z - 1
         if box.frames:  # a module without parameters, such as a ReLU
             name, kind = self._path(box.frames[0]).rpartition(".")[2], box.frames[0].kind
             is_news = kind.lower() != steps[0].name.replace("_", "")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .graph import Graph, Role
 from .style import ALARM, CLUSTER_LINE, HEALTHY, INK, LOOKS, REPEAT, gradient_color
-from .text import cell, minor, strip, swatch, table, text
+from .text import SPACE, cell, minor, strip, swatch, table, text
 from .values import gradient_norms
 from .view import View
 
@@ -25,7 +25,7 @@ def _roles(view: View) -> Iterator[str]:
     for role, look in LOOKS.items():
         if role in roles:
             yield swatch(look.fill, look.line)
-            yield cell(minor(f" {role.value}    "), align="left")
+            yield cell(SPACE + minor(f"{role.value}    "), align="left")
 
 
 def _marks(view: View, norms: list[float]) -> Iterator[str]:
@@ -35,7 +35,7 @@ def _marks(view: View, norms: list[float]) -> Iterator[str]:
         yield cell(text("— ", color=ALARM, bold=True) + minor("carries NaN    "))
     if not all(map(math.isfinite, norms)):
         yield swatch(gradient_color(math.nan))
-        yield cell(minor(" gradient not finite    "), align="left")
+        yield cell(SPACE + minor("gradient not finite    "), align="left")
 
 
 def _scale(norms: list[float]) -> Iterator[str]:

@@ -11,7 +11,9 @@ from collections.abc import Iterable
 from .style import LINE, MUTED, REPEAT, SMALL
 
 LONGEST = 300  # characters; old versions of Graphviz refuse a string of more than 16,384 bytes
-GAP = "&#160;&#160;"
+# Viewers of SVG drop the spaces that a piece of text starts with, so a gap is a piece of its own.
+SPACE = '<font point-size="11">&#160;</font>'
+GAP = SPACE * 2
 _NOT_XML = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 

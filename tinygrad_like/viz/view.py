@@ -22,7 +22,7 @@ WEIGHTS = 3  # and so does one with more parameters than this, such as an LSTM
 class Detail(enum.Enum):
     """Which sources have a box. The others are `inside` the operations that read them."""
 
-    ALL = enum.auto()
+    ALL = enum.auto()  # but for the numbers in a repeat
     TENSORS = enum.auto()  # all but numbers
     INPUTS = enum.auto()
 
@@ -149,7 +149,7 @@ class _Wiring:
             return True
         if self.detail is Detail.INPUTS:
             return source.role is not Role.INPUT
-        return source.is_number and self.detail is not Detail.ALL
+        return source.is_number and (self.detail is not Detail.ALL or bool(box.loops))
 
 
 def _is_carried(tail: Box, made: int, head: Box, used: int) -> bool:
