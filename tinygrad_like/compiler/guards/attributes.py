@@ -46,7 +46,8 @@ class Attributes(Slots):
         if hasattr(type(inherited), "__set__"):
             return self._unless_bound(inherited)
         own = own_attributes(owner)
-        if reached is not None and type(owner).__dictoffset__:
+        is_internal = name.startswith("_") and is_ours(inherited) and name not in own
+        if reached is not None and type(owner).__dictoffset__ and not is_internal:
             self.entry(own, name, f"{reached.subject}.{name}", self.dict_of(reached))
         return own[name] if name in own else self._unless_bound(inherited)
 

@@ -65,7 +65,11 @@ class Slots:
 
     def read(self, source: str, value: Any, subject: str) -> Any:
         """Check that the expression `source` still gives `value`, or something as good."""
-        if self.first_time(source):
+        if not self.first_time(source):
+            return value
+        if value is None or type(value) is bool or id(value) in self.reached:
+            self.expect(f"({source})", value, subject)  # which needs no variable
+        else:
             name = self.names.variable()
             self.add(f"{name} = {source}", subject, is_test=False)
             self.expect(name, value, subject)
@@ -125,8 +129,8 @@ class Slots:
             self.read(source, owner[key], f"{reached.subject}[{key!r}]")
         return owner[key]
 
-    def items(self, reached: Reached, ignore: tuple[str, ...] = ()) -> list[tuple[str, Any]]:
-        """Read all the keys and items of a container. Returns them with their variables."""
+    def items(self, reached: Reached, ignore: tuple[str, ...] = ()) -> list[Any]:
+        """Read all the keys and items of a container, and return them."""
         container, name, subject = reached
         if len(container) > MOST_ITEMS:
             self.verdict.refuse(f"it uses {subject}, which has over {MOST_ITEMS:,} items")
@@ -146,25 +150,25 @@ class Slots:
 
     def _unpack(
         self, source: str, pairs: Iterable[Any], subject: str, ignore: tuple[str, ...] = ()
-    ) -> list[tuple[str, Any]]:
+    ) -> list[Any]:
         named = [(self.names.variable(), key, item) for key, item in pairs]
         self.add(f"[{', '.join(name for name, _, _ in named)}] = {source}", subject, is_test=False)
         for name, key, item in named:
             own = f"{subject}[{key!r}]" if is_scalar(key) else f"{subject}[...]"
             if type(key) is str and key in ignore and is_scalar(item):
                 self.add(name if item else f"not {name}", own)
+            elif self.for_library and isinstance(item, list | dict):
+                self.add(f"{name} is {self.names.constant(self.pinned(item, own))}", own)
             else:
                 self.expect(name, item, own)
-        return [(name, item) for name, _, item in named]
+        return [item for _, _, item in named]
 
     def consult(self, container: Any, ignore: tuple[str, ...]) -> None:
         """The library holds on to what it consults, so inner containers must stay the same too."""
         if self.first_time("consult", id(container)):
             self.for_library = True
             reached = Reached(container, self.names.constant(container), "the optimizer")
-            for name, item in self.items(reached, ignore):
-                if isinstance(item, list | dict):
-                    self.add(f"{name} is {self.names.constant(item)}", reached.subject)
+            self.items(reached, ignore)
             self.for_library = False
 
 

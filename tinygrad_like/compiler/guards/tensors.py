@@ -7,6 +7,7 @@ and dtype, its kind of history, and which other tensors share its memory.
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -44,44 +45,42 @@ class TensorChecks:
         return self.capture.guards.names.function(self.checks, f"[{arrays}], [{tensors}]")
 
     def of_tensor(self, external: External) -> Iterator[tuple[str, bool]]:
-        tensor, memory, constant = external.name, external.memory, self.constant
-        cell, array = f"{tensor}_cell", f"{tensor}_array"
-        yield f"type({tensor}) is {constant(type(external.tensor))}", True
-        yield f"{cell} = {tensor}._cell", False
-        yield f"{cell}.shared is {memory.cell.shared}", True
+        """Lines of code, each with whether it is a test."""
+        tensor, memory = external.name, external.memory
         op = memory.op if memory.written else external.op
-        first = self.inputs.setdefault(op, external)
-        if memory.written:  # so its views have to be taken from it by the program
-            yield f"{tensor}._view is {constant(external.view)}", True
-        if first is not external:
-            same_view = "" if memory.written else f" and {tensor}._view is {first.name}._view"
-            yield f"{cell} is {first.name}_cell{same_view}", True
+        first = self.inputs.setdefault(op, external).name
+        yield f"type({tensor}) is {self.constant(type(external.tensor))}", True
+        yield f"{tensor}_cell = {tensor}._cell", False
+        if memory.written:  # the program gets the whole cell, and takes the view itself
+            yield f"{tensor}._view is {self.constant(external.view)}", True
+        if first == tensor:
+            view = "" if memory.written else f" if {tensor}._view is None else {tensor}._read()"
+            yield f"{tensor}_array = {tensor}_cell.array{view}", False
+            yield self.of_array(external, op), True
         else:
-            source = f"{cell}.array" + (
-                "" if memory.written else f" if {tensor}._view is None else {tensor}._read()"
-            )
-            strides = self.strides(external, op)
-            yield f"{array} = {source}", False
-            yield f"{array}.shape == {op.shape} and {array}.strides == {strides}", True
-            yield (
-                f"{array}.dtype is {constant(op.dtype)} or {array}.dtype == {constant(op.dtype)}",
-                True,
-            )
-        yield f"node = {tensor}._node if {tensor}._origin is None else {tensor}._history()", False
+            view = "" if memory.written else f" and {tensor}._view is {first}._view"
+            yield f"{tensor}_cell is {first}_cell{view}", True
+        node = f"(node := {tensor}._node if {tensor}._origin is None else {tensor}._history())"
         if external.node is None:
-            yield "node is None", True
+            yield f"{node} is None", True
         else:
-            yield (
-                f"node is not None and node.op is {'' if external.node.op is None else 'not '}None",
-                True,
-            )
+            is_leaf = "is None" if external.node.op is None else "is not None"
+            yield f"{node} is not None and node.op {is_leaf}", True
 
-    def strides(self, external: External, op: Op) -> tuple[int, ...]:
-        """Of an input. A view that is only read becomes one itself, whatever it is a view of."""
-        if op.name != "input":
+    def of_array(self, external: External, op: Op) -> str:
+        if op.name != "input":  # a view that is only read is an input itself, whatever its base
             strides = tuple(stride // op.dtype.itemsize for stride in external.strides)
             op.name, op.args, op.params = "input", (), {"strides": strides}
-        return tuple(stride * op.dtype.itemsize for stride in op.params["strides"])
+        strides = tuple(stride * op.dtype.itemsize for stride in op.params["strides"])
+        array, memory = f"{external.name}_array", external.memory
+        test = (
+            f"{array}.shape == {op.shape} and {array}.strides == {strides} and {array}.dtype == "
+            f"{self.constant(op.dtype)} and {external.name}_cell.shared is {memory.cell.shared}"
+        )
+        if memory.before is None or memory.cell.shared:
+            return test
+        # A weight stays the same array from call to call, and that is quicker to see.
+        return f"{array} is {self.constant(weakref.ref(memory.before))}() or ({test})"
 
     def of_all(self) -> Iterator[str]:
         if len(self.externals) > 1:

@@ -134,7 +134,7 @@ class Guards(Attributes):
             self.verdict.refuse(f"it uses {what}, whose state cannot be checked")
         else:
             self._use_class(kind)
-            for _, item in self.items(reached) if isinstance(value, (dict, *SEQUENCES)) else ():
+            for item in self.items(reached) if isinstance(value, (dict, *SEQUENCES)) else ():
                 self.use(item)
             if kind.__dictoffset__ or not purity.is_compiled_class(kind):
                 self._use_object(value)

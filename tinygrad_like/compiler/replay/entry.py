@@ -104,8 +104,7 @@ class Replay:
         for slot, position, is_large in self.written:
             array, cell = arrays[slot], tensors[position]._cell
             # The usual case of `writable` is spelled out, as calling it would take a tenth longer.
-            held = getrefcount(array) != _UNSHARED or cell.views or array.base is not None
-            if held or is_large or not array.flags.writeable:
+            if is_large or getrefcount(array) != _UNSHARED or cell.views or array.base is not None:
                 array = arrays[slot] = None
                 arrays[slot] = _aligned(cell) if is_large else cell.writable()
         effects, (results, block) = self.effects, self.program.run(arrays)
