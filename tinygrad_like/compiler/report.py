@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.dtypes import Shape
-from .plan.kernels import Foreign, Loop, Product, dependencies
+from .plan.kernels import Foreign, Kernel, Loop, Product, dependencies
 from .runtime.program import Program
 
 _KINDS = {Product: "product", Loop: "loop", Foreign: "numpy"}
@@ -57,6 +57,12 @@ class Report:
         return "\n".join([*lines, *self.notes])
 
 
+def _operations(kernel: Kernel) -> list[str]:
+    if isinstance(kernel, Loop) and kernel.is_copy and kernel.labels:
+        return [f"copy for {label}" for label in kernel.labels]  # to pack, pad or join operands
+    return kernel.labels or ["copy"]
+
+
 def report_of(name: str, programs: list[Program], notes: list[str]) -> Report:
     """For programs that run one after the other."""
     kernels: list[KernelReport] = []
@@ -67,7 +73,7 @@ def report_of(name: str, programs: list[Program], notes: list[str]) -> Report:
         for (stage, kernel), before in zip(steps, waits, strict=True):
             threads = min(program.threads, stage.parts) if stage.threaded else 1
             after = [start + position for position in sorted(before)]
-            labels = kernel.labels or ["copy"]
+            labels = _operations(kernel)
             kernels.append(
                 KernelReport(
                     _KINDS[type(kernel)], labels, kernel.shape, threads, times[kernel], after
