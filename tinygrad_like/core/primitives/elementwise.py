@@ -150,7 +150,7 @@ clamp = Primitive(
     "clamp",
     lambda x, low, high, out=None: x.clip(low, high, out=out),
     lambda g, _, x, low, high: where((x >= low) & (x <= high), g, 0),
-    lambda g, _, x, low, high: where((x < low) & (low < high), g, 0),
+    lambda g, _, x, low, high: where((x < low) & (low <= high), g, 0),
     lambda g, _, x, low, high: where((x > high) | (high < low), g, 0),
 )
 sign: Primitive = Primitive("sign", np.sign, lambda g, _, _x: flat(g))
