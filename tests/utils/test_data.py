@@ -99,6 +99,7 @@ def test_a_generator_of_its_own_leaves_the_global_one_alone():
 def test_samplers_and_collate_functions_are_obeyed():
     dataset = numbers(tl)
     assert labels(data.DataLoader(dataset, 2, sampler=[5, 1, 2])) == [[5, 1], [2]]
+    assert labels(data.DataLoader(dataset, 2, sampler=tl.tensor([5, 1, 2]))) == [[5, 1], [2]]
     assert labels(data.DataLoader(dataset, batch_sampler=[(0, 6), [3]])) == [[0, 6], [3]]
     assert list(data.DataLoader(dataset, 4, collate_fn=len)) == [4, 3]
 

@@ -15,7 +15,7 @@ import numpy as np
 
 
 class SummaryWriter:
-    """Logs scalars and text to an event file in `log_dir`, by default a new folder under `runs/`."""
+    """Logs scalars and text to a file in `log_dir`, by default a new folder under `runs/`."""
 
     def __init__(self, log_dir: str | os.PathLike[str] | None = None, comment: str = "") -> None:
         self.log_dir = os.fspath(log_dir or Path("runs", time.strftime("%b%d_%H-%M-%S") + comment))

@@ -11,7 +11,7 @@ from ...creation import as_tensor
 from ...ops import stack
 from ...random import Generator
 from ...tensor import Tensor
-from .dataset import IterableDataset, Subset, TensorDataset
+from .dataset import IterableDataset, Subset, TensorDataset, index_list
 from .sampler import BatchSampler, RandomSampler, SequentialSampler
 
 T = TypeVar("T", covariant=True)
@@ -78,7 +78,7 @@ class DataLoader(Generic[T]):
         if self.batch_sampler is None:
             return (collate(dataset[index]) for index in order)
         if collate is default_collate and _is_tensors(dataset):
-            return (list(dataset[list(indices)]) for indices in order)
+            return (list(dataset[index_list(indices)]) for indices in order)
         return (collate([dataset[index] for index in indices]) for indices in order)
 
     def __len__(self) -> int:

@@ -58,7 +58,7 @@ class Subset(Dataset[T]):
 
     def __getitem__(self, index: Any) -> T:
         if isinstance(index, list):
-            return self.dataset[[self.indices[each] for each in index]]
+            return self.dataset[index_list(self.indices[each] for each in index)]
         return self.dataset[self.indices[index]]
 
     def __len__(self) -> int:
@@ -81,6 +81,11 @@ class ConcatDataset(Dataset[T]):
 
     def __len__(self) -> int:
         return self.cumulative_sizes[-1] if self.datasets else 0
+
+
+def index_list(indices: Iterable[Any]) -> list[Any]:
+    """Without tensors in it: as an index, a list of tensors stands for one in each dimension."""
+    return [each.tolist() if isinstance(each, Tensor) else each for each in indices]
 
 
 def size_of(collection: Any) -> int:
