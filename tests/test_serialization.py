@@ -50,7 +50,13 @@ dtypes = st.sampled_from(["?", "u1", "i4", "i8", "f4", "f8"])
 shapes = arrays.array_shapes(min_dims=0, min_side=0, max_side=3)
 tensors = arrays.arrays(dtypes, shapes).map(tl.tensor)
 tensors |= tensors.map(lambda t: t.permute(tuple(reversed(range(t.ndim)))))
-atoms = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
+atoms = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text('a"\\\n\0é名\ud800', max_size=4)
+)
 keys = st.sampled_from(["", "0", 0, "a.b", "a", "b", "tensor", "__metadata__", (1, "x"), None, 0.5])
 nests = st.recursive(
     atoms | tensors,

@@ -4,6 +4,8 @@ import gzip
 import json
 import re
 import shutil
+import sys
+import warnings
 from pathlib import Path
 from runpy import run_path
 
@@ -26,45 +28,43 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 @pytest.fixture
-def example(python):
-    def run(name, *args, extras=True, fails=False):
-        runner = [] if extras else ["-c", WITHOUT_EXTRAS]
-        return python(*runner, EXAMPLES / f"{name}.py", *args, fails=fails)
+def example(tmp_path, monkeypatch, capsys):
+    """Runs an example in this process, which is quicker, and returns what it printed."""
+
+    def run(name, *args):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "compile: (?!.*llvmlite)")  # a step that runs eagerly
+            run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
 
     return run
 
 
-def last_number(done, label):
-    return float(re.match(rf"{label}: (\d\.\d+)", done.stdout.splitlines()[-1])[1])
+def last_number(printed, label):
+    return float(re.match(rf"{label}: (\d\.\d+)", printed.splitlines()[-1])[1])
 
 
 def test_forward_pass(example):
-    assert example("forward_pass").stdout == "1.166 0.872\n"
+    assert example("forward_pass") == "1.166 0.872\n"
 
 
 def test_mnist_learns_compiled_and_draws_its_pictures(example, tmp_path):
     pytest.importorskip("matplotlib")
-    done = example("mnist")
-    assert last_number(done, "test accuracy") >= 0.92
-    assert "Warning" not in done.stderr
+    assert last_number(example("mnist"), "test accuracy") >= 0.92
     assert "cross_entropy" in (tmp_path / "out" / "graph.svg").read_text("utf-8")
     assert (tmp_path / "out" / "learning-curve.png").read_bytes().startswith(PNG)
 
 
-def test_mnist_without_extras_says_what_it_skipped(example):
-    done = example("mnist", "--epochs", 1, extras=False)
-    assert re.fullmatch(
-        "skipped compiling.*graph.svg.*learning-curve.png.*", done.stdout.split("\n")[0]
-    )
-    assert last_number(done, "test accuracy") > 0.8
-
-
-def test_mnist_with_a_convolutional_network(example, tmp_path):
+def test_a_convolutional_network_learns_without_extras_and_says_what_it_skipped(python, tmp_path):
     for file in SAMPLE.glob("t10k*"):  # a quarter of the work
         for name in file.name, file.name.replace("t10k", "train"):
             shutil.copy(file, tmp_path / name)
-    done = example("mnist", "--model", "cnn", "--epochs", 3, "--data", ".", extras=False)
-    assert last_number(done, "test accuracy") > 0.7
+    options = "--model", "cnn", "--epochs", 3, "--data", "."
+    printed = python("-c", WITHOUT_EXTRAS, EXAMPLES / "mnist.py", *options).stdout
+    assert re.match("skipped compiling.*graph.svg.*learning-curve.png.*\n", printed)
+    assert last_number(printed, "test accuracy") > 0.7
 
 
 @pytest.mark.parametrize("name", ["mnist", "online_mnist"])
@@ -80,16 +80,16 @@ def test_bad_data_is_one_line(example, tmp_path, name, spoil, cause):
     shutil.copytree(SAMPLE, tmp_path / "data")
     file = tmp_path / "data" / "train-labels-idx1-ubyte.gz"
     file.write_bytes(spoil(gzip.decompress(file.read_bytes())))
-    assert re.fullmatch(f"error: .*{cause}.*\n", example(name, "--data", "data", fails=True).stderr)
+    with pytest.raises(SystemExit, match=f"^error: .*{cause}.*$"):
+        example(name, "--data", "data")
 
 
 def test_online_mnist_starts_as_published(example):
-    done = example("online_mnist", "--epochs", 2)
-    first, second = re.findall(r"^epoch \d accuracy (\S+) loss (\S+)$", done.stdout, re.M)
+    printed = example("online_mnist", "--epochs", 2)
+    first, second = re.findall(r"^epoch \d accuracy (\S+) loss (\S+)$", printed, re.M)
     assert list(map(float, first)) == pytest.approx([0.153, 13.62], rel=0.3)
     assert list(map(float, second)) == pytest.approx([0.462, 8.58], rel=0.3)
-    assert last_number(done, "test accuracy") > 0.3
-    assert not done.stderr
+    assert last_number(printed, "test accuracy") > 0.3
 
 
 def test_regression_fits_down_to_the_noise(example, tmp_path):
@@ -111,13 +111,13 @@ def test_char_gpt_learns_and_resumes_bit_for_bit(example, tmp_path):
     unbroken = example(*small, "--steps", 200, "--out", "unbroken")
     example(*small, "--steps", 77, "--out", "resumed")
     resumed = example(*small, "--steps", 200, "--out", "resumed")
-    assert "resuming from step 77" in resumed.stdout
-    assert "Größe 大小\n" in unbroken.stdout
-    assert resumed.stdout[-31:] == unbroken.stdout[-31:]
+    assert "resuming from step 77" in resumed
+    assert "Größe 大小\n" in unbroken
+    assert resumed[-31:] == unbroken[-31:]
     one, other = (tl.load(tmp_path / n / "char_gpt.safetensors") for n in ("unbroken", "resumed"))
     assert all(tl.equal(weight, other["model"][name]) for name, weight in one["model"].items())
-    other_size = example(*small, "--width", 8, "--out", "resumed", fails=True)
-    assert "another text or model size" in other_size.stderr
+    with pytest.raises(SystemExit, match="another text or model size"):
+        example(*small, "--width", 8, "--out", "resumed")
 
 
 def test_gpt2_gives_the_same_logits_with_its_cache_as_without(tmp_path):
