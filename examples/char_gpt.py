@@ -84,7 +84,7 @@ def train(model, data, run, args):
     path = args.out / "char_gpt.safetensors"
     if path.exists():
         saved = tl.load(path)
-        if saved.get("run") != run:
+        if not isinstance(saved, dict) or saved.get("run") != run:
             raise ValueError(f"{path} is of another text or model size; choose another --out")
         for name, part in parts.items():
             part.load_state_dict(saved[name])
