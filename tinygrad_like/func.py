@@ -44,7 +44,8 @@ class _Trace:
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise RuntimeError(f"{name}: with has_aux the function needs to return (output, aux)")
         self.inputs = chosen[0] if isinstance(argnums, int) else tuple(chosen)
-        self.output, *self.aux = result if has_aux else (result,)
+        self.output = result[0] if has_aux else result
+        self.aux: list[Any] = [result[1]] if has_aux else []
         self.xs, self.ys = leaves(self.inputs), leaves(self.output)
         for y in self.ys:
             if not isinstance(y, Tensor):
@@ -186,7 +187,7 @@ def functional_call(
     too. With `strict`, every parameter and buffer needs to be given, and nothing else.
     """
     given = _merged(parameter_and_buffer_dicts)
-    own = dict(module.named_parameters(remove_duplicate=False))
+    own: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
     own |= dict(module.named_buffers(remove_duplicate=False))
     if tie_weights:
         given |= _tied(given, own)

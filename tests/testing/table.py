@@ -24,6 +24,8 @@ WINDOW = {"stride": (2,), "dilation": (2,)}
 POOL = {"size": (2, 2), "stride": (1, 1), "dilation": (1, 1)}
 CONV = {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 2), "groups": 2}
 IMAGE, FILTERS, FEATURES = tensors((1, 2, 2, 3)), tensors((2, 1, 2, 2)), tensors((1, 2, 2, 1))
+COUNTED = st.booleans().map(lambda second: tl.tensor([[True], [second]]))
+PROBABILITIES = tensors(2, min_value=0.01, max_value=0.99)
 SQUARE = tensors((2, 2), min_value=-1, max_value=1)
 
 
@@ -46,6 +48,10 @@ def regular(a):
     return a + tl.diag(tl.tensor([3.0, -8.0]))
 
 
+def alternating(like):
+    return tl.arange(like.numel()).view_as(like) % 2 == 0
+
+
 def unpool(op, g, x):
     x = tl.tensor(x.tolist(), dtype=g.dtype)
     return op(g, x, run("max_pool", x, **POOL))
@@ -60,13 +66,13 @@ PRIMITIVE_ROWS = dict([
     *[row(name, UNIT) for name in ("asin", "acos")],
     *[row(name, PAIR) for name in ("add", "sub", "mul", "div", "atan2", "maximum", "minimum")],
     *[row(name, PAIR) for name in ("floor_divide", "remainder", "tanh_slope")],
-    *[reduction(name) for name in ("sum", "max", "min", "softmax", "log_softmax", "logsumexp", "norm")],
+    *map(reduction, ["sum", "max", "min", "softmax", "log_softmax", "logsumexp", "norm"]),
     reduction("standardize", eps=1e-2),
     row("log1p", tensors(SMALL, min_value=-1)),
     row("logarithm", POSITIVE, st.sampled_from([2, 10]), call=lambda op, x, base: op(x, base=base)),
     row("pow", tensors((2, 1), min_value=1e-3, max_value=9), tensors(2, min_value=-3, max_value=3)),
-    row("clamp", TRIPLE),
-    row("where", TRIPLE, call=lambda op, test, a, b: op(tl.arange(test.numel()).view_as(test) % 2 == 0, a, b)),
+    row("clamp", tensors(4), tensors(4), tensors((2, 1))),
+    row("where", TRIPLE, call=lambda op, like, a, b: op(alternating(like), a, b)),
     row("cast", ANY, dtype=np.dtype(np.float64)),
     row("flush", POSITIVE),
     row("reshape", MATRIX, shape=(3, 1, 2)),
@@ -84,8 +90,8 @@ PRIMITIVE_ROWS = dict([
     row("cumsum", MATRIX, st.integers(0, 1), call=lambda op, x, axis: op(x, axis=axis)),
     row("matmul", matmul_operands(), call=lambda _, a, b: tl.matmul(a, b)),
     row("linear", tensors((2, 1, 2)), tensors((2, 2)), tensors(2)),
-    row("cross_entropy", MATRIX, indices(3, (2, 1)), st.sampled_from([[[True], [True]], [[True], [False]]]).map(tl.tensor)),
-    row("binary_cross_entropy", tensors(2, min_value=0.01, max_value=0.99), tensors(2, min_value=0, max_value=1)),
+    row("cross_entropy", MATRIX, indices(3, (2, 1)), COUNTED),
+    row("binary_cross_entropy", PROBABILITIES, PROBABILITIES),
     row("conv", IMAGE, FILTERS, **CONV),
     row("conv_input_grad", FEATURES, FILTERS, size=(2, 3), **CONV),
     row("conv_weight_grad", IMAGE, FEATURES, size=(2, 2), **CONV),
@@ -110,8 +116,12 @@ ZERO_RULES = {"sign", "floor", "ceil", "round", "floor_divide"}
 
 VECTORS, SEQUENCE, IMAGES = (2, 3), (1, 2, 4), (1, 2, 3, 2)
 LABELS, SHARES = tl.tensor([2, 0]), tl.tensor([[0.2, 0.3, 0.5], [0.9, 0.05, 0.05]])
-ACTIVATIONS = """ELU GELU Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid Mish PReLU ReLU
-    ReLU6 SELU SiLU Sigmoid Softplus Softsign Step Tanh Dropout"""
+ACTIVATIONS = """ELU GELU Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid Mish PReLU
+    ReLU ReLU6 SELU SiLU Sigmoid Softplus Softsign Step Tanh Dropout"""
+
+
+def decoder_layer():
+    return nn.TransformerDecoderLayer(3, 1, 2)
 
 
 def layer(name, *inputs, args=()):
@@ -152,9 +162,9 @@ LAYER_ROWS = dict([
     *each("RNN GRU LSTM", (2, 1, 2), args=[2, 2]),
     layer("MultiheadAttention", (2, 4), (3, 4), (3, 4), args=[4, 2]),
     layer("TransformerEncoderLayer", (2, 3), args=[3, 1, 2]),
-    layer("TransformerDecoderLayer", (2, 3), (2, 3), args=[3, 1, 2]),
+    ("TransformerDecoderLayer", (decoder_layer, (2, 3), (2, 3))),
     layer("TransformerEncoder", (2, 3), args=lambda: [nn.TransformerEncoderLayer(3, 1, 2), 1]),
-    layer("TransformerDecoder", (2, 3), (2, 3), args=lambda: [nn.TransformerDecoderLayer(3, 1, 2), 1]),
+    layer("TransformerDecoder", *[(2, 3)] * 2, args=lambda: [decoder_layer(), 1]),
     layer("Transformer", (2, 3), (2, 3), args=[3, 1, 1, 1, 2]),
     *each("MSELoss L1Loss SmoothL1Loss HuberLoss", VECTORS, VECTORS),
     *each("CrossEntropyLoss NLLLoss", VECTORS, LABELS),

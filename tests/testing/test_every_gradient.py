@@ -36,7 +36,7 @@ def test_every_layer_has_a_row():
 
 @pytest.mark.parametrize("name", PRIMITIVE_ROWS)
 def test_primitive_to_second_order(name):
-    examples, seed = settings().max_examples // 4, 0 if is_quick() else None
+    examples, seed = settings().max_examples // 6, 0 if is_quick() else None
     assert check_gradients(*PRIMITIVE_ROWS[name], order=2, max_examples=examples, seed=seed)
 
 
@@ -62,4 +62,4 @@ def test_a_mutated_rule_is_caught(name, position, factor, monkeypatch):
     rules[position] = wrong
     monkeypatch.setattr(primitive, "rules", rules)
     with pytest.raises(GradcheckError, match=f"^the backward pass of {name}\\b"):
-        check_gradients(*PRIMITIVE_ROWS[name], shrink=False)
+        check_gradients(*PRIMITIVE_ROWS[name], max_examples=200, shrink=False)

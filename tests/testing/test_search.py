@@ -122,7 +122,7 @@ def test_constants_and_float32_closures():
 
 
 def test_hypothesis_is_loaded_only_on_use(python):
-    script = "import sys, tinygrad_like as tl; tl.testing.check_module; print('hypothesis' in sys.modules)"
+    script = "import sys, tinygrad_like.testing; print('hypothesis' in sys.modules)"
     blocked = (
         "import sys, tinygrad_like as tl; sys.modules['hypothesis'] = None; tl.testing.tensors"
     )
@@ -143,7 +143,7 @@ class TestStrategies:
         ],
     )
     def test_the_default_draws_cover(self, holds):
-        options = settings(max_examples=1000, phases=["generate"])
+        options = settings(max_examples=1000, phases=["generate"], derandomize=True)
         assert holds(*find(testing.broadcastable(), lambda pair: holds(*pair), settings=options))
 
     @given(st.data(), st.none() | st.floats(-1e9, 0.5), st.none() | st.floats(0.5, 1e9))
@@ -169,6 +169,10 @@ class TestCheckModule:
             check_module(Wrong(), x)
         assert not x.requires_grad
 
+    def test_a_layer_may_write_to_its_input(self):
+        x = tl.tensor([-1.0, 1.0])
+        assert check_module(nn.ReLU(inplace=True), x) and x.tolist() == [-1, 1]
+
     def test_names_the_parameters_that_no_gradient_reaches(self):
         class Forgetful(nn.Module):
             def __init__(self):
@@ -180,7 +184,7 @@ class TestCheckModule:
                 return self.used(x) * self.cut.data
 
         model = Forgetful()
-        with pytest.raises(GradcheckError, match="no gradient reaches cut, unused.weight:"):
+        with pytest.raises(GradcheckError, match="no gradient reaches cut, unused.weight\n"):
             check_module(model, tl.ones(2))
         model.unused.requires_grad_(False)
         model.cut.requires_grad_(False)

@@ -154,11 +154,10 @@ def _convolution(axes: Shape, op: Primitive, args: Operands, *, groups: int, **l
 ELEMENTWISE = frozenset([
     "abs", "acos", "add", "and", "asin", "atan", "atan2", "binary_cross_entropy", "cast", "ceil",
     "check_index", "clamp", "copy", "cos", "cosh", "div", "eq", "erf", "exp", "expm1", "floor",
-    "floor_divide", "flush", "gelu_tanh", "invert", "le", "left_shift", "log", "log1p", "logarithm", "lt",
-    "maximum", "minimum", "mul", "ne", "neg", "or", "pow", "relu", "remainder", "right_shift",
-    "round", "sigmoid",
-    "sign", "sin", "sinh", "sqrt", "sub", "tan", "tanh", "tanh_slope",
-    "where", "xor",
+    "floor_divide", "flush", "gelu_tanh", "invert", "le", "left_shift", "log", "log1p", "logarithm",
+    "lt", "maximum", "minimum", "mul", "ne", "neg", "or", "pow", "relu", "remainder", "right_shift",
+    "round", "sigmoid", "sign", "sin", "sinh", "sqrt", "sub", "tan", "tanh", "tanh_slope", "where",
+    "xor",
 ])  # fmt: skip
 _ALONG_AXES = [
     "argmax", "argmin", "argsort", "concat", "cumsum", "log_softmax", "logsumexp", "max",

@@ -272,7 +272,7 @@ class Gradients(Value):
         super().__init__(_NOTHING)
         self.parts = parts
 
-    def __add__(self, other: Gradients) -> Gradients:  # type: ignore[override]
+    def __add__(self, other: Gradients) -> Gradients:
         return Gradients(self.parts | other.parts)  # an output has one node, which sends once
 
 

@@ -184,7 +184,7 @@ class Tape(Watcher):
     def _replay_function(
         self, application: Application, args: Sequence[Any], outputs: dict[int, Any]
     ) -> None:
-        """The tape has the values. For a history with its own backward, apply it to each example."""
+        """The tape has the values. A history with the user's backward takes a call each."""
         operands = list(map(self.operand, args, application.parents))
         self.nodes |= dict.fromkeys(outputs.values())
         if not self.size or not any(each.value.node for each in operands):

@@ -66,7 +66,8 @@ def _arrays(a: Any, b: Any, allow_subclasses: bool) -> list[Array]:
     for kind in (Tensor, np.ndarray, _NUMBERS):
         if isinstance(a, kind) and isinstance(b, kind) and (allow_subclasses or type(a) is type(b)):
             return [
-                x._escape("assert_close()") if kind is Tensor else np.asarray(x) for x in (a, b)
+                x._escape("assert_close()") if isinstance(x, Tensor) else np.asarray(x)
+                for x in (a, b)
             ]
     if a is None or b is None:
         raise AssertionError(f"None mismatch: {a} is not {b}")
@@ -74,7 +75,7 @@ def _arrays(a: Any, b: Any, allow_subclasses: bool) -> list[Array]:
 
 
 def _unlike(x: Array, y: Array, check_dtype: bool, check_stride: bool) -> str:
-    attributes = {"shape": (x.shape, y.shape)}
+    attributes: dict[str, Any] = {"shape": (x.shape, y.shape)}
     if check_dtype:
         attributes["dtype"] = x.dtype, y.dtype
     if check_stride:
@@ -99,9 +100,9 @@ def _far(x: Array, y: Array, rtol: float | None, atol: float | None, equal_nan: 
             wrong &= ~(np.isnan(x) & np.isnan(y))
     if not wrong.any():
         return ""
-    count = int(wrong.sum())
+    count, subject = int(wrong.sum()), "Tensor-likes" if x.ndim else "Scalars"
     lines = [
-        f"{'Tensor-likes' if x.ndim else 'Scalars'} are not {'close' if rtol or atol else 'equal'}!\n",
+        f"{subject} are not {'close' if rtol or atol else 'equal'}!\n",
         f"Mismatched elements: {count} / {x.size} ({count / x.size:.1%})",
     ]
     for kind, sizes, allowed in (("absolute", gap, atol), ("relative", relative, rtol)):

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..autograd import GradcheckError, gradcheck, gradgradcheck
 from ..autograd.gradcheck.api import subject_of
+from ..autograd.gradcheck.report import message
 from ..autograd.trees import mapped
 from ..core.node import history
 from ..nn import Module
@@ -21,15 +22,18 @@ def check_module(module: Module, *example_inputs: Any, order: int = 1, **options
     """
     check = checker(order)
     inputs = mapped(_as_leaf, example_inputs)
-    if unreached := _unreached(module, inputs):
+    func = _OnCopies(module)
+    if unreached := _unreached(func, inputs):
         if not options.get("raise_exception", True):
             return False
         raise GradcheckError(
-            f"no gradient reaches {', '.join(unreached)}: the forward pass leaves "
-            f"{'them' if len(unreached) > 1 else 'it'} unused, or cuts the gradient with detach(), "
-            ".data, item() or no_grad. To leave a parameter out, set its requires_grad to False"
+            message(
+                f"no gradient reaches {', '.join(unreached)}",
+                "because: unused, or cut off by detach(), .data, item() or no_grad",
+                "hint: to leave a parameter out, set its requires_grad to False",
+            )
         )
-    return bool(check(module, inputs, **options))
+    return bool(check(func, inputs, **options))
 
 
 def checker(order: int) -> Any:
@@ -39,13 +43,24 @@ def checker(order: int) -> Any:
     return gradcheck if order == 1 else gradgradcheck
 
 
+class _OnCopies:
+    """A module that gets copies of its inputs: a layer may write to them, but not to leaves."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.forward, self.named_parameters = module.forward, module.named_parameters
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.module(*mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, inputs))
+
+
 def _as_leaf(x: Any) -> Any:
     if isinstance(x, Tensor) and x.dtype.is_floating_point:
         return x.detach().requires_grad_()
     return x
 
 
-def _unreached(module: Module, inputs: tuple[Any, ...]) -> list[str]:
+def _unreached(module: _OnCopies, inputs: tuple[Any, ...]) -> list[str]:
     """The names of the parameters that are not in the graph of the outputs."""
     subject, roles = subject_of(module, inputs)
     with subject.run(subject.point) as values:

@@ -86,17 +86,23 @@ class _Trials:
     ) -> None:
         self.fn, self.check, self.options, self.forgiving = fn, check, options, forgiving
         self.args: list[Any] = []
+        self.failure: GradcheckError | None = None  # at those arguments
         self.passed = 0
         self.discarded: Counter[str] = Counter()
 
     def run(self, args: list[Any]) -> None:
-        self.args = args
+        if self.failure and spell(args) == spell(self.args):
+            raise self.failure  # Hypothesis runs a failing example again, which can be spared
+        self.args, self.failure = args, None
         try:
             self._require_finite()
             self.check(self.fn, tuple(args), **self.options)
         except NothingToCompare as nothing:
             self.discarded[nothing.args[0]] += 1
             hypothesis.reject()
+        except GradcheckError as error:
+            self.failure = error
+            raise
         self.passed += 1
 
     def _require_finite(self) -> None:

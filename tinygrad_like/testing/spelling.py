@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import linecache
 import math
 from collections.abc import Callable, Mapping
@@ -28,10 +29,14 @@ def spell_function(function: Callable[..., Any]) -> str:
             return f"{prefix}.{name}"
     if name == "<lambda>":
         code = function.__code__
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
-        found = [n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == code.co_firstlineno]
-        return ast.unparse(found[0]) if len(found) == 1 else "fn"
-    return name if name and owner is None else "fn"
+        with contextlib.suppress(SyntaxError):  # the file may have changed, or be no Python
+            nodes = ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
+            found = [
+                n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == code.co_firstlineno
+            ]
+            if len(found) == 1:
+                return ast.unparse(found[0])
+    return name if name.isidentifier() and owner is None else "fn"
 
 
 def spell(value: Any) -> str:

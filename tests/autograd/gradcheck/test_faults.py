@@ -1,5 +1,6 @@
 """Wrong gradients that must be found, and what the report must say of them."""
 
+import copy
 import inspect
 
 import numpy as np
@@ -132,7 +133,7 @@ def test_one_percent_at_any_size_of_input(at, size):
 
 @pytest.mark.parametrize("reduce", [tl.clone, tl.sum])
 def test_one_element_in_very_many(reduce):
-    side = 1000 if settings().max_examples > 100 else 250  # a million, with the long profile
+    side = 250 if settings().derandomize else 1000  # a million, with the long profile
     factors, x = one_off((side, side), (123, 45)), leaf(RNG(0).uniform(1, 2, (side, side)))
     wrong = custom(lambda x: reduce(x * x), lambda g, x: g * 2 * x * factors)
     assert "[123, 45] =" in failure(wrong, x)
@@ -202,6 +203,13 @@ PLANTED = {
         custom(lambda x: x.abs().sum(), lambda g, x: g * x.sign() * one_off(3000, 4)),
         [leaf(WITH_ZEROS)],
     ),
+    "in a sum with a kink and a jump": (
+        custom(
+            lambda x: (x.sin() + (x - 1).relu() + (x > 2)).sum(),
+            lambda g, x: g * (x.cos() * one_off(500, 9) + (x > 1)),
+        ),
+        [leaf([*RNG(0).standard_normal(498), 1, 2])],
+    ),
     "behind a kink that misleads": (
         lambda x: SIN(x).relu() + x.relu() - (-x).relu(),
         [leaf([0, 1])],
@@ -238,6 +246,10 @@ PLANTED = {
         custom(lambda x: (x - 1).log(), lambda g, x: g / (x - 1) * 1.01),
         [leaf([1 + 1e-10])],
     ),
+    "where tiny steps round alike": (
+        custom(tl.square, lambda g, x: g * 2.02 * x),
+        [leaf([1038178.4122290798])],
+    ),
     "periodic, far out": (SIN, [leaf([1e9])]),
     "under a large offset": (custom(lambda x: x + 1e10, lambda g, x: g * 1.01), [leaf([0.5])]),
     "drowned by an offset": (lambda x: SIN(x) + 1e20, [noise(3)]),
@@ -248,6 +260,7 @@ PLANTED = {
         custom(lambda x: single(x).sin(), lambda g, x: g * x.cos() * 1.01),
         [leaf([0.3, 2])],
     ),
+    "none, and rounded to float32": (custom(single, lambda g, x: None), [noise(2)]),
     "after dropout": (lambda x: SIN(nn.functional.dropout(x, 0.2)), [noise(20)]),
     "in place": (lambda x: SIN(x.clone()).mul_(2)[1:].exp_(), [noise(3)]),
     "an approximation's derivative": (
@@ -406,8 +419,13 @@ def _hidden_in_a_closure(x):
 
 def _among_harmless_cuts(x):
     top = x.max().detach()
-    float(x.min())
+    (x * 2).sum().item()
     return ((x - top).exp().sum().log() + top) * x.detach()
+
+
+def _behind_a_harmless_cut(x):
+    weights = (x - x.max().detach()).exp()
+    return weights / weights.sum().item()
 
 
 CUTS = [
@@ -424,9 +442,11 @@ CUTS = [
     (lambda x: x * tl.tensor((x.detach() * 2).numpy()), "detach() or .data", "x.detach()"),
     (lambda x: x * tl.tensor([x[0], x[1], x[2]]), "a tensor made from others", "tl.tensor("),
     (lambda x: (x * 2).detach().requires_grad_() * x, "detach() or .data", "requires_grad_"),
+    (lambda x: x * nn.Parameter(x * 2), "making a new Parameter", "nn.Parameter"),
     (_under_no_grad, "no_grad", "y = x.exp()"),
     (_slope_without_a_graph, "grad() without create_graph=True", "tl.autograd.grad"),
     (_hidden_in_a_closure, "the forward pass of Planted", "a * h"),
+    (_behind_a_harmless_cut, "item()", "item()"),
     (_among_harmless_cuts, "detach() or .data", "* x.detach()"),
 ]
 
@@ -442,6 +462,10 @@ def test_a_cut_in_a_large_input():
     assert "cut by detach()" in failure(
         lambda x: tl.cat([x[1:], x[:1].detach()]).sin(), noise(5000)
     )
+
+
+def test_a_cut_that_nothing_announces_still_fails():
+    assert "outside the graph" in failure(lambda x: x * copy.deepcopy(x), noise(2))
 
 
 def test_a_hook_that_changes_the_gradient():

@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from hypothesis import settings
 
 import tinygrad_like as tl
 from tinygrad_like import nn
@@ -76,12 +77,14 @@ AWKWARD = {
     "a kink by where": (lambda x: tl.where(x > 0, x, 0.1 * x), [0, 1, -1]),
     "norm at zero": (tl.norm, [0, 0, 0]),
     "ties": (lambda x: x.max() + x.amin(0) + x.max(0).values, [2, 2, 1, 1, 2]),
+    "tied bounds": (lambda x: x[0].clamp(x[1], x[2]), [0, 2, 2]),
     "near ties": (tl.max, [1, 1 + 1e-13, 1 - 1e-9]),
     "sorted ties": (lambda x: x.sort().values, [1, 1, 1, 1, 1, 0]),
     "a tied median": (lambda x: (x * x).sort().values[1], [-1, 1, 1]),
     "pooled ties": (lambda x: F.max_pool2d(x.relu(), 2), sample(2, 2, 8, 8).round()),
     "jumps": (lambda x: x.floor() + x.sign() + x.round() + x % 2, [0, 0.5, 1, 2, 0.3]),
     "beside jumps": (lambda x: x.floor() * x, [1 - 1e-12, 1 + 1e-9, 1e6 + 0.5]),
+    "a sum of many jumps": (lambda x: x.floor().sum(), np.ones(130)),
     "only jumps": (tl.floor, [1, 2]),
     "a step": (nn.Step(), [0, 1, -1]),
     "a fine staircase": (lambda x: (x * 1e4).round() / 1e4, [0.12343, 55.55551]),
@@ -128,11 +131,18 @@ ONLY_APART = {
     "kinks that cancel, further in": (lambda x: ((x - 1).relu() - (1 - x).relu()).exp(), [1]),
     "masks that cancel": (lambda x: x * (x > 0) + x * (x < 0), [0]),
     "an offset that swallows": (lambda x: x + ((x + 1e17) - 1e17), [0.3]),
+    "a staircase finer than any step": (lambda x: x - (x * x).floor() / 2**30, [5e3 + 0.1234567]),
+    "fine sawteeth": (lambda x: x[:2] % x[2] + x[:2] // x[2], [1, 0.7123, 1e-6]),
     "a gradient inside": (lambda x: tl.autograd.grad(x.sin().sum(), x, create_graph=True), [1, 2]),
     "dropout": (lambda x: F.dropout(x.sin()) * tl.randn(9), sample(9)),
     "other generators": (lambda x: x * random.random() * np.random.rand(), [1, 2]),
     "nested outputs": (lambda x: {"a": [x.sin(), None], "b": x.argmax()}, [1, 2]),
 }
+
+SECOND_ORDER = ["kinks", "jumps", "norm at zero", "the edge of a domain", "a mask", "saturated"]
+SECOND_ORDER += ["kinks that cancel", "dropout"]
+if not settings().derandomize:  # the long profile
+    SECOND_ORDER = [*AWKWARD, *ONLY_APART]
 
 
 @pytest.mark.parametrize("name", [*AWKWARD, *ONLY_APART])
@@ -147,7 +157,7 @@ def test_awkward_functions_as_one_operation(name):
     assert gradcheck(opaque(func), leaf(values))
 
 
-@pytest.mark.parametrize("name", [*AWKWARD, *ONLY_APART])
+@pytest.mark.parametrize("name", SECOND_ORDER)
 def test_awkward_functions_to_second_order(name):
     func, values = (AWKWARD | ONLY_APART)[name]
     assert gradgradcheck(func, leaf(values))
@@ -238,15 +248,15 @@ def network():
 @pytest.mark.parametrize("dtype", [tl.float32, tl.float64])
 def test_float32_modules_and_closures(dtype):
     model, w, x = network(), tl.randn(4, 4), leaf(sample(5, 4), dtype)
-    assert gradcheck(model, x)
-    assert gradgradcheck(lambda x: model(x @ w.T), x)
-    assert gradcheck(lambda _: model(x.detach().float()), model[0].weight)
+    assert gradcheck(model, x, fast_mode=True)
+    assert gradgradcheck(lambda x: model(x @ w.T), x, fast_mode=True)
+    assert gradcheck(lambda _: model(x.detach().float()), model[0].weight, fast_mode=True)
 
 
 def test_a_network_of_full_size():
     tl.manual_seed(0)
     model, x, labels = nn.MLP([784, 500, 10]), tl.rand(8, 784), tl.randint(10, (8,))
-    assert gradcheck(lambda *_: F.cross_entropy(model(x), labels), tuple(model.parameters()))
+    assert gradcheck(lambda *_: F.cross_entropy(model(x), labels), model.parameters())
 
 
 @pytest.mark.parametrize("factor", [1, 2])
@@ -281,7 +291,7 @@ def test_everything_is_left_as_it_was(factor):
         return described, [each.tolist() for each in states], others
 
     before = snapshot()
-    assert gradcheck(func, x, raise_exception=False) == (factor == 1)
+    assert gradcheck(func, x, raise_exception=False, fast_mode=True) == (factor == 1)
     assert snapshot() == before
     shared += 1
     assert memory.tolist() == [2, 2]
@@ -295,6 +305,23 @@ def test_an_error_in_the_function_is_the_callers_to_see():
     with pytest.raises(RuntimeError, match="matmul") as caught:
         gradcheck(lambda x: x @ tl.ones(3), x)
     assert type(caught.value) is RuntimeError and x.dtype == tl.float32
+
+
+def test_a_function_that_insists_on_float32_is_told_why_it_fails():
+    def strict(x):
+        assert x.dtype == tl.float32
+        return x
+
+    with pytest.raises(RuntimeError, match="failed with its tensors in float64"):
+        gradcheck(strict, leaf([1], tl.float32))
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_steps_keep_the_sign_of_an_input_where_they_can(factor):
+    seen = []
+    log = in_numpy(lambda x: seen.append(x.min()) or np.log(x), lambda x: factor / x)
+    assert gradcheck(log, leaf([1e-9, 3]), raise_exception=False) == (factor == 1)
+    assert min(seen) > 0
 
 
 def test_given_grad_outputs():

@@ -9,6 +9,7 @@ search       finds the entries of the Jacobian on which the two seem to disagree
 trial        measures one such entry with care
 recording    notes one run: its nodes, their gradients, and where it cut the graph
 operations   checks one recorded node alone
+cuts         finds the cuts that matter
 blame        decides whether there is a fault, and whose
 report       says it
 """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -142,7 +142,7 @@ def subject_of(
     func: Callable[..., Any], inputs: Any, zeros_for_unused: bool = False
 ) -> tuple[Subject, dict[str, str]]:
     """`func(*inputs)` ready to be checked, and the role of each of its named inputs."""
-    args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    args = tuple(inputs) if isinstance(inputs, tuple | list | Iterator) else (inputs,)
     tensors, roles = named_inputs(func, args)
     return Subject(lambda: named_outputs(func(*args)), tensors, zeros_for_unused), roles
 

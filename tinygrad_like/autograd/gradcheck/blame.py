@@ -8,11 +8,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from ...core.node import Node
-from ...core.primitive import Primitive, Value
+from ...core.primitive import Primitive
 from ..function import application_of
 from . import report
+from .cuts import guilty_cuts
 from .operations import Operation
-from .recording import DETACH, Cut, Recording
+from .recording import Recording
 from .report import GradcheckError, NothingToCompare
 from .search import Search
 from .subject import BackwardFailed, Subject, random_signs
@@ -86,6 +87,8 @@ class Inquiry:
             mismatch = operation.mismatch(self.settings)
         if mismatch is None and not fault:
             return
+        if mismatch and mismatch.treads and not operation.application:
+            return  # in float64 a built-in staircase, such as 1 % 1e-6, is a real one
         details = report.numbers(mismatch, operation.subject, operation.roles) if mismatch else []
         error = self._error(f"{heading} {fault or 'is wrong'}", node, *details)
         if fault or (mismatch and not operation.is_made_up_for(mismatch)):
@@ -146,8 +149,8 @@ class Inquiry:
                 heading = f"{self._backward_of(operation.node)} {report.SHARED_STATE}"
                 raise self._error(heading, operation.node, *details)
         recording = Recording(subject, np.eye(1, subject.outputs.size, mismatch.output)[0]).run()
-        if cuts := _guilty_cuts(recording, mismatch):
-            heading = f"the gradient is cut by {' or '.join(dict.fromkeys(c.how for c in cuts))}"
+        if cuts := guilty_cuts(recording, mismatch):
+            heading = "the gradient is cut by " + ", and by ".join({c.how: None for c in cuts})
             places = report.listed("cut at", [cut.line for cut in cuts])
             raise GradcheckError(report.message(heading, *places, *details))
         if recording.hooks or any(node.hooks for node in (*recording.leaves, *recording.lines)):
@@ -168,38 +171,12 @@ class Inquiry:
 
     @staticmethod
     def _is_gross(subject: Subject, mismatch: Mismatch) -> bool:
-        """With every operation right, a tiny mismatch is rounding in the backward pass."""
+        """With every operation right, a tiny mismatch is rounding, and treads are floor()'s."""
         gap = abs(mismatch.analytic - mismatch.numeric.value.mean())
         size = max(1, abs(subject.point[mismatch.inputs[0]]))
-        return bool(gap * size > 1e-9 * max(1, abs(subject.centre[mismatch.output])))
+        limit = 1e-9 * max(1, abs(subject.centre[mismatch.output]))
+        return bool(gap * size > limit and not mismatch.treads)
 
 
 def _is_broken(gradient: np.ndarray | None) -> bool:
     return gradient is not None and not np.isfinite(gradient).all()
-
-
-def _guilty_cuts(recording: Recording, mismatch: Mismatch) -> list[Cut]:
-    """The cuts that the wrong input reaches, but for each detach that makes no difference."""
-    subject, inputs, guilty = recording.subject, mismatch.inputs, []
-    rng = np.random.default_rng(3)
-    for cut, nodes in recording.cuts.items():
-        ordered = sorted(nodes & recording.live, key=lambda node: node.seq)
-        roots = [(node, Value(np.asarray(rng.random(node.shape)))) for node in ordered]
-        if not recording.send_back(roots)[inputs].any():
-            continue
-        if cut.how == DETACH:
-            try:
-                healed = Recording(subject, recording.cotangent, cut.line).run()
-            except (RuntimeError, BackwardFailed):  # such as numpy(), which needs the detach
-                guilty.append(cut)
-                continue
-            slope = healed.gradient[inputs].sum()
-            if np.isclose(slope, mismatch.numeric.value.mean(), 1e-6, mismatch.numeric.error.max()):
-                return [cut]
-            if (
-                np.isclose(slope, mismatch.analytic, 1e-9, 0)
-                and healed.cuts.keys() <= recording.cuts.keys()
-            ):
-                continue
-        guilty.append(cut)
-    return guilty

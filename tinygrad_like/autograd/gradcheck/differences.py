@@ -8,6 +8,7 @@ how far neighbouring estimates differ is their error, whether truncation or roun
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -82,21 +83,21 @@ def slopes(line: Line, first_step: float = FIRST_STEP, enough: float = 0.0) -> S
 
 
 def careful_slopes(line: Line, ratio: float = 4.0) -> Slopes:
-    """From steps that are small both for the input and for a function of unit scale, to large."""
-    smallest, largest = 1.1e-8 * min(1, 1 / line.length), 16 * max(1, 1 / line.length)
-    if line.length > 1e-12:
-        found = _estimate(line, _ladder(line, smallest, largest, ratio))
-    else:  # the two scales are too far apart for one ladder
-        found = _estimate(line, _ladder(line, smallest, 16, ratio))
-        coarse = _estimate(line, _ladder(line, smallest / line.length, largest, ratio))
-        better = found.bounded & ~found.within(1e-3) & coarse.bounded
-        found = Slopes(*np.where(better, coarse, found))
-    steep = np.flatnonzero(~found.bounded)
-    if steep.size:  # a pole or a jump may be very near, and not at the point itself
-        fine = _fine_slopes(line.only(steep))
-        resolved = fine.bounded & fine.within(1e-3)
-        found.value[:, steep[resolved]] = fine.value[:, resolved]
-        found.error[:, steep[resolved]] = fine.error[:, resolved]
+    """From steps that are small both for the input and for a function of unit scale, upwards.
+
+    Only outputs that are still rough make it go so far that an input changes its sign.
+    """
+    line = line._replace(at=functools.cache(line.at))
+    smallest = 1.1e-8 * min(1, 1 / line.length)
+    found = _estimate(line, _ladder(line, smallest, 0.4, ratio))
+    if (rough := found.bounded & ~found.within(1e-7)).any():
+        if line.length < 1e-12:  # the two scales are too far apart for one ladder
+            smallest, rough = smallest / line.length, rough & ~found.within(1e-3)
+        far = _estimate(line, _ladder(line, smallest, 16 * max(1, 1 / line.length), ratio))
+        found = Slopes(*np.where(rough & far.bounded, far, found))
+    if not found.bounded.all():  # a pole or a jump may be very near, and not at the point itself
+        fine = _fine_slopes(line)
+        found = Slopes(*np.where(~found.bounded & fine.within(1e-3), fine, found))
     return found
 
 

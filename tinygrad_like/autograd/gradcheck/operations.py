@@ -19,7 +19,7 @@ from .trial import Mismatch, Settings
 
 
 class Operation:
-    """The operation of a node, as a function of those of its arguments that depend on the inputs."""
+    """The operation of a node, as a function of its arguments that depend on the inputs."""
 
     def __init__(self, node: Node, recording: Recording) -> None:
         self.node, self.recording, self.application = node, recording, application_of(node)

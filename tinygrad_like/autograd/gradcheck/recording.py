@@ -15,10 +15,9 @@ from ...core.node import Node
 from ...core.primitive import Primitive
 from ...core.source import Line, innermost, user_line
 from ...core.storage import Cell
+from ...tensor import Tensor
 from ..function import Application, application_of, by_output
 from .subject import Subject
-
-DETACH = "detach() or .data"
 
 
 class Cut(NamedTuple):
@@ -29,15 +28,12 @@ class Cut(NamedTuple):
 
 
 class Recording(Watcher):
-    """The forward pass of a subject, and the backward pass of one cotangent.
-
-    With `healed`, the detaching on that line is undone, to see what difference it makes.
-    """
+    """The forward pass of a subject, and the backward pass of one cotangent."""
 
     keeps_graph = True
 
-    def __init__(self, subject: Subject, cotangent: Array, healed: Line | None = None) -> None:
-        self.subject, self.cotangent, self.healed = subject, cotangent, healed
+    def __init__(self, subject: Subject, cotangent: Array) -> None:
+        self.subject, self.cotangent = subject, cotangent
         self.lines: dict[Node, Line] = {}  # of each node, oldest first
         self.cuts: dict[Cut, set[Node]] = {}  # with the histories that were dropped there
         self.equalities: list[Line] = []  # where `==` picked out an element that has a gradient
@@ -47,7 +43,7 @@ class Recording(Watcher):
         self.running: Node | None = None  # the last node that the backward pass came to
         self.forward = True
         self._detached: dict[Cell, tuple[Cut, Node]] = {}
-        self._healing: Node | None = None
+        self._last_read: Handle | None = None
 
     def run(self) -> Recording:
         subject = self.subject
@@ -97,20 +93,22 @@ class Recording(Watcher):
             how = "grad() without create_graph=True" if innermost(backpropagate) else "no_grad"
             for parent in filter(None, parents):
                 self._cut(how, parent)
-        elif op.name in ("eq", "ne") and state.call and state.call.name == op.name:
-            if np.equal(*args).any():
-                self.equalities.append(user_line())
+        written_by_the_user = state.call is not None and state.call.name == op.name
+        if op.name in ("eq", "ne") and written_by_the_user and np.equal(*args).any():
+            self.equalities.append(user_line())
 
     def on_detach(self, tensor: Handle) -> None:
         node = tensor._history()
         if self.forward and node is not None:
-            cut = self._cut(DETACH, node)
-            self._detached[tensor._cell] = cut, node
-            self._healing = node if cut == (DETACH, self.healed) else None
+            self._detached[tensor._cell] = self._cut("detach() or .data", node), node
+
+    def on_read(self, tensor: Handle) -> None:
+        self._last_read = tensor
 
     def on_new(self, tensor: Handle) -> None:
-        if self._healing is not None:
-            tensor._node, self._healing = self._healing, None
+        source = self._last_read
+        if self.forward and type(tensor) is not Tensor and source is not None and source._node:
+            self._cut(f"making a new {type(tensor).__name__}", source._node)
 
     def on_escape(self, tensor: Handle, how: str) -> None:
         if not self.forward or how.startswith("printing"):

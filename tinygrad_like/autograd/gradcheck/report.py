@@ -89,7 +89,8 @@ def _numeric(mismatch: Mismatch) -> str:
     (left, right), errors = mismatch.numeric.value[:, 0], mismatch.numeric.error[:, 0]
     if mismatch.numeric.kinked:
         return f"{_rounded(left, errors[0])} to the left, {_rounded(right, errors[1])} to the right"
-    return f"{_rounded((left, right)[errors.argmin()], errors.min())} ± {errors.min():.0e}"
+    best = _rounded((left, right)[errors.argmin()], errors.min())
+    return f"{best} ± {errors.min():.0e}" if errors.min() else best
 
 
 def _rounded(value: float, error: float) -> str:
@@ -109,4 +110,4 @@ def _hints(mismatch: Mismatch) -> list[str]:
     if not mismatch.analytic or not numeric.value.any():
         return []
     ratio = f"{mismatch.analytic / numeric.value.mean():.5g}"
-    return ["the sign is wrong" if ratio == "-1" else f"backward is off by a factor of {ratio}"]
+    return ["the sign is wrong" if ratio == "-1" else f"the gradient is off by a factor of {ratio}"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -76,10 +77,7 @@ class Sandbox(Watcher):
                 self.rewind()
 
     def _remember(self, thing: object, *names: str) -> None:
-        values = [getattr(thing, name) for name in names]
-        self._undo.append(
-            lambda: [setattr(thing, *pair) for pair in zip(names, values, strict=True)]
-        )
+        self._undo += [functools.partial(setattr, thing, x, getattr(thing, x)) for x in names]
 
     def _protect(self, tensor: Handle) -> None:
         if id(tensor) not in self._seen:
@@ -140,7 +138,7 @@ class Sandbox(Watcher):
             self._narrowed = out, args[0]
 
     def on_new(self, tensor: Handle) -> None:
-        """A float32 tensor that the function makes becomes float64, and `float()` rounds nothing."""
+        """A new float32 tensor becomes float64, and `float()` rounds nothing."""
         cell = tensor._cell
         self._seen.add(id(tensor))
         self._kept.append(tensor)

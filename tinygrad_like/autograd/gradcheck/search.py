@@ -7,6 +7,8 @@ tied inputs, and that entry then goes to trial.
 
 from __future__ import annotations
 
+import itertools
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,7 +18,7 @@ from .differences import EPSILON, Line, Slopes, slopes
 from .subject import Subject, random_signs
 from .trial import Mismatch, Settings, Trial
 
-FEW_INPUTS = 64  # a tensor of up to this many elements is moved one element at a time
+FEW_INPUTS = 128  # so many elements, from the smallest tensors, are moved one at a time
 FEW_OUTPUTS = 256  # up to this many, each gets a backward pass of its own
 SUSPECTS = 3  # followed up for each direction
 
@@ -34,6 +36,8 @@ class Search:
         self.gradient = subject.pull_back(self.cotangent)
         self.movable = np.isfinite(self.x) & np.isfinite(self.gradient)
         self.rows: Array | None = None  # the whole Jacobian, if it is small
+        self.row_sizes = np.empty(0)
+        self.spoiled: deque[Array] = deque()  # directions in which no output had just one slope
         self.compared = False
 
     def run(self) -> Mismatch | None:
@@ -46,7 +50,7 @@ class Search:
             units = np.diag(self.judged.astype(float))
             self.rows = np.array([self._pull_back(u) if u.any() else 0 * self.scale for u in units])
             self.row_sizes = abs(self.rows) @ self.scale
-        for direction in self._directions():
+        for direction in itertools.chain(self._directions(), self._second_tries()):
             if direction.any() and (mismatch := self._follow(direction)):
                 return mismatch
         return None
@@ -67,17 +71,20 @@ class Search:
             if found.bounded[finite].all() and (finite.all() or found.within(0.1)[finite].any()):
                 output = int(np.where(self.judged, abs(found.value).max(0), -1).argmax())
                 numeric = Slopes(*[each[:, [output]] / direction[position] for each in found])
-                return Mismatch(output, np.array([position]), self.gradient[position], numeric)
+                return Mismatch(
+                    output, np.array([position]), float(self.gradient[position]), numeric
+                )
         return None
 
     # Choosing directions
 
     def _directions(self) -> Iterator[Array]:
         large = np.zeros(len(self.x), bool)
-        for part in self.subject.inputs.parts:
+        budget = 0 if self.settings.fast else FEW_INPUTS // (8 if self.rows is None else 1)
+        for part in sorted(self.subject.inputs.parts, key=lambda part: part.stop - part.start):
             inputs = part.start + np.flatnonzero(self.movable[part])
-            few = len(inputs) <= FEW_INPUTS and len(inputs) * len(self.judged) <= 1 << 17
-            if few and not self.settings.fast:
+            if len(inputs) <= budget:
+                budget -= len(inputs)
                 yield from (self.subject.moving([i]) for i in inputs)
             elif len(inputs):
                 large[inputs] = True
@@ -86,9 +93,20 @@ class Search:
         if large.any():  # in proportion to each element, which keeps its sign and its ties
             yield np.where(self.movable, self.x * random_signs(self.rng, len(values))[groups], 0)
         tied = np.flatnonzero((counts > 1) & ((values == 0) | ~large.any()))
-        for group in self.rng.permutation(tied)[:FEW_INPUTS]:
+        for group in self.rng.permutation(tied)[:32]:
             if len(inputs := np.flatnonzero((groups == group) & self.movable)) > 1:
                 yield self.subject.moving(inputs)
+
+    def _second_tries(self) -> Iterator[Array]:
+        """One input at a kink or a jump spoils a sum of many, but only one half of them."""
+        for _ in range(12 if len(self.x) < 1 << 16 else 4):
+            if self.spoiled:
+                direction = self.spoiled.popleft()
+                for half in np.array_split(np.flatnonzero(direction), 2):
+                    yield _restricted(direction, half)
+        if not self.compared:  # at jumps, a single input may still have a slope on one side
+            for position in self.rng.permutation(np.flatnonzero(self.movable))[:8]:
+                yield self.subject.moving([position])
 
     def _by_gradient_size(self, inputs: Array) -> list[Array]:
         """Where many inputs meet in few outputs, large gradients would drown the small."""
@@ -113,6 +131,10 @@ class Search:
         found = slopes(line, self.settings.first_step)
         usable = self.judged & found.bounded
         self.compared |= bool(usable.any())
+        troubled = self.judged & (found.kinked | ~found.bounded)
+        clean = usable & ~found.kinked & found.value.any(0)
+        if troubled.any() and not clean.any() and np.ptp(direction[direction != 0]):
+            self.spoiled.append(direction)
         if self.rows is None:
             suspects = self._suspects_among_many(direction, found, usable)
         else:
@@ -170,11 +192,10 @@ class Search:
     # Narrowing them down
 
     def _narrow(self, output: int, row: Array, direction: Array, gap: float) -> Iterator[Array]:
-        """The likeliest inputs to be wrong, along a direction in which the output is off by `gap`."""
+        """The likeliest inputs to be wrong, along a direction where the output is off by `gap`."""
 
         def gap_along(inputs: Array) -> float:
-            part = np.zeros(len(direction))
-            part[inputs] = direction[inputs]
+            part = _restricted(direction, inputs)
             line = self.subject.line(part).only([output])
             return float(_gap(row @ part, slopes(line, self.settings.first_step, gap / 20))[0])
 
@@ -193,6 +214,12 @@ class Search:
         if len(inputs) > 1:  # one of them alone is easier to understand, if it is wrong
             yield from inputs[np.argsort(-abs(row[inputs]))[:SUSPECTS], None]
         yield inputs
+
+
+def _restricted(direction: Array, inputs: Array) -> Array:
+    part = np.zeros(len(direction))
+    part[inputs] = direction[inputs]
+    return part
 
 
 def _gap(analytic: Array | float, found: Slopes) -> Array:

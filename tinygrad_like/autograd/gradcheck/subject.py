@@ -91,8 +91,14 @@ class Subject:
             self.sandbox.rewind = generators.rewind
         self.sandbox.widening = True
         self.skipped: set[str] = set()
-        with self.run(self.point, _KeepingGraph()) as values:
-            self.skipped = _marked_non_differentiable(values)
+        try:
+            with self.run(self.point, _KeepingGraph()) as values:
+                self.skipped = _marked_non_differentiable(values)
+        except Exception as error:
+            raise RuntimeError(
+                "gradcheck: the function ran once, and then failed with its tensors in float64, "
+                f"in which it is checked: {error}"
+            ) from error
         values = {name: value for name, value in values.items() if name not in self.skipped}
         self.outputs = Layout({name: value.shape for name, value in values.items()})
         self.centre = joined([value.array for value in values.values()])
@@ -124,10 +130,10 @@ class Subject:
         with self.sandbox.open(self.inputs.split(point), *watchers):
             yield {name: x._value() for name, x in self.call().items() if name not in self.skipped}
 
-    def evaluate(self, point: Array) -> Array:
+    def evaluate(self, point: Array, *watchers: Watcher) -> Array:
         """The outputs. They are NaN where the function raises, or gives results of other shapes."""
         try:
-            with self.run(point) as values:
+            with self.run(point, *watchers) as values:
                 if [value.shape for value in values.values()] == self.outputs.shapes:
                     return joined([value.array for value in values.values()])
         except Exception:  # a step out of the domain, which a function may refuse in any way

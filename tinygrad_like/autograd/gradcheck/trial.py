@@ -29,6 +29,7 @@ class Mismatch(NamedTuple):
     inputs: Array
     analytic: float
     numeric: Slopes
+    treads: bool = False  # whether it is the slope of the treads of a very fine staircase
 
 
 class Trial:
@@ -48,7 +49,7 @@ class Trial:
         """The mismatch, if there is one, as these equal inputs move together."""
         direction = self.subject.moving(inputs)
         line, analytic = self._line(direction), float(self.row @ direction)
-        slack = self.settings.atol * line.length + _rounding_in_backward(line)
+        slack = self.settings.atol * line.length
         slack += self.settings.rtol * float(abs(self.row) @ direction)
         for ratio in (4.0, 2.3):  # a close call gets a second opinion
             numeric = careful_slopes(line, ratio)
@@ -57,12 +58,16 @@ class Trial:
                 return None
             if gap > 1000 * numeric.error.max():
                 break
-        if _is_finer_than_the_steps(line, analytic, gap):
+        if gap < 4 * EPSILON * line.length and gap < 4 * EPSILON * _steepness(line):
+            return None  # a slope such as 1 - sigmoid(x) is rounded beside the largest there is
+        # If the smallest steps agree only here, the function has a detail finer than the others.
+        treads = _smallest_steps_agree(line, 0, analytic, gap)
+        if analytic and treads and not _smallest_steps_agree(line, 2.0**-16, analytic, gap):
             return None
         if len(inputs) == 1 and not numeric.kinked and self._is_on_a_ridge(direction, gap):
             return None
         per_unit = Slopes(*[each / line.length for each in numeric])
-        return Mismatch(self.output, inputs, analytic / line.length, per_unit)
+        return Mismatch(self.output, inputs, analytic / line.length, per_unit, treads)
 
     def _is_on_a_ridge(self, direction: Array, gap: float) -> bool:
         """Whether the slope in this direction, though it has no kink, jumps as other inputs move.
@@ -92,23 +97,16 @@ class Trial:
         return False
 
 
-def _rounding_in_backward(line: Line) -> float:
-    """A slope such as 1 - sigmoid(x) is rounded beside the largest that the function has."""
+def _steepness(line: Line) -> float:
+    """The larger of the mean slopes over a long way to either side."""
     far = 4 * max(1, 1 / line.length)
-    changes = np.nan_to_num([abs(line.at(t) - line.centre)[0] for t in (-far, far)])
-    return 4 * EPSILON * min(line.length, float(changes.max()) / far)
+    return float(np.nan_to_num([abs(line.at(t) - line.centre)[0] for t in (-far, far)]).max() / far)
 
 
-def _is_finer_than_the_steps(line: Line, analytic: float, gap: float) -> bool:
-    """Whether the very smallest steps agree with the gradient, here but not further on.
-
-    If they do there too, they see the treads of a staircase that rounding has made.
-    """
-
-    def agree(start: float) -> bool:
-        steps = 2.0 ** np.arange(-28, -54, -4)
-        quotients = [(line.at(start + t) - line.at(start - t))[0] / (2 * t) for t in steps]
-        close = abs(np.array(quotients) - analytic) < gap / 10
-        return bool((close[1:] & close[:-1]).any())
-
-    return bool(analytic) and agree(0) and not agree(2.0**-16)
+def _smallest_steps_agree(line: Line, start: float, analytic: float, gap: float) -> bool:
+    """Whether they give the analytic slope to one side of `start`, before rounding drowns them."""
+    rounding, centre = EPSILON * abs(line.centre[0]), line.at(start)[0]
+    steps = [t for t in 2.0 ** np.arange(-28, -54, -4) if rounding / t < gap / 100]
+    quotients = [[(line.at(start + t)[0] - centre) / t for t in (-step, step)] for step in steps]
+    close = abs(np.array(quotients) - analytic) < gap / 10
+    return bool((close[1:] & close[:-1]).any())
