@@ -1,7 +1,7 @@
 """PyTorch's own operator samples. One may be refused, but none may give another answer.
 
-By default this runs float64, with gradients. `--hypothesis-profile=long` adds the other dtypes,
-and `-s` prints the counts.
+By default this runs every other sample in float64, with gradients. `--hypothesis-profile=long` runs
+them all, in every dtype, and `-s` prints the counts.
 """
 
 import collections
@@ -59,18 +59,25 @@ def judge(op, sample):
     return True
 
 
+def samples(op, dtype):
+    # `op.sample_inputs` would walk the call stack at each call and reseed at each sample: slow.
+    torch.default_generator.manual_seed(0)
+    tracked = dtype is torch.float64 and op.supports_autograd
+    return list(op.sample_inputs_func(op, "cpu", dtype, tracked))
+
+
 def test_no_sample_differs_and_nearly_all_run():
     from torch.testing._internal.common_methods_invocations import op_db
 
+    is_long = not settings().derandomize
     dtypes = [torch.float64]
-    if not settings().derandomize:
+    if is_long:
         dtypes += [torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool]
     ran, refused = collections.Counter(), collections.Counter()
     for op in (op for op in op_db if op.name in NAMES):
         for dtype in (each for each in dtypes if each in op.supported_dtypes("cpu")):
             if dtype.is_floating_point or op.name not in RANKING:
-                tracked = dtype is torch.float64 and op.supports_autograd
-                for sample in op.sample_inputs("cpu", dtype, requires_grad=tracked):
+                for sample in samples(op, dtype)[:: 1 if is_long else 2]:
                     (ran if judge(op, sample) else refused)[op.name] += 1
     print(f"{ran.total()} samples ran; {refused.total()} were refused: {dict(refused)}")
     assert set(ran) == set(NAMES)
