@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -21,8 +22,14 @@ def scalar_type(dtype: DType) -> str:
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
+@functools.cache
 def vector_type(dtype: DType, width: int) -> str:
     return f"<{width} x {scalar_type(dtype)}>"
+
+
+@functools.lru_cache(maxsize=256)
+def _mask(*lanes: int) -> str:
+    return f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
 
 
 def power_of_two(at_least: int) -> int:
@@ -148,7 +155,7 @@ class Code:
         return variable
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Vector:
     """A value in the function. Arithmetic on it adds instructions."""
 
@@ -239,8 +246,7 @@ class Vector:
 
     def shuffled(self, lanes: Sequence[int], other: Vector | float = 0) -> Vector:
         """These lanes of this vector followed by `other`."""
-        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        name = self.code.value(f"shufflevector {self}, {self.like(other)}, {mask}")
+        name = self.code.value(f"shufflevector {self}, {self.like(other)}, {_mask(*lanes)}")
         return Vector(self.code, name, self.dtype, len(lanes))
 
     def resized(self, width: int, valid: int | None = None, filler: float = 0) -> Vector:

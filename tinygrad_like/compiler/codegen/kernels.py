@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...core.dtypes import Shape
 from ..machine import Machine
@@ -22,13 +22,29 @@ class Source(NamedTuple):
     declarations: frozenset[str]
 
 
-def source_of(kernel: Native, shape: Shape, machine: Machine) -> tuple[Source, list[Access]]:
-    """The kernel over `shape` instead of its own, and what its pointers have to point at."""
-    code, kernel = KernelCode(machine), replace(kernel, shape=shape)
+def source_of(
+    kernel: Native, shape: Shape, machine: Machine, written: dict[Any, Source]
+) -> tuple[Source, list[Access]]:
+    """The kernel over `shape` instead of its own, and what its pointers have to point at.
+
+    `written` remembers products, whose texts are long and come again in every layer.
+    """
+    kernel = replace(kernel, shape=shape)
     if isinstance(kernel, Product):
-        write_product(code, kernel)
-    elif (across := kernel.transposed_axis) is not None:
+        return _product_source(kernel, machine, written), [kernel.a, kernel.b, kernel.out]
+    code = KernelCode(machine)
+    if (across := kernel.transposed_axis) is not None:
         write_transposing(code, kernel, across)
     else:
         write_loop(code, kernel)
     return Source(code.finished(), frozenset(code.declarations)), code.arguments
+
+
+def _product_source(product: Product, machine: Machine, written: dict[Any, Source]) -> Source:
+    strides = product.a.strides, product.b.strides, product.out.strides, product.panel_stride
+    key = product.shape, product.roles, product.out.buffer.dtype, product.panel, strides
+    if key not in written:
+        code = KernelCode(machine)
+        write_product(code, product)
+        written[key] = Source(code.finished(), frozenset(code.declarations))
+    return written[key]

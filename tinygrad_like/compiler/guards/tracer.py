@@ -30,6 +30,11 @@ from .uses import Guards
 
 # An optimizer declares what these depend on, and leaves out what a host function reads.
 _UNDECLARED = ("state_dict", "load_state_dict", "add_param_group")
+_ENGINE = (f"{PACKAGE}.core.", f"{PACKAGE}.compiler.", f"{PACKAGE}.tensor")
+
+
+def _is_method(code: CodeType) -> bool:
+    return code.co_varnames[:1] == ("self",) or "self" in code.co_freevars
 
 
 class Tracer:
@@ -38,6 +43,7 @@ class Tracer:
         self.paused = False  # inside a host function, which every call runs afresh
         self.nested: set[CodeType] = set()  # of functions that the step itself can make
         self.made: set[int] = set()  # the ids of the library's objects that it has made
+        self.trusted: dict[int, CodeType] = {}  # by id, as hashing code is slow
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -53,14 +59,17 @@ class Tracer:
                 gc.enable()
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if self.paused or not self.verdict.is_open:
+        if id(frame.f_code) in self.trusted or self.paused or not self.verdict.is_open:
             return None
         module = frame.f_globals.get("__name__") or ""
         package, code = module.partition(".")[0], frame.f_code
         if package == PACKAGE:
             if is_impure_part(module, code.co_name):
                 self.verdict.refuse(f"it calls {module}.{code.co_name}, which cannot be replayed")
-            return self.on_library_line if self.reads_attributes(frame, module) else None
+            if not _is_method(code) or module.startswith(_ENGINE):
+                self.trusted[id(code)] = code
+                return None
+            return self.on_library_line if self.reads_attributes(frame) else None
         if package in ("importlib", "_frozen_importlib"):
             if code.co_name == "_load_unlocked":
                 self.verdict.is_setting_up = self.paused = True
@@ -72,13 +81,8 @@ class Tracer:
         self.enter(frame)
         return self.on_line
 
-    def reads_attributes(self, frame: FrameType, module: str) -> bool:
-        code = frame.f_code
-        if code.co_varnames[:1] != ("self",) and "self" not in code.co_freevars:
-            return False
-        if module.startswith((f"{PACKAGE}.core.", f"{PACKAGE}.compiler.", f"{PACKAGE}.tensor")):
-            return False
-        owner = frame.f_locals.get("self")
+    def reads_attributes(self, frame: FrameType) -> bool:
+        code, owner = frame.f_code, frame.f_locals.get("self")
         if code.co_name == "__init__":
             self.made.add(id(owner))
         if isinstance(owner, Handle) or (

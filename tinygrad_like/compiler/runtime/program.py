@@ -74,8 +74,7 @@ class Program:
                 kernels = (stage.steps[0].kernel for stage in stages)
                 segments += [kernel for kernel in kernels if isinstance(kernel, Foreign)]
             else:
-                calls = [(stage, calls_of(stage, self.layout, self.machine)) for stage in stages]
-                segments.append(Table(header, calls))
+                segments.append(Table(header, calls_of(stages, self.layout, self.machine)))
         return segments
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], Array]:

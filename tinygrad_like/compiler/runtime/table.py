@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,17 @@ class Call(NamedTuple):
     pointers: list[int]  # an array and an offset for each
 
 
-def calls_of(stage: Stage, layout: Layout, machine: Machine) -> list[list[Call]]:
-    """For each part of a stage, its calls."""
+StageCalls = tuple[Stage, list[list[Call]]]  # with the calls of each part
+
+
+def calls_of(stages: Iterable[Stage], layout: Layout, machine: Machine) -> list[StageCalls]:
+    written: dict[Any, Source] = {}
+    return [(stage, _calls_of(stage, layout, machine, written)) for stage in stages]
+
+
+def _calls_of(
+    stage: Stage, layout: Layout, machine: Machine, written: dict[Any, Source]
+) -> list[list[Call]]:
     parts: list[list[Call]] = [[] for _ in range(stage.parts)]
     for step in stage.steps:
         kernel, sources = step.kernel, {}
@@ -33,7 +43,8 @@ def calls_of(stage: Stage, layout: Layout, machine: Machine) -> list[list[Call]]
         for part, calls in enumerate(parts):
             start, size = stage.bounds(step, part)
             if size not in sources:
-                sources[size] = source_of(kernel, resized(kernel.shape, step.axis, size), machine)
+                shape = resized(kernel.shape, step.axis, size)
+                sources[size] = source_of(kernel, shape, machine, written)
             source, arguments = sources[size]
             pointers: list[int] = []
             for access in arguments:
@@ -53,7 +64,7 @@ def _shift(access: Access, step: Step, start: int, part: int, parts: int) -> int
 class Table:
     """`header` is the words before the stages. The machine code lives as long as the table."""
 
-    def __init__(self, header: list[int], stages: list[tuple[Stage, list[list[Call]]]]) -> None:
+    def __init__(self, header: list[int], stages: list[StageCalls]) -> None:
         calls = [call for _, parts in stages for part in parts for call in part]
         self.functions = functions_for([call.source for call in calls])
         addresses = (function.address for function in self.functions)
