@@ -40,6 +40,7 @@ def planned_for(machine, finely=False):
     machine = dataclasses.replace(machine, cache=2048) if finely else machine
     with (
         mock.patch.object(program, "host_machine", lambda: machine),
+        mock.patch.object(program, "is_throttled", lambda: False),
         mock.patch.object(schedule, "BARRIER", -1e9 if finely else schedule.BARRIER),
         mock.patch.object(products, "SWAPPING", -1e9 if finely == "swapped" else products.SWAPPING),
     ):

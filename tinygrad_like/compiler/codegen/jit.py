@@ -12,9 +12,7 @@ from typing import Any
 from ..machine import AVX2, AVX512, NEON, SSE, Machine
 from .kernels import Source
 
-ATTRIBUTES = (
-    'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
-)
+_THROTTLED = ("skylake-avx512", "cascadelake", "cooperlake")
 
 
 @dataclass
@@ -62,13 +60,18 @@ def host_machine() -> Machine:
     return SSE if host_triple().startswith("x86") else NEON
 
 
+def is_throttled() -> bool:
+    """Whether the processor lowers its clock for a while after any instruction of 64 bytes."""
+    return _llvm().get_host_cpu_name() in _THROTTLED
+
+
 def module_text(sources: Iterable[Source]) -> str:
     """One module, in which the functions are named kernel0, kernel1 and so on."""
     texts, declarations = [], set[str]()
     for number, source in enumerate(sources):
         texts.append(source.text.replace("@kernel(", f"@kernel{number}(", 1))
         declarations |= source.declarations
-    return "\n".join([*texts, *sorted(declarations), ATTRIBUTES])
+    return "\n".join([*texts, *sorted(declarations)])
 
 
 def optimized(text: str, target: Any) -> Any:

@@ -29,7 +29,9 @@ class KernelCode(Code):
 
     def finished(self) -> str:
         self.do("ret void")
-        return self.text("void @kernel(ptr %pointers) #0")
+        bits = 8 * self.machine.vector_bytes
+        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        return self.text(f"void @kernel(ptr %pointers) nounwind {widths}")
 
     def address(self, access: Access, indices: Sequence[Int]) -> str:
         """Of the element at these indices; later ones count as 0. The lookup is left out."""

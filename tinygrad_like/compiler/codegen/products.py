@@ -47,7 +47,7 @@ class _ProductWriter:
         self.first_m, self.first_k = product.roles.index("m"), product.roles.index("k")
         self.k_sizes = product.shape[self.first_k : -1]
         self.inner_k = math.prod(self.k_sizes[1:])
-        self.unroll = 4 if self.k_sizes[-1] % 4 == 0 else 2 if self.k_sizes[-1] % 2 == 0 else 1
+        self.unroll = math.gcd(self.k_sizes[-1], 4)
         granule = self.unroll if len(self.k_sizes) == 1 else 1
         self.block = _even_block(self.k_sizes[0], max(1, DEPTH // self.inner_k), granule)
         self.whole_panels, self.rest = divmod(product.shape[-1], product.panel)

@@ -23,6 +23,7 @@ from .script import MISSING, Check, Namespace
 
 MOST_ITEMS = 10_000  # of one container
 MOST_CHECKS = 200_000
+FEW_KEYS = 8  # up to so many, asking for each is quicker than going through a dict
 
 UNKNOWN = object()  # what a value is if only running code can tell
 
@@ -141,12 +142,16 @@ class Slots:
                 name = f"{self.names.constant(base)}.__iter__({name})"
             return self._unpack(name, enumerate(base.__iter__(container)), subject)
         keys, found = tuple(container.keys()), []
-        if all(type(key) is str for key in keys):
+        values = f"{name}.values()"
+        if not all(type(key) is str for key in keys):
+            found = self._unpack(name, enumerate(keys), f"list({subject})")
+        elif self.for_library and type(container) is dict and 0 < len(keys) <= FEW_KEYS:
+            self.add(f"len({name}) == {len(keys)}", subject)  # the library ignores their order
+            values = "".join(f"{name}[{key!r}], " for key in keys)
+        else:
             self.strings.update(keys)
             self.add(f"tuple({name}) == {self.names.constant(keys)}", subject)
-        else:
-            found = self._unpack(name, enumerate(keys), f"list({subject})")
-        return found + self._unpack(f"{name}.values()", container.items(), subject, ignore)
+        return found + self._unpack(values, container.items(), subject, ignore)
 
     def _unpack(
         self, source: str, pairs: Iterable[Any], subject: str, ignore: tuple[str, ...] = ()

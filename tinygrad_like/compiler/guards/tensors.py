@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -60,12 +61,13 @@ class TensorChecks:
         else:
             view = "" if memory.written else f" and {tensor}._view is {first}._view"
             yield f"{tensor}_cell is {first}_cell{view}", True
-        node = f"(node := {tensor}._node if {tensor}._origin is None else {tensor}._history())"
+        node = f"({tensor}._node if {tensor}._origin is None else {tensor}._history())"
+        if memory.written and external.view is None:  # only a view has an origin
+            node = f"{tensor}._node"
         if external.node is None:
             yield f"{node} is None", True
-        else:
-            is_leaf = "is None" if external.node.op is None else "is not None"
-            yield f"{node} is not None and node.op {is_leaf}", True
+        else:  # which raises, and so fails, if there is no node
+            yield f"{node}.op {'is' if external.node.op is None else 'is not'} None", True
 
     def of_array(self, external: External, op: Op) -> str:
         if op.name != "input":  # a view that is only read is an input itself, whatever its base
@@ -83,9 +85,11 @@ class TensorChecks:
         return f"{array} is {self.constant(weakref.ref(memory.before))}() or ({test})"
 
     def of_all(self) -> Iterator[str]:
-        if len(self.externals) > 1:
-            names = ", ".join(external.name for external in self.externals)
-            yield f"len({{{names}}}) == {len(self.externals)}"
+        # A tensor with a written cell to itself is told from the others by that cell, below.
+        sharers = Counter(each.memory for each in self.externals)
+        rest = [x.name for x in self.externals if not x.memory.written or sharers[x.memory] > 1]
+        if len(rest) > 1:
+            yield f"len({{{', '.join(rest)}}}) == {len(rest)}"
         firsts = list(self.inputs.values())
         written = [each for each in firsts if each.memory.written]
         if written:

@@ -181,8 +181,11 @@ class Product:
         return replace(self, out=_redirected(self.out, targets))
 
     def axes(self) -> list[int]:
+        """Cut along m, every part reads all of b. Cut along k, each writes a whole result."""
         outer = [axis for axis, role in enumerate(self.roles) if role in "bm"]
-        return [self.roles.index("k"), *sorted(outer, key=lambda axis: -self.out.strides[axis])]
+        outer.sort(key=lambda axis: -self.out.strides[axis])
+        is_deep = 3 * self.out.span(self.shape) < self.b.span(self.shape)
+        return [self.roles.index("k"), *outer] if is_deep else [*outer, self.roles.index("k")]
 
     def reductions(self, axis: int) -> list[tuple[Access, str]]:
         return [(self.out, "add")] if self.roles[axis] == "k" else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from sys import getrefcount
 from typing import Any
 
@@ -18,9 +19,7 @@ from ..runtime.program import CheckFailed, Program
 from .effects import Effects
 from .kept import Kept
 
-LARGE = (
-    8192  # elements of a weight from which its alignment matters more than the time to see to it
-)
+LARGE = 8192  # elements from which a weight's alignment is worth the time to see to it
 
 
 class Entry:
@@ -32,14 +31,16 @@ class Entry:
         self.replay: Replay | None = None  # None for a way that has to run eagerly
 
 
-def _count_in_cell_and_list() -> int:
-    """What `getrefcount` says in `Replay.run` of an array that only its cell holds."""
-    arrays = [np.empty(0)] * 2
-    array = arrays[0]
-    return getrefcount(array)
+def _unshared_test(slots: list[int]) -> Callable[[list[Array]], bool]:
+    """Whether these arrays of a call are held by their cells alone, as they nearly always are.
 
-
-_UNSHARED = _count_in_cell_and_list()
+    This is the usual case of `Cell.writable`, in one expression: a tiny step takes a tenth less.
+    """
+    arrays = [np.empty(0)] * 2  # held as by a cell and by the list of a call
+    count = getrefcount(arrays[0])
+    tests = [f"getrefcount(x[{i}]) == {count} and x[{i}].base is None" for i in slots]
+    test: Callable[[list[Array]], bool] = eval(f"lambda x: {' and '.join(tests) or True}")
+    return test
 
 
 def _aligned(cell: Cell) -> Array:
@@ -50,6 +51,17 @@ def _aligned(cell: Cell) -> Array:
         cell.array = np.ndarray(array.shape, array.dtype, memory, strides=array.strides)
         cell.array[...] = array
     return cell.array
+
+
+def _make_writable(
+    arrays: list[Any],
+    tensors: list[Any],
+    written: list[tuple[int, int]],
+    how: Callable[[Cell], Array],
+) -> None:
+    for slot, position in written:
+        arrays[slot] = None  # or the list would count as another holder
+        arrays[slot] = how(tensors[position]._cell)
 
 
 def effects_of(capture: Capture, checks: TensorChecks, returned: Any, arenas: Blocks) -> Effects:
@@ -71,12 +83,14 @@ class Replay:
         self.effects = effects
         self.hosts = [(host.function, host.op is not None) for host in capture.hosts]
         self.checkpoints = [x.checkpoint for x in capture.hosts if x.checkpoint and capture.checks]
-        self.written: list[tuple[int, int, bool]] = []  # positions of the array and its tensor
+        self.small: list[tuple[int, int]] = []  # where each written array is, and its tensor
+        self.large: list[tuple[int, int]] = []
         positions, writes = {x: i for i, x in enumerate(checks.externals)}, {}
         for slot, (op, external) in enumerate(checks.inputs.items()):
             if external.memory.written:
-                self.written.append((slot, positions[external], op.size >= LARGE))
+                (self.large if op.size >= LARGE else self.small).append((slot, positions[external]))
                 writes[op] = capture.op_of(external.memory.cell.array)
+        self.are_unshared = _unshared_test([slot for slot, _ in self.small])
         inputs = [*checks.inputs, *[host.op for host in capture.hosts if host.op is not None]]
         graph = Graph(inputs, effects.results, effects.kept, writes, capture.checks)
         self.program = Program(graph, arenas)
@@ -101,12 +115,10 @@ class Replay:
             raise
 
     def run(self, arrays: list[Any], tensors: list[Any]) -> Any:
-        for slot, position, is_large in self.written:
-            array, cell = arrays[slot], tensors[position]._cell
-            # The usual case of `writable` is spelled out, as calling it would take a tenth longer.
-            if is_large or getrefcount(array) != _UNSHARED or cell.views or array.base is not None:
-                array = arrays[slot] = None
-                arrays[slot] = _aligned(cell) if is_large else cell.writable()
+        if not self.are_unshared(arrays):
+            _make_writable(arrays, tensors, self.small, Cell.writable)
+        if self.large:
+            _make_writable(arrays, tensors, self.large, _aligned)
         effects, (results, block) = self.effects, self.program.run(arrays)
         inputs = {op: arrays[slot] for op, slot in effects.held.items()} if effects.held else {}
         return effects.apply(tensors, results, Kept(self.program.kept, block, inputs))

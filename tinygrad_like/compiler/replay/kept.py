@@ -8,7 +8,7 @@ product of two smaller arrays, those are kept instead, and the product never lea
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from ..graph import Op, evaluate
 from ..runtime.program import Placed
 
 
-class Kept(NamedTuple):
+@dataclass(slots=True)
+class Kept:
     """What one call has kept."""
 
     places: dict[Op, Placed]

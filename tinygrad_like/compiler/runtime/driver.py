@@ -27,7 +27,8 @@ THREADS, ARRAYS, SCRATCH_START, SCRATCH_SIZE, STAGES = range(5)
 LINE = 16
 TICKET, JOB_STARTS, JOB_CALL = range(3)  # a ticket is serial << 24 | threads << 12 | parts
 DONE, BUSY = LINE, 2 * LINE
-YIELD, WAIT, WAKE = range(3 * LINE, 3 * LINE + 3)  # addresses of functions
+# Addresses of functions: the last three let go of the GIL, take it back, and make a bool.
+YIELD, WAIT, WAKE, LEAVE, RETURN, MAKE_BOOL = range(3 * LINE, 3 * LINE + 6)
 ASLEEP = 4 * LINE  # one word for each thread
 LOCKS = ASLEEP + MOST_THREADS
 CLAIMS = LOCKS + MOST_THREADS  # for each part, the serial of the last ticket that claimed it
@@ -75,6 +76,11 @@ class _Words(Code):
 
     def invoke(self, address: Int, *args: str) -> None:
         self.do(f"call void {self.value(f'inttoptr i64 {address} to ptr')}({', '.join(args)})")
+
+    def ask(self, function: int, *args: str) -> str:
+        """Call one of the pool's functions, which returns an address."""
+        pointer = self.value(f"inttoptr i64 {self.get(self.pool, function)} to ptr")
+        return self.value(f"call i64 {pointer}({', '.join(args)})")
 
     def own(self, function: str, *args: Int) -> None:
         self.do(f"call void @{function}({', '.join(f'i64 {arg}' for arg in args)})")
@@ -220,23 +226,27 @@ def _share(code: _Words) -> str:
 
 
 def _run(code: _Words) -> str:
-    """Run a table on a tuple of NumPy arrays. Returns 1, at once, if a stage fails a check."""
-    threads, arrays = code.get("%table", THREADS), code.get("%table", ARRAYS)
+    """`run(table, timed, *arrays)` for Python. Returns True, at once, if a stage fails a check."""
+
+    def argument(position: Int) -> str:  # a tuple's items follow its header
+        return code.get("%tuple", code.linear(tuple.__basicsize__ // 8, [(position, 1)]))
+
+    def data(position: Int) -> str:  # the first field of a NumPy array is its data's address
+        return code.get(argument(position), object.__basicsize__ // 8)
+
+    table, interpreter = data(0), code.ask(LEAVE)
+    threads, arrays = code.get(table, THREADS), code.get(table, ARRAYS)
     room = code.value(f"alloca i64, i64 {code.op('add', arrays, CALL_ARRAYS)}, align 64")
     call = code.value(f"ptrtoint ptr {room} to i64")
-    code.set(call, CALL_TABLE, "%table")
-    code.set(call, CALL_TIMED, "%timed")
-    # A tuple's items follow its header, and the first field of an array is its data's address.
+    code.set(call, CALL_TABLE, table)
+    code.set(call, CALL_TIMED, code.op("sub", argument(1), id(False)))
     with code.loop(0, arrays) as i:
-        array = code.get("%tuple", code.linear(tuple.__basicsize__ // 8, [(i, 1)]))
-        code.set(
-            call, code.linear(CALL_ARRAYS, [(i, 1)]), code.get(array, object.__basicsize__ // 8)
-        )
+        code.set(call, code.linear(CALL_ARRAYS, [(i, 1)]), data(code.op("add", i, 2)))
     arena, shares = code.get(call, CALL_ARRAYS), code.local(0)
     code.set(arena, 0, 0)
     with code.when(code.compare(threads, "sgt", 1)):
         code.put(shares, code.op("xor", code.swap("xchg", BUSY, 1), 1))
-    cursor = code.local(code.linear("%table", [(STAGES, 8)]))
+    cursor = code.local(code.linear(table, [(STAGES, 8)]))
 
     def more() -> str:
         unfinished = code.compare(code.get(code.read(cursor)), "ne", 0)
@@ -252,8 +262,9 @@ def _run(code: _Words) -> str:
         code.put(cursor, code.linear(code.read(cursor), [(3, 8)]))
     with code.when(code.compare(code.read(shares), "ne", 0)):
         code.set(code.pool, BUSY, 0)
-    code.do(f"ret i64 {code.get(arena)}")
-    return code.text("i64 @run(i64 %table, i64 %tuple, i64 %timed)")
+    code.invoke(code.get(code.pool, RETURN), f"i64 {interpreter}")
+    code.do(f"ret i64 {code.ask(MAKE_BOOL, f'i64 {code.get(arena)}')}")
+    return code.text("i64 @run(i64 %module, i64 %tuple)")
 
 
 def driver_text(pool: int) -> str:

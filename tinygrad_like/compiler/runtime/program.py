@@ -5,19 +5,20 @@ from __future__ import annotations
 import itertools
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.primitive import PRIMITIVES, Value
-from ..codegen.jit import host_machine
+from ..codegen.jit import host_machine, is_throttled
 from ..graph import Graph
 from ..machine import Machine
 from ..plan.expressions import Lazy
 from ..plan.fuse import fuse
 from ..plan.kernels import Foreign, Kernel
-from ..plan.lower import lower
+from ..plan.lower import Lowered, lower
 from ..plan.memory import FIRST_INPUT, lay_out
 from ..plan.schedule import schedule
 from ..plan.simplify import simplify
@@ -26,6 +27,7 @@ from .table import Table, calls_of
 from .threads import get_num_threads, pool
 
 TIMED_EVERY = 64  # calls; timing every kernel of every call would slow the smallest steps
+BRIEF = 12_000  # cycles
 _NOTHING = np.empty(0)
 
 
@@ -45,12 +47,21 @@ class Placed(NamedTuple):
         return np.ndarray(self.shape, self.dtype, block, self.offset, self.strides)
 
 
+def _lowered(graph: Graph, machine: Machine) -> tuple[Machine, Lowered]:
+    """A brief step is mostly Python, which a lower clock slows more than wide vectors make up."""
+    lowered = lower(graph, machine)
+    cycles = sum(kernel.cycles(kernel.shape, machine) for kernel in lowered.kernels)
+    if cycles < BRIEF and machine.vector_bytes == 64 and is_throttled():
+        return _lowered(graph, replace(machine, vector_bytes=32))
+    return machine, lowered
+
+
 class Program:
     """`arenas` may be shared with other programs: a call has its arena to itself."""
 
-    def __init__(self, graph: Graph, arenas: Blocks, machine: Machine | None = None) -> None:
-        machine, threads = machine or host_machine(), get_num_threads()
-        lowered = lower(simplify(graph), machine)
+    def __init__(self, graph: Graph, arenas: Blocks) -> None:
+        threads = get_num_threads()
+        machine, lowered = _lowered(simplify(graph), host_machine())
         self.failed = lowered.failed
         self.stages = schedule(fuse(lowered.kernels, self.failed), self.failed, machine, threads)
         self.layout = layout = lay_out(self.stages, self.failed)
@@ -94,7 +105,7 @@ class Program:
             began = time.perf_counter() if timed else 0
             if type(segment) is not Table:
                 self._run_foreign(segment, arrays)
-            elif self.pool.run(segment.address, arrays, timed):
+            elif self.pool.run(segment.words, timed, *arrays):
                 raise CheckFailed
             if timed:
                 self.seconds[segment] = time.perf_counter() - began

@@ -82,9 +82,7 @@ class Table:
                     words += [next(addresses), 0, len(call.pointers) // 2, *call.pointers]
                 words.append(0)
         self.words = np.array(words, np.int64)
-        self.address = self.words.ctypes.data
-        self.words[links] = self.address + 8 * self.words[links]
+        self.words[links] = self.words.ctypes.data + 8 * self.words[links]
+        # Both have an item for each call.
         self.kernels = [call.step.kernel for call in calls]
-        self.stages = [
-            stage for stage, parts in stages for part in parts for _ in part
-        ]  # of each call
+        self.stages = [stage for stage, parts in stages for part in parts for _ in part]

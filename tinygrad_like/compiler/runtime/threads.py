@@ -42,15 +42,34 @@ def _address(function: object) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
+class _MethodDef(ctypes.Structure):
+    """PyMethodDef, of Python's stable C interface."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_TAKES_A_TUPLE = 1  # METH_VARARGS
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+    _address(ctypes.pythonapi.PyCFunction_NewEx)
+)
+
+
 class Pool:
     """The driver, and the memory through which its threads talk. There is one in a process."""
 
     def __init__(self) -> None:
         self.words = aligned_bytes(8 * driver.POOL_WORDS).view(np.int64)
         self.engine = engine_for(driver.driver_text(self.words.ctypes.data))
-        word, find = ctypes.c_int64, self.engine.get_function_address
-        self.run = ctypes.CFUNCTYPE(word, word, ctypes.py_object, word)(find("run"))
-        self.work = ctypes.CFUNCTYPE(None, word)(find("work"))
+        find = self.engine.get_function_address
+        self.work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(find("work"))
+        # A built-in function, since a call through ctypes takes longer than a small step's kernels.
+        self.definition = _MethodDef(b"run", find("run"), _TAKES_A_TUPLE, None)
+        self.run = _new_builtin(ctypes.addressof(self.definition), None, None)
         self.reset()
         # Workers never return, so their code has to outlive even the interpreter's last clean-up.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
@@ -64,6 +83,9 @@ class Pool:
         # Python's locks are plain C, need no GIL, and exist on every system.
         self.words[driver.WAIT] = _address(ctypes.pythonapi.PyThread_acquire_lock)
         self.words[driver.WAKE] = _address(ctypes.pythonapi.PyThread_release_lock)
+        self.words[driver.LEAVE] = _address(ctypes.pythonapi.PyEval_SaveThread)
+        self.words[driver.RETURN] = _address(ctypes.pythonapi.PyEval_RestoreThread)
+        self.words[driver.MAKE_BOOL] = _address(ctypes.pythonapi.PyBool_FromLong)
         if sys.platform == "win32":
             self.words[driver.YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
         else:
