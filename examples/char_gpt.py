@@ -141,6 +141,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if min(arguments.context, arguments.width, arguments.layers) < 1 or arguments.width % HEADS:
         sys.exit(f"error: sizes need to be positive, and --width a multiple of {HEADS}")
+    if min(arguments.steps, arguments.sample) < 0:
+        sys.exit("error: --steps and --sample need to be at least 0")
     sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the text's letters
     try:
         main(arguments)

@@ -75,18 +75,39 @@ class Gpt2(nn.Module):
         return F.linear(self.ln_f(x), self.wte.weight), remembered
 
 
+def blank_model(path):
+    try:
+        config = json.loads(path.read_text("utf-8"))
+        if (config["model_type"], config["activation_function"]) != ("gpt2", "gelu_new"):
+            raise ValueError("needs model_type gpt2 and activation_function gelu_new")
+        return Gpt2(config)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} does not describe a GPT-2: {error!r}") from None
+
+
 def load_model(folder):
-    config = json.loads((folder / "config.json").read_text("utf-8"))
-    if (config.get("model_type"), config.get("activation_function")) != ("gpt2", "gelu_new"):
-        raise ValueError(f"{folder / 'config.json'} does not describe a GPT-2")
-    model = Gpt2(config)
+    model = blank_model(folder / "config.json")
     weights = {
         name.removeprefix("transformer."): tensor
         for name, tensor in tl.load(folder / "model.safetensors").items()
         if not name.endswith((".attn.bias", ".attn.masked_bias"))  # masks, not weights
     }
-    model.load_state_dict(weights)
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ValueError(f"the weights in {folder} do not fit its config.json: {error}") from None
     return model
+
+
+def load_tokenizer(path):
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = Tokenizer.from_str(path.read_text("utf-8"))
+    except Exception as error:  # the library raises no narrower type
+        raise ValueError(f"{path} holds no tokenizer: {error}") from None
+    # From version 1, which Python 3.10 cannot install, only a compiled tokenizer encodes.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 @tl.no_grad()
@@ -108,12 +129,11 @@ def generate(model, prompt, count, temperature):
 
 def main(args):
     from huggingface_hub import snapshot_download
-    from tokenizers import Tokenizer
 
     folder = Path(args.model)
     if not folder.is_dir():
         folder = Path(snapshot_download(args.model, allow_patterns=FILES))
-    tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8"))
+    tokenizer = load_tokenizer(folder / "tokenizer.json")
     prompt = tokenizer.encode(args.prompt).ids
     tl.manual_seed(args.seed)
     made = generate(load_model(folder), prompt, args.tokens, args.temperature)
@@ -128,8 +148,8 @@ if __name__ == "__main__":
     parser.add_argument("--temperature", type=float, default=0.8, help="0 takes the likeliest")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    if arguments.temperature < 0:
-        sys.exit(f"error: got --temperature {arguments.temperature}, needs at least 0")
+    if not (arguments.temperature >= 0 and arguments.tokens >= 0):
+        sys.exit("error: --temperature and --tokens need to be at least 0")
     try:
         main(arguments)
     except ImportError as error:

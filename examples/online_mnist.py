@@ -57,7 +57,10 @@ if __name__ == "__main__":
     parser.add_argument("--data", metavar="DIR", help="MNIST's files (default: embedded sample)")
     parser.add_argument("--seed", metavar="N", type=int, default=0)
     parser.add_argument("--epochs", metavar="N", type=int, default=100)
+    arguments = parser.parse_args()
+    if arguments.epochs < 1:
+        sys.exit(f"error: got --epochs {arguments.epochs}, needs at least 1")
     try:
-        main(parser.parse_args())
+        main(arguments)
     except (OSError, ValueError, IndexError) as error:
         sys.exit(f"error: {error}")

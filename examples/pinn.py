@@ -89,7 +89,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", metavar="N", type=int, default=2000, help="of Adam")
     parser.add_argument("--out", metavar="DIR", type=Path, default="out", help="for the picture")
+    arguments = parser.parse_args()
+    if arguments.steps < 1:
+        sys.exit(f"error: got --steps {arguments.steps}, needs at least 1")
     try:
-        main(parser.parse_args())
+        main(arguments)
     except OSError as error:
         sys.exit(f"error: {error}")

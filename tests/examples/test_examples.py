@@ -103,6 +103,23 @@ def test_bad_data_is_one_line(example, tmp_path, name, spoil, cause):
         example(name, "--data", "data")
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mnist --epochs",
+        "online_mnist --epochs",
+        "pinn --steps",
+        "char_gpt text --steps",
+        "char_gpt text --sample",
+        "gpt2 --tokens",
+    ],
+)
+def test_a_negative_count_is_one_line(example, command):
+    words = command.split()
+    with pytest.raises(SystemExit, match=f"^error: .*{words[-1]}.*at least.*$"):
+        example(*words, -1)
+
+
 def test_online_mnist_starts_as_published(example):
     printed = example("online_mnist", "--epochs", 2)
     first, second = re.findall(r"^epoch \d accuracy (\S+) loss (\S+)$", printed, re.M)
@@ -144,7 +161,9 @@ def test_char_gpt_learns_and_resumes_bit_for_bit(example, tmp_path):
         example(*small, "--width", 8, "--out", "resumed")
 
 
-def test_gpt2_gives_the_same_logits_with_its_cache_as_without(tmp_path):
+@pytest.fixture
+def gpt2(tmp_path):
+    """The example's names, with a tiny random model in `tmp_path`."""
     gpt2 = run_path(str(EXAMPLES / "gpt2.py"))
     config = {
         "model_type": "gpt2",
@@ -162,6 +181,10 @@ def test_gpt2_gives_the_same_logits_with_its_cache_as_without(tmp_path):
     weights = {f"transformer.{name}": tl.randn_like(each) for name, each in blank.items()}
     tl.save({**weights, "transformer.h.0.attn.bias": tl.ones(1)}, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(config))
+    return gpt2
+
+
+def test_gpt2_gives_the_same_logits_with_its_cache_as_without(gpt2, tmp_path):
     model = gpt2["load_model"](tmp_path)
     with tl.no_grad():
         tokens = tl.tensor([3, 1, 4, 1, 5])
@@ -171,3 +194,33 @@ def test_gpt2_gives_the_same_logits_with_its_cache_as_without(tmp_path):
     assert gpt2["generate"](model, tokens.tolist(), 1, 0) == [whole[-1].argmax().item()]
     with pytest.raises(ValueError, match="exceed"):
         gpt2["generate"](model, tokens.tolist(), 5, 0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("{", "<html>", "config.json does not describe"),
+        ('"gpt2"', '"bert"', "needs model_type gpt2"),
+        ("n_head", "heads", "config.json does not describe.*n_head"),
+        ('"n_layer": 2', '"n_layer": 3', "do not fit"),
+    ],
+)
+def test_gpt2_names_what_is_wrong_with_a_model(gpt2, tmp_path, old, new, cause):
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=cause):
+        gpt2["load_model"](tmp_path)
+
+
+def test_gpt2_continues_a_prompt_from_a_folder(gpt2, example, tmp_path):
+    pytest.importorskip("tokenizers")
+    letters = {chr(ord("A") + n): n for n in range(50)}
+    tokenizer = {
+        "version": "1.0",
+        "model": {"type": "BPE", "vocab": letters, "merges": []},
+        "decoder": {"type": "Fuse"},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    made = gpt2["generate"](gpt2["load_model"](tmp_path), [2, 0, 1], 4, 0)
+    printed = example("gpt2", "CAB", "--model", ".", "--tokens", 4, "--temperature", 0)
+    assert made and [letters[letter] for letter in printed.strip()] == [2, 0, 1, *made]
