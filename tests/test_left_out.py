@@ -30,7 +30,7 @@ def test_real_use_is_refused(use):
 
 def test_a_script_finds_the_cpu():
     found = tl.cuda.is_available(), tl.backends.mps.is_available(), tl.accelerator.is_available()
-    assert not any(found) and tl.cuda.device_count() == 0
+    assert not any(found) and tl.cuda.device_count() == 0 and tl.version.cuda is None
     assert tl.device("cuda", 1) == tl.device("cuda:1") != tl.ones(1).device == tl.device("cpu")
 
 

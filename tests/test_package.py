@@ -15,7 +15,7 @@ LAYERS = [
     "devices generator size limits printing left_out",
     "ops creation random",
     "tensor",
-    "linalg distributions serialization",
+    "in_place linalg distributions serialization",
     "autograd",
     "nn func optim utils datasets",
     "compiler",

@@ -109,6 +109,37 @@ def test_deepcopy_keeps_gradients_and_aliases():
     assert x.sum() == x.grad.sum() == 4
 
 
+def test_a_copied_parameter_has_no_gradient_and_no_aliases():
+    weight = tl.nn.Parameter(tl.ones(2))
+    weight.sum().backward()
+    twin, values = copy.deepcopy([weight, weight.detach()])
+    values.zero_()
+    (twin * 2).sum().backward()
+    assert (twin.tolist(), twin.grad.tolist(), weight.grad.tolist()) == ([1, 1], [2, 2], [1, 1])
+
+
+def test_the_in_place_methods_that_pytorch_has_as_functions_are_functions(torch):
+    methods = [name for name in dir(tl.Tensor) if name.endswith("_") and name[0] != "_"]
+    names = [name for name in methods if hasattr(torch, name)]
+    assert "exp_" in names
+    assert [name for name in names if getattr(tl, name, None) is not getattr(tl.Tensor, name)] == []
+
+
+@pytest.mark.parametrize("kind", [tl.DoubleTensor, "torch.DoubleTensor"])
+def test_the_default_dtype_can_be_named_by_its_tensor_type(kind):
+    try:
+        tl.set_default_tensor_type(kind)
+        x = tl.ones(2, 3)
+    finally:
+        tl.set_default_dtype(tl.float32)
+    assert (x.dtype, x.itemsize, x.nbytes) == (tl.float64, 8, 48)
+
+
+def test_an_unknown_option_names_the_function_that_was_called():
+    with pytest.raises(TypeError, match="^randn: got dtpye="):
+        tl.randn(2, dtpye=tl.float64)
+
+
 def test_a_shallow_copy_shares_memory():
     x = tl.zeros(1)
     copy.copy(x).add_(1)

@@ -6,6 +6,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from .tensor import BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor, Tensor
+from .tensor import set_default_tensor_type
 from .core.dtypes import DType as dtype
 from .core.dtypes import bool_ as bool
 from .core.dtypes import float32, float64, get_default_dtype, int32, int64, set_default_dtype, uint8
@@ -13,6 +14,7 @@ from .core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_gra
 from .creation import *
 from .creation import strided
 from .devices import device, get_default_device, set_default_device
+from .in_place import *
 from .limits import finfo, iinfo
 from .ops import *
 from .printing import set_printoptions
@@ -23,7 +25,7 @@ from .linalg import det, logdet, slogdet
 from .linalg import inv as inverse
 
 from .left_out import amp
-from .left_out.accelerators import accelerator, backends, cuda, distributed, mps, xpu
+from .left_out.accelerators import accelerator, backends, cuda, distributed, mps, version, xpu
 from .left_out.accelerators import set_float32_matmul_precision, use_deterministic_algorithms
 from .left_out.amp import GradScaler, autocast
 from .left_out.features import jit, multiprocessing, onnx, sparse, sparse_coo_tensor, spmm

@@ -51,8 +51,11 @@ def made(
     layout: str = strided,
     pin_memory: bool = False,
     memory_format: object = None,
+    **unknown: Any,
 ) -> Tensor:
     """The tensor of `make(dtype)`, with the options that every factory takes."""
+    if unknown:  # Python's own message would name this function, and not the one that was called
+        raise TypeError(f"{name}: got {', '.join(unknown)}=, which it does not take")
     check_device(name, device)
     if layout != strided:
         raise NotImplementedError(f"{name}: got layout {layout}, and only dense tensors exist")

@@ -46,6 +46,16 @@ class Tensor(Handle):
         return len(self._shape)
 
     @property
+    def itemsize(self) -> builtins.int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> builtins.int:
+        """The bytes in all elements."""
+        return self.numel() * self.itemsize
+
+    @property
     def T(self) -> Tensor:
         """A view with the dimensions in reverse order."""
         return ops.t(self) if self.ndim <= 2 else ops.permute(self, range(self.ndim)[::-1])
@@ -218,8 +228,7 @@ class Tensor(Handle):
         """Convert to a dtype, or a type such as `LongTensor`. With no argument, name the type."""
         if dtype is None:
             return f"torch.{TYPE_NAMES[self.dtype]}"
-        named = {f"torch.{name}": each for each, name in TYPE_NAMES.items()}
-        return self.to(dtype=named.get(dtype, getattr(dtype, "dtype", dtype)))
+        return self.to(dtype=_dtype_of_type(dtype))
 
     float, double = converter(dtypes.float32), converter(dtypes.float64)
     int, long = converter(dtypes.int32), converter(dtypes.int64)
@@ -302,6 +311,17 @@ TYPE_NAMES = {
     dtypes.uint8: "ByteTensor",
     dtypes.bool_: "BoolTensor",
 }
+
+
+def _dtype_of_type(kind: Any) -> Any:
+    """The dtype that `LongTensor` or "torch.LongTensor" stands for. Anything else is kept."""
+    named = {f"torch.{name}": dtype for dtype, name in TYPE_NAMES.items()}
+    return named.get(kind, getattr(kind, "dtype", kind))
+
+
+def set_default_tensor_type(t: TensorType | str) -> None:
+    """`set_default_dtype` as older scripts spell it, with a type such as `DoubleTensor`."""
+    dtypes.set_default_dtype(_dtype_of_type(t))
 
 
 class TensorType(type):

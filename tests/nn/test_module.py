@@ -60,6 +60,16 @@ def test_walks_and_repr_are_those_of_pytorch(torch):
     assert views(model_in(tl)) == views(model_in(torch))
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_normalisation_layers_print_as_in_pytorch(torch, bias):
+    def printed(nn):
+        kinds = nn.BatchNorm1d, nn.InstanceNorm2d, nn.LayerNorm
+        layers = *(kind(2, bias=bias) for kind in kinds), nn.GroupNorm(1, 2, bias=bias)
+        return repr(nn.Sequential(*layers, nn.RMSNorm(2)))
+
+    assert printed(nn) == printed(torch.nn)
+
+
 def test_lookup_by_path(lib):
     model = model_in(lib)
     assert model.get_parameter("stem.conv.bias") is model.stem.conv.bias

@@ -61,6 +61,12 @@ def test_parsed_arguments():
     assert round_trip([args]) == [args]
 
 
+def test_options_for_pytorchs_file_formats_change_nothing(tmp_path):
+    file = tmp_path / "model.pt"
+    objects.save(tl.arange(3), file, pickle_protocol=4, _use_new_zipfile_serialization=False)
+    assert objects.load(file, mmap=True).tolist() == [0, 1, 2]
+
+
 def test_what_could_not_be_loaded_is_not_saved():
     class Local(nn.Module):
         pass

@@ -168,3 +168,8 @@ def test_random_split_deals_every_example_once(lengths, counts):
 def test_bad_use_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_pass_through_a_loader_has_its_length():
+    batches = iter(data.DataLoader(numbers(tl), batch_size=3))
+    assert (len(batches), next(batches)[1].tolist(), len(list(batches))) == (3, [0, 1, 2], 2)

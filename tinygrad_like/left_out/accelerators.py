@@ -48,6 +48,7 @@ cuda = _absent(
 )
 mps, xpu = _absent("mps"), _absent("xpu")
 accelerator = _absent("accelerator", current_accelerator=_answer(None))
+version = SimpleNamespace(cuda=None, hip=None, xpu=None)  # of the toolkits that were built in
 
 # The flags choose among GPU kernels, so setting one changes nothing on a CPU.
 backends = SimpleNamespace(

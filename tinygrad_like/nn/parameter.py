@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import cast
+import copy
+from typing import Any, cast
 
 from ..core.handle import alias
 from ..creation import empty
@@ -19,6 +20,13 @@ class Parameter(Tensor):
         parameter = alias(source, source._view, None, None, kind=cls)
         parameter.requires_grad = requires_grad
         return cast(Parameter, parameter)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        """On memory of its own and without `.grad`, so that a copied model trains afresh."""
+        twin = Parameter.__new__(type(self), self.detach().clone(), self.requires_grad)
+        memo[id(self)] = twin
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -34,13 +34,20 @@ _CONSTANT_NAMES = {id(item): name for name, item in CONSTANTS.items()}
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {"device": device, "path": Path}
 
 
-def save(obj: Any, f: File) -> None:
-    """`tl.save`, for modules, dataclasses and parsed arguments too."""
+def save(
+    obj: Any, f: File, *, pickle_protocol: int = 2, _use_new_zipfile_serialization: bool = True
+) -> None:
+    """`tl.save`, for modules, dataclasses and parsed arguments too.
+
+    The options choose among PyTorch's file formats, which all load alike. Here there is one.
+    """
     serialization.save(_flatten(obj, {}), f)
 
 
-def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
-    """`tl.load`, for what `save` wrote."""
+def load(
+    f: File, map_location: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None
+) -> Any:
+    """`tl.load`, for what `save` wrote. `mmap` is a hint about speed, and changes nothing."""
     return _restore(serialization.load(f, map_location, weights_only=weights_only), {})
 
 

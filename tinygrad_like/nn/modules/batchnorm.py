@@ -13,7 +13,7 @@ from .normalization import Affine
 
 
 class _NormBase(Affine):
-    _shown = "eps momentum affine track_running_stats"
+    _shown = "eps momentum affine bias track_running_stats"
     _optional_state = ("num_batches_tracked",)
     _ndims: ClassVar[tuple[int, ...]]  # how many dimensions the input may have
 

@@ -32,6 +32,10 @@ class Affine(Module):
         if self.bias is not None:
             init.zeros_(self.bias)
 
+    def extra_repr(self) -> str:
+        settings = {**vars(self), "bias": self.bias is not None}
+        return ", ".join(f"{name}={settings[name]!r}" for name in self._shown.split())
+
 
 class _OverLastDims(Affine):
     def __init__(
@@ -49,7 +53,7 @@ class _OverLastDims(Affine):
 class LayerNorm(_OverLastDims):
     """(x - mean) / √(variance + eps) · weight + bias, over the last dims, `normalized_shape`."""
 
-    _shown = "eps elementwise_affine"
+    _shown = "eps elementwise_affine bias"
 
     def __init__(
         self,
@@ -90,7 +94,7 @@ class RMSNorm(_OverLastDims):
 class GroupNorm(Affine):
     """Standardises each group of channels of each item of (N, C, ...); then weight and bias."""
 
-    _shown = "eps affine"
+    _shown = "eps affine bias"
 
     def __init__(
         self,

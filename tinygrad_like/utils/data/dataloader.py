@@ -71,6 +71,9 @@ class DataLoader(Generic[T]):
         self.collate_fn = collate_fn or (_converted if batch_sampler is None else default_collate)
 
     def __iter__(self) -> Iterator[Any]:
+        return _Epoch(self, self._batches())
+
+    def _batches(self) -> Iterator[Any]:
         dataset, collate = self.dataset, self.collate_fn
         order: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
         if isinstance(dataset, IterableDataset):
@@ -84,6 +87,19 @@ class DataLoader(Generic[T]):
     def __len__(self) -> int:
         order: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
         return len(order)
+
+
+class _Epoch(Iterator[Any]):
+    """One pass through a loader. Unlike a generator it has a length, as in PyTorch."""
+
+    def __init__(self, loader: DataLoader[Any], batches: Iterator[Any]) -> None:
+        self.loader, self.batches = loader, batches
+
+    def __next__(self) -> Any:
+        return next(self.batches)
+
+    def __len__(self) -> int:
+        return len(self.loader)
 
 
 def _is_tensors(dataset: Any) -> bool:
