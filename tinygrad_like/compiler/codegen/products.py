@@ -23,6 +23,7 @@ from .builder import Int, Variable, Vector, power_of_two
 from .memory import KernelCode
 
 DEPTH = 256  # steps along k in one block
+STREAMS = 16  # the same, if b has long rows: a core fetches ahead along only so many
 FAR = 256  # bytes between the columns of a, from which a strip is copied together before use
 
 
@@ -49,7 +50,8 @@ class _ProductWriter:
         self.inner_k = math.prod(self.k_sizes[1:])
         self.unroll = math.gcd(self.k_sizes[-1], 4)
         granule = self.unroll if len(self.k_sizes) == 1 else 1
-        self.block = _even_block(self.k_sizes[0], max(1, DEPTH // self.inner_k), granule)
+        depth = STREAMS if abs(product.b.strides[-2]) * self.dtype.itemsize > 2 * FAR else DEPTH
+        self.block = _even_block(self.k_sizes[0], max(1, depth // self.inner_k), granule)
         self.whole_panels, self.rest = divmod(product.shape[-1], product.panel)
         panel_bytes = self.block * self.inner_k * product.panel * self.dtype.itemsize
         self.panels = _even_block(self.whole_panels, code.machine.cache // 3 // panel_bytes, 1)

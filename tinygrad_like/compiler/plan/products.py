@@ -43,7 +43,7 @@ def matmul(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> Lazy:
         a, b, m, n = _t(b), _t(a), n, m
     a = a.slice((*[slice(None)] * len(a.shape), None)).broadcast((*batch, m, k, n))
     b = b.slice((*[slice(None)] * (len(b.shape) - 2), None)).broadcast((*batch, m, k, n))
-    result = contract(out, a, b, "b" * rank + "mkn")
+    result = contract(out, a, b, "b" * rank + "mkn", 1 if swap else uses_of_b)
     return _t(result) if swap else result
 
 
@@ -67,7 +67,7 @@ def _cycles(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> float:
     return k * (product_cycles(m, vectors, panel, out.machine) + packing)
 
 
-def contract(out: Statements, a: Lazy, b: Lazy, roles: str) -> Lazy:
+def contract(out: Statements, a: Lazy, b: Lazy, roles: str, uses_of_b: int = 1) -> Lazy:
     """Σ a·b over the k axes. Both have one shape, with a letter of `roles` for each axis.
 
     The last axis is the one n. They are stored, unless the product is too thin for a tile.
@@ -83,7 +83,7 @@ def contract(out: Statements, a: Lazy, b: Lazy, roles: str) -> Lazy:
     rows = [axis.size for axis in _joined(axes, "m")][-1]
     panel = lanes * best_panel(rows, math.ceil(sizes["n"] / lanes), out.machine)
     source, panel_stride = b.access, panel
-    if _needs_packing(axes, a.dtype.itemsize):
+    if _needs_packing(axes, a.dtype.itemsize, uses_of_b):
         source, panel_stride = _packed(out, source, axes, panel)
         axes = [axis._replace(b=stride) for axis, stride in zip(axes, source.strides, strict=True)]
     axes = [axis for role in "bmkn" for axis in _joined(axes, role)]
@@ -122,8 +122,8 @@ def _joined(axes: list[_Axis], role: str) -> list[_Axis]:
     return joined
 
 
-def _needs_packing(axes: list[_Axis], itemsize: int) -> bool:
-    rows = math.prod(axis.size for axis in axes if axis.role == "m")
+def _needs_packing(axes: list[_Axis], itemsize: int, uses: int) -> bool:
+    rows = uses * math.prod(axis.size for axis in axes if axis.role == "m")
     return axes[-1].b != 1 or (abs(axes[-2].b) * itemsize > NEAR and rows >= 48)
 
 

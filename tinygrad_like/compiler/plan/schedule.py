@@ -236,7 +236,8 @@ class _Scheduler:
         if self.failed in uses[0] and any(x.buffer.is_state for x in second.kernel.writes):
             return False
         written = {x.buffer for step in steps for x in step.kernel.writes}
-        common = (uses[0] & uses[1] & written) - {self.failed}
+        read = {x.buffer for step in steps for x in step.kernel.reads}
+        common = {x for x in uses[0] & uses[1] & written if x in read or not x.pieces}
         return all(
             is_banded(kernel, axis, access)
             for kernel, axis, _ in steps

@@ -4,7 +4,8 @@ Whatever no root needs is dropped, repeats are computed once, and views of views
 gradient that backward added up piece by piece is gathered:
 
     g1ᵀ @ x1 + g2ᵀ @ x2 + g3ᵀ @ x3     ->    stack(g1, g2, g3)ᵀ @ stack(x1, x2, x3)
-    unslice(g1, key1) + unslice(g2, key2)   ->    unslices(g1, g2, keys)
+    sum(g1) + sum(g2) + sum(g3)        ->    sum(stack(g1, g2, g3))
+    unslice(g1, k1) + unslice(g2, k2)  ->    unslices(g1, g2, keys)
 
 So the weight of a recurrent cell gets one large product instead of a small one for each time step,
 and a tensor that was sliced n times gets one array of zeros instead of n.
@@ -18,6 +19,8 @@ from typing import Any
 
 from ...core.dtypes import Shape
 from ..graph import Graph, Op, ordered, without_repeats
+
+FEW_ROWS = 64  # a longer sum is worth a kernel of its own
 
 
 def simplify(graph: Graph) -> Graph:
@@ -131,6 +134,8 @@ class _Sums(_Rewriter):
         if term.name == "matmul" and len(term.shape) == 2:
             (m, n), k = term.shape, term.args[0].shape[1]
             return k if k * (m + n) < 2 * m * n else None  # stacking has to copy the operands
+        if (matrix := _summed_rows(term)) is not None and matrix.shape[0] <= FEW_ROWS:
+            return matrix.shape
         return "unslice" if term.name == "unslice" and type(term.args[0]) is Op else None
 
     def gather(self, terms: list[Op]) -> Op:
@@ -140,6 +145,10 @@ class _Sums(_Rewriter):
         if first.name == "unslice":
             keys = [term.params["key"] for term in terms]
             return self.make(first, "unslices", first.shape, *[t.args[0] for t in terms], keys=keys)
+        if first.name != "matmul":
+            rows = self.stack([matrix for term in terms if (matrix := _summed_rows(term))])
+            total = self.make(first, "sum", (1, rows.shape[1]), rows, axes=(0,))
+            return self.reshape(total, first.shape)
         a = self.stack([self.flip(term.args[0]) for term in terms])
         b = self.stack([term.args[1] for term in terms])
         return self.make(first, "matmul", first.shape, self.flip(a), b)
@@ -150,6 +159,15 @@ class _Sums(_Rewriter):
         pieces = [self.reshape(matrix, (rows, 1, columns)) for matrix in matrices]
         stacked = self.make(pieces[0], "concat", (rows, count, columns), *pieces, axis=1)
         return self.reshape(stacked, (rows * count, columns))
+
+
+def _summed_rows(op: Op) -> Op | None:
+    """The matrix of which this is the sum of the rows, as the gradient of a bias is."""
+    total = op.args[0] if op.name == "reshape" else op
+    if total.name != "sum" or total.params["axes"] != (0,):
+        return None
+    matrix: Op = total.args[0]
+    return matrix if len(matrix.shape) == 2 and matrix.shape[0] > 1 else None
 
 
 def _is_plain_sum(op: Any) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..codegen.jit import functions_for
-from ..codegen.kernels import Source, source_of
+from ..codegen.kernels import Source, Sources
 from ..machine import Machine
 from ..plan.expressions import Access
 from ..plan.kernels import Foreign
@@ -29,23 +29,20 @@ StageCalls = tuple[Stage, list[list[Call]]]  # with the calls of each part
 
 
 def calls_of(stages: Iterable[Stage], layout: Layout, machine: Machine) -> list[StageCalls]:
-    written: dict[Any, Source] = {}
-    return [(stage, _calls_of(stage, layout, machine, written)) for stage in stages]
+    sources = Sources(machine)
+    return [(stage, _calls_of(stage, layout, sources)) for stage in stages]
 
 
-def _calls_of(
-    stage: Stage, layout: Layout, machine: Machine, written: dict[Any, Source]
-) -> list[list[Call]]:
+def _calls_of(stage: Stage, layout: Layout, sources: Sources) -> list[list[Call]]:
     parts: list[list[Call]] = [[] for _ in range(stage.parts)]
     for step in stage.steps:
-        kernel, sources = step.kernel, {}
+        kernel, by_size = step.kernel, {}
         assert not isinstance(kernel, Foreign)
         for part, calls in enumerate(parts):
             start, size = stage.bounds(step, part)
-            if size not in sources:
-                shape = resized(kernel.shape, step.axis, size)
-                sources[size] = source_of(kernel, shape, machine, written)
-            source, arguments = sources[size]
+            if size not in by_size:
+                by_size[size] = sources.of(kernel, resized(kernel.shape, step.axis, size))
+            source, arguments = by_size[size]
             pointers: list[int] = []
             for access in arguments:
                 array, offset = layout.places[access.buffer]
