@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
@@ -39,12 +40,28 @@ class Inquiry:
         with self._blaming_failures():
             self.recording.run()
             for operation in self.custom_operations():
-                self._check_alone(operation)
-            search = Search(self.subject, self.settings)
-            if mismatch := search.run():
-                self._explain(mismatch)
-        if not search.compared and mismatch is None:
+                if not self._is_cleared_by_the_whole(operation):
+                    self._check_alone(operation)
+            if self._mismatch:
+                self._explain(self._mismatch)
+        if not self._search.compared and self._mismatch is None:
             raise NothingToCompare("every element is at a jump or at the edge of the domain")
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self.subject, self.settings)
+
+    @cached_property
+    def _mismatch(self) -> Mismatch | None:
+        """Of the whole function."""
+        return self._search.run()
+
+    def _is_cleared_by_the_whole(self, operation: Operation) -> bool:
+        """A function that is one operation on its inputs need not be measured twice."""
+        inputs = [parent for parent in operation.node.parents if parent is not None]
+        if len(self.recording.lines) > 1 or inputs != self.recording.leaves:
+            return False
+        return not operation.misbehaviour(self.settings.nondet_tol) and self._mismatch is None
 
     def _require_repeatable(self) -> None:
         first, again = self.subject.centre, self.subject.evaluate(self.subject.point)

@@ -95,7 +95,8 @@ def careful_slopes(line: Line, ratio: float = 4.0) -> Slopes:
             smallest, rough = smallest / line.length, rough & ~found.within(1e-3)
         far = _estimate(line, _ladder(line, smallest, 16 * max(1, 1 / line.length), ratio))
         found = Slopes(*np.where(rough & far.bounded, far, found))
-    if not found.bounded.all():  # a pole or a jump may be very near, and not at the point itself
+    # A pole or a jump may be very near, and not at the point itself.
+    if not found.bounded.all() and not (found.bounded | _breaks_at_the_centre(line)).all():
         fine = _fine_slopes(line)
         found = Slopes(*np.where(~found.bounded & fine.within(1e-3), fine, found))
     return found
@@ -103,15 +104,33 @@ def careful_slopes(line: Line, ratio: float = 4.0) -> Slopes:
 
 def _fine_slopes(line: Line) -> Slopes:
     """From the smallest steps there are. They may see the treads of a function's own rounding."""
+    return _estimate(line._replace(reach=0), _fine_steps(line))
+
+
+def _fine_steps(line: Line) -> Array:
+    """Powers of two, which are added without rounding."""
     smallest = math.floor(math.log2(max(1e-30, EPSILON * line.reach)))
-    steps = 2.0 ** np.arange(smallest, max(-22, smallest + 11), 2)
-    return _estimate(line._replace(reach=0), steps)  # powers of two are added without rounding
+    return 2.0 ** np.arange(smallest, max(-22, smallest + 11), 2)
+
+
+def _breaks_at_the_centre(line: Line) -> Array:
+    """Whether even the smallest step to one side leaves the domain, or makes a whole jump."""
+    steps = _fine_steps(line)
+    near, far = [abs([line.at(-t), line.at(t)] - line.centre) for t in (steps[0], steps[-1])]
+    return np.asarray((~np.isfinite(near) | ((near > far / 2) & (near < far * 2))).any(0))
 
 
 def _ladder(line: Line, smallest: float, largest: float, ratio: float) -> Array:
-    """At least six steps, each `ratio` times the one before, and none too small to move x."""
-    smallest = max(smallest, 2 * EPSILON * line.reach)
-    return smallest * ratio ** np.arange(max(6, round(math.log(largest / smallest, ratio)) + 1))
+    """At least six steps, each `ratio` times the one before, and none too small to move x.
+
+    All ladders of one ratio have their rungs in common, so that a long one reuses a short one's.
+    """
+    lowest = max(
+        round(math.log(smallest / FIRST_STEP, ratio)),
+        math.ceil(math.log(max(2 * EPSILON * line.reach, 1e-300) / FIRST_STEP, ratio)),
+    )
+    highest = max(lowest + 5, math.floor(math.log(largest / FIRST_STEP, ratio) + 0.5))
+    return FIRST_STEP * ratio ** np.arange(lowest, highest + 1)
 
 
 def _estimate(line: Line, steps: Array) -> Slopes:

@@ -6,6 +6,7 @@ import functools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ class Sandbox(Watcher):
                 self.rewind()
 
     def _remember(self, thing: object, *names: str) -> None:
-        self._undo += [functools.partial(setattr, thing, x, getattr(thing, x)) for x in names]
+        self._undo.append(functools.partial(_restore, thing, names, attrgetter(*names)(thing)))
 
     def _protect(self, tensor: Handle) -> None:
         if id(tensor) not in self._seen:
@@ -162,3 +163,8 @@ class Sandbox(Watcher):
             self._kept.append(module)
             attributes, before = vars(module), dict(vars(module))
             self._undo += [lambda: attributes.update(before), attributes.clear]
+
+
+def _restore(thing: object, names: Sequence[str], values: Sequence[Any]) -> None:
+    for name, value in zip(names, values, strict=True):
+        setattr(thing, name, value)

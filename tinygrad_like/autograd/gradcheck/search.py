@@ -47,8 +47,7 @@ class Search:
             return mismatch
         outputs = len(self.judged)
         if outputs <= FEW_OUTPUTS and outputs * len(self.x) <= 1 << 23:
-            units = np.diag(self.judged.astype(float))
-            self.rows = np.array([self._pull_back(u) if u.any() else 0 * self.scale for u in units])
+            self.rows = np.where(self.movable, self.subject.jacobian(self.judged), 0)
             self.row_sizes = abs(self.rows) @ self.scale
         for direction in itertools.chain(self._directions(), self._second_tries()):
             if direction.any() and (mismatch := self._follow(direction)):

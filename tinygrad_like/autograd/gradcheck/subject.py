@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,15 +23,9 @@ from .differences import EPSILON, Line
 from .sandbox import Generators, Sandbox
 
 Named = dict[str, Tensor]
-_EXACT = (
-    "broadcast",
-    "concat",
-    "copy",
-    "permute",
-    "reshape",
-    "slice",
-    "take",
-)  # they only move numbers
+_REMEMBERED = 1 << 20  # output elements that a line keeps, to spare evaluating a point twice
+# These only move numbers, so they round nothing.
+_EXACT = ("broadcast", "concat", "copy", "permute", "reshape", "slice", "take")
 
 
 class BackwardFailed(Exception):
@@ -156,8 +151,13 @@ class Subject:
         """The outputs along `point + t·direction`."""
         moved = direction != 0
         sizes = abs(direction[moved])
+
+        @functools.lru_cache(maxsize=_REMEMBERED // max(1, self.outputs.size))
+        def at(t: float) -> Array:
+            return self.evaluate(self.point + t * direction)
+
         return Line(
-            lambda t: self.evaluate(self.point + t * direction),
+            at,
             self.centre,
             np.zeros(self.outputs.size),
             float(np.sort(sizes)[len(sizes) // 2]),
@@ -168,6 +168,15 @@ class Subject:
         """cotangent·J by backpropagation. The function runs afresh, in case it keeps any state."""
         with self.run(self.point, *watchers) as values:
             return self.backward(self.roots(values, cotangent), self.sandbox.leaves)
+
+    def jacobian(self, wanted: Array) -> Array:
+        """A row for each output, from one forward pass. Rows that are not wanted are zero."""
+        rows = np.zeros((self.outputs.size, self.inputs.size))
+        with self.run(self.point) as values:
+            for output in np.flatnonzero(wanted).tolist():
+                roots = self.roots(values, np.eye(1, self.outputs.size, output)[0])
+                rows[output] = self.backward(roots, self.sandbox.leaves)
+        return rows
 
     def roots(self, values: dict[str, Value], cotangent: Array) -> list[tuple[Node, Value]]:
         """Each output's node with its part of the cotangent."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -76,15 +77,17 @@ class Trial:
         """
         subject, rng = self.subject, np.random.default_rng(0)
 
+        @functools.cache
+        def along(step: float) -> float:
+            return float(subject.evaluate(subject.point + step * 2 * direction)[self.output])
+
         def interaction(others: Array, step: float) -> float:
             """Zero in the limit for a smooth function. On a ridge it is the same at any step."""
-            moves = 2 * direction + others, 2 * direction, others
-            both, one, other = [
-                subject.evaluate(subject.point + step * v)[self.output] for v in moves
-            ]
-            return float(both - one - other + subject.centre[self.output]) / step
+            moves = 2 * direction + others, others
+            both, other = [subject.evaluate(subject.point + step * v)[self.output] for v in moves]
+            return float(both - along(step) - other + subject.centre[self.output]) / step
 
-        for _ in range(4):
+        for _ in range(4 if (self.movable & (direction == 0)).any() else 0):
             signs = random_signs(rng, len(direction))
             others = subject.scale * signs * self.movable * (direction == 0)
             for step in (1e-6, -1e-6):
