@@ -40,17 +40,25 @@ def test_primitive_to_second_order(name):
     assert check_gradients(*PRIMITIVE_ROWS[name], order=2, max_examples=examples, seed=seed)
 
 
+def freeze_stacked_layers(module):
+    """Their parameters are many, and are checked in rows of their own."""
+    for part in list(module.modules())[1:]:
+        if isinstance(part, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):
+            part.requires_grad_(False)
+
+
 @pytest.mark.parametrize("name", LAYER_ROWS)
 def test_layer(name):
     tl.manual_seed(0)
     make, *inputs = LAYER_ROWS[name]
     inputs = [tl.randn(each) if isinstance(each, tuple) else each for each in inputs]
-    assert check_module(make(), *inputs, order=1 if is_quick() else 2, fast_mode=is_quick())
+    module = make()
+    if is_quick():
+        freeze_stacked_layers(module)
+    assert check_module(module, *inputs, order=1 if is_quick() else 2, fast_mode=is_quick())
 
 
-@pytest.mark.parametrize("factor", [-1, 1.01])
-@pytest.mark.parametrize(("name", "position"), RULES)
-def test_a_mutated_rule_is_caught(name, position, factor, monkeypatch):
+def mutate(monkeypatch, name, position, factor):
     primitive = PRIMITIVES[name]
     rules = list(primitive.rules)
     right = rules[position]
@@ -61,5 +69,18 @@ def test_a_mutated_rule_is_caught(name, position, factor, monkeypatch):
 
     rules[position] = wrong
     monkeypatch.setattr(primitive, "rules", rules)
-    with pytest.raises(GradcheckError, match=f"^the backward pass of {name}\\b"):
+
+
+@pytest.mark.parametrize(("name", "position"), RULES)
+def test_a_rule_that_is_scaled_or_negated_is_caught(name, position, monkeypatch):
+    """The negated rule gets the call that caught the scaled one, which spares a second search."""
+    blamed = f"^the backward pass of {name}\\b"
+    mutate(monkeypatch, name, position, 1.01)
+    with pytest.raises(GradcheckError, match=blamed) as caught:
         check_gradients(*PRIMITIVE_ROWS[name], max_examples=200, shrink=False)
+    call = str(caught.value).partition("To repeat it:")[2].strip()
+
+    monkeypatch.undo()
+    mutate(monkeypatch, name, position, -1)
+    with pytest.raises(GradcheckError, match=blamed):
+        eval(call, {"tl": tl, "fn": PRIMITIVE_ROWS[name][0]})

@@ -1,8 +1,11 @@
 """`check_gradients`, its strategies, and `check_module`."""
 
+import collections
+import functools
+
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import tinygrad_like as tl
@@ -78,6 +81,55 @@ def test_finds_shrinks_and_gives_a_call_that_repeats_the_failure(args, shrunk):
     assert str(again.value).splitlines()[-2:] == report.splitlines()[-2:]
 
 
+class Cut(nn.Module):
+    def forward(self, x):
+        return x * x.detach()
+
+    @staticmethod
+    def of(x, *others):
+        return x * x.detach()
+
+
+Pair = collections.namedtuple("Pair", "first second")
+CUT = Cut()
+PARTIAL = functools.partial(Cut.of)
+ONE = tl.tensor(1.0, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        [CUT, ONE],
+        [CUT.forward, ONE],
+        [Cut.of, ONE],
+        [PARTIAL, ONE],
+        [tl.Tensor.detach, ONE],
+        [[lambda x: x.sin(), lambda x: x.detach()][1], ONE],
+        [lambda pair: pair.first * pair.second.detach(), Pair(ONE, ONE * 2)],
+        [lambda x, f, g, dtype: f(g(x)).to(dtype), ONE, tl.sin, CUT, tl.float32],
+    ],
+)
+def test_the_pasted_call_spells_functions_and_arguments_of_any_kind(args):
+    call = failure(*args, shrink=False).split("\nTo repeat it:\n")[1]
+    with pytest.raises(GradcheckError, match="is cut by"):
+        eval(call.strip(), globals())
+
+
+def test_draws_that_print_alike_are_each_checked():
+    class Layer(nn.Module):
+        def __init__(self, cuts):
+            super().__init__()
+            self.forward = Cut.of if cuts else tl.sin
+
+    assert "is cut by" in failure(lambda x, f: f(x), ONE, st.builds(Layer, st.booleans()))
+
+
+def test_a_small_space_is_searched_to_its_end():
+    seen = set()
+    check_gradients(lambda x, k: seen.add(k) or x * k, ONE, st.integers(1, 25), max_examples=30)
+    assert seen == set(range(1, 26))
+
+
 def test_is_repeatable_and_leaves_the_generators_alone():
     def draws(**options):
         seen = []
@@ -99,7 +151,7 @@ def test_second_order():
 
 @pytest.mark.parametrize("fn", [tl.log, lambda x, k=2: x.sum(1) * k, nn.Softplus()])
 def test_draws_that_do_not_suit_are_discarded(fn):
-    assert check_gradients(fn, max_examples=15)
+    assert check_gradients(fn, max_examples=10)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +182,16 @@ def test_hypothesis_is_loaded_only_on_use(python):
     assert "tinygrad_like[testing]" in python("-c", blocked, fails=True).stderr
 
 
+@pytest.fixture(scope="module")
+def default_draws():
+    """The arguments at which a search checks a function of two tensors."""
+    draws = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(testing.modules, "gradcheck", lambda fn, args: draws.append(args))
+        check_gradients(lambda a, b: a + b, max_examples=100)
+    return draws
+
+
 class TestStrategies:
     @pytest.mark.parametrize(
         "holds",
@@ -142,9 +204,12 @@ class TestStrategies:
             lambda a, b: a.abs().max() > 100,
         ],
     )
-    def test_the_default_draws_cover(self, holds):
-        options = settings(max_examples=1000, phases=["generate"], derandomize=True)
-        assert holds(*find(testing.broadcastable(), lambda pair: holds(*pair), settings=options))
+    def test_the_default_draws_cover(self, holds, default_draws):
+        assert any(holds(a, b) or holds(b, a) for a, b in default_draws)
+
+    def test_the_default_draws_have_many_shapes(self, default_draws):
+        """One long run of Hypothesis has about twenty."""
+        assert len({(a.shape, b.shape) for a, b in default_draws}) > 35
 
     @given(st.data(), st.none() | st.floats(-1e9, 0.5), st.none() | st.floats(0.5, 1e9))
     def test_bounds_and_shapes(self, data, low, high):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import hypothesis
@@ -13,17 +13,16 @@ from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 
 from ..autograd import GradcheckError
-from ..autograd.gradcheck.api import subject_of
 from ..autograd.gradcheck.naming import positional_parameters
-from ..autograd.gradcheck.report import NothingToCompare
 from .modules import checker
-from .spelling import spell, spell_function
+from .spelling import spell_call, spell_function
 from .strategies import Group, broadcastable
+from .trials import Failure, GivenUp, Trials, size_of
 
-_ADVICE = (
-    "Narrow the inputs with a strategy for each argument, such as "
-    "tl.testing.tensors(shape=(2, 3), min_value=0.1, max_value=10)."
-)
+# After ten examples Hypothesis mostly varies the last one, which keeps its shapes. A search that
+# starts afresh every ten sees over twice as many.
+_ROUND = 10
+_SMALL = 6  # elements in all the arguments together
 
 
 def check_gradients(
@@ -48,90 +47,73 @@ def check_gradients(
     """
     if "raise_exception" in options:
         raise TypeError("check_gradients: raise_exception is not supported; catch GradcheckError")
-    trials = _Trials(fn, checker(order), options, forgiving=not strategies)
+    if max_examples is None:
+        max_examples = hypothesis.settings().max_examples
+    if max_examples < 1:
+        raise ValueError(f"check_gradients: got max_examples {max_examples}, needs 1 or more")
+    check = checker(order)
+    trials = Trials(fn, functools.partial(check, **options), forgiving=not strategies)
     given = strategies or [broadcastable(_required_parameters(fn))]
-    drawn = [each if isinstance(each, st.SearchStrategy) else st.just(each) for each in given]
-    settings = hypothesis.settings(
-        max_examples=hypothesis.settings().max_examples if max_examples is None else max_examples,
-        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
-        database=None,
-        deadline=None,
-        derandomize=False,
-        verbosity=Verbosity.quiet,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-
-    @hypothesis.seed(np.random.SeedSequence(seed).entropy)
-    @settings
-    @hypothesis.given(st.tuples(*drawn))
-    def search(values: Sequence[Any]) -> None:
-        trials.run([x for each in values for x in (each if type(each) is Group else [each])])
-
-    try:
-        search()
-    except Unsatisfiable:
-        pass
-    except GradcheckError as error:
-        raise GradcheckError(f"{error}\nTo repeat it:\n  {trials.last_call()}") from error.__cause__
-    trials.require_enough(settings.max_examples)
-    return True
+    search = _Search(trials, given, max_examples, seed)
+    failure = search.first_failure(range(len(search.counts)), [Phase.generate])
+    if failure is None:
+        trials.require_enough(max_examples)
+        return True
+    if shrink:
+        failure = search.shrunk(failure)
+    call = spell_call(check, fn, failure.inputs, options)
+    raise GradcheckError(f"{failure.error}\nTo repeat it:\n  {call}") from failure.error.__cause__
 
 
-class _Trials:
-    """Runs the check on each draw, and counts. If `forgiving`, `fn` may refuse a draw."""
+class _Search:
+    """Numbered rounds of Hypothesis. A round that is run again has the same draws."""
 
     def __init__(
-        self, fn: Callable[..., Any], check: Any, options: dict[str, Any], forgiving: bool
+        self, trials: Trials, given: Sequence[Any], max_examples: int, seed: int | None
     ) -> None:
-        self.fn, self.check, self.options, self.forgiving = fn, check, options, forgiving
-        self.args: list[Any] = []
-        self.failure: GradcheckError | None = None  # at those arguments
-        self.passed = 0
-        self.discarded: Counter[str] = Counter()
+        drawn = [each if isinstance(each, st.SearchStrategy) else st.just(each) for each in given]
+        self.trials, self.strategy = trials, st.tuples(*drawn)
+        self.counts = [min(_ROUND, left) for left in range(max_examples, 0, -_ROUND)]
+        self.seeds = np.random.SeedSequence(seed).generate_state(len(self.counts)).tolist()
 
-    def run(self, args: list[Any]) -> None:
-        if self.failure and spell(args) == spell(self.args):
-            raise self.failure  # Hypothesis runs a failing example again, which can be spared
-        self.args, self.failure = args, None
-        try:
-            self._require_finite()
-            self.check(self.fn, tuple(args), **self.options)
-        except NothingToCompare as nothing:
-            self.discarded[nothing.args[0]] += 1
-            hypothesis.reject()
-        except GradcheckError as error:
-            self.failure = error
-            raise
-        self.passed += 1
+    def shrunk(self, first: Failure) -> Failure:
+        """A check costs more the more elements it has, so a small failure is the best start."""
+        phases, size = [Phase.generate, Phase.shrink], size_of(first.inputs)
+        rounds = range(first.round, len(self.counts))
+        small = self.first_failure(rounds[:3], phases, _SMALL) if size > _SMALL else None
+        return small or self.first_failure(rounds[:1], phases, size) or first
 
-    def _require_finite(self) -> None:
-        try:
-            subject, _ = subject_of(self.fn, tuple(self.args))
-        except (RuntimeError, ValueError, IndexError, ArithmeticError) as error:
-            if not self.forgiving or isinstance(error, NothingToCompare | NotImplementedError):
-                raise
-            raise NothingToCompare(f"the function raised {type(error).__name__}: {error}") from None
-        if not np.isfinite(subject.centre).all():
-            raise NothingToCompare("the function is not finite")
+    def first_failure(
+        self, rounds: Iterable[int], phases: list[Phase], limit: float = np.inf
+    ) -> Failure | None:
+        """Draws of more than `limit` elements pass unchecked."""
+        for number in rounds:
+            try:
+                self._run(number, phases, limit)
+            except (Unsatisfiable, GivenUp):  # nothing new is left to draw, or nothing suits
+                break
+            except Failure as failure:
+                return failure
+        return None
 
-    def require_enough(self, wanted: int) -> None:
-        """A small space may have fewer examples than were wanted, which is no fault."""
-        discarded = self.discarded.total()
-        if self.passed < min(10, wanted) and discarded >= self.passed:
-            reasons = [reason for reason, _ in self.discarded.most_common(1)]
-            raise GradcheckError(
-                f"too few draws could be checked: {self.passed} of {self.passed + discarded}"
-                f"{''.join(f', mostly because {reason}' for reason in reasons)}. {_ADVICE}"
-            )
-
-    def last_call(self) -> str:
-        """Hypothesis runs the smallest failing example last."""
-        options = "".join(f", {name}={spell(value)}" for name, value in self.options.items())
-        args = "".join(f"\n      {spell(each)}," for each in self.args)
-        return (
-            f"tl.autograd.{self.check.__name__}({spell_function(self.fn)}, ({args}\n  ){options})"
+    def _run(self, number: int, phases: list[Phase], limit: float) -> None:
+        @hypothesis.seed(self.seeds[number])
+        @hypothesis.settings(
+            max_examples=self.counts[number],
+            phases=phases,
+            database=None,
+            deadline=None,
+            derandomize=False,
+            verbosity=Verbosity.quiet,
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
         )
+        @hypothesis.given(self.strategy)
+        def test(values: Sequence[Any]) -> None:
+            args = [x for each in values for x in (each if type(each) is Group else [each])]
+            hypothesis.assume(self.trials.run(args, number, limit))
+
+        test()
 
 
 def _required_parameters(fn: Callable[..., Any]) -> int:

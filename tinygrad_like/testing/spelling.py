@@ -3,40 +3,82 @@
 from __future__ import annotations
 
 import ast
-import contextlib
+import inspect
+import itertools
 import linecache
 import math
+import re
+import traceback
 from collections.abc import Callable, Mapping
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from .. import linalg, ops
+from ..core.source import user_line
 from ..nn import functional
 from ..tensor import Tensor
 
-_NAMESPACES = {"tl": ops, "tl.linalg": linalg, "tl.nn.functional": functional}
+_NAMESPACES = {"tl": ops, "tl.linalg": linalg, "tl.nn.functional": functional, "tl.Tensor": Tensor}
+
+
+def spell_call(
+    check: Callable[..., Any], fn: Callable[..., Any], args: list[Any], options: dict[str, Any]
+) -> str:
+    """The source of `check(fn, args, **options)`."""
+    keywords = "".join(f", {name}={spell(value)}" for name, value in options.items())
+    lines = "".join(f"\n      {spell(each)}," for each in args)
+    return f"tl.autograd.{check.__name__}({spell_function(fn)}, ({lines}\n  ){keywords})"
 
 
 def spell_function(function: Callable[..., Any]) -> str:
-    """Its name, or the source of a lambda, or else `fn`."""
+    """What the library or the caller calls it, or the source of a lambda, or else `fn`."""
     name = getattr(function, "__name__", "")
     owner = getattr(function, "__self__", None)
-    if isinstance(owner, type):
-        return f"{owner.__name__}.{name}"
     for prefix, namespace in _NAMESPACES.items():
         if getattr(namespace, name, None) is function:
             return f"{prefix}.{name}"
     if name == "<lambda>":
-        code = function.__code__
-        with contextlib.suppress(SyntaxError):  # the file may have changed, or be no Python
-            nodes = ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
-            found = [
-                n for n in nodes if isinstance(n, ast.Lambda) and n.lineno == code.co_firstlineno
-            ]
-            if len(found) == 1:
-                return ast.unparse(found[0])
-    return name if name.isidentifier() and owner is None else "fn"
+        return _lambda_source(function.__code__) or _callers_name(function) or "fn"
+    if owner is not None:
+        kind = owner.__name__ if isinstance(owner, type) else ""
+        if variable := _callers_name(owner, preferred=kind):
+            return f"{variable}.{name}"
+        return _callers_name(function) or (f"{kind}.{name}" if kind else "fn")
+    path = getattr(function, "__qualname__", "fn").rpartition("<locals>.")[2]
+    return _callers_name(function, preferred=path) or path
+
+
+def _callers_name(thing: Any, preferred: str = "") -> str | None:
+    """A variable that holds this object where the library was called."""
+    line, stack = user_line(), traceback.walk_stack(inspect.currentframe())
+    outside = itertools.dropwhile(lambda each: (each[0].f_code.co_filename, each[1]) != line, stack)
+    frames = [frame for frame, _ in outside]
+    # Globals come first: they also hold outside a wrapper that passes the object on.
+    scopes = [*(frame.f_globals for frame in frames), frames[0].f_locals]
+    variables = [variable for scope in scopes for variable in scope.items()]
+    names = [name for name, value in variables if value is thing and name.isidentifier()]
+    return preferred if preferred in names else next(iter(names), None)
+
+
+def _lambda_source(code: CodeType) -> str | None:
+    """Of several lambdas on one line, it is the one with the same parameters and names."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    except SyntaxError:  # the file may have changed, or be no Python
+        return None
+    lambdas = [node for node in ast.walk(tree) if isinstance(node, ast.Lambda)]
+    found = [node for node in lambdas if node.lineno == code.co_firstlineno]
+    if len(found) > 1:
+        names = {*code.co_varnames, *code.co_names, *code.co_freevars, *code.co_cellvars}
+        found = [node for node in found if _names_in(node) == names]
+    return ast.unparse(found[0]) if len(found) == 1 else None
+
+
+def _names_in(tree: ast.AST) -> set[str]:
+    fields = {ast.arg: "arg", ast.Name: "id", ast.Attribute: "attr"}
+    return {getattr(node, fields[type(node)]) for node in ast.walk(tree) if type(node) in fields}
 
 
 def spell(value: Any) -> str:
@@ -52,8 +94,14 @@ def spell(value: Any) -> str:
         return f"{{{', '.join(f'{spell(key)}: {spell(each)}' for key, each in value.items())}}}"
     if isinstance(value, list):
         return f"[{', '.join(map(spell, value))}]"
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return f"{type(value).__name__}({', '.join(map(spell, value))})"
     if isinstance(value, tuple):
         return f"({', '.join(map(spell, value))}{',' * (len(value) == 1)})"
     if isinstance(value, float) and not math.isfinite(value):
         return f"float('{value}')"
-    return repr(value)
+    if inspect.isroutine(value):
+        return spell_function(value)
+    if callable(value) and (name := _callers_name(value)):
+        return name
+    return re.sub(r"^tinygrad_like\.", "tl.", repr(value))  # a dtype

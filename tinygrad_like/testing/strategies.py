@@ -27,6 +27,7 @@ _FAMILIES = [  # in hundredths; the first is full of ties
     st.integers(-300, 300),
 ]
 _HUNDREDTHS = st.sampled_from([*_FAMILIES, st.one_of(_FAMILIES)])
+_VARIED = st.sampled_from([False, *[True] * 11])  # lets a failure shrink all its elements at once
 _SIGNS = st.sampled_from([0, 0, 0, 1, 1, -1])  # 0 mixes them; log and its kin need one sign
 
 
@@ -64,8 +65,11 @@ def tensors(
         raise ValueError(f"tensors: got min_value {min_value}, needs at most max_value {max_value}")
     sizes = _shape(draw, shape)
     count, exponent, sign = math.prod(sizes), draw(_EXPONENTS), draw(_SIGNS)
+    varied = draw(_VARIED)
     # Hypothesis draws few numbers at a time, so a large tensor is filled from a pool.
     pool = draw(st.lists(draw(_HUNDREDTHS), min_size=min(count, 32), max_size=min(count, 32)))
+    if not varied:
+        pool = pool[:1] * len(pool)
     if count > len(pool):
         pool = np.random.default_rng(draw(st.integers(0, 99))).choice(pool, count).tolist()
     if sign:
@@ -92,13 +96,22 @@ def broadcastable(
     """`count` tensors whose shapes broadcast to `shape`, those with no dimensions included."""
     whole = _shape(draw, shape)
 
+    def crossed() -> list[Shape]:
+        """Each dimension is whole in just one tensor, as in a column times a row."""
+        first = draw(st.integers(0, count - 1))
+        return [
+            tuple(side if (first + dim) % count == i else 1 for dim, side in enumerate(whole))
+            for i in range(count)
+        ]
+
     def part() -> Shape:
-        if not draw(st.integers(0, 2)):
+        if count == 1 or not draw(st.integers(0, 2)):
             return whole
         kept = whole[draw(st.integers(0, len(whole))) :]
         return tuple(1 if draw(st.booleans()) else side for side in kept)
 
-    sizes = [part() for _ in range(count)]
+    crosses = count > 1 and draw(st.integers(0, 3)) == 3
+    sizes = crossed() if crosses else [part() for _ in range(count)]
     return Group(draw(tensors(each, min_value=min_value, max_value=max_value)) for each in sizes)
 
 
