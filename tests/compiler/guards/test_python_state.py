@@ -255,6 +255,7 @@ CASES = {
     "function": on_container(lambda: [math.sin], lambda c: c[0](1), put(0, math.cos)),
     "setting of a layer": on_layer(lambda m: setattr(m[1], "negative_slope", 5.0)),
     "replaced layer": on_layer(put(1, nn.Tanh())),
+    "class of a layer": on_layer(lambda m: setattr(m[1], "__class__", nn.Tanh)),
     "added layer": on_layer(lambda m: m.append(nn.Sigmoid())),
     "removed bias": on_layer(lambda m: setattr(m[0], "bias", None)),
     "replaced forward": on_layer(lambda m: setattr(m[1], "forward", tl.sin)),

@@ -47,6 +47,19 @@ def test_the_time_steps_of_a_weight_gradient_are_one_product():
     assert len({function.address for function in program.segments[0].functions}) < 15
 
 
+def test_the_time_steps_of_a_recurrent_layer_need_no_barriers_and_no_code_of_their_own():
+    def size_of_plan(steps):
+        model = nn.LSTM(5, 128)
+        step = training_step(
+            model, tl.optim.SGD(model.parameters(), 0.1), lambda m, x: m(x)[0].sum()
+        )
+        program, _ = program_of(step, tl.ones(steps, 6, 5))
+        return len(program.stages), len({each.address for each in program.segments[0].functions})
+
+    (stages, functions), (more_stages, more_functions) = size_of_plan(8), size_of_plan(24)
+    assert more_stages < stages + 8 and more_functions < functions + 8
+
+
 def test_a_batch_goes_through_all_layers_without_a_barrier_or_a_whole_activation():
     model = nn.Sequential(nn.MLP([64] * 5), nn.LayerNorm(64), nn.Softmax(1)).requires_grad_(False)
     x = tl.ones(4000, 64)

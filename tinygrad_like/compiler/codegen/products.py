@@ -130,7 +130,10 @@ class _ProductWriter:
             for _ in range(strip.height)
         ]
         b = self.moved(code.address(product.b, indices), [panel], (product.panel_stride,))
-        for k in self.steps(strip.depth):
+        # Unrolling gains a few per cent, and costs start-up: it is for the tiles that do most.
+        is_minor = columns < product.panel and self.whole_panels > 1
+        unroll = 1 if is_minor else min(self.unroll, 4 if strip.height * len(widths) <= 12 else 2)
+        for k in self.steps(strip.depth, unroll):
             a_at, b_at = (
                 self.moved(strip.pointer, k, strip.k_strides),
                 self.moved(b, k, product.b.strides[self.first_k : -1]),
@@ -150,10 +153,10 @@ class _ProductWriter:
         for total, place, lanes in places:
             code.store(place, total.get(), lanes)
 
-    def steps(self, depth: Int) -> Iterator[list[Int]]:
+    def steps(self, depth: Int, unroll: int) -> Iterator[list[Int]]:
         """The indices along k, inside their loops. The innermost is partly unrolled."""
         code, (*outer, last) = self.code, (depth, *self.k_sizes[1:])
-        unroll = last if isinstance(last, int) and last <= 5 else self.unroll
+        unroll = last if isinstance(last, int) and last <= 5 else unroll
         with code.loops(outer) as indices, code.loop(0, last, unroll) as start:
             for i in range(unroll):
                 yield [*indices, code.linear(start, [(i, 1)])]

@@ -18,7 +18,7 @@ import numpy as np
 from ...core.handle import Handle
 from ...nn import Module
 from ..verdict import Verdict
-from .purity import SEQUENCES, described, is_scalar
+from .purity import SEQUENCES, described, is_compiled_class, is_scalar
 from .script import MISSING, Check, Namespace
 
 MOST_ITEMS = 10_000  # of one container
@@ -101,8 +101,11 @@ class Slots:
                 self.found_tensor(reached)
             elif _is_data(value):
                 self.add(f"type({name}) is {constant(type(value))}", subject)
-            else:
+            elif is_compiled_class(type(value)):
                 self.add(f"{name} is {constant(value)}", subject)
+            else:  # its `__class__` can be assigned to
+                kind = constant(type(value))
+                self.add(f"{name} is {constant(value)} and type({name}) is {kind}", subject)
 
     def found_tensor(self, reached: Reached) -> None:
         raise NotImplementedError
