@@ -150,7 +150,7 @@ def test_char_gpt_learns_and_resumes_bit_for_bit(example, tmp_path):
     (tmp_path / "text").write_text("Größe 大小\r\n" * 20, "utf-8-sig", newline="")
     small = "char_gpt", "text", "--width", 16, "--layers", 1, "--context", 8, "--sample", 60
     unbroken = example(*small, "--steps", 150, "--out", "unbroken")
-    example(*small, "--steps", 77, "--out", "resumed")
+    example(*small, "--steps", 77, "--out", "resumed", "--sample", 0)
     resumed = example(*small, "--steps", 150, "--out", "resumed")
     assert "resuming from step 77" in resumed
     assert re.search("Größe|大小\nG", unbroken)
