@@ -146,9 +146,11 @@ def test_pinn_finds_the_exact_solution(example, tmp_path, steps, most):
     assert (tmp_path / "out" / "pinn.png").read_bytes().startswith(PNG)
 
 
-def test_char_gpt_learns_and_resumes_bit_for_bit(example, tmp_path):
+@pytest.mark.parametrize("mode", [["--eager"], pytest.param([], marks=long_only)])
+def test_char_gpt_learns_and_resumes_bit_for_bit(example, tmp_path, mode):
     (tmp_path / "text").write_text("Größe 大小\r\n" * 20, "utf-8-sig", newline="")
-    small = "char_gpt", "text", "--width", 16, "--layers", 1, "--context", 8, "--sample", 60
+    sizes = "--width", 16, "--layers", 1, "--context", 8, "--sample", 60
+    small = "char_gpt", "text", *sizes, *mode
     unbroken = example(*small, "--steps", 150, "--out", "unbroken")
     example(*small, "--steps", 77, "--out", "resumed", "--sample", 0)
     resumed = example(*small, "--steps", 150, "--out", "resumed")
