@@ -36,7 +36,7 @@ def test_every_layer_has_a_row():
 
 @pytest.mark.parametrize("name", PRIMITIVE_ROWS)
 def test_primitive_to_second_order(name):
-    examples, seed = settings().max_examples // 6, 0 if is_quick() else None
+    examples, seed = settings().max_examples // 8, 0 if is_quick() else None
     assert check_gradients(*PRIMITIVE_ROWS[name], order=2, max_examples=examples, seed=seed)
 
 

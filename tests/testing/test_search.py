@@ -174,12 +174,12 @@ def test_constants_and_float32_closures():
 
 
 def test_hypothesis_is_loaded_only_on_use(python):
-    script = "import sys, tinygrad_like.testing; print('hypothesis' in sys.modules)"
-    blocked = (
-        "import sys, tinygrad_like as tl; sys.modules['hypothesis'] = None; tl.testing.tensors"
+    script = (
+        "import sys, tinygrad_like.testing as testing; print('hypothesis' in sys.modules); "
+        "sys.modules['hypothesis'] = None; testing.tensors"
     )
-    assert python("-c", script).stdout.strip() == "False"
-    assert "tinygrad_like[testing]" in python("-c", blocked, fails=True).stderr
+    done = python("-c", script, fails=True)
+    assert done.stdout.strip() == "False" and "tinygrad_like[testing]" in done.stderr
 
 
 @pytest.fixture(scope="module")

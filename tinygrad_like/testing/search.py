@@ -14,6 +14,7 @@ from hypothesis.errors import Unsatisfiable
 
 from ..autograd import GradcheckError
 from ..autograd.gradcheck.naming import positional_parameters
+from ..autograd.trees import tensors_in
 from .modules import checker
 from .spelling import spell_call, spell_function
 from .strategies import Group, broadcastable
@@ -77,11 +78,14 @@ class _Search:
         self.seeds = np.random.SeedSequence(seed).generate_state(len(self.counts)).tolist()
 
     def shrunk(self, first: Failure) -> Failure:
-        """A check costs more the more elements it has, so a small failure is the best start."""
+        """A small failure is the best start: it is quick to check, and shapes shrink badly."""
         phases, size = [Phase.generate, Phase.shrink], size_of(first.inputs)
         rounds = range(first.round, len(self.counts))
-        small = self.first_failure(rounds[:3], phases, _SMALL) if size > _SMALL else None
-        return small or self.first_failure(rounds[:1], phases, size) or first
+        one_each = len(tensors_in(first.inputs))
+        for limit, tries in ((one_each, 5), (_SMALL, 2)):
+            if limit < size and (small := self.first_failure(rounds[:tries], phases, limit)):
+                return small
+        return self.first_failure(rounds[:1], phases, size) or first
 
     def first_failure(
         self, rounds: Iterable[int], phases: list[Phase], limit: float = np.inf
