@@ -65,6 +65,11 @@ class KernelCode(Code):
         name = self.value(f"load {vector_type(dtype, lanes)}, ptr {pointer}, align 1")
         return Vector(self, name, dtype, lanes).resized(width)
 
+    def prefetch(self, pointer: str) -> None:
+        """Start to bring a line into the first-level cache. Any address is harmless."""
+        hints = ("i32", 0), ("i32", 3), ("i32", 1)  # for reading, as near as can be, of data
+        self.call("void", "llvm.prefetch.p0", ("ptr", pointer), *hints)
+
     def gather(self, pointers: Sequence[str], dtype: DType) -> Vector:
         if dtype == BOOL:
             return self.gather(pointers, BYTE).compare("ne", 0)

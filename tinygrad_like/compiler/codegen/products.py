@@ -18,13 +18,15 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..plan.kernels import Product
+from ..plan.memory import LINE
 from ..plan.tiles import row_tiles
 from .builder import Int, Variable, Vector, power_of_two
 from .memory import KernelCode
 
 DEPTH = 256  # steps along k in one block
-STREAMS = 16  # the same, if b has long rows: a core fetches ahead along only so many
+LONG, STREAMS = 512, 16  # a core follows only STREAMS rows of b that are over LONG bytes apart
 FAR = 256  # bytes between the columns of a, from which a strip is copied together before use
+AHEAD, AT_HAND = 8, 16384  # b is fetched AHEAD steps early, if it has over AT_HAND bytes
 
 
 def write_product(code: KernelCode, product: Product) -> None:
@@ -50,7 +52,7 @@ class _ProductWriter:
         self.inner_k = math.prod(self.k_sizes[1:])
         self.unroll = math.gcd(self.k_sizes[-1], 4)
         granule = self.unroll if len(self.k_sizes) == 1 else 1
-        depth = STREAMS if abs(product.b.strides[-2]) * self.dtype.itemsize > 2 * FAR else DEPTH
+        depth = STREAMS if abs(product.b.strides[-2]) * self.dtype.itemsize > LONG else DEPTH
         self.block = _even_block(self.k_sizes[0], max(1, depth // self.inner_k), granule)
         self.whole_panels, self.rest = divmod(product.shape[-1], product.panel)
         panel_bytes = self.block * self.inner_k * product.panel * self.dtype.itemsize
@@ -139,6 +141,7 @@ class _ProductWriter:
                 self.moved(b, k, product.b.strides[self.first_k : -1]),
             )
             self.step(totals, a_at, strip.row_stride, b_at, widths)
+            self.fetch_ahead(b_at, columns)
         corner = self.moved(code.address(product.out, indices), [panel], (product.panel,))
         row_stride = product.out.strides[self.first_k - 1]
         places = [
@@ -152,6 +155,12 @@ class _ProductWriter:
                     total.set(total.get() + code.load(place, self.dtype, lanes))
         for total, place, lanes in places:
             code.store(place, total.get(), lanes)
+
+    def fetch_ahead(self, b: str, columns: int) -> None:
+        itemsize, later = self.dtype.itemsize, AHEAD * self.product.b.strides[-2]
+        if math.prod(self.product.shape[self.first_k :]) * itemsize > AT_HAND:
+            for column in range(0, columns, LINE // itemsize):
+                self.code.prefetch(self.code.at(b, self.dtype, later + column))
 
     def steps(self, depth: Int, unroll: int) -> Iterator[list[Int]]:
         """The indices along k, inside their loops. The innermost is partly unrolled."""

@@ -156,5 +156,7 @@ def _pack(out: Statements, source: Lazy, batch: int, panel: int) -> Lazy:
         shape = (*lead[:batch], count, *lead[batch:], width)
         corner = (*[0] * batch, first)
         target = packed.view(shape, [(axis, 1) for axis in range(len(shape))], corner)
-        out.assign(target, source.view(shape, steps, (*[0] * len(lead), first * panel)))
+        piece = source.view(shape, steps, (*[0] * len(lead), first * panel))
+        by_rows = source.access.strides[-1] == 1  # then it can join the stage that makes the rows
+        out.assign(target, piece, order=piece.order() if by_rows else None)
     return packed
