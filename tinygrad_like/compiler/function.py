@@ -64,7 +64,7 @@ class Compiled(Generic[P, R]):
                 self._entries = [entry, *[each for each in entries if each is not entry]]
             if entry.replay is not None:
                 try:
-                    result: R = entry.replay(*found)
+                    result: R = entry.replay.call(*found)
                     return result
                 except CheckFailed:
                     pass  # the eager call raises the error, from the right line

@@ -107,7 +107,7 @@ class RuleOptimizer(Optimizer):
         """A row of `_numbers` for each parameter, or one for all if steps are not counted."""
         numbers = self._numbers
         if not self._counts_steps:
-            return host(lambda: np.array([numbers(group, 0)], float))
+            return host(lambda: np.array(numbers(group, 0), float, ndmin=2))
 
         def advance() -> Array:
             rows: list[float] = []

@@ -100,7 +100,7 @@ class Replay:
         history = self.effects.history
         return [self.program, *[x for x, _ in (history.programs.values() if history else ())]]
 
-    def __call__(self, arrays: list[Any], tensors: list[Any]) -> Any:
+    def call(self, arrays: list[Any], tensors: list[Any]) -> Any:
         """Raises CheckFailed, with nothing changed, if the eager call would raise."""
         undos = [checkpoint() for checkpoint in self.checkpoints] if self.checkpoints else ()
         for function, gives_array in self.hosts:

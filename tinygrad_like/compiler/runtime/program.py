@@ -95,7 +95,7 @@ class Program:
         """
         if self.pool.threads < self.threads:
             self.pool.grow(self.threads)
-        results = [np.empty(shape, dtype) for shape, dtype in self.results]
+        results = [*itertools.starmap(np.empty, self.results)]
         arena, layout = self.arenas.take(self.arena_size), self.layout
         kept = self.kept_blocks.take(layout.kept) if layout.kept else _NOTHING
         arrays = (arena, layout.constants, kept, *inputs, *results)
