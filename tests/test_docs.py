@@ -2,7 +2,7 @@
 
 import doctest
 import re
-import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -42,7 +42,10 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
-def test_the_api_reference_is_current():
-    current = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
-    is_current = current == (ROOT / "docs" / "api.md").read_text("utf-8")
+def test_the_api_reference_is_current(python, tmp_path):
+    """In a process of its own, as names that load late are listed in the order of their use."""
+    python(shutil.copy(ROOT / "docs" / "make_api.py", tmp_path))
+    is_current = (tmp_path / "api.md").read_text("utf-8") == (ROOT / "docs/api.md").read_text(
+        "utf-8"
+    )
     assert is_current, "run: python docs/make_api.py"

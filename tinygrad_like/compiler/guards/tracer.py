@@ -10,7 +10,6 @@ except that its methods read the attributes of the user's layers and schedulers.
 from __future__ import annotations
 
 import builtins
-import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from ...core.source import quoted
 from ...optim import Optimizer
 from ..verdict import Verdict
 from .bytecode import Chain, Line, lines_of
+from .collector import held_back
 from .purity import PACKAGE, is_impure_part, is_standard
 from .script import MISSING
 from .slots import UNKNOWN
@@ -47,16 +47,13 @@ class Tracer:
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        """The collector is held back, as it would run finalizers that are no part of the step."""
-        outer, collecting = sys.gettrace(), gc.isenabled()
-        gc.disable()
-        sys.settrace(self.on_call)
-        try:
-            yield
-        finally:
-            sys.settrace(outer)
-            if collecting:
-                gc.enable()
+        outer = sys.gettrace()
+        with held_back():
+            sys.settrace(self.on_call)
+            try:
+                yield
+            finally:
+                sys.settrace(outer)
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         if id(frame.f_code) in self.trusted or self.paused or not self.verdict.is_open:
@@ -65,7 +62,9 @@ class Tracer:
         package, code = module.partition(".")[0], frame.f_code
         if package == PACKAGE:
             if is_impure_part(module, code.co_name):
-                self.verdict.refuse(f"it calls {module}.{code.co_name}, which cannot be replayed")
+                owner = frame.f_locals.get("self")
+                name = code.co_name if owner is None else type(owner).__name__
+                self.verdict.refuse(f"it uses {module}.{name}, which cannot be replayed")
             if not _is_method(code) or module.startswith(_ENGINE):
                 self.trusted[id(code)] = code
                 return None

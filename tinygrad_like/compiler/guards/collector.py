@@ -1,0 +1,29 @@
+"""Holds the garbage collector back while any thread traces a step.
+
+It would run finalizers that are no part of the step, and the tracer would take them for it.
+"""
+
+from __future__ import annotations
+
+import gc
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_lock = threading.RLock()
+_holders: list[bool] = []  # whether each found it running
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """There is one collector for all threads, so only the last to leave lets it run again."""
+    with _lock:
+        was_running = gc.isenabled()
+        gc.disable()
+        _holders.append(was_running)
+    try:
+        yield
+    finally:
+        with _lock:
+            if _holders.pop() and not _holders:
+                gc.enable()
