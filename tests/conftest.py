@@ -12,6 +12,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).resolve().parent.parent
+FOR_CHILDREN = {
+    "PYTHONPATH": str(ROOT),
+    "PYTHONIOENCODING": "utf-8",
+    "PYTHONDONTWRITEBYTECODE": "",  # if it is set, each of them compiles the package anew
+}
 
 settings.register_profile(
     "quick",
@@ -41,7 +46,7 @@ def python(tmp_path):
         done = subprocess.run(
             [sys.executable, *map(str, args)],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "utf-8"},
+            env=os.environ | FOR_CHILDREN,
             capture_output=True,
             encoding="utf-8",
         )

@@ -67,12 +67,9 @@ def test_forward_pass(example):
     assert example("forward_pass") == "1.166 0.872\n"
 
 
-@pytest.mark.parametrize(
-    ("options", "least"), [(("--epochs", 2), 0.8), pytest.param((), 0.92, marks=long_only)]
-)
-def test_mnist_learns_compiled_and_draws_its_pictures(example, tmp_path, options, least):
+def test_mnist_learns_compiled_and_draws_its_pictures(example, tmp_path):
     pytest.importorskip("matplotlib")
-    assert last_number(example("mnist", *options), "test accuracy") >= least
+    assert last_number(example("mnist"), "test accuracy") >= 0.92
     assert "cross_entropy" in (tmp_path / "out" / "graph.svg").read_text("utf-8")
     assert (tmp_path / "out" / "learning-curve.png").read_bytes().startswith(PNG)
 
