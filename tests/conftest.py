@@ -3,6 +3,7 @@
 `pytest --hypothesis-profile=long` makes the property tests search further, with a new seed.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -30,6 +31,11 @@ settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=1000, derandomize=False, print_blob=True
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """All that is loaded by now stays, so the garbage collector need not search it again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
