@@ -86,6 +86,9 @@ def test_the_code_builds_for_other_processors(monkeypatch, machine, triple, cpu,
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple).create_target_machine(cpu=cpu)
-    assert instruction in target.emit_assembly(jit.optimized(jit.module_text(sources), target))
+    kernels = binding.parse_assembly(jit.module_text(sources))
+    assert instruction in target.emit_assembly(jit.optimized(kernels, target))
     monkeypatch.setattr(driver, "host_triple", lambda: triple)
-    assert target.emit_object(jit.optimized(driver.driver_text(4096), target))
+    assert target.emit_object(
+        jit.optimized(binding.parse_assembly(driver.driver_text(4096)), target)
+    )

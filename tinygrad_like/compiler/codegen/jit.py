@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import importlib.util
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ class Function:
     """Machine code. It is freed with the last function that was compiled with it."""
 
     address: int
-    engine: Any
+    engine: Engine
 
 
 _compiled: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
@@ -74,10 +75,9 @@ def module_text(sources: Iterable[Source]) -> str:
     return "\n".join([*texts, *sorted(declarations)])
 
 
-def optimized(text: str, target: Any) -> Any:
+def optimized(module: Any, target: Any) -> Any:
     """The code already has the shape it should, so its variables only need to become registers."""
     llvm = _llvm()
-    module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
@@ -87,14 +87,22 @@ def optimized(text: str, target: Any) -> Any:
     return module
 
 
-def engine_for(text: str) -> Any:
-    llvm = _llvm()
-    target = llvm.Target.from_triple(host_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=_host_features(), opt=2, jit=True
-    )
-    engine = llvm.create_mcjit_compiler(optimized(text, target), target)
-    engine.finalize_object()
-    return engine
+class Engine:
+    """The machine code of one module, which lasts as long as this object."""
+
+    def __init__(self, text: str) -> None:
+        # LLVM crashes if a context is freed before what was made in it, and the garbage collector
+        # finalizes in any order. So a stack that it cannot collect frees them, the last first.
+        llvm, owned = _llvm(), ExitStack()
+        weakref.finalize(self, owned.close).atexit = False  # at exit, workers are still in it
+        context = owned.enter_context(llvm.create_context())
+        module = owned.enter_context(llvm.parse_assembly(text, context))
+        target = llvm.Target.from_triple(host_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(), features=_host_features(), opt=2, jit=True
+        )
+        engine = owned.enter_context(llvm.create_mcjit_compiler(optimized(module, target), target))
+        engine.finalize_object()
+        self.address_of: Callable[[str], int] = engine.get_function_address
 
 
 def functions_for(sources: Sequence[Source]) -> list[Function]:
@@ -102,8 +110,8 @@ def functions_for(sources: Sequence[Source]) -> list[Function]:
     found = {source: _compiled.get(source.text) for source in sources}
     known = {source: function for source, function in found.items() if function is not None}
     if missing := [source for source in found if source not in known]:
-        engine = engine_for(module_text(missing))
+        engine = Engine(module_text(missing))
         for number, source in enumerate(missing):
-            function = Function(engine.get_function_address(f"kernel{number}"), engine)
+            function = Function(engine.address_of(f"kernel{number}"), engine)
             known[source] = _compiled[source.text] = function
     return [known[source] for source in sources]

@@ -10,7 +10,7 @@ import threading
 
 import numpy as np
 
-from ..codegen.jit import engine_for
+from ..codegen.jit import Engine
 from ..plan.memory import aligned_bytes
 from . import driver
 
@@ -64,8 +64,8 @@ class Pool:
 
     def __init__(self) -> None:
         self.words = aligned_bytes(8 * driver.POOL_WORDS).view(np.int64)
-        self.engine = engine_for(driver.driver_text(self.words.ctypes.data))
-        find = self.engine.get_function_address
+        self.engine = Engine(driver.driver_text(self.words.ctypes.data))
+        find = self.engine.address_of
         self.work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(find("work"))
         # A built-in function, since a call through ctypes takes longer than a small step's kernels.
         self.definition = _MethodDef(b"run", find("run"), _TAKES_A_TUPLE, None)
