@@ -4,6 +4,7 @@ import inspect
 import operator
 import sys
 from collections import Counter
+from enum import EnumMeta
 from pathlib import Path
 
 import tinygrad_like as tl
@@ -68,7 +69,8 @@ def entry(name, item, shown):
         return
     is_class = inspect.isclass(item)
     function = item.__init__ if is_class else item
-    call = signature(function, is_class) if inspect.isfunction(function) else ""
+    is_called = inspect.isfunction(function) and not isinstance(item, EnumMeta)
+    call = signature(function, is_class) if is_called else ""
     yield f"**`{name}{call}`**"
     for n, paragraph in enumerate(inspect.cleandoc(item.__doc__ or "").split("\n\n")):
         is_formula = n and any(sign in paragraph.split("\n")[0] for sign in ("←", " = "))
