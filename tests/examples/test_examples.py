@@ -16,9 +16,9 @@ from runpy import run_path
 
 import numpy as np
 import pytest
-from hypothesis import settings
 
 import tinygrad_like as tl
+from tests.profiles import long_only
 from tinygrad_like.datasets.mnist import SAMPLE
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -31,8 +31,6 @@ os.environ["PATH"] = ""
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
-
-long_only = pytest.mark.skipif(settings().derandomize, reason="needs --hypothesis-profile=long")
 
 
 @pytest.fixture
@@ -65,6 +63,13 @@ def write_digits(folder, train, count):
 
 def test_forward_pass(example):
     assert example("forward_pass") == "1.166 0.872\n"
+
+
+def test_custom_op_finds_names_and_fixes_its_bug(example):
+    innocent, search, model, fixed = example("custom_op").strip().split("\n\n")
+    assert innocent.endswith("True") and fixed.endswith("True")
+    assert "of Huber is wrong" in search and "tl.autograd.gradcheck(Huber.apply" in search
+    assert "Huber.apply(prediction, y).mean()" in model
 
 
 def test_mnist_learns_compiled_and_draws_its_pictures(example, tmp_path):

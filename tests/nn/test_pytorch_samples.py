@@ -8,13 +8,13 @@ import collections
 
 import numpy as np
 import pytest
-from hypothesis import settings
 
 import tinygrad_like as tl
 from tests.nn.beside import assert_same, compare_modules, fixed, outcome, twin_modules
+from tests.profiles import long_only
 
 pytestmark = [
-    pytest.mark.skipif(settings().derandomize, reason="needs --hypothesis-profile=long"),
+    long_only,
     pytest.mark.filterwarnings("ignore"),
 ]
 ERRORS = (RuntimeError, ValueError, TypeError, IndexError)

@@ -8,10 +8,10 @@ import collections
 import functools
 
 import pytest
-from hypothesis import settings
 
 import tinygrad_like as tl
 from tests.ops.beside import REFUSALS, assert_same_results, torch, translated
+from tests.profiles import is_quick
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 pytest.importorskip("expecttest")  # PyTorch's samples import it
@@ -69,7 +69,7 @@ def samples(op, dtype):
 def test_no_sample_differs_and_nearly_all_run():
     from torch.testing._internal.common_methods_invocations import op_db
 
-    is_long = not settings().derandomize
+    is_long = not is_quick()
     dtypes = [torch.float64]
     if is_long:
         dtypes += [torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool]

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 import tinygrad_like as tl
+from tests.profiles import is_quick
 from tests.testing.table import LAYER_ROWS, NO_LAYERS, PRIMITIVE_ROWS, WITHOUT_RULES, ZERO_RULES
 from tinygrad_like import nn
 from tinygrad_like.autograd import GradcheckError
@@ -16,10 +17,6 @@ RULES = [
     for position, rule in enumerate(primitive.rules)
     if rule is not None and name not in ZERO_RULES
 ]
-
-
-def is_quick():
-    return settings().derandomize
 
 
 def test_every_primitive_has_a_row():

@@ -5,9 +5,9 @@ import inspect
 
 import numpy as np
 import pytest
-from hypothesis import settings
 
 import tinygrad_like as tl
+from tests.profiles import is_quick
 from tinygrad_like import nn
 from tinygrad_like.autograd import Function, GradcheckError, gradcheck, gradgradcheck
 
@@ -133,7 +133,7 @@ def test_one_percent_at_any_size_of_input(at, size):
 
 @pytest.mark.parametrize("reduce", [tl.clone, tl.sum])
 def test_one_element_in_very_many(reduce):
-    side = 250 if settings().derandomize else 1000  # a million, with the long profile
+    side = 250 if is_quick() else 1000  # a million, with the long profile
     factors, x = one_off((side, side), (123, 45)), leaf(RNG(0).uniform(1, 2, (side, side)))
     wrong = custom(lambda x: reduce(x * x), lambda g, x: g * 2 * x * factors)
     assert "[123, 45] =" in failure(wrong, x)

@@ -5,9 +5,9 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import settings
 
 import tinygrad_like as tl
+from tests.profiles import is_quick
 from tinygrad_like import nn
 from tinygrad_like.autograd import Function, gradcheck, gradgradcheck
 from tinygrad_like.nn import functional as F
@@ -141,7 +141,7 @@ ONLY_APART = {
 
 SECOND_ORDER = ["kinks", "jumps", "norm at zero", "the edge of a domain", "a mask", "saturated"]
 SECOND_ORDER += ["kinks that cancel", "dropout"]
-if not settings().derandomize:  # the long profile
+if not is_quick():
     SECOND_ORDER = [*AWKWARD, *ONLY_APART]
 
 
