@@ -1,6 +1,6 @@
 """Continue a prompt with the published weights of GPT-2, from the Hugging Face hub or a folder.
 
-Needs: pip install "tinygrad_like[gpt2]"
+Needs: pip install huggingface_hub tokenizers
 """
 
 import argparse
@@ -153,6 +153,6 @@ if __name__ == "__main__":
     try:
         main(arguments)
     except ImportError as error:
-        sys.exit(f'error: {error}; pip install "tinygrad_like[gpt2]"')
+        sys.exit(f"error: {error}; pip install huggingface_hub tokenizers")
     except (OSError, ValueError) as error:
         sys.exit(f"error: {' '.join(str(error).split())}")

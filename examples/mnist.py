@@ -109,10 +109,10 @@ def is_installed(package):
 def main(args):
     train_data, test_data = load(args.data, train=True), load(args.data, train=False)
     args.out.mkdir(parents=True, exist_ok=True)
-    skipped = []
+    skipped = {}  # by the package that each needs
     compiled = not args.eager and is_installed("llvmlite")
     if not (compiled or args.eager):
-        skipped.append("compiling (needs llvmlite)")
+        skipped["llvmlite"] = "compiling"
 
     tl.manual_seed(args.seed)
     model = MODELS[args.model]()
@@ -122,14 +122,14 @@ def main(args):
         draw_graph(model, train_data, args.out / "graph.svg")
         print(f"wrote {args.out / 'graph.svg'}")
     else:
-        skipped.append("graph.svg (needs Graphviz)")
+        skipped["pygraphviz"] = "graph.svg"
     if is_installed("matplotlib"):
         draw_curves(losses, accuracies, args.out / "learning-curve.png")
         print(f"wrote {args.out / 'learning-curve.png'}")
     else:
-        skipped.append("learning-curve.png (needs matplotlib)")
+        skipped["matplotlib"] = "learning-curve.png"
     if skipped:
-        print(f'skipped {", ".join(skipped)}: pip install "tinygrad_like[all]"')
+        print(f"skipped {', '.join(skipped.values())}: pip install {' '.join(skipped)}")
     print(f"test accuracy: {accuracies[-1]:.4f}")
 
 

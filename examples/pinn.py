@@ -81,7 +81,7 @@ def main(args):
         plot(t, u, args.out / "pinn.png")
         print(f"wrote {args.out / 'pinn.png'}")
     except ImportError:
-        print('skipped the plot (it needs matplotlib): pip install "tinygrad_like[all]"')
+        print("skipped the plot (it needs matplotlib): pip install matplotlib")
     print(f"largest error: {(u - exact(t)).abs().max().item():.5f}")
 
 

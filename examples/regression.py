@@ -63,7 +63,7 @@ def main(args):
         plot(model, x, y, args.out)
         print(f"wrote {args.out / 'fit.png'} and {args.out / 'activations.png'}")
     except ImportError:
-        print('skipped the plots (they need matplotlib): pip install "tinygrad_like[all]"')
+        print("skipped the plots (they need matplotlib): pip install matplotlib")
     print(f"mean squared error: {F.mse_loss(model(x), y).item():.4f} (the noise alone gives 0.01)")
 
 

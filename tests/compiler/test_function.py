@@ -50,7 +50,7 @@ print([double(tl.ones(())).item() for _ in range(3)])
 """
     done = python("-W", "always", "-c", script)
     assert done.stdout == "[2.0, 2.0, 2.0]\n"
-    assert done.stderr.count("tinygrad_like[compile]") == 1
+    assert done.stderr.count("pip install llvmlite") == 1
 
 
 def test_a_step_runs_eagerly_while_anomalies_are_watched_for():

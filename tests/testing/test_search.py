@@ -179,7 +179,7 @@ def test_hypothesis_is_loaded_only_on_use(python):
         "sys.modules['hypothesis'] = None; testing.tensors"
     )
     done = python("-c", script, fails=True)
-    assert done.stdout.strip() == "False" and "tinygrad_like[testing]" in done.stderr
+    assert done.stdout.strip() == "False" and "pip install hypothesis" in done.stderr
 
 
 @pytest.fixture(scope="module")

@@ -77,7 +77,7 @@ class Compiled(Generic[P, R]):
         earned, self._replays = self._replays / REPLAYS + 1 / MISSES, 0
         self._allowance = min(CAPTURES, self._allowance + earned)
         if not is_available():
-            verdict.refuse('llvmlite is missing: install the extra, "tinygrad_like[compile]"', "")
+            verdict.refuse("llvmlite is missing: pip install llvmlite", "")
         elif self._allowance < 1:
             verdict.refuse(f"{changed or 'the state of the library'} keeps changing", "")
         else:

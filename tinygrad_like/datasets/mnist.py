@@ -106,7 +106,7 @@ def _download(folder: Path, name: str, source: Source | None) -> Path:
     try:
         import pooch
     except ImportError as error:
-        raise ImportError('download=True needs pooch: pip install "tinygrad_like[all]"') from error
+        raise ImportError("download=True needs pooch: pip install pooch") from error
 
     checksum = source.checksums[(*TRAIN_FILES, *TEST_FILES).index(name)]
     file, failures = f"{name}.gz", []

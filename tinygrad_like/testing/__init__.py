@@ -37,7 +37,7 @@ def __getattr__(name: str) -> Any:
         )
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f'testing.{name} needs Hypothesis: pip install "tinygrad_like[testing]"',
+            f"testing.{name} needs Hypothesis: pip install hypothesis",
             name=error.name,
         ) from error
     return getattr(module, name)
