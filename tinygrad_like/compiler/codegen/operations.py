@@ -46,10 +46,11 @@ def _divide(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     else:
         b = b.unless(by_zero, 1)
         whole, rest = a.binary("udiv", b), a.binary("urem", b)
-    if not a.is_float:
-        whole = whole.unless(by_zero, 0)
     opposite = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
-    return whole.unless(opposite, whole - 1), rest.unless(opposite, rest + b)
+    whole, rest = whole.unless(opposite, whole - 1), rest.unless(opposite, rest + b)
+    if a.is_float:  # a zero has a sign too
+        return whole.intrinsic("copysign", a / b), rest.intrinsic("copysign", b)
+    return whole.unless(by_zero, 0), rest
 
 
 def cast(x: Vector, dtype: DType) -> Vector:

@@ -63,15 +63,16 @@ def _join_earlier(kernels: list[Kernel], failed: Buffer) -> list[Kernel]:
 
 def _join_later(kernels: list[Kernel], failed: Buffer) -> list[Kernel]:
     """Each loop joins the first kernel that waits for it."""
-    first_waiting: dict[int, int] = {}
+    waiting: list[set[int]] = [set() for _ in kernels]
     for position, earlier in enumerate(dependencies(kernels, failed)):
         for each in earlier:
-            first_waiting.setdefault(each, position)
+            waiting[each].add(position)
     hazards, kernels, left = Hazards(failed), list(kernels), []
     for position in range(len(kernels)):
-        later = first_waiting.get(position)
+        later = min(waiting[position], default=None)
         if later is not None and (loop := _joined(kernels[position], kernels[later], hazards)):
             kernels[later] = loop
+            waiting[later] |= waiting[position] - {later}  # so it cannot move on past these
         else:
             left.append(kernels[position])
     return left
