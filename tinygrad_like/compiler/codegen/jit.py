@@ -94,6 +94,7 @@ class Engine:
         # LLVM crashes if a context is freed before what was made in it, and the garbage collector
         # finalizes in any order. So a stack that it cannot collect frees them, the last first.
         llvm, owned = _llvm(), ExitStack()
+        llvm.check_jit_execution()  # raises OSError where to run the code would crash
         weakref.finalize(self, owned.close).atexit = False  # at exit, workers are still in it
         context = owned.enter_context(llvm.create_context())
         module = owned.enter_context(llvm.parse_assembly(text, context))

@@ -4,4 +4,5 @@ program   a graph, ready to be run on arrays
 table     stages -> the numbers that the driver reads
 driver    the native loop over a table, and the loop of a worker thread
 threads   starts the workers, and says how many there are
+cpus      how many CPUs the process may keep busy
 """

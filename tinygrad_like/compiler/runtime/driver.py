@@ -95,8 +95,7 @@ class _Words(Code):
             self.label(self.fresh("never"))
 
     def ticks(self) -> str:
-        x86 = host_triple().startswith("x86")
-        return self.call("i64", "llvm.readcyclecounter" if x86 else "llvm.readsteadycounter")
+        return self.call("i64", "llvm.readcyclecounter")
 
     def wait(self, thread: Int, waiting: Callable[[], str]) -> None:
         """Spin while `waiting`, then let others have the core, then sleep until woken."""
@@ -109,11 +108,23 @@ class _Words(Code):
             with self.when(self.compare(self.op("urem", count, SPINS), "eq", 0)):
                 self.invoke(self.get(self.pool, YIELD))
             with self.when(self.compare(count, "sgt", SPINS * YIELDS)):
-                self.swap("xchg", self.linear(ASLEEP, [(thread, 1)]), 1)
-                self.do("fence seq_cst")
-                with self.when(waiting()):  # or the waker may have looked before the flag was up
-                    lock = self.get(self.pool, self.linear(LOCKS, [(thread, 1)]))
-                    self.invoke(self.get(self.pool, WAIT), f"i64 {lock}", "i32 1")
+                self.sleep(thread, waiting)
+
+    def sleep(self, thread: Int, waiting: Callable[[], str]) -> None:
+        """A thread's lock is held, but for the moment between a `wake` and the end of its sleep.
+
+        To release a free lock is fatal. So whoever lowers another's flag releases the lock once,
+        and the sleeper acquires it once, unless it has lowered the flag itself.
+        """
+        flag, sleeps = self.linear(ASLEEP, [(thread, 1)]), self.local(1)
+        self.swap("xchg", flag, 1)
+        self.do("fence seq_cst")
+        # The waker may have looked before the flag was up.
+        with self.when(self.value(f"xor i1 {waiting()}, true")):
+            self.put(sleeps, self.op("xor", self.swap("xchg", flag, 0), 1))
+        with self.when(self.compare(self.read(sleeps), "ne", 0)):
+            lock = self.get(self.pool, self.linear(LOCKS, [(thread, 1)]))
+            self.invoke(self.get(self.pool, WAIT), f"i64 {lock}", "i32 1")
 
     def wake(self, thread: Int) -> None:
         flag = self.linear(ASLEEP, [(thread, 1)])

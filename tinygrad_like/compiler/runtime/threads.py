@@ -13,21 +13,16 @@ import numpy as np
 from ..codegen.jit import Engine
 from ..plan.memory import aligned_bytes
 from . import driver
+from .cpus import usable_cpus
 
 DEFAULT_LIMIT = 16  # small and medium models have too little work for more
 
 chosen: int | None = None  # by `set_num_threads`
 
 
-def _available() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def get_num_threads() -> int:
     """The threads of a compiled step: by default, one for each CPU that the process may use."""
-    return chosen or min(_available(), DEFAULT_LIMIT)
+    return chosen or min(usable_cpus(), DEFAULT_LIMIT)
 
 
 def set_num_threads(count: int) -> None:
@@ -96,9 +91,13 @@ class Pool:
         allocate = ctypes.CFUNCTYPE(ctypes.c_int64)(
             _address(ctypes.pythonapi.PyThread_allocate_lock)
         )
+        acquire = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int)(
+            _address(ctypes.pythonapi.PyThread_acquire_lock)
+        )
         with self.starting:
             for thread in range(self.threads, threads):
-                self.words[driver.LOCKS + thread] = allocate()
+                self.words[driver.LOCKS + thread] = lock = allocate()
+                acquire(lock, 1)
                 if thread:
                     name = f"tinygrad_like worker {thread}"
                     threading.Thread(
