@@ -105,7 +105,7 @@ def _small_expm1(x: Vector) -> Vector:
 
 
 def expm1(x: Vector) -> Vector:
-    return _small_expm1(_clamped(x, -40, 40)).unless(x > 40, exp(x))
+    return _small_expm1(_clamped(x, -40, 40)).unless(x > 40, exp(x)).intrinsic("copysign", x)
 
 
 def sigmoid(x: Vector) -> Vector:
@@ -169,7 +169,7 @@ def _sine(name: str, x: Vector, quarter_turns: int) -> Vector:
 
 
 def sin(x: Vector) -> Vector:
-    return _sine("sin", x, 0)
+    return _sine("sin", x, 0).unless(x.compare("eq", 0), x)  # -0 keeps its sign
 
 
 def cos(x: Vector) -> Vector:

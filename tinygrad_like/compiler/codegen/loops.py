@@ -13,10 +13,7 @@ registers wide, which gives the core independent work to overlap.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-
-import numpy as np
 
 from ..plan.expressions import Access, Expr, nodes
 from ..plan.kernels import Assign, Loop
@@ -24,8 +21,6 @@ from .builder import BOOL, Int, Variable, Vector, power_of_two
 from .functions import any_lane
 from .memory import KernelCode
 from .operations import OPERATIONS, across_lanes, cast, identity
-
-LONG_SUM = 1024  # terms in one lane beyond which a float32 total would lose digits
 
 
 def write_loop(code: KernelCode, loop: Loop) -> None:
@@ -66,7 +61,7 @@ class _LoopWriter:
         if any(x.lookup is not None and x.strides[-1] == 0 for x in loop.writes):
             return 1  # two lanes might write to one place
         varying = [expr for expr in self.nodes if self.levels[expr] == self.inner]
-        dtypes = [expr.dtype for expr in varying] + [x.buffer.dtype for x in loop.writes]
+        dtypes = [expr.dtype for expr in varying] + [x.value.dtype for x in loop.assigns]
         floats = [dtype for dtype in dtypes if dtype.kind == "f"]
         lanes = min(self.code.machine.lanes(dtype) for dtype in floats or dtypes)
         accesses = [expr.access for expr in varying if expr.access] + loop.writes
@@ -194,21 +189,19 @@ class _LoopWriter:
                 )
 
     def start(self, reduction: _Reduction) -> None:
-        target = reduction.assign.target
-        dtype, terms = target.buffer.dtype, math.prod(self.loop.shape[reduction.level :])
-        if reduction.combine == "add" and dtype.kind == "f" and terms > LONG_SUM * self.width:
-            dtype = np.dtype(np.float64)
+        dtype = reduction.assign.target.buffer.dtype
         first = self.code.constant(identity(reduction.combine, dtype), dtype, self.width)
         reduction.total = self.code.variable(first)
 
     def add(self, reduction: _Reduction, value: Vector, indices: list[Int], lanes: int) -> None:
         target, combine, total = reduction.assign.target, reduction.combine, reduction.total
+        value = cast(value, target.buffer.dtype)
         if total is None:
             pointer = self.code.address(target, indices)
             self.combine_into(pointer, combine, value, lanes, target.strides[-1])
         else:
             value = value.resized(self.width, lanes, identity(combine, value.dtype))
-            total.set(OPERATIONS[combine](total.get(), cast(value, total.first.dtype)))
+            total.set(OPERATIONS[combine](total.get(), value))
 
     def finish(self, reduction: _Reduction, indices: list[Int]) -> None:
         assert reduction.total is not None
@@ -216,7 +209,7 @@ class _LoopWriter:
         stride, lanes = target.strides[-1], self.loop.shape[-1]
         if not stride:
             total, lanes = across_lanes(reduction.combine, total), 1
-        total, pointer = cast(total, target.buffer.dtype), self.code.address(target, indices)
+        pointer = self.code.address(target, indices)
         if reduction.revisited:
             self.combine_into(pointer, reduction.combine, total, lanes, stride)
         else:

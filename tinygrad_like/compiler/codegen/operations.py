@@ -30,7 +30,8 @@ def _absolute(x: Vector) -> Vector:
 
 
 def _sign(x: Vector) -> Vector:
-    return x.unless(x > 0, 1).unless(x < 0, -1) if x.dtype != BOOL else x
+    """Adding 0 turns -0 into 0."""
+    return (x + 0).unless(x > 0, 1).unless(x < 0, -1) if x.dtype != BOOL else x
 
 
 def _divide(a: Vector, b: Vector) -> tuple[Vector, Vector]:
@@ -81,8 +82,8 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "neg": operator.neg,
     "floor_divide": lambda a, b: _divide(a, b)[0],
     "remainder": lambda a, b: _divide(a, b)[1],
-    "maximum": functools.partial(_extreme, "lt"),
-    "minimum": functools.partial(_extreme, "gt"),
+    "maximum": functools.partial(_extreme, "le"),
+    "minimum": functools.partial(_extreme, "ge"),
     "abs": _absolute,
     "sign": _sign,
     "sqrt": lambda x: x.intrinsic("sqrt"),

@@ -19,12 +19,12 @@ from typing import NamedTuple
 
 from ..plan.kernels import Product
 from ..plan.memory import LINE
-from ..plan.tiles import row_tiles
+from ..plan.tiles import block_depth, row_tiles
 from .builder import Int, Variable, Vector, power_of_two
 from .memory import KernelCode
+from .operations import cast
 
-DEPTH = 256  # steps along k in one block
-LONG, STREAMS = 512, 16  # a core follows only STREAMS rows of b that are over LONG bytes apart
+LONGEST_BLOCK = 1024  # steps along k that may be summed in a register without losing digits
 FAR = 256  # bytes between the columns of a, from which a strip is copied together before use
 AHEAD, AT_HAND = 8, 16384  # b is fetched AHEAD steps early, if it has over AT_HAND bytes
 
@@ -40,19 +40,22 @@ class _Strip(NamedTuple):
     pointer: str
     row_stride: int
     k_strides: tuple[int, ...]
-    depth: Int  # steps along the outermost k axis
+    depth: Int  # steps along the k axis that is cut into blocks
 
 
 class _ProductWriter:
     def __init__(self, code: KernelCode, product: Product) -> None:
-        self.code, self.product, self.dtype = code, product, product.out.buffer.dtype
+        self.code, self.product, self.dtype = code, product, product.a.buffer.dtype
         self.lanes = code.machine.lanes(self.dtype)
         self.first_m, self.first_k = product.roles.index("m"), product.roles.index("k")
-        self.k_sizes = product.shape[self.first_k : -1]
+        self.cut = self.first_k  # the k axis that is cut into blocks; outer ones go one by one
+        while math.prod(product.shape[self.cut + 1 : -1]) > LONGEST_BLOCK:
+            self.cut += 1
+        self.k_sizes = product.shape[self.cut : -1]
         self.inner_k = math.prod(self.k_sizes[1:])
         self.unroll = math.gcd(self.k_sizes[-1], 4)
         granule = self.unroll if len(self.k_sizes) == 1 else 1
-        depth = STREAMS if abs(product.b.strides[-2]) * self.dtype.itemsize > LONG else DEPTH
+        depth = block_depth(product.b.strides[-2] * self.dtype.itemsize)
         self.block = _even_block(self.k_sizes[0], max(1, depth // self.inner_k), granule)
         self.whole_panels, self.rest = divmod(product.shape[-1], product.panel)
         panel_bytes = self.block * self.inner_k * product.panel * self.dtype.itemsize
@@ -64,6 +67,7 @@ class _ProductWriter:
         with (
             code.loops(shape[: self.first_m]) as batch,
             self.blocks(max(1, self.whole_panels), self.panels) as panels,
+            code.loops(shape[self.first_k : self.cut]) as outer_k,
             self.blocks(self.k_sizes[0], self.block) as (k, k_stop),
             code.loops(shape[self.first_m : rows]) as outer,
         ):
@@ -72,7 +76,7 @@ class _ProductWriter:
                 shape[rows], self.product.panel // self.lanes, code.machine
             ):
                 with code.loop(row, row + height * count, height) as start:
-                    self.rows([*batch, *outer, start, k], height, depth, *panels)
+                    self.rows([*batch, *outer, start, *outer_k, k], height, depth, *panels)
                 row += height * count
 
     @contextmanager
@@ -93,7 +97,7 @@ class _ProductWriter:
             height,
             code.address(a, indices),
             a.strides[self.first_k - 1],
-            a.strides[self.first_k : -1],
+            a.strides[self.cut : -1],
             depth,
         )
         far = abs(strip.k_strides[-1]) * self.dtype.itemsize >= FAR
@@ -138,21 +142,33 @@ class _ProductWriter:
         for k in self.steps(strip.depth, unroll):
             a_at, b_at = (
                 self.moved(strip.pointer, k, strip.k_strides),
-                self.moved(b, k, product.b.strides[self.first_k : -1]),
+                self.moved(b, k, product.b.strides[self.cut : -1]),
             )
             self.step(totals, a_at, strip.row_stride, b_at, widths)
             self.fetch_ahead(b_at, columns)
-        corner = self.moved(code.address(product.out, indices), [panel], (product.panel,))
-        row_stride = product.out.strides[self.first_k - 1]
+        self.add_to_result(totals, widths, indices, panel)
+
+    def add_to_result(
+        self, totals: list[list[Variable]], widths: list[int], indices: list[Int], panel: Int
+    ) -> None:
+        """The first block of k sets it."""
+        code, out, dtype = self.code, self.product.out, self.product.out.buffer.dtype
+        offset = code.linear(0, [(panel, self.product.panel)])
+        corner = code.at(code.address(out, indices), dtype, offset)
         places = [
-            (total, code.at(corner, self.dtype, i * row_stride + j * self.lanes), lanes)
+            (
+                code.variable(cast(total.get(), dtype)),
+                code.at(corner, dtype, i * out.strides[self.first_k - 1] + j * self.lanes),
+                lanes,
+            )
             for i, row in enumerate(totals)
             for j, (total, lanes) in enumerate(zip(row, widths, strict=True))
         ]
-        if self.block < self.k_sizes[0]:
-            with code.when(code.compare(indices[-1], "ne", 0)):
+        if self.cut > self.first_k or self.block < self.k_sizes[0]:
+            progress = code.linear(0, [(k, 1) for k in indices[self.first_k :]])
+            with code.when(code.compare(progress, "ne", 0)):
                 for total, place, lanes in places:
-                    total.set(total.get() + code.load(place, self.dtype, lanes))
+                    total.set(total.get() + code.load(place, dtype, lanes))
         for total, place, lanes in places:
             code.store(place, total.get(), lanes)
 

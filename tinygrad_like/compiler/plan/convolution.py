@@ -90,6 +90,8 @@ def conv_input_grad(
     padded, every = _padded(out, g, borders), slice(None)
     filters = out.stored(w).reshape((groups, w.shape[0] // groups, *w.shape[1:]))
     filters = filters.permute((0, 2, 1, 3, 4))
+    if any(map(any, borders)):  # their zeros are no terms of the sum, and 0·∞ would make a NaN
+        out.check(out.apply("ne", out.apply("mul", filters, 0), 0))
     spacing = tuple(d // math.gcd(s, d) for s, d in zip(stride, dilation, strict=True))
     parts = []
     for phases in itertools.product(*axes):

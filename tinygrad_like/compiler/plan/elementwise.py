@@ -42,8 +42,8 @@ def elementwise(out: Statements, op: Op, args: list[Any]) -> Lazy:
             return x
         case "relu":
             return out.apply("maximum", x, 0)
-        case "clamp":
-            return out.apply("minimum", out.apply("maximum", x, others[0]), others[1])
+        case "clamp":  # of 0 and -0 the second wins, and that is to be x
+            return out.apply("minimum", others[1], out.apply("maximum", others[0], x))
         case "flush":
             tiny = out.apply("lt", out.apply("abs", x), float(FLUSH_BELOW[dtype]))
             return out.apply("where", tiny, 0, x)
@@ -71,6 +71,8 @@ def _power(out: Statements, x: Lazy, exponent: float) -> Lazy:
     if not (abs(exponent) <= 8 and 2 * exponent == int(2 * exponent)):
         return out.apply("pow", x, exponent)
     whole, half = divmod(int(2 * abs(exponent)), 2)
+    if half and exponent != 0.5:  # unlike a root, a power drops the sign of -0 and of -∞
+        x = out.apply("where", out.apply("eq", x, -np.inf), np.inf, out.apply("add", x, 0))
     factors = [x] * whole + [out.apply("sqrt", x)] * half
     product = functools.reduce(functools.partial(out.apply, "mul"), factors)
     return product if exponent > 0 else out.apply("div", 1, product)

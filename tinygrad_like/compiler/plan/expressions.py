@@ -23,6 +23,7 @@ from ..graph import without_repeats
 
 DType = np.dtype[Any]
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 # Roughly the vector instructions that an operation takes. Those not listed take one.
 COSTS = {"load": 0, "number": 0, "div": 4, "sqrt": 6, "sigmoid": 20, "tanh": 24, "erf": 24}

@@ -36,8 +36,9 @@ REDUCTIONS = ("add", "maximum", "minimum")
 class Assign(NamedTuple):
     """`target = value` at each position.
 
-    With a `combine` from REDUCTIONS, the positions that share a target are reduced. If the target
-    has a lookup they are combined with what it held. "check" sets the target if any value is true.
+    With a `combine` from REDUCTIONS, the positions that share a target are reduced, in its dtype,
+    which may be the wider. If the target has a lookup they are combined with what it held. "check"
+    sets the target if any value is true.
     """
 
     target: Access
@@ -153,7 +154,8 @@ class Product:
     """out = Σ a·b. `roles` has a letter for each axis, in the order batch, m, k, n.
 
     An m axis moves a and out, a k axis a and b, and the one n axis b and out, both by 1. Along
-    n, b comes in panels of `panel` elements, which start `panel_stride` apart.
+    n, b comes in panels of `panel` elements, which start `panel_stride` apart. The dtype of
+    out may be wider than that of a and b.
     """
 
     shape: Shape
@@ -191,7 +193,7 @@ class Product:
         return [(self.out, "add")] if self.roles[axis] == "k" else []
 
     def cycles(self, shape: Shape, machine: Machine) -> float:
-        rows, lanes = shape[self.roles.rindex("m")], machine.lanes(self.out.buffer.dtype)
+        rows, lanes = shape[self.roles.rindex("m")], machine.lanes(self.a.buffer.dtype)
         each = product_cycles(rows, math.ceil(shape[-1] / lanes), self.panel // lanes, machine)
         return each * math.prod(shape[:-1]) / rows
 

@@ -186,15 +186,16 @@ class _Lowering:
             case "put_add":
                 zeros = out.copy(filled(op.shape, 0, op.dtype))
                 return placing.scatter(out, zeros, first, self.values[index], params["axis"], "add")
-        whole, values = self.writable(op.args[0]), self.lazy(op.args[1], op)
+        whole, values = self.writable(op), self.lazy(op.args[1], op)
         if op.name == "put":
             return placing.scatter(out, whole, values, self.values[index], params["axis"], None)
         out.assign(whole.slice(params["key"]), values)
         return whole
 
-    def writable(self, op: Op) -> Lazy:
-        """A buffer with the value of `op`: in a series of writes, the one that the last made."""
-        if op.name in ("put", "put_slice") and self.uses[op] == 1:
+    def writable(self, write: Op) -> Lazy:
+        """A buffer with what is written to: in a series of writes, the one that the last made."""
+        op, *others = write.args
+        if op.name in ("put", "put_slice") and self.uses[op] == 1 and op not in others:
             return self.values[op]
         return self.out.copy(self.values[op])
 
@@ -205,9 +206,7 @@ class _Lowering:
 
     def check(self, index: Lazy, low: int, high: int) -> Lazy:
         out, wide = self.out, Lazy(index.shape, cast(index.expr, INT64))
-        outside = out.apply("or", out.apply("lt", wide, low), out.apply("le", high, wide))
-        flag = Lazy.of((), out.failed).broadcast(index.shape)
-        out.assign(flag, outside, "check", outside.order())
+        out.check(out.apply("or", out.apply("lt", wide, low), out.apply("le", high, wide)))
         return index
 
     def foreign(self, op: Op) -> Lazy:

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.dtypes import Shape
-from .expressions import Access, Lazy, allocate
+from .expressions import FLOAT64, Access, Lazy, allocate, cast
 from .kernels import Product
-from .statements import Statements
-from .tiles import best_panel, product_cycles
+from .statements import LONG_SUM, Statements
+from .tiles import best_panel, block_depth, product_cycles
 
 PACKING = 0.4  # cycles to move one element into a panel
 SWAPPING = 20000  # cycles that exchanging the operands has to save
@@ -87,13 +87,15 @@ def contract(out: Statements, a: Lazy, b: Lazy, roles: str, uses_of_b: int = 1) 
         source, panel_stride = _packed(out, source, axes, panel)
         axes = [axis._replace(b=stride) for axis, stride in zip(axes, source.strides, strict=True)]
     axes = [axis for role in "bmkn" for axis in _joined(axes, role)]
+    if sizes["k"] > LONG_SUM * block_depth(axes[-2].b * a.dtype.itemsize):
+        result = allocate(shape, FLOAT64)  # the blocks' totals make a long sum themselves
     letters, extents, *strides = zip(*axes, strict=True)
     operands = zip((a.access, source, result.access), strides, strict=True)
     first, second, target = (access._replace(strides=each) for access, each in operands)
     out.kernels.append(
         Product(extents, "".join(letters), first, second, target, panel, panel_stride, out.label)
     )
-    return result
+    return Lazy(shape, cast(result.expr, a.dtype))
 
 
 def _size(shape: Shape, roles: str, wanted: str) -> int:

@@ -80,7 +80,7 @@ class _Rewriter:
 
 
 def _changes_nothing(op: Op) -> bool:
-    if op.name not in ("copy", "cast", "broadcast", "sum", "max", "min"):
+    if op.name not in ("copy", "cast", "broadcast", "max", "min"):  # a sum of -0 alone is 0
         return False
     source = op.args[0]
     return type(source) is Op and source.shape == op.shape and source.dtype == op.dtype

@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Shape
+from ...core.primitives.shape import along
 from ..machine import Machine
 from .expressions import (
     BOOL,
+    FLOAT32,
+    FLOAT64,
     Access,
     Buffer,
     DType,
@@ -21,6 +24,7 @@ from .expressions import (
     Lazy,
     NeedsCopy,
     allocate,
+    cast,
     cost,
     memory_order,
     number,
@@ -28,6 +32,7 @@ from .expressions import (
 from .kernels import Assign, Kernel, Loop
 
 LARGEST_FORMULA = 150  # in instructions; a larger one is stored, which bounds the size of kernels
+LONG_SUM = 512  # terms beyond which adding them one after the other loses digits
 
 
 def filled(shape: Shape, value: Any, dtype: DType) -> Lazy:
@@ -103,17 +108,40 @@ class Statements:
             return self.copy(value, range(len(value.shape))).reshape(shape)
         return self.copy(value).reshape(shape)
 
+    def check(self, fails: Lazy) -> None:
+        """Leave the call to NumPy if any element is true."""
+        self.assign(Lazy.of((), self.failed).broadcast(fails.shape), fails, "check", fails.order())
+
     def reduce(self, combine: str, value: Lazy, axes: Shape) -> Lazy:
-        """Reduce over `axes`, which stay with size 1."""
+        """Reduce over `axes`, which stay with size 1. A long float32 sum is made in float64."""
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(value.shape))
         order, terms = value.order(), value.size // math.prod(shape)
         innermost = [axis for axis in order if value.shape[axis] > 1][-1:]
         few = 3 if set(innermost) & set(axes) else 25
         if terms <= few and terms * (cost([value.expr]) + 2) <= LARGEST_FORMULA:
             return self._unrolled(combine, value, axes)
-        target = allocate(shape, value.dtype, order)
+        is_long = combine == "add" and terms > LONG_SUM
+        if is_long and value.dtype == FLOAT64:
+            return self._sum_of_sums(value, axes)
+        target = allocate(
+            shape, FLOAT64 if is_long and value.dtype == FLOAT32 else value.dtype, order
+        )
         self.assign(target.broadcast(value.shape), value, combine, order)
-        return target
+        return Lazy(shape, cast(target.expr, value.dtype))
+
+    def _sum_of_sums(self, value: Lazy, axes: Shape) -> Lazy:
+        """No type is wider than float64, so the longest axis is summed first, a block at a time."""
+        axis = max(axes, key=lambda axis: value.shape[axis])
+        block = min(value.shape[axis], LONG_SUM)
+        count, rest = divmod(value.shape[axis], block)
+        before, after = value.shape[:axis], value.shape[axis + 1 :]
+        blocks = value.slice(along(axis, slice(count * block)))
+        sums = self.reduce("add", blocks.reshape((*before, count, block, *after)), (axis + 1,))
+        total = self.reduce("add", sums.reshape((*before, count, *after)), axes)
+        if not rest:
+            return total
+        last = value.slice(along(axis, slice(-rest, None)))
+        return self.apply("add", total, self.reduce("add", last, axes))
 
     def _unrolled(self, combine: str, value: Lazy, axes: Shape) -> Lazy:
         """A reduction of a few terms is a formula like any other, and needs no loop of its own."""
@@ -122,4 +150,5 @@ class Statements:
             taken = {axis: slice(i, i + 1) for axis, i in zip(axes, place, strict=True)}
             key = tuple(taken.get(axis, slice(None)) for axis in range(len(value.shape)))
             terms.append(value.slice(key))
-        return functools.reduce(functools.partial(self.apply, combine), terms)
+        total = functools.reduce(functools.partial(self.apply, combine), terms)
+        return self.apply("add", total, 0) if combine == "add" else total  # no sum is ever -0

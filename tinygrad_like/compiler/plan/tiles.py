@@ -11,6 +11,14 @@ import math
 
 from ..machine import Machine
 
+DEPTH = 256  # steps along k in one block
+LONG, STREAMS = 512, 16  # a core follows only STREAMS rows of b that are over LONG bytes apart
+
+
+def block_depth(row_bytes: int) -> int:
+    """The steps along k that a tile takes before it is added to the result, by b's stride."""
+    return STREAMS if abs(row_bytes) > LONG else DEPTH
+
 
 def row_tiles(rows: int, vectors: int, machine: Machine) -> list[tuple[int, int]]:
     """(height, how many) of the tiles that cover `rows`. The heights differ by one at most."""

@@ -13,7 +13,7 @@ import numpy as np
 from ...core.dtypes import Array, Shape
 from ...core.primitive import PRIMITIVES, Value
 from ..codegen.jit import host_machine, is_throttled
-from ..graph import Graph
+from ..graph import Graph, evaluate
 from ..machine import Machine
 from ..plan.expressions import Lazy
 from ..plan.fuse import fuse
@@ -62,7 +62,7 @@ class Program:
     def __init__(self, graph: Graph, arenas: Blocks) -> None:
         threads = get_num_threads()
         machine, lowered = _lowered(simplify(graph), host_machine())
-        self.failed = lowered.failed
+        self.graph, self.failed = graph, lowered.failed
         self.stages = schedule(fuse(lowered.kernels, self.failed), self.failed, machine, threads)
         self.layout = layout = lay_out(self.stages, self.failed)
         self.kept = dict(zip(graph.kept, map(self._placed, lowered.kept), strict=True))
@@ -106,10 +106,24 @@ class Program:
             if type(segment) is not Table:
                 self._run_foreign(segment, arrays)
             elif self.pool.run(segment.words, timed, *arrays):
-                raise CheckFailed
+                self._run_with_numpy(inputs, results, kept)
+                break
             if timed:
                 self.seconds[segment] = time.perf_counter() - began
         return results, kept
+
+    def _run_with_numpy(self, inputs: list[Array], results: list[Array], kept: Array) -> None:
+        """After a failed check: of a bad index, or of a value that a kernel would get wrong."""
+        graph = self.graph
+        known = dict(zip(graph.inputs, inputs, strict=True))
+        try:
+            values = [np.array(value) for value in evaluate(graph.roots, known)]
+        except Exception as error:
+            raise CheckFailed from error
+        targets = [*results, *[self.kept[op].view(kept) for op in graph.kept]]
+        targets += [known[op] for op in graph.writes]
+        for target, value in zip(targets, values, strict=False):  # the last roots are checks
+            target[...] = value
 
     def _run_foreign(self, kernel: Any, arrays: tuple[Array, ...]) -> None:
         def view(value: Lazy) -> Array:
