@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.compiler.audit import auditing
+
 ROOT = Path(__file__).resolve().parent.parent
 FOR_CHILDREN = {
     "PYTHONPATH": str(ROOT),
@@ -36,6 +38,12 @@ settings.load_profile("quick")
 def pytest_collection_finish():
     """All that is loaded by now stays, so the garbage collector need not search it again."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def audited_plans():
+    with auditing():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import tinygrad_like.nn.functional as F
 from tinygrad_like.core.handle import apply
 from tinygrad_like.core.primitives.elementwise import flush
 
-SIZES = (1, 2, 3, 4, 5, 7, 8, 12, 17, 33)
+SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33, 65)  # round the widths of vectors
 
 
 def fitted(x, *shape):
@@ -101,7 +101,62 @@ def recurrence(x, y, a, b, c):
     return tl.stack(states, c % 3)
 
 
+def cut(x, axis, start, length):
+    """Some run of elements along an axis. Cuts with one `length` have one shape."""
+    axis %= x.ndim
+    length = 1 + length % -(-x.shape[axis] // 2)
+    return x.narrow(axis, start % (x.shape[axis] - length + 1), length)
+
+
+def two_cuts(function):
+    return lambda x, y, a, b, c: function(cut(x, a, b, c), cut(x, a, b // 7, c), a % x.ndim)
+
+
+def halved(x, y, a, b, c):
+    """As a tree of products is made: the halves meet, and an odd element is carried along."""
+    axis, half = a % x.ndim, x.shape[a % x.ndim] // 2
+    low, high, odd = x.split([half, half, x.shape[axis] % 2], axis)
+    return tl.cat([low * high, odd], axis)
+
+
+def written_through_views(x, y, a, b, c):
+    out = x.clone()
+    turned = out.transpose(a % x.ndim, b % x.ndim)
+    cut(turned, a, b, c).copy_(cut(turned, a, c, c).sin())
+    earlier = out * 2
+    cut(out, b, c, a).mul_(cut(x, b, a, a))
+    out.select(c % x.ndim, -1).fill_(0.5)
+    return out + earlier
+
+
+def written_into_itself(x, y, a, b, c):
+    out = x.clone()
+    for shift in (1, 2):
+        out[tl.arange(len(x)).roll(shift)] = out
+    return out
+
+
+def mirrored(x, y, a, b, c):
+    rows = cut(x, a, b, c % 5).unbind(a % x.ndim)
+    return tl.stack([p * q for p, q in zip(rows, rows[::-1], strict=True)], b % x.ndim)
+
+
+# Slices and joins give many small loops of one size, which is where the planner fuses most.
+PIECES = {
+    "cuts added": two_cuts(lambda p, q, axis: p + q),
+    "cuts multiplied": two_cuts(lambda p, q, axis: p * q),
+    "cuts joined": two_cuts(lambda p, q, axis: tl.cat([p.tanh(), q, p * q], axis)),
+    "cuts stacked": two_cuts(lambda p, q, axis: tl.stack([p, q.sin()], axis).flatten(0, 1)),
+    "halved": halved,
+    "prod": along(lambda x, axis, keep: x.tanh().prod(axis, keep)),
+    "roll": lambda x, y, a, b, c: x.roll(b, a % x.ndim) * x,
+    "mirrored": mirrored,
+    "written through views": written_through_views,
+    "written into itself": written_into_itself,
+}
+
 MOVES = {
+    **PIECES,
     **{
         name: unary(getattr(tl, name))
         for name in (
@@ -183,11 +238,12 @@ MOVES = {
 
 numbers = st.integers(0, 209)
 moves = st.tuples(st.sampled_from(sorted(MOVES)), *[numbers] * 5)
+pieces = st.tuples(st.sampled_from([*PIECES, "mul", "transpose", "write", "sum"]), *[numbers] * 5)
 shapes = st.lists(st.sampled_from(SIZES), min_size=1, max_size=3)
 
 
-def function_of(steps):
-    """A function of some leaves, which returns a few of its values and the leaves' gradients."""
+def function_of(steps, returned=(-3, -2, -1)):
+    """A function of some leaves, which gives the `returned` values and the leaves' gradients."""
 
     def function(*leaves):
         pool = list(leaves)
@@ -196,7 +252,7 @@ def function_of(steps):
             result = MOVES[name](x, y, a, b, c)
             result = result.flatten()[:4000] if result.numel() > 4000 or result.ndim > 4 else result
             pool.append(result if result.ndim else result[None])
-        outputs = pool[len(leaves) :][-3:]
+        outputs = [pool[len(leaves) + i] for i in sorted({n % len(steps) for n in returned})]
         loss = sum((x.tanh() * (1 + i)).sum() for i, x in enumerate([*outputs, leaves[0]]))
         return [*outputs, *tl.autograd.grad(loss, leaves, allow_unused=True)]
 

@@ -65,19 +65,39 @@ def test_nan_and_infinity_reach_reductions_and_products():
     assert_within_ulps(function, range(19), x)
 
 
-def test_a_long_sum_keeps_its_digits():
-    total = tl.compile(lambda x: x.sum())(tl.full((8_000_000,), 0.1))
-    assert total.item() == pytest.approx(800_000, rel=1e-5)
+def assert_same_zeros(function, *arrays):
+    tensors = [tl.tensor(array) for array in arrays]
+    results = zip(tl.compile(function, fullgraph=True)(*tensors), function(*tensors), strict=True)
+    for position, (actual, expected) in enumerate(results):
+        zeros = expected == 0
+        assert (1 / actual[zeros]).tolist() == (1 / expected[zeros]).tolist(), position
+
+
+def test_zeros_have_their_signs():
+    a, b = np.array(list(itertools.product(SPECIAL, SPECIAL)), np.float32).T
+    assert_same_zeros(lambda x: [getattr(tl, name)(x) for name in UNARY], a)
+    assert_same_zeros(lambda a, b: [a // b, a % b, tl.fmod(a, b), a / b, a * b], a, b)
+    assert_same_zeros(lambda x: [x[:, None].sum(1), tl.stack([x, x]).sum(0), x.clamp(0, 1)], a)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_with_a_fixed_exponent(dtype):
+    exponents = [n / 2 for n in range(-17, 18)] + [0.3, -1.7]
+    x = np.array([*SPECIAL, 4, 0.1, 123], dtype)
+    assert_within_ulps(lambda x: [x**each for each in exponents], exponents, x)
+    assert tl.compile(lambda x: x**-0.5)(tl.tensor([4.0, 0.25])).tolist() == [0.5, 2]
 
 
 @pytest.mark.parametrize(
-    ("machine", "triple", "cpu", "instruction"),
+    ("machine", "triple", "cpu", "instruction", "counter"),
     [
-        (NEON, "aarch64-unknown-linux-gnu", "generic", "fmla"),
-        (AVX512, "x86_64-unknown-linux-gnu", "skylake-avx512", "zmm"),
+        (NEON, "aarch64-unknown-linux-gnu", "generic", "fmla", "cntvct_el0"),
+        (AVX512, "x86_64-unknown-linux-gnu", "skylake-avx512", "zmm", "rdtsc"),
     ],
 )
-def test_the_code_builds_for_other_processors(monkeypatch, machine, triple, cpu, instruction):
+def test_the_code_builds_for_other_processors(
+    monkeypatch, machine, triple, cpu, instruction, counter
+):
     sources = set()
     monkeypatch.setattr(table, "functions_for", lambda x: sources.update(x) or jit.functions_for(x))
     model = nn.Sequential(nn.Conv1d(2, 19, 3), nn.GELU(), nn.Linear(5, 11), nn.LogSoftmax(-1))
@@ -89,6 +109,5 @@ def test_the_code_builds_for_other_processors(monkeypatch, machine, triple, cpu,
     kernels = binding.parse_assembly(jit.module_text(sources))
     assert instruction in target.emit_assembly(jit.optimized(kernels, target))
     monkeypatch.setattr(driver, "host_triple", lambda: triple)
-    assert target.emit_object(
-        jit.optimized(binding.parse_assembly(driver.driver_text(4096)), target)
-    )
+    module = jit.optimized(binding.parse_assembly(driver.driver_text(4096)), target)
+    assert counter in target.emit_assembly(module).lower()

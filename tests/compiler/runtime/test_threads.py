@@ -95,3 +95,31 @@ if os.fork() == 0:
 assert os.wait()[1] == 0 and tl.equal(function(x), expected)
 """
     python("-c", script)
+
+
+LOCKS_WATCHED = """
+import ctypes, tinygrad_like as tl
+from tinygrad_like.compiler.runtime import driver, threads
+
+driver.SPINS, driver.YIELDS = 1, 0  # every wait is a sleep
+words, wakes = threads.pool().words, []
+acquire = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int)(int(words[driver.WAIT]))
+release = ctypes.CFUNCTYPE(None, ctypes.c_int64)(int(words[driver.WAKE]))
+
+@ctypes.CFUNCTYPE(None, ctypes.c_int64)
+def wake(lock):
+    wakes.append("free" if acquire(lock, 0) else "held")
+    release(lock)
+
+words[driver.WAKE] = ctypes.cast(wake, ctypes.c_void_p).value
+tl.set_num_threads(3)
+x = tl.randn(96, 96)
+function = tl.compile(lambda x: ((x @ x).T @ x).T @ x, fullgraph=True)
+expected = function(x)
+assert all(tl.equal(function(x), expected) for _ in range(5000))
+print(*set(wakes))
+"""
+
+
+def test_only_a_lock_that_is_held_is_released(python):
+    assert python("-c", LOCKS_WATCHED).stdout.split() == ["held"]

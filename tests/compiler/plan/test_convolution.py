@@ -1,0 +1,53 @@
+"""NaN and infinity reach the same places in a compiled convolution as in an eager one."""
+
+import itertools
+import math
+
+import pytest
+
+import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
+from tests.compiler.support import assert_same, assert_trains_alike, training_step
+from tinygrad_like import nn
+
+LAYOUTS = [
+    {},
+    {"padding": 1},
+    {"padding": 3, "groups": 2},
+    {"stride": 2, "padding": (0, 1)},
+    {"stride": (3, 1), "dilation": 2},
+    {"stride": 4, "dilation": (1, 2), "padding": 2, "groups": 4},
+]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("convolve", [F.conv2d, F.conv_transpose2d])
+def test_the_result_and_both_gradients(convolve, layout):
+    def function(x, w, g):
+        y = convolve(x, w, **layout)
+        return y, *tl.autograd.grad(y, [x, w], g)
+
+    compiled = tl.compile(function, fullgraph=True)
+    x, w = tl.randn(2, 4, 7, 6), tl.randn(4, 4 // layout.get("groups", 1), 3, 2)
+    g = tl.randn_like(convolve(x, w, **layout))
+    for which, place, value in itertools.product(range(3), (0, 9, -1), (math.inf, math.nan)):
+        args = [x.clone(), w.clone(), g.clone()]
+        args[which].view(-1)[place] = value
+        args = [args[0].requires_grad_(), args[1].requires_grad_(), args[2]]
+        assert_same(compiled(*args), function(*args))
+
+
+def test_a_step_with_an_infinite_weight_still_trains():
+    def make():
+        model = nn.Sequential(nn.Conv1d(1, 2, 1), nn.Conv1d(2, 2, 3), nn.BatchNorm1d(2))
+        model[1].weight.data[0, 0, 0] = math.inf
+        optimizer = tl.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        return model, training_step(model, optimizer)
+
+    assert_trains_alike(make, [[tl.randn(3, 1, 6)] for _ in range(4)])
+
+
+def test_a_backward_pass_outside_the_compiled_call():
+    x, w = tl.ones(1, 1, 4, requires_grad=True), tl.tensor([[[math.inf, 1, 1]]])
+    tl.compile(lambda x: F.conv1d(x, w, padding=1), fullgraph=True)(x).sum().backward()
+    assert x.grad.tolist() == [[[math.inf, math.inf, math.inf, 2]]]
