@@ -80,6 +80,14 @@ def test_zeros_have_their_signs():
     assert_same_zeros(lambda x: [x[:, None].sum(1), tl.stack([x, x]).sum(0), x.clamp(0, 1)], a)
 
 
+def test_kernels_that_differ_in_the_sign_of_a_zero_are_not_shared():
+    function = tl.compile(lambda x, y: [1 / (x * 0.0), 1 / (y * -0.0)], fullgraph=True)
+    assert [each.tolist() for each in function(tl.ones(2), tl.ones(2))] == [
+        [np.inf] * 2,
+        [-np.inf] * 2,
+    ]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_powers_with_a_fixed_exponent(dtype):
     exponents = [n / 2 for n in range(-17, 18)] + [0.3, -1.7]

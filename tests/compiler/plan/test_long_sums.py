@@ -9,8 +9,15 @@ import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.compiler.support import assert_same, planned_for
 from tinygrad_like.compiler.machine import AVX2
+from tinygrad_like.compiler.plan import schedule
 
-ULPS = 100  # added one after the other, each sum here would be wrong by thousands
+ULPS = 100  # about what eager code may lose, as it adds up to 1,024 terms one after the other
+
+
+@pytest.fixture
+def uncut(monkeypatch):
+    """Cut into parts, a sum would be shorter, and more accurate by chance."""
+    monkeypatch.setattr(schedule._Costs, "divide", lambda costs, stage: None)
 
 
 def assert_all_near(actual, exact):
@@ -31,7 +38,7 @@ def assert_all_near(actual, exact):
         ((300, 2, 300, 7), (0, 2)),
     ],
 )
-def test_sums_and_means(shape, axes, dtype):
+def test_sums_and_means(shape, axes, dtype, uncut):
     def function(x):
         return x.sum(axes), x.mean(axes), (x.transpose(0, -1) * 2).transpose(0, -1).sum(axes)
 
@@ -46,14 +53,14 @@ def test_sums_and_means(shape, axes, dtype):
 @pytest.mark.parametrize(
     ("m", "k", "n"), [(1, 1_000_000, 1), (1, 300_000, 5), (2, 2_000_000, 3), (3, 100_000, 140)]
 )
-def test_products(m, k, n):
+def test_products(m, k, n, uncut):
     product = tl.compile(tl.matmul, fullgraph=True)(tl.full((m, k), 0.7), tl.ones(k, n))
     assert product.dtype == tl.float32
     assert_all_near(product, 0.7 * k)
 
 
 @pytest.mark.parametrize("size", [(2, 2, 1, 300_000), (2, 2, 500, 500), (30_000, 2, 3, 6)])
-def test_the_gradients_of_a_convolution(size):
+def test_the_gradients_of_a_convolution(size, uncut):
     w, bias = tl.ones(3, 2, 1, 2, requires_grad=True), tl.ones(3, requires_grad=True)
 
     def gradients(x):
