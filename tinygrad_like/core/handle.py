@@ -86,7 +86,14 @@ class Handle:
                     value = step.op(value, **step.params)
             finally:
                 state.grad_enabled = outer
-            self._node, self._origin = value.node, Origin(base, recorded=True)
+            self._continue_as(value.node, Origin(base, recorded=True))
+
+    def _continue_as(self, node: Node | None, origin: Origin | None) -> None:
+        """Take on the history that a write has made. `retain_grad` follows the tensor."""
+        old = self._node
+        if old is not None and old.owner is not None and node is not None and old.owner() is self:
+            node.owner, old.owner = old.owner, None
+        self._node, self._origin = node, origin
 
     def _value(self) -> Value:
         """The values and history as they are now, which later writes do not affect."""
@@ -280,7 +287,7 @@ def _apply_to_shared(
 
 
 def take_view(op: Primitive, x: Handle, **params: Any) -> Tensor:
-    """Run `slice`, `reshape`, `permute` or `broadcast` so that the result is an alias of x."""
+    """Run `slice`, `reshape`, `permute`, `broadcast` or `copy`, for a result that aliases x."""
     array, node = op.run([x._read()], [x._history()], params)
     view = View(x._view, op, params, array)
     x._cell.remember(view)

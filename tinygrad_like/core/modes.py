@@ -108,14 +108,17 @@ class _State(threading.local):
         self.grad_enabled = True
         self.watchers: tuple[Watcher, ...] = ()
         self.call: Call | None = None
-        # NumPy warns of overflow and 0/0, and PyTorch does not. `np.errstate` costs as much as
-        # a small operation; entering a context in which it is already set costs next to nothing.
-        context = contextvars.Context()
-        context.run(np.seterr, all="ignore")
-        self.quietly = context.run
 
 
 state = _State()
+
+# NumPy warns of overflow and 0/0, and PyTorch does not. `np.errstate` costs as much as a small
+# operation; `quiet().run(f)`, in a context where it is already set, costs next to nothing. Each
+# call takes a copy, as a context cannot be entered twice, and a signal handler or a finalizer may
+# start an operation in the middle of another.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+quiet = _QUIET.copy
 
 
 @contextmanager

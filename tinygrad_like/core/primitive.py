@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from .dtypes import Array, Shape
-from .modes import graph_is_kept, state
+from .modes import graph_is_kept, quiet, state
 from .node import Node
 
 Rule = Callable[..., Any]
@@ -117,7 +117,7 @@ class Primitive:
         self, args: list[Any], parents: list[Node | None], params: dict[str, Any]
     ) -> tuple[Array, Node | None]:
         """Compute the result, and its history if it needs one."""
-        out = state.quietly(self.forward, *args, **params)
+        out = quiet().run(self.forward, *args, **params)
         if type(out) is not np.ndarray:  # NumPy turns results without dimensions into scalars
             out = np.asarray(out)
         if state.watchers:

@@ -50,6 +50,8 @@ def write(target: Handle, source: Handle, name: str) -> None:
         _rebuild_cell(target, array, name)
     else:
         destination[...] = array
+    if target._node is not None and target._node.owner is not None:
+        target._history()  # or a view would retain the gradient of the values that it had before
 
 
 def _can_stand_in(array: Array, cell: Cell) -> bool:
@@ -129,9 +131,7 @@ def _write_history(target: Handle, value: Value, name: str) -> None:
     new = _put_back(Value(root._read(), old), steps, value, compute=bool(state.watchers)).node
     if new is value.node and new is not None:  # one node for two tensors would mix their hooks
         new = copy(value).node if state.watchers else _record(copy, [value], {}, value.array)
-    if old is not None and new is not None:  # `retain_grad` follows the tensor
-        new.owner, old.owner = old.owner, None
-    root._node, root._origin = new, None
+    root._continue_as(new, None)
 
 
 def _rebuild_cell(target: Handle, array: Array, name: str) -> None:

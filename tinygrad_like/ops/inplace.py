@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from ..core.grad_mode import GradMode
 from ..core.handle import Handle, alias, apply, wrap
-from ..core.modes import composite, state
+from ..core.modes import composite, quiet, state
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise as prim
 from ..core.primitives.shape import broadcast
@@ -62,7 +62,8 @@ def reshaping_in_place(
         with GradMode(True):
             new = function(old, *args, **kwargs)
         input._announce_change("shape or dtype")
-        input._view, input._node, input._origin = new._view, new._node, new._origin
+        input._view = new._view
+        input._continue_as(new._node, new._origin)
         return input
 
     method.__name__ = method.__qualname__ = name
@@ -94,7 +95,7 @@ def _computed_in_place(op: Primitive, target: Tensor, *others: Any) -> bool:
     arrays = [unaliased(target, x) for x in others]
     memory = open_for_writing(target, f"{op.name}_")
     if memory is not None:
-        state.quietly(op.forward, memory, *arrays, out=memory)
+        quiet().run(op.forward, memory, *arrays, out=memory)
     return memory is not None
 
 
