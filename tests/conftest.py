@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tinygrad_like as tl
 from tests.compiler.audit import auditing
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -50,6 +51,15 @@ def audited_plans():
 def torch():
     """PyTorch, for a test that compares with it. Without it, the test is skipped."""
     return pytest.importorskip("torch")
+
+
+@pytest.fixture(params=["eager", "compiled"])
+def mode(request):
+    """`mode(function)` is the function itself, and then the function compiled."""
+    if request.param == "eager":
+        return lambda function: function
+    pytest.importorskip("llvmlite")
+    return lambda function: tl.compile(function, fullgraph=True)
 
 
 @pytest.fixture

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..core.dtypes import Array, DType, dtype_of
-from ..core.handle import Handle, apply
+from ..core.handle import Handle, apply, take_view
 from ..core.modes import state
 from ..core.primitives.elementwise import copy as copied
 from ..devices import check_device, refuse
 from ._calls import axis_of, operation
 from ._promotion import common_type, converted, operand, requested, widest
+from .views import as_if_in_order
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -90,8 +91,13 @@ def data_ptr(input: Tensor) -> int:
 
 @operation
 def contiguous(input: Tensor, memory_format: memory_format | None = None) -> Tensor:
-    """The tensor itself if it `is_contiguous`, and otherwise a copy that is."""
-    return input if is_contiguous(input) else apply(copied, input)
+    """The tensor itself if it `is_contiguous`, and otherwise a copy that is.
+
+    If only an operation's choice of layout is the reason, writes to the copy reach the tensor.
+    """
+    if is_contiguous(input):
+        return input
+    return (take_view if as_if_in_order(input).flags.c_contiguous else apply)(copied, input)
 
 
 @operation

@@ -234,7 +234,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     size = count + abs(offset)
     key = prim.along(len(batch), _diagonal_places(size, size, offset))
     flat = apply(prim.unslice, atleast_1d(input), key=key, shape=(*batch, size * size))
-    return flat.view(*batch, size, size).movedim((-2, -1), (dim1, dim2))
+    return flat.view(*batch, size, size).movedim((-2, -1), (dim1, dim2)).contiguous()
 
 
 @operation

@@ -8,9 +8,12 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..core.dtypes import Shape
+import numpy as np
+
+from ..core.dtypes import Array, Shape
 from ..core.handle import apply, take_view
 from ..core.primitives import shape as prim
+from ..core.storage import steps_between
 from ._calls import Dims, axes_in_order, axis_of, common_shape, integers, operation
 
 if TYPE_CHECKING:
@@ -52,14 +55,34 @@ def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tenso
 
 @operation
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
-    """The same elements in another shape: an alias if the strides allow, else a copy."""
+    """The same elements in another shape: an alias, or of some views a copy."""
     new = _completed("reshape", integers(sizes if shape is None else (shape,)), input._shape)
-    if not input._read().flags.c_contiguous:
+    if _reshapes_freely(input._read(), new) or _reshapes_freely(as_if_in_order(input), new):
+        return viewed(input, new)
+    return apply(prim.reshape, input, shape=new)
+
+
+def _reshapes_freely(array: Array, shape: Shape) -> bool:
+    if not array.flags.c_contiguous:
         try:
-            input._read().reshape(new, copy=False)
+            array.reshape(shape, copy=False)
         except ValueError:
-            return apply(prim.reshape, input, shape=new)
-    return viewed(input, new)
+            return False
+    return True
+
+
+def as_if_in_order(x: Tensor) -> Array:
+    """An array laid out as x would be if the tensor that owns its memory were contiguous.
+
+    Operations lay out their results as is fastest, where PyTorch's are contiguous. Whether a write
+    reaches a result must not depend on that. The array's values mean nothing.
+    """
+    if x._cell.shared or x._cell.array.flags.c_contiguous:
+        return x._read()
+    array: Array = np.empty(x._cell.array.shape, bool)
+    for step in steps_between(None, x._view):
+        array = step.op.forward(array, **step.params)
+    return array
 
 
 @operation

@@ -58,7 +58,7 @@ def _put_by_values(g: Any, _: Any, _x: Any, _values: Any, index: Any, *, axis: i
 check_index = Primitive("check_index", _check_index)
 take = Primitive(
     "take",
-    lambda x, index, *, axis: x[(*[slice(None)] * axis, index, ...)],
+    lambda x, index, *, axis: np.asarray(x[(*[slice(None)] * axis, index, ...)], order="C"),
     lambda g, _, _x, index, *, axis: put_add(g, index, axis=axis, size=_x.shape[axis]),
 )
 put_add: Primitive = Primitive(

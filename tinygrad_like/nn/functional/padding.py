@@ -44,7 +44,7 @@ def pad(
         filled(input, grown, value or 0) if mode == "constant" else _extended(input, grown, mode)
     )
     result = _cropped(padded, borders)
-    return apply(copy, input) if result is input else result
+    return apply(copy, result) if result is input or result is not padded else result
 
 
 def filled(x: Tensor, borders: Borders, value: float = 0) -> Tensor:
