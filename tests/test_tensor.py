@@ -152,3 +152,11 @@ def test_changing_shape_or_history_in_place():
     y.sum().backward()
     assert (y.shape, x.grad.tolist()) == ((1, 2), [6, 6])
     assert not y.detach_().requires_grad
+
+
+def test_in_a_list_a_tensor_of_one_element_is_a_number():
+    one = tl.ones(1, requires_grad=True)
+    assert tl.tensor([one, tl.zeros(1, 1), 2]).tolist() == [1, 0, 2]
+    assert tl.tensor([[one, one]]).shape == tl.Tensor([(one, one)]).shape == (1, 2)
+    assert tl.tensor([tl.ones(2), tl.ones(2)]).shape == (2, 2)
+    assert tl.tensor(one).shape == (1,)

@@ -76,7 +76,7 @@ def _gathered(data: Any, dtypes: set[NumpyType]) -> Any:
     elif isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
         examples = dict(zip(map(type, data), data, strict=True))
         if not examples.keys() <= {bool, int, float}:
-            return [_gathered(each, dtypes) for each in data]
+            return [_gathered(each, dtypes) for each in map(_as_number, data)]
         dtypes.update(map(number_type, examples.values()))
     elif hasattr(data, "__array__") and not isinstance(data, (np.ndarray, np.generic)):
         return _gathered(np.asarray(data), dtypes)
@@ -84,6 +84,13 @@ def _gathered(data: Any, dtypes: set[NumpyType]) -> Any:
         kind = getattr(data, "dtype", type(data).__name__)
         raise TypeError(f"tensor: got {kind}, needs real numbers, arrays, or lists of them")
     return data
+
+
+def _as_number(item: Any) -> Any:
+    """In a list, a tensor of one element counts as a number, as it does in PyTorch."""
+    if isinstance(item, Handle) and math.prod(item._shape) == 1:
+        return item._escape("a tensor made from others").reshape(())
+    return item
 
 
 def _array(data: Any, dtype: NumpyType) -> Array:
