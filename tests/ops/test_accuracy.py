@@ -81,3 +81,39 @@ def test_long_rows_sort_the_same():
     specials = [math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0, 1e-45, -1.5, -1, 2]
     x = np.random.default_rng(0).choice(specials, (600, 2)).astype(np.float32)
     assert tl.tensor(x).argsort(0).tolist() == x.argsort(0, kind="stable").tolist()
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_division_at_the_ends_of_the_integers(bits, mode):
+    low, dtype = -(2 ** (bits - 1)), getattr(tl, f"int{bits}")
+    numbers = [low, low + 1, -10, -3, -1, 1, 2, 10, -low - 1]
+    a, b = tl.tensor([0, *numbers], dtype=dtype)[:, None], tl.tensor(numbers, dtype=dtype)
+
+    def truncated(a, b):
+        return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+    def power(a, b):
+        return pow(a, b, 2**bits) if b >= 0 else pow(a, b % 2) * (abs(a) == 1)
+
+    for ours, exact in [
+        (tl.floor_divide, lambda a, b: a // b),
+        (tl.remainder, lambda a, b: a % b),
+        (lambda a, b: tl.div(a, b, rounding_mode="trunc"), truncated),
+        (tl.fmod, lambda a, b: a - b * truncated(a, b)),
+        (tl.pow, power),
+    ]:
+        wrapped = [[(exact(x, y) - low) % 2**bits + low for y in numbers] for x in [0, *numbers]]
+        assert mode(ours)(a, b).tolist() == wrapped
+        if ours is not tl.pow:
+            assert tl.cat([ours(a, y) for y in numbers], 1).tolist() == wrapped
+            assert ours(low, b).tolist() == wrapped[1]
+
+
+@pytest.mark.parametrize("rounding", ["trunc", "floor"])
+def test_a_rounded_quotient_has_a_gradient_of_zero(rounding, mode):
+    a = tl.tensor([1, 0, math.inf, -7], requires_grad=True)
+    b = tl.tensor([0, 0, 2.0, 2], requires_grad=True)
+    quotient = mode(lambda a, b: tl.div(a, b, rounding_mode=rounding))(a, b)
+    quotient.sum().backward()
+    assert quotient[3].item() == (-3 if rounding == "trunc" else -4)
+    assert a.grad.tolist() == b.grad.tolist() == [0] * 4

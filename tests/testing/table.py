@@ -21,7 +21,7 @@ MATRIX = tensors((2, 3))
 AXES = st.sampled_from([(0,), (1,), (0, 1)])
 KEYS = st.sampled_from([np.s_[:, 1:, ...], np.s_[::-1, ::2, ...]])
 WINDOW = {"stride": (2,), "dilation": (2,)}
-POOL = {"size": (2, 2), "stride": (1, 1), "dilation": (1, 1)}
+POOL = {"size": (2, 2), "stride": (1, 1), "dilation": (1, 1), "border": (0, 0)}
 CONV = {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 2), "groups": 2}
 IMAGE, FILTERS, FEATURES = tensors((1, 2, 2, 3)), tensors((2, 1, 2, 2)), tensors((1, 2, 2, 1))
 COUNTED = st.booleans().map(lambda second: tl.tensor([[True], [second]]))
@@ -65,9 +65,11 @@ PRIMITIVE_ROWS = dict([
     *[row(name, POSITIVE) for name in ("log", "sqrt")],
     *[row(name, UNIT) for name in ("asin", "acos")],
     *[row(name, PAIR) for name in ("add", "sub", "mul", "div", "atan2", "maximum", "minimum")],
-    *[row(name, PAIR) for name in ("floor_divide", "remainder", "tanh_slope")],
+    *[row(name, PAIR) for name in ("floor_divide", "trunc_divide", "remainder", "tanh_slope")],
     *map(reduction, ["sum", "max", "min", "softmax", "log_softmax", "logsumexp", "norm"]),
     reduction("standardize", eps=1e-2),
+    reduction("mean"),
+    *[reduction(name, freedom=1.0) for name in ("variance", "deviation")],
     row("log1p", tensors(SMALL, min_value=-1)),
     row("logarithm", POSITIVE, st.sampled_from([2, 10]), call=lambda op, x, base: op(x, base=base)),
     row("pow", tensors((2, 1), min_value=1e-3, max_value=9), tensors(2, min_value=-3, max_value=3)),
@@ -109,7 +111,7 @@ WITHOUT_RULES = {
     *("eq", "ne", "lt", "le", "and", "or", "xor", "invert", "left_shift", "right_shift"),
     *("argmax", "argmin", "argsort", "searchsorted", "check_index", "noise", "det_sign"),
 }
-ZERO_RULES = {"sign", "floor", "ceil", "round", "floor_divide"}
+ZERO_RULES = {"sign", "floor", "ceil", "round", "floor_divide", "trunc_divide"}
 
 # A layer's row has the arguments of its constructor, and then its inputs. A shape stands for
 # normal random numbers.

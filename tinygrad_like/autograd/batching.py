@@ -160,9 +160,9 @@ ELEMENTWISE = frozenset([
     "xor",
 ])  # fmt: skip
 _ALONG_AXES = [
-    "argmax", "argmin", "argsort", "concat", "cumsum", "log_softmax", "logsumexp", "max",
-    "max_pool", "max_unpool", "min", "norm", "permute", "reshape", "softmax", "standardize", "sum",
-    "unwindows", "windows",
+    "argmax", "argmin", "argsort", "concat", "cumsum", "deviation", "log_softmax", "logsumexp",
+    "max", "max_pool", "max_unpool", "mean", "min", "norm", "permute", "reshape", "softmax",
+    "standardize", "sum", "unwindows", "variance", "windows",
 ]  # fmt: skip
 
 RULES: dict[str, Rule] = {

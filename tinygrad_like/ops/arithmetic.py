@@ -70,8 +70,13 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         raise RuntimeError(f"div: got rounding_mode {rounding_mode!r}, needs 'floor' or 'trunc'")
     a, b = promote("div", input, other)
     if common_type(a, b).kind == "f":
-        return binary(prim.div, a, b).trunc()
-    return floor_divide(a - fmod(a, b), b)
+        return binary(prim.trunc_divide, a, b)
+    return floor_divide(a, b) + _rounds_away(a, b, remainder(a, b))
+
+
+def _rounds_away(a: Any, b: Any, rest: Tensor) -> Tensor:
+    """Where ⌊a / b⌋ is not a / b rounded towards zero. It negates nothing: -(-2³¹) overflows."""
+    return (rest != 0) & binary(prim.ne, a < 0, b < 0)
 
 
 def _division(name: str, input: Operand, other: Operand) -> list[Any]:
@@ -101,6 +106,9 @@ def remainder(input: Operand, other: Operand) -> Tensor:
 def fmod(input: Operand, other: Operand) -> Tensor:
     """The remainder that has the sign of `input`."""
     a, b = promote("fmod", input, other)
+    if common_type(a, b).kind != "f":
+        rest = remainder(a, b)
+        return where(_rounds_away(a, b, rest), rest - b, rest)
     size = remainder(_negated_if(a < 0, a), abs(b))
     return where(binary(prim.lt, a, 0), -size, size)
 
@@ -125,7 +133,8 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     if dtype.kind == "f" or type(power) is int:
         return broadcasting(prim.power, "pow", base, power)
     # An integer to a negative power is rounded to 0, unless it is ±1.
-    return binary(prim.power, base, abs(power)) * ((power >= 0) | (abs(base) == 1))  # type: ignore[no-any-return]
+    natural = where(power < 0, power & 1, power)
+    return binary(prim.power, base, natural) * ((power >= 0) | (abs(base) == 1))  # type: ignore[no-any-return]
 
 
 @operation

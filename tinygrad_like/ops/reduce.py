@@ -14,7 +14,7 @@ import numpy as np
 from ..core.dtypes import DType, Shape, bool_, uint8
 from ..core.handle import apply, wrap
 from ..core.primitive import Primitive
-from ..core.primitives import elementwise, stable
+from ..core.primitives import elementwise, moments, stable
 from ..core.primitives.reduce import max_, min_
 from ..core.primitives.shape import reshape, sum_
 from ._calls import Dims, axes_of, axis_of, operation, require_floats
@@ -111,17 +111,23 @@ def prod(
     return dropped(x.clone(), axes, keepdim)
 
 
-def _deviations(
-    name: str, x: Tensor, dim: Dims, unbiased: bool | None, correction: float | None
-) -> tuple[Tensor, Shape, float]:
-    """x minus its mean, the axes, and the degrees of freedom."""
+def _spread(
+    name: str,
+    op: Primitive,
+    x: Tensor,
+    dim: Dims,
+    unbiased: bool | None,
+    keepdim: bool,
+    correction: float | None,
+) -> Tensor:
     require_floats(name, x)
     if isinstance(dim, bool):  # var(x, False)
         dim, unbiased = None, dim
     if correction is None:
         correction = 0 if unbiased is not None and not unbiased else 1
     axes = axes_of(name, dim, len(x._shape))
-    return x - mean(x, axes, True), axes, builtins.max(count_of(x, axes) - correction, 0)
+    freedom = float(builtins.max(count_of(x, axes) - correction, 0))
+    return dropped(apply(op, x, axes=axes, freedom=freedom), axes, keepdim)
 
 
 @operation
@@ -134,8 +140,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """Σ(x - mean)² / (n - correction). The correction is 1, or 0 if `unbiased` is false."""
-    deviations, axes, freedom = _deviations("var", input, dim, unbiased, correction)
-    return sum(deviations**2, axes, keepdim) / freedom
+    return _spread("var", moments.variance, input, dim, unbiased, keepdim, correction)
 
 
 @operation
@@ -148,8 +153,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """√var. Where all elements are equal, its gradient is 0."""
-    deviations, axes, freedom = _deviations("std", input, dim, unbiased, correction)
-    return dropped(length(deviations, axes), axes, keepdim) / math.sqrt(freedom)
+    return _spread("std", moments.deviation, input, dim, unbiased, keepdim, correction)
 
 
 def length(x: Tensor, axes: Shape) -> Tensor:
@@ -158,7 +162,8 @@ def length(x: Tensor, axes: Shape) -> Tensor:
 
 
 def _mean_beside(x: Tensor, dim: Dims, spread: Tensor) -> tuple[Tensor, Tensor]:
-    return spread, mean(x, None if isinstance(dim, bool) else dim).reshape(spread._shape)
+    axes = axes_of("mean", None if isinstance(dim, bool) else dim, len(x._shape))
+    return spread, apply(reshape, apply(moments.mean, x, axes=axes), shape=spread._shape)
 
 
 @operation

@@ -25,6 +25,21 @@ remainder = Primitive(
 )
 
 
+def _trunc_divide(a: Any, b: Any) -> Any:
+    quotient = div(a, b)
+    return where(quotient < 0, ceil(quotient), floor(quotient))
+
+
+# Of floats. As a composite, its gradient of 0 would be divided by b, and be NaN where b is 0.
+trunc_divide = Primitive(
+    "trunc_divide",
+    _trunc_divide,
+    lambda g, _, _a, _b: flat(g),
+    lambda g, _, _a, _b: flat(g),
+    twin=_trunc_divide,
+)
+
+
 def _power(base: Any, exponent: Any) -> Any:
     if type(exponent) in (int, float) and exponent in (1, 2, 3):  # np.power is 20 times slower
         return +base if exponent == 1 else base * base if exponent == 2 else base * base * base

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import Array, Shape
+from ..dtypes import Array
 from ..primitive import Primitive
-from .elementwise import cast, eq, exp, log, log1p, maximum, sigmoid, sqrt, where
+from .elementwise import cast, eq, exp, log, log1p, maximum, sigmoid, where
 from .matmul import matmul
 from .reduce import max_
 from .shape import permute, reshape, sum_
@@ -91,32 +91,6 @@ def _cross_entropy_by_logits(g: Any, _: Any, x: Any, labels: Any, counted: Any) 
 cross_entropy = Primitive(
     "cross_entropy", _cross_entropy, _cross_entropy_by_logits, twin=_cross_entropy_twin
 )
-
-# standardize(x) = (x - mean) / √(variance + eps) over `axes`: layer, group and batch norm
-
-
-def _mean(x: Any, axes: Shape) -> Any:
-    return sum_(x, axes=axes) / math.prod([x.shape[axis] for axis in axes])
-
-
-def _inverse_spread(centred: Any, axes: Shape, eps: float) -> Any:
-    return 1 / sqrt(_mean(centred * centred, axes) + eps)
-
-
-def _standardize(x: Any, *, axes: Shape, eps: float) -> Any:
-    y = x - _mean(x, axes)
-    y *= _inverse_spread(y, axes, eps)
-    return y
-
-
-def _standardize_by_input(g: Any, out: Any, x: Any, *, axes: Shape, eps: float) -> Any:
-    result = g - _mean(g, axes)
-    result -= out * _mean(g * out, axes)
-    result *= _inverse_spread(x - _mean(x, axes), axes, eps)
-    return result
-
-
-standardize = Primitive("standardize", _standardize, _standardize_by_input, twin=_standardize)
 
 # gelu_tanh(x) = x·(1 + tanh u) / 2 = x·sigmoid(2u), with u = √(2/π)·(x + 0.044715·x³)
 

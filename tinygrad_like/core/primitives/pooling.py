@@ -1,5 +1,8 @@
 """Max pooling over the last len(size) axes, as `windows` has them. The first maximum wins.
 
+A NaN wins over any number, and as in PyTorch the last one does. `border` says how many leading
+places of each axis are padding, which holds -∞ but must lose to an element that is -∞ too.
+
 The twins reduce over all the windows at once. That is slow in NumPy, as windows are short, so
 the forwards go through the places of a window, and take each from all the windows at once.
 """
@@ -26,7 +29,7 @@ def _places(counts: Shape, size: Shape, stride: Shape, dilation: Shape) -> Itera
         yield (..., *[slice(i * d, i * d + count * s, s) for i, count, s, d in axes])
 
 
-def _max_pool(x: Array, **layout: Shape) -> Array:
+def _max_pool(x: Array, *, border: Shape, **layout: Shape) -> Array:
     first, *rest = _places(windows(x, **layout).shape[: x.ndim], **layout)
     out = x[first].copy(order="K")
     for place in rest:
@@ -34,15 +37,21 @@ def _max_pool(x: Array, **layout: Shape) -> Array:
     return out
 
 
-def _max_unpool(g: Array, x: Array, out: Array, **layout: Shape) -> Array:
-    """Zeros like x, with each element of g added where its window has its first maximum."""
+def _elements(shape: Shape, border: Shape) -> Array:
+    """A mask over the pooled axes, false in the border."""
+    mask = np.zeros(shape[-len(border) :], bool)
+    mask[tuple(slice(width, None) for width in border)] = True
+    return mask
+
+
+def _max_unpool(g: Array, x: Array, out: Array, *, border: Shape, **layout: Shape) -> Any:
+    """Zeros like x, with each element of g added where its window has its winner."""
+    if not (out > -np.inf).all():  # NaN and -∞ are rare, and are left to the slow way
+        return _max_unpool_twin(g, x, out, border=border, **layout)
     result, unsent, aligned = np.zeros_like(x), np.ones_like(out, bool), np.empty_like(out)
     aligned[...] = g
-    has_nan = np.isnan(out).any()
     for place in _places(out.shape, **layout):
         wins = x[place] == out
-        if has_nan:
-            wins |= np.isnan(x[place])
         wins &= unsent
         unsent ^= wins
         result[place] += where(wins, aligned, 0)
@@ -59,26 +68,32 @@ def _for_windows(x: Any, size: Shape) -> Any:
     return reshape(x, shape=x.shape + (1,) * len(size))
 
 
-def _first_maxima(x: Any, out: Any, *, size: Shape, **steps: Shape) -> Any:
-    """A mask over the windows of x, true once in each."""
+def _winners(x: Any, out: Any, *, border: Shape, size: Shape, **steps: Shape) -> Any:
+    """A mask over the windows of x, true at the winner of each."""
     each = windows(x, size=size, **steps)
     order = np.arange(math.prod(size), dtype=np.float32).reshape(size)
-    wins = eq(each, _for_windows(out, size)) | ne(each, each)  # a NaN wins
-    first = _over_windows(min_, where(wins, order, order.size), size)
-    return eq(order, _for_windows(first, size))
+    wins = eq(each, _for_windows(out, size))
+    if any(border):
+        wins &= windows(_elements(x.shape, border), size=size, **steps)
+    ranks = where(ne(each, each), -1 - order, where(wins, order, order.size))
+    best = _over_windows(min_, ranks, size)
+    return eq(order, _for_windows(where(best < 0, -1 - best, best), size))
 
 
-def _max_pool_twin(x: Any, **layout: Shape) -> Any:
+def _max_pool_twin(x: Any, *, border: Shape, **layout: Shape) -> Any:
     return _over_windows(max_, windows(x, **layout), layout["size"])
 
 
-def _max_unpool_twin(g: Any, x: Any, out: Any, *, size: Shape, **steps: Shape) -> Any:
-    spread = where(_first_maxima(x, out, size=size, **steps), _for_windows(g, size), 0)
-    return unwindows(spread, shape=x.shape, **steps)
+def _max_unpool_twin(g: Any, x: Any, out: Any, *, border: Shape, **layout: Shape) -> Any:
+    chosen = _winners(x, out, border=border, **layout)
+    spread = where(chosen, _for_windows(g, layout.pop("size")), 0)
+    return unwindows(spread, shape=x.shape, **layout)
 
 
-def _max_unpool_by_gradient(h: Any, _: Any, _g: Any, x: Any, out: Any, **layout: Shape) -> Any:
-    chosen = where(_first_maxima(x, out, **layout), windows(h, **layout), 0)
+def _max_unpool_by_gradient(
+    h: Any, _: Any, _g: Any, x: Any, out: Any, *, border: Shape, **layout: Shape
+) -> Any:
+    chosen = where(_winners(x, out, border=border, **layout), windows(h, **layout), 0)
     return _over_windows(sum_, chosen, layout["size"])
 
 

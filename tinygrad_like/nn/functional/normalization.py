@@ -9,7 +9,8 @@ import numpy as np
 
 from ...core.dtypes import Shape
 from ...core.handle import apply
-from ...core.primitives.layers import standardize
+from ...core.primitives import moments
+from ...core.primitives.moments import standardize
 from ...core.writes import write
 from ...ops._calls import operation
 from ...tensor import Tensor
@@ -66,7 +67,8 @@ def rms_norm(
     """x / √(mean(x²) + eps) · weight, over the last dimensions. eps defaults to the dtype's."""
     axes = _last_axes("rms_norm", input, normalized_shape, weight)
     eps = float(np.finfo(input.dtype.numpy).eps) if eps is None else eps
-    return _affine(input * ((input**2).mean(axes, keepdim=True) + eps).rsqrt(), weight, None)
+    result = apply(standardize, input, axes=axes, eps=float(eps), centred=False)
+    return _affine(result, weight, None)
 
 
 @operation
@@ -115,10 +117,7 @@ def _track(
     name: str, x: Tensor, axes: Shape, mean: Tensor, variance: Tensor, momentum: float | Tensor
 ) -> None:
     """Move the running statistics towards those of x. The variance is the unbiased one."""
-    count = math.prod(x._shape[axis] for axis in axes)
-    centre = x.sum(axes, keepdim=True) / count
-    centred = x - centre
-    spread = (centred * centred).sum(axes, keepdim=True) / (count - 1)
+    centre, spread = apply(moments.mean, x, axes=axes), x.var(axes, keepdim=True)
     for running, new in ((mean, centre), (variance, spread)):
         new = new.mean(0).reshape(running._shape)
         write(running, running * (1 - momentum) + new * momentum, name)

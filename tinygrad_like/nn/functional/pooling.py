@@ -63,14 +63,16 @@ def _plan(
 def _max_pool(dims: int, x: Tensor, *options: Any, return_indices: bool) -> Any:
     borders, layout = _plan(f"max_pool{dims}d", dims, x, *options)
     padded = filled(x, borders, -math.inf)
-    result = apply(max_pool, padded, **layout)
+    result = apply(max_pool, padded, border=tuple(before for before, _ in borders), **layout)
     if not return_indices:
         return result
     count = math.prod(x._shape[-dims:])
     places = np.pad(np.arange(count).reshape(x._shape[-dims:]), borders, constant_values=count)
     each = apply(windows, padded.detach(), **layout)
-    wins = (each == result.reshape(result._shape + (1,) * dims)) | each.isnan()
-    return result, wrap(windows(places, **layout)).where(wins, count).amin(tuple(range(-dims, 0)))
+    each_place, axes = wrap(windows(places, **layout)), tuple(range(-dims, 0))
+    first = each_place.where(each == result.reshape(result._shape + (1,) * dims), count).amin(axes)
+    last_nan = each_place.where(each.isnan(), 0).amax(axes)
+    return result, last_nan.where(result.isnan(), first)
 
 
 @operation
@@ -169,7 +171,7 @@ def _adaptive_pool(kind: str, dims: int, x: Tensor, output_size: Any) -> Tensor:
     wanted = per_axis(name, "output_size", output_size, dims, 0)
     for axis in range(-1, -dims - 1, -1):
         x = _shrunk(kind, x.movedim(axis, -1), wanted[axis]).movedim(-1, axis)
-    return x
+    return x.clone()
 
 
 def _shrunk(kind: str, x: Tensor, count: int) -> Tensor:
@@ -186,7 +188,8 @@ def _shrunk(kind: str, x: Tensor, count: int) -> Tensor:
 
 
 def _first_max(x: Tensor) -> Tensor:
-    return apply(max_pool, x, size=x._shape[-1:], stride=(1,), dilation=(1,)).squeeze(-1)
+    layout = {"size": x._shape[-1:], "stride": (1,), "dilation": (1,), "border": (0,)}
+    return apply(max_pool, x, **layout).squeeze(-1)
 
 
 def _uneven_windows(length: int, count: int) -> tuple[Array, Array]:
