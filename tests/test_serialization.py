@@ -9,6 +9,7 @@ import sys
 import zipfile
 from collections import OrderedDict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -160,6 +161,7 @@ def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):
         ({"run": [0, object()]}, TypeError, r"obj\['run'\]\[1\] is of type object"),
         (nn.Linear(1, 1), TypeError, r"save its state_dict\(\)"),
         (np.ones(2, complex), TypeError, "complex128 array"),
+        (np.ma.array([1, 2], mask=[True, False]), TypeError, "of type MaskedArray"),
         (cycle, ValueError, "contains itself"),
     ]:
         with pytest.raises(error, match=message):
@@ -197,6 +199,73 @@ def test_saving_keeps_a_link_and_the_permissions(path):
     link.symlink_to(path)
     tl.save(2, link)
     assert (link.is_symlink(), tl.load(path), path.stat().st_mode & 0o777) == (True, 2, 0o600)
+
+
+class Narrow(io.RawIOBase):
+    """An unbuffered file that takes seven bytes at a time, and answers `full` when it is."""
+
+    def __init__(self, room, full=0):
+        self.data, self.room, self.full = b"", room, full
+
+    def write(self, data):
+        part = bytes(data[: min(7, self.room - len(self.data))])
+        self.data += part
+        return len(part) or self.full
+
+
+def test_a_short_write_is_completed_or_raises():
+    tl.save(awkward(), file := Narrow(10_000))
+    assert exactly(tl.load(io.BytesIO(file.data))) == exactly(awkward())
+    for full in (0, None):
+        with pytest.raises(OSError, match="took only 100 of"):
+            tl.save(awkward(), Narrow(100, full))
+
+
+def test_a_writer_need_not_count():
+    parts = []
+    tl.save("all", SimpleNamespace(write=parts.append, flush=lambda: None))
+    assert tl.load(io.BytesIO(b"".join(parts))) == "all"
+
+
+def test_all_the_data_is_synced_before_it_replaces_the_old_file(path, monkeypatch):
+    tl.save("old", path)
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd), tl.load(path))))
+    tl.save("new", path)
+    now = path.stat()
+    assert [(s.st_ino, s.st_size, held) for s, held in synced] == [(now.st_ino, now.st_size, "old")]
+
+
+PROTECTED = """
+import os, tempfile, pytest, tinygrad_like as tl
+tl.save(0, "first")  # imports all that saving needs
+if os.getuid() == 0:
+    os.setuid(65534)  # root may write to any file
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+    tl.save("best", "best")
+    os.chmod("best", 0o444)
+    os.symlink("best", "latest")
+    for name in ("best", "latest"):
+        with pytest.raises(PermissionError, match="write-protected.*best"):
+            tl.save("worse", name)
+    print(tl.load("best"), *sorted(os.listdir()))
+"""
+
+
+@posix_only
+def test_a_write_protected_file_is_not_replaced(python):
+    assert python("-c", PROTECTED).stdout.split() == ["best", "best", "latest"]
+
+
+@pytest.mark.slow
+def test_a_header_is_saved_only_if_it_can_be_loaded(path):
+    fits = "a" * 99_999_000
+    tl.save(fits, path)
+    for item in ("a" * 100_000_000, '"' * 25_000_000):  # a quote is escaped twice
+        with pytest.raises(ValueError, match="over 100,000,000 bytes.*in tensors"):
+            tl.save(item, path)
+    assert len(tl.load(path)) == len(fits)
 
 
 class Trap:

@@ -5,6 +5,8 @@ docs/checkpoints.md describes the format. Nothing here unpickles, so loading nev
 
 from __future__ import annotations
 
+import errno
+import io
 import json
 import os
 import shutil
@@ -21,6 +23,7 @@ from .tensor import Tensor
 
 VERSION = 1
 VERSION_KEY, STRUCTURE_KEY = "tinygrad_like.version", "tinygrad_like.structure"
+HEADER_LIMIT = 100_000_000  # bytes; safetensors opens no file with a longer header
 File = str | os.PathLike[str] | IO[bytes]
 
 # For each type of safetensors: how NumPy reads it, and the type of tensor that holds it exactly.
@@ -50,17 +53,14 @@ def save(obj: Any, f: File) -> None:
     `f` is a path or a binary file. A path is written atomically: if saving fails, or is killed,
     the earlier file stays whole. A flat dict of tensors makes an ordinary safetensors file.
     """
-    import safetensors.numpy
-
     encoder = _Encoder()
     structure = json.dumps(encoder.encode(obj, ()), separators=(",", ":"))
     metadata = {"format": "pt", VERSION_KEY: str(VERSION), STRUCTURE_KEY: structure}
-    data = safetensors.numpy.save(encoder.arrays, metadata)
+    data = _packed(encoder.arrays, metadata)
     if isinstance(f, str | os.PathLike):
         _write_atomically(Path(os.path.realpath(f)), data)
     else:
-        f.write(data)
-        f.flush()
+        _write_whole(f, data)
 
 
 def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
@@ -105,11 +105,11 @@ class _Encoder:
             return item
         if isinstance(item, Tensor):
             return self._tensor(item, path)
-        if isinstance(item, np.ndarray) and _is_storable(item.dtype):
+        if isinstance(item, np.ndarray) and _is_storable(item):
             return {"array": self._store(item, path)}
         where = "obj" + "".join(f"[{step!r}]" for step in path)
         if not isinstance(item, Mapping | list | tuple):
-            kind = f"{item.dtype} array" if isinstance(item, np.ndarray) else type(item).__name__
+            kind = f"{item.dtype} array" if type(item) is np.ndarray else type(item).__name__
             hint = "save its state_dict()" if hasattr(item, "state_dict") else "convert it"
             raise TypeError(
                 f"save: {where} is of type {kind}; {hint}. A checkpoint holds dicts, lists, "
@@ -145,8 +145,41 @@ class _Encoder:
         return name
 
 
-def _is_storable(dtype: np.dtype[Any]) -> bool:
-    return any(dtype.newbyteorder("<") == stored for stored, _ in DTYPES.values())
+def _is_storable(array: Array) -> bool:
+    known = any(array.dtype.newbyteorder("<") == stored for stored, _ in DTYPES.values())
+    return known and not isinstance(array, np.ma.MaskedArray)  # the mask would be lost
+
+
+def _packed(arrays: dict[str, Array], metadata: dict[str, str]) -> bytes:
+    """The bytes of the file. Some releases of safetensors write headers that none can read."""
+    import safetensors.numpy
+
+    too_large = (
+        f"save: the structure and names need over {HEADER_LIMIT:,} bytes, the limit of a "
+        "safetensors header; keep long series of numbers in tensors, and long texts in arrays"
+    )
+    try:
+        data: bytes = safetensors.numpy.save(arrays, metadata)
+    except safetensors.SafetensorError as error:
+        if "toolarge" in str(error).lower().replace(" ", ""):
+            raise ValueError(too_large) from None
+        raise
+    if int.from_bytes(data[:8], "little") > HEADER_LIMIT:
+        raise ValueError(too_large)
+    return data
+
+
+def _write_whole(file: IO[bytes], data: bytes) -> None:
+    """An unbuffered file may take only a part, and tells of a full disk at the next write."""
+    done = 0
+    while done < len(data):
+        count: int | None = file.write(memoryview(data)[done:] if done else data)
+        if count is None and not isinstance(file, io.RawIOBase):
+            break  # a writer that does not count takes everything
+        if not count:
+            raise OSError(f"save: the file took only {done} of {len(data)} bytes")
+        done += count
+    file.flush()
 
 
 def _write_atomically(path: Path, data: bytes) -> None:
@@ -155,6 +188,8 @@ def _write_atomically(path: Path, data: bytes) -> None:
         return
     if not path.parent.is_dir():
         raise FileNotFoundError(f"save: the folder {path.parent} does not exist")
+    if path.exists() and not os.access(path, os.W_OK):  # a rename asks only the folder
+        raise PermissionError(errno.EACCES, "save: the file is write-protected", str(path))
     temporary = path.with_name(f".checkpoint-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
