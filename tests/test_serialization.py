@@ -1,5 +1,6 @@
 """Checkpoints: exact round trips, other programs' files, atomic saving and bad files."""
 
+import contextlib
 import io
 import json
 import math
@@ -72,7 +73,7 @@ def test_anything_nested_comes_back_exactly(item):
 
 
 def awkward():
-    """What tests/checkpoints/version-1.safetensors holds."""
+    """What each file in tests/checkpoints holds."""
     weight = tl.arange(6.0).reshape(2, 3)
     return {
         "model": OrderedDict(z=weight, tied=weight, transposed=weight.T, column=weight[:, 1]),
@@ -92,9 +93,12 @@ def test_awkward_items(path):
     assert exactly(tl.load(path, map_location="cpu", weights_only=True)) == exactly(awkward())
 
 
-def test_a_checkpoint_of_format_version_1_still_opens():
-    """The file stands for those that users hold, so it must never be written again."""
-    loaded = tl.load(Path(__file__).with_name("checkpoints") / "version-1.safetensors")
+@pytest.mark.parametrize("version", range(1, tl.serialization.VERSION + 1))
+def test_a_checkpoint_of_every_format_version_opens(version):
+    """The files stand for those that users hold, so they must never be written again."""
+    file = Path(__file__).with_name("checkpoints") / f"version-{version}.safetensors"
+    assert f'"tinygrad_like.version":"{version}"'.encode() in file.read_bytes()
+    loaded = tl.load(file)
     assert exactly(loaded) == exactly(awkward())
     assert loaded["model"]["tied"] is loaded["model"]["z"]
 
@@ -300,15 +304,50 @@ def test_a_cut_at_any_place_is_noticed():
 
 
 @pytest.mark.parametrize(
+    "item",
+    [{"lr": 0.001, "w": tl.ones(2), "a": np.arange(2, dtype="i2")}, {"w": tl.ones(1, 2)}],
+    ids=["nested", "flat"],
+)
+def test_no_flipped_bit_loads_as_something_else(item):
+    tl.save(item, file := io.BytesIO())
+    for place in range(8 * file.tell()):
+        data = bytearray(file.getvalue())
+        data[place // 8] ^= 1 << place % 8
+        with contextlib.suppress(ValueError):
+            assert exactly(tl.load(io.BytesIO(data))) == exactly(item)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(b"F32", b"I32"), (b"[2,3]", b"[3,2]"), (b'version":"2', b'version":"1')],
+    ids=["dtype", "shape", "version"],
+)
+def test_a_header_that_is_changed_but_valid_is_noticed(old, new):
+    tl.save([tl.ones(2, 3), 0.5], file := io.BytesIO())
+    data = file.getvalue().replace(old, new)
+    if old.startswith(b"version"):  # an older number must not switch the check off
+        data = data.replace(b"0.5", b"0.7")
+    with pytest.raises(ValueError, match="do not match the checksum"):
+        tl.load(io.BytesIO(data))
+
+
+def test_the_checksum_is_of_the_bytes_as_stored():
+    for dtype in (">f4", ">i2", "<f2", ">u4", "i1"):
+        assert round_trip(np.arange(6).astype(dtype).reshape(2, 3).T).tolist()[1] == [1, 4]
+
+
+@pytest.mark.parametrize(
     ("version", "structure", "message"),
     [
-        ("2", "null", "version 2, newer than 1"),
+        ("3", "null", "version 3, newer than 2"),
+        ("two", "null", "version is damaged"),
+        ("2", "null", "do not match the checksum"),
         ("1", "[1,", "structure is damaged"),
         ("1", json.dumps({"tensor": "lost", "requires_grad": False}), "damaged.*lost"),
         ("1", json.dumps({"call": "os.system"}), "damaged.*unknown kind"),
         ("1", "[" * 100_000, "structure is damaged"),
     ],
-    ids=["newer", "no JSON", "lost tensor", "unknown kind", "too deep"],
+    ids=["newer", "no number", "no checksum", "no JSON", "lost tensor", "unknown kind", "too deep"],
 )
 def test_bad_metadata_is_named(path, version, structure, message):
     metadata = {"tinygrad_like.version": version, "tinygrad_like.structure": structure}

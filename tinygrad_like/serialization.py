@@ -10,6 +10,7 @@ import io
 import json
 import os
 import shutil
+import zlib
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,8 +22,9 @@ from .core.dtypes import Array
 from .core.handle import wrap
 from .tensor import Tensor
 
-VERSION = 1
+VERSION = 2
 VERSION_KEY, STRUCTURE_KEY = "tinygrad_like.version", "tinygrad_like.structure"
+CHECKSUM_KEY = "tinygrad_like.checksum"
 HEADER_LIMIT = 100_000_000  # bytes; safetensors opens no file with a longer header
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -56,6 +58,8 @@ def save(obj: Any, f: File) -> None:
     encoder = _Encoder()
     structure = json.dumps(encoder.encode(obj, ()), separators=(",", ":"))
     metadata = {"format": "pt", VERSION_KEY: str(VERSION), STRUCTURE_KEY: structure}
+    entries = {name: _entry(array) for name, array in encoder.arrays.items()}
+    metadata[CHECKSUM_KEY] = _checksum(structure, entries)
     data = _packed(encoder.arrays, metadata)
     if isinstance(f, str | os.PathLike):
         _write_atomically(Path(os.path.realpath(f)), data)
@@ -150,6 +154,22 @@ def _is_storable(array: Array) -> bool:
     return known and not isinstance(array, np.ma.MaskedArray)  # the mask would be lost
 
 
+def _entry(array: Array) -> dict[str, Any]:
+    """An array as safetensors will read it back."""
+    stored = array.dtype.newbyteorder("<")
+    code = next(code for code, (kind, _) in DTYPES.items() if stored == kind and code != "BF16")
+    return {"dtype": code, "shape": array.shape, "data": array.astype(stored, copy=False)}
+
+
+def _checksum(structure: str, entries: dict[str, Any]) -> str:
+    """The CRC-32 of the structure, and of each tensor's name, dtype, shape and bytes."""
+    total = zlib.crc32(structure.encode())
+    for name, entry in sorted(entries.items()):
+        label = "\0".join([name, entry["dtype"], *map(str, entry["shape"]), ""])
+        total = zlib.crc32(entry["data"], zlib.crc32(label.encode(), total))
+    return f"{total:08x}"
+
+
 def _packed(arrays: dict[str, Array], metadata: dict[str, str]) -> bytes:
     """The bytes of the file. Some releases of safetensors write headers that none can read."""
     import safetensors.numpy
@@ -218,17 +238,28 @@ def _diagnosis(data: bytes) -> str:
 
 def _rebuild(header: dict[str, Any], entries: dict[str, Any]) -> Any:
     metadata = header.pop("__metadata__", None) or {}
-    if VERSION_KEY not in metadata:
+    if metadata.keys().isdisjoint([VERSION_KEY, STRUCTURE_KEY, CHECKSUM_KEY]):
         return {name: _tensor(name, entries.pop(name)) for name in header}
-    if metadata[VERSION_KEY] != str(VERSION):
-        raise ValueError(
-            f"it has format version {metadata[VERSION_KEY]}, newer than {VERSION}, which this "
-            "release reads; upgrade tinygrad_like"
-        )
+    _verify(metadata, entries)
     try:
         return _decode(json.loads(metadata[STRUCTURE_KEY]), entries, {})
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"its structure is damaged ({error!r})") from None
+
+
+def _verify(metadata: dict[str, str], entries: dict[str, Any]) -> None:
+    version = metadata.get(VERSION_KEY, "")
+    if not version.isdecimal() or int(version) < 1:
+        raise ValueError("its format version is damaged")
+    if int(version) > VERSION:
+        raise ValueError(
+            f"it has format version {version}, newer than {VERSION}, which this release reads; "
+            "upgrade tinygrad_like"
+        )
+    if version == "1" and CHECKSUM_KEY not in metadata:
+        return
+    if metadata.get(CHECKSUM_KEY) != _checksum(metadata.get(STRUCTURE_KEY, ""), entries):
+        raise ValueError("it is damaged: its contents do not match the checksum saved with them")
 
 
 def _decode(item: Any, entries: dict[str, Any], made: dict[str, dict[bool, Tensor]]) -> Any:
