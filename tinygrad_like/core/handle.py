@@ -16,6 +16,7 @@ from .modes import state
 from .node import Node
 from .primitive import Primitive, Value
 from .primitives.elementwise import add, copy
+from .primitives.shape import reshape
 from .storage import Cell, View, steps_between
 
 if TYPE_CHECKING:
@@ -25,13 +26,14 @@ if TYPE_CHECKING:
 class Origin:
     """The tensor that a view was taken from, whose history the view's own must follow."""
 
-    __slots__ = ("base", "base_view", "base_node", "recorded")
+    __slots__ = ("base", "base_view", "base_node", "recorded", "detours")
 
     def __init__(self, base: Handle, recorded: bool) -> None:
         self.base = base
         self.base_view = base._view
         self.base_node = base._node  # as it was when the view's history was last derived from it
         self.recorded = recorded  # False for a view taken under `no_grad`
+        self.detours: tuple[tuple[View, Node], ...] = ()  # see `with_detour`
 
 
 class Handle:
@@ -297,3 +299,16 @@ def take_view(op: Primitive, x: Handle, **params: Any) -> Tensor:
     elif origin.recorded and not state.grad_enabled:
         origin = Origin(origin.base, recorded=False)
     return alias(x, view, node, origin)
+
+
+def with_detour(x: Handle, node: Node) -> Tensor:
+    """A view of all of x, whose gradient goes by way of `node`, an identity of x.
+
+    A write through the view makes the detour a part of the history of x itself.
+    """
+    view = take_view(reshape, x, shape=x._shape)
+    shared = view._origin
+    assert shared is not None and view._view is not None
+    view._node, view._origin = node, Origin(shared.base, shared.recorded)
+    view._origin.detours = (*shared.detours, (view._view, node))
+    return view

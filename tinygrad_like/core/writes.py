@@ -128,7 +128,11 @@ def _write_history(target: Handle, value: Value, name: str) -> None:
     _refuse_overlap(steps_between(None, target._view), target._cell.array.shape, name)
     root._announce_change("history")
     steps = steps_between(root._view, target._view)
-    new = _put_back(Value(root._read(), old), steps, value, compute=bool(state.watchers)).node
+    whole, compute = Value(root._read(), old), bool(state.watchers)
+    for view, node in target._origin.detours if target._origin and root is not target else ():
+        part = Value(view.read(root._cell), node)
+        whole = _put_back(whole, steps_between(root._view, view), part, compute)
+    new = _put_back(whole, steps, value, compute).node
     if new is value.node and new is not None:  # one node for two tensors would mix their hooks
         new = copy(value).node if state.watchers else _record(copy, [value], {}, value.array)
     root._continue_as(new, None)

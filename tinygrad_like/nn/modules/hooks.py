@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...autograd.function import Function
 from ...core.gradients import RemovableHandle
+from ...core.handle import with_detour
 from ...core.modes import state
 from ...tensor import Tensor
 
@@ -103,7 +104,10 @@ class BackwardHook(Function):
 
 
 def _tapped(values: Values, on_gradients: Callable[[Values], Values | None]) -> Values:
-    """The values, with `on_gradients` called on a gradient or None for each."""
+    """The values, with `on_gradients` called on a gradient or None for each.
+
+    Tensors become views, not copies, so that writes reach what they would without the hook.
+    """
     places = [n for n, x in enumerate(values) if isinstance(x, Tensor) and x.requires_grad]
     count = len(values)  # the graph must not hold the values themselves
 
@@ -115,7 +119,8 @@ def _tapped(values: Values, on_gradients: Callable[[Values], Values | None]) -> 
     if not (places and state.grad_enabled):
         return values
     copies = BackwardHook.apply(on_tensors, *[values[n] for n in places])
-    return tuple(copies[places.index(n)] if n in places else x for n, x in enumerate(values))
+    nodes = {n: copy._node for n, copy in zip(places, copies, strict=True)}
+    return tuple(with_detour(x, nodes[n]) if n in nodes else x for n, x in enumerate(values))
 
 
 def _observed(
@@ -136,11 +141,20 @@ def _observed(
             else:  # no gradient will reach the inputs
                 hook(module, blanks, gradients)
 
+        taps = {id(x): (arg, x._node) for arg, x in zip(args, inputs, strict=True) if x is not arg}
+
+        def handed_back(result: Any, tapped: Any) -> Any:
+            """An in-place module returns its argument, whose later uses the hook must see."""
+            arg, before = taps.get(id(result), (None, None))
+            if arg is None or result._history() is before:
+                return tapped
+            return arg.copy_(tapped)
+
         output = forward(*inputs, **kwargs)
+        results = output if isinstance(output, tuple) else (output,)
+        results = tuple(map(handed_back, results, _tapped(results, on_outputs)))
         if not isinstance(output, tuple):
-            return _tapped((output,), on_outputs)[0]
-        return getattr(output, "_make", tuple)(
-            _tapped(output, on_outputs)
-        )  # a namedtuple stays one
+            return results[0]
+        return getattr(output, "_make", tuple)(results)  # a namedtuple stays one
 
     return run
