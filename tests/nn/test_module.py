@@ -169,6 +169,30 @@ class TestLoading:
         assert model[0].note == "new"
 
 
+class TestGetattr:
+    def test_a_wrapper_may_pass_names_on(self, lib):
+        class Wrapper(lib.nn.Module):
+            def __getattr__(self, name):
+                try:
+                    return super().__getattr__(name)
+                except AttributeError:
+                    return getattr(self.inner, name)
+
+        model = Wrapper()
+        model.inner = layer = lib.nn.Linear(1, 2)
+        assert (model.__getattr__("inner"), model.out_features) == (layer, 2)
+        assert layer.__getattr__("weight") is layer.weight
+        with pytest.raises(AttributeError, match="no attribute 'absent'"):
+            layer.__getattr__("absent")
+
+    def test_a_property_keeps_its_own_error(self):
+        class Model(nn.Module):
+            width = property(lambda self: self.misspelt)
+
+        with pytest.raises(AttributeError, match="misspelt"):
+            _ = Model().width
+
+
 class TestHooks:
     def test_forward_hooks_change_arguments_and_outputs(self, lib):
         layer, x = lib.nn.Identity(), lib.tensor(1.0)

@@ -32,6 +32,15 @@ class Tree:
     def __init__(self) -> None:
         self._buffer_is_saved: dict[str, bool] = {}
 
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name):
+            """PyTorch programs call this for a member, directly or through `super()`.
+
+            Python calls it when a lookup has failed. Failing again keeps a property's own error.
+            """
+            return object.__getattribute__(self, name)
+
     # Adding and removing
 
     def __setattr__(self, name: str, value: Any) -> None:
