@@ -116,6 +116,34 @@ def test_resuming_from_a_checkpoint_is_exact(name):
     assert follow(resumed, range(6, 15)) == follow(unbroken, range(6, 15))
 
 
+@pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_schedule_may_be_made_after_its_optimizer_is_loaded(name, by_hand):
+    unbroken, optimizer = SCHEDULES[name](lr_scheduler, optimizer_of(tl)), optimizer_of(tl)
+    follow(unbroken, range(6))
+    if by_hand:
+        unbroken.optimizer.param_groups[0]["lr"] = 0.7
+    optimizer.load_state_dict(unbroken.optimizer.state_dict())
+    resumed = SCHEDULES[name](lr_scheduler, optimizer)
+    resumed.load_state_dict(unbroken.state_dict())
+    assert optimizer.state_dict()["param_groups"] == unbroken.optimizer.state_dict()["param_groups"]
+    assert follow(resumed, range(6, 15)) == follow(unbroken, range(6, 15))
+
+
+def test_loading_two_schedules_keeps_a_rate_that_was_set_since():
+    def both(optimizer):
+        return lr_scheduler.LinearLR(optimizer, 0.1), lr_scheduler.ConstantLR(optimizer, 0.5)
+
+    old, new = optimizer_of(tl), optimizer_of(tl)
+    states = [schedule.step() or schedule.state_dict() for schedule in both(old)]
+    new.load_state_dict(old.state_dict())
+    schedules = both(new)
+    new.param_groups[0]["lr"] = 0.7
+    for schedule, state in zip(schedules, states, strict=True):
+        schedule.load_state_dict(state)
+    assert [group["lr"] for group in new.param_groups] == [0.7, old.param_groups[1]["lr"]]
+
+
 def test_bad_use_is_refused():
     optimizer = optimizer_of(tl)
     with pytest.raises(TypeError, match="needs an optimizer"):

@@ -22,6 +22,10 @@ class Optimizer:
     between steps, and `state[p]` is a dict of what the optimizer remembers about p.
     """
 
+    # Once the state of a scheduled run is loaded: each setting that making a schedule has since
+    # replaced, as (group, name, old value, new value). Loading the schedule puts them back.
+    _displaced: list[tuple[Group, str, Any, Any]] | None = None
+
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError(f"{self._name}: got one tensor, needs a list of tensors or of groups")
@@ -149,6 +153,8 @@ class Optimizer:
                 if n in state_dict["state"]:
                     states[p] = self._restored(group, p, state_dict["state"][n])
         self.param_groups, self.state = groups, states
+        scheduled = any("initial_lr" in saved for saved in state_dict["param_groups"])
+        self._displaced = [] if scheduled else None
 
     def _restored(self, group: Group, p: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
         """The state of p, from a saved one."""

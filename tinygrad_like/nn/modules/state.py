@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from ...core.dtypes import Array
 from ...core.grad_mode import GradMode
+from ...core.storage import Cell, steps_between
 from ...tensor import Tensor
 from ..parameter import Parameter
 from .tree import Tree, joined
 
 _EXTRA = "_extra_state"
+Places = Mapping[str, tuple[Tree, str, Tensor]]  # for each key: a module, a name in it, the tensor
 
 
 class IncompatibleKeys(NamedTuple):
@@ -61,7 +66,7 @@ class Stateful(Tree):
         """Copy values into the parameters and buffers: all of them, or on an error none.
 
         If `strict`, the names must match exactly. With `assign` the module takes the given
-        tensors in place of its own.
+        tensors in place of its own. Tied weights stay tied, and must be given equal values.
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: got {type(state_dict).__name__}, needs a dict")
@@ -81,11 +86,11 @@ class Stateful(Tree):
         given = {key: state_dict[key] for key in places if key in state_dict}
         problems = _problems_with_keys(keys) if strict else []
         problems += [p for key in given if (p := _misfit(key, given[key], places[key][2]))]
+        problems = problems or _conflicts({key: places[key][2] for key in given}, given)
         if problems:
             heading = f"Error(s) in loading state_dict for {type(self).__name__}:"
             raise RuntimeError("\n\t".join([heading, *problems]))
-        for key, value in given.items():
-            _load(*places[key], value, assign)
+        (_assign if assign else _copy)(places, given)
         for key, load in extras.items():
             if key in state_dict:
                 load(state_dict[key])
@@ -93,13 +98,60 @@ class Stateful(Tree):
 
 
 @GradMode(False)
-def _load(module: Tree, name: str, old: Tensor, value: Tensor, assign: bool) -> None:
-    if not assign:
-        old.copy_(value)
-    elif isinstance(old, Parameter):
-        setattr(module, name, Parameter(value, old.requires_grad))
-    else:
-        setattr(module, name, value.detach())
+def _copy(places: Places, given: dict[str, Tensor]) -> None:
+    for key, value in given.items():
+        places[key][2].copy_(value)
+
+
+def _assign(places: Places, given: dict[str, Tensor]) -> None:
+    """Every name of a tensor gets the same new one, even if only one of them is given."""
+    values = {(places[key][2]._cell, places[key][2]._view): x for key, x in given.items()}
+    made: dict[int, Tensor] = {}
+    for module, name, old in places.values():
+        if (value := values.get((old._cell, old._view))) is not None:
+            learned = isinstance(old, Parameter)
+            new = Parameter(value, old.requires_grad) if learned else value.detach()
+            setattr(module, name, made.setdefault(id(old), new))
+
+
+def _conflicts(tensors: dict[str, Tensor], given: dict[str, Tensor]) -> list[str]:
+    """Where tensors share memory and are given different values, the last would win unnoticed."""
+    sharing: dict[Cell, dict[str, Tensor]] = {}
+    for key, tensor in tensors.items():
+        sharing.setdefault(tensor._cell, {})[key] = tensor
+    return [
+        f'"{first}" and "{second}" are tied, and got different values; '
+        "leave one out and pass strict=False, or untie them"
+        for cell, members in sharing.items()
+        if len(members) > 1 and not _plainly_agree(members, given)
+        for first, second in _overwritten(cell, members, given)
+    ]
+
+
+def _plainly_agree(members: dict[str, Tensor], given: dict[str, Tensor]) -> bool:
+    """The usual case, which needs no scratch memory: one tensor, given equal values."""
+    first, *others = members
+    return all(members[key] is members[first] and given[key].equal(given[first]) for key in others)
+
+
+def _overwritten(
+    cell: Cell, members: dict[str, Tensor], given: dict[str, Tensor]
+) -> Iterator[tuple[str, str]]:
+    """Load into scratch memory, and name each pair of keys whose second changes the first."""
+    keys, size = list(members), cell.array.size
+    whole = np.arange(size).reshape(cell.array.shape)
+    values, writers = np.zeros(size, cell.array.dtype), np.full(size, -1, np.int32)
+    for number, (key, tensor) in enumerate(members.items()):
+        places: Array = whole
+        for step in steps_between(None, tensor._view):
+            places = step.op.forward(places, **step.params)
+        places = places.ravel()
+        new = given[key].detach().to(tensor.dtype)._escape("load_state_dict()").ravel()
+        old, earlier = values[places], writers[places]
+        changed = (earlier >= 0) & (old != new) & ~(np.isnan(old) & np.isnan(new))
+        if changed.any():
+            yield keys[earlier[changed.argmax()]], key
+        values[places], writers[places] = new, number
 
 
 def _problems_with_keys(keys: IncompatibleKeys) -> list[str]:

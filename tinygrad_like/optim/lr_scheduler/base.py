@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ...core.modes import Undo, host
@@ -31,7 +32,21 @@ class LRScheduler:
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch: Any = last_epoch
         self._step_count = 0
-        self._advance()
+        with self._starting():
+            self._advance()
+
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
+        """Note which settings of a loaded optimizer the start of this schedule replaces."""
+        before = [(group, group.copy()) for group in self.optimizer.param_groups]
+        yield
+        if self.optimizer._displaced is not None:
+            self.optimizer._displaced += [
+                (group, name, old, group[name])
+                for group, settings in before
+                for name, old in settings.items()
+                if group[name] is not old
+            ]
 
     def _attach(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -103,5 +118,9 @@ class LRScheduler:
         return {key: value for key, value in vars(self).items() if key not in self._unsaved}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go on from what `state_dict()` gave."""
+        """Go on from what `state_dict()` gave. The optimizer may be loaded before or after."""
         vars(self).update({k: v for k, v in state_dict.items() if k not in self._unsaved})
+        while self.optimizer._displaced:
+            group, name, old, new = self.optimizer._displaced.pop()
+            if group[name] is new:  # or it has been set again since
+                group[name] = old

@@ -119,8 +119,9 @@ class OneCycleLR(LRScheduler):
                 strict=True,
             ):
                 start = top / div_factor
-                group.update(initial_lr=start, max_lr=top, min_lr=start / final_div_factor)
-                group.update(base_momentum=low, max_momentum=high)
+                with self._starting():
+                    group.update(initial_lr=start, max_lr=top, min_lr=start / final_div_factor)
+                    group.update(base_momentum=low, max_momentum=high)
         super().__init__(optimizer, last_epoch)
 
     def _between(self, group: Group, start: str, peak: str, end: str) -> float:
