@@ -207,6 +207,21 @@ def test_graphs_are_freed_with_their_tensors_even_inside_the_block():
         gc.enable()
 
 
+def test_a_model_that_keeps_what_it_computed_is_freed():
+    class Router(nn.Linear):
+        def forward(self, x):
+            scores = super().forward(x)
+            self.choice, self.log = scores.argmax(1), {"masks": [scores > 0]}
+            return scores
+
+    model = nn.Sequential(Router(3, 3))
+    with tl.debug():
+        model(tl.randn(2, 3))
+    model = weakref.ref(model)
+    gc.collect()
+    assert model() is None
+
+
 def test_it_ends_with_the_block_and_leaves_other_threads_alone():
     notes = []
     with pytest.raises(KeyError), tl.debug(), tl.debug():

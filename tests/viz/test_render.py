@@ -35,6 +35,14 @@ def test_writes_one_file_and_no_other(y, tmp_path, monkeypatch, renderer, suffix
     assert all(path.read_bytes().startswith(STARTS[suffix]) for path in tmp_path.iterdir())
 
 
+def test_the_diagram_renders_itself(y, tmp_path, renderer):
+    made = tl.draw(y).render("y", directory=tmp_path, format="svg")
+    assert made == str(tmp_path / "y.svg") and ">exp<" in (tmp_path / "y.svg").read_text("utf-8")
+    assert tl.draw(y).render(outfile=tmp_path / "z.png", cleanup=True) == str(tmp_path / "z.png")
+    assert (tmp_path / "z.png").read_bytes().startswith(STARTS[".png"])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["y", "y.svg", "z.png"]
+
+
 def test_shows_in_a_notebook(y, renderer):
     assert ">exp<" in tl.draw(y)._repr_mimebundle_()["image/svg+xml"]
 

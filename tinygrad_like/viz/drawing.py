@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from ..autograd.trees import leaves, named_leaves
 from ..core.modes import watched_by
 from ..nn import Module
 from ..tensor import Tensor
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def draw(
-    root: Tensor | Iterable[Tensor] | Mapping[str, Tensor] | Compiled,
+    root: Tensor | Iterable[Any] | Mapping[str, Any] | Compiled,
     path: Destination = None,
     *,
     model: Module | None = None,
@@ -36,7 +37,7 @@ def draw(
     lines too. The result shows inline in a notebook.
 
     Args:
-        root: a tensor, or a list or dict of them; or a compiled step, to see its kernels.
+        root: a tensor, or lists, tuples and dicts of them; or a compiled step, to see its kernels.
         path: a name that ends in .svg, .png, .pdf or .dot.
         model: the module whose parameters and submodules give their names.
         names: names for other tensors, as in `{"x": x}`.
@@ -61,15 +62,24 @@ def _draw_tensors(
 ) -> Digraph:
     if not isinstance(names, Mapping):
         raise TypeError(f"draw: names is of type {type(names).__name__}, needs a dict of tensors")
-    names = {str(name): tensor for name, tensor in names.items()}
+    names = _by_name(names)
     if isinstance(root, Mapping):
-        names, root = {str(name): tensor for name, tensor in root.items()} | names, root.values()
-    roots = list(root) if isinstance(root, Iterable) and not hasattr(root, "shape") else [root]
+        names = {name: x for name, x in _by_name(root).items() if x is not None} | names
+    elif isinstance(root, Iterable) and not hasattr(root, "shape"):
+        root = list(root)
+    else:
+        _check([root], model, names)
+    roots = [each for each in leaves(root) if each is not None]  # such as weights not asked for
     _check(roots, model, names)
     for each in roots:
         each._escape("draw()")
     with watched_by(()):
         return _draw_graph(roots, model, names, depth)
+
+
+def _by_name(named: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"state": (h, c)}` names `state[0]` and `state[1]`."""
+    return dict(pair for name, tree in named.items() for pair in named_leaves(tree, str(name)))
 
 
 def _check(roots: list[Any], model: object, names: dict[str, Any]) -> None:

@@ -17,12 +17,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .graph import Role, Step
+from .graph import Datum, Role, Step
 
 _MOVES = {
     *("reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze", "expand", "contiguous"),
     *("transpose", "permute", "t", "split", "chunk", "unbind", "index", "narrow", "select"),
 }
+
+
+Reads = dict[tuple[int, int], Datum]  # by a step's position in its turn, and the place in the step
 
 
 class Part(NamedTuple):
@@ -97,6 +100,8 @@ class _Folder:
         looks: list[Hashable] = []
         for step in self.steps[start:stop]:
             looks += step.name, step.undoes
+            if step.name in ("sub", "div", "pow"):  # `1 - z` has a label of its own
+                looks.append(any(d.is_number for d in itertools.islice(step.inputs.values(), 1)))
             if self.effort.shapes_matter:
                 # A leaf in the shape of the output may be what a loop starts from.
                 weights = [d.shape for d in step.inputs.values() if d.role is Role.PARAMETER]
@@ -152,9 +157,36 @@ class _Folder:
         start = next((i for i in choices if self._has_parameters(parts[i])), start)
         firsts = range(start, stop - period + 1, period)
         for _, alike in itertools.groupby(firsts, lambda i: self._wiring(parts[i : i + period])):
-            turns = list(alike)
-            if self._pays(len(turns), size):
-                yield turns[0], len(turns)
+            for turns in self._fed_alike(parts, list(alike), size):
+                if self._pays(len(turns), size):
+                    yield turns[0], len(turns)
+
+    def _fed_alike(self, parts: Sequence[Part], firsts: list[int], size: int) -> list[list[int]]:
+        """Splits turns where one gets its tensors from outside otherwise than the one before."""
+        runs, handed = [firsts[:1]], None
+        for earlier, later in itertools.pairwise(firsts):
+            start = parts[earlier].start
+            before, now = self._outside(start, size), self._outside(start + size, size)
+            carried = {
+                slot: datum.step - start
+                for slot, datum in now.items()
+                if datum.step is not None and datum.step >= start
+            }
+            if _correspond(before, now) and handed in (None, carried):
+                runs[-1].append(later)
+                handed = carried
+            else:
+                runs.append([later])
+                handed = None
+        return runs
+
+    def _outside(self, start: int, size: int) -> Reads:
+        return {
+            (position, place): datum
+            for position, step in enumerate(self.steps[start : start + size])
+            for place, datum in step.reads.items()
+            if datum.step is None or datum.step < start
+        }
 
     def _pays(self, times: int, size: int) -> bool:
         return times >= self.effort.least_times and (times - 1) * size >= self.effort.least_saving
@@ -162,6 +194,24 @@ class _Folder:
     def _has_parameters(self, part: Part) -> bool:
         steps = self.steps[part.start : part.stop]
         return any(d.role is Role.PARAMETER for step in steps for d in step.inputs.values())
+
+
+def _correspond(before: Reads, now: Reads) -> bool:
+    """Whether places that read one tensor in a turn do so in the other: `f(x, x)` is no `f(x, y)`.
+
+    A loop may start from zeros for all its states, or from a tensor that it also goes on reading.
+    """
+    pairs = {
+        (datum, now[slot])
+        for slot, datum in before.items()
+        if slot in now and datum is not now[slot] and not _is_blank(datum)
+    }
+    return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+
+
+def _is_blank(datum: Datum) -> bool:
+    is_plain = datum.step is None and datum.node is None
+    return is_plain and datum.value is not None and datum.value.fill is not None
 
 
 def _periodic_stretches(tokens: list[int]) -> list[tuple[int, int, int]]:

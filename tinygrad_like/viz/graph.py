@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,6 +53,7 @@ class Datum:
     names: tuple[str, ...] = ()
     is_number: bool = False
     maker: str = ""  # of a source, the like of `randn`
+    was_detached: bool = False  # of a source, whether the user cut it from a graph not shown
 
 
 @dataclass(eq=False, slots=True)
@@ -67,6 +68,8 @@ class Step:
     undoes: str | None  # as in `Note`
     gave: float  # as in `Note`
     detached: tuple[Datum, ...] = ()  # inputs that have a history, and were used without it
+    attached: tuple[Datum, ...] = ()  # those used with it; `h * h.detach()` has h in both
+    reads: dict[int, Datum] = field(default_factory=dict)  # `inputs`, with every further use
     doubtful: tuple[int, ...] = ()  # the places of inputs that may be a composite's own constants
 
     @property
@@ -92,6 +95,15 @@ class Graph:
     results: list[Datum] = field(default_factory=list)
     unused: list[Datum] = field(default_factory=list)  # parameters that no step reads
     remarks: list[str] = field(default_factory=list)
+    reached: set[int] = field(default_factory=set)  # by `seq`, all that its backward passes reached
+
+    def has_gradient(self, datum: Datum) -> bool:
+        """It may have got one by a way that is not drawn, or in another backward pass."""
+        tensor = datum.tensor
+        node = datum.node or (None if tensor is None else tensor._history())
+        if datum.gradient is not None or (node is not None and node.seq in self.reached):
+            return True
+        return tensor is not None and tensor._grad is not None
 
     @property
     def has_gradients(self) -> bool:
@@ -143,6 +155,17 @@ def _operands(node: Node) -> Sequence[Any]:
     return [parent or arg for parent, arg in itertools.zip_longest(node.parents, node.args)]
 
 
+def _leaves_of(node: Node) -> Iterator[tuple[Array, Node]]:
+    """The leaves that it reads, each with its array. A shadow keeps no arrays: the tensor tells."""
+    for parent, arg in zip(node.parents, node.args, strict=False):
+        if parent is not None and parent.op is None and type(arg) is np.ndarray:
+            yield arg, parent
+    for each in (*_operands(node), *_note(node).behind) if _note(node).shadow else ():
+        is_leaf = type(each) is Node and each.op is None
+        if is_leaf and each.owner is not None and (tensor := each.owner()) is not None:
+            yield tensor._read(), each
+
+
 def _operations_behind(roots: list[Node]) -> list[Node]:
     """All nodes and shadows but the leaves, oldest first."""
     seen, stack = set(roots), list(roots)
@@ -153,7 +176,7 @@ def _operations_behind(roots: list[Node]) -> list[Node]:
                 f"draw: the graph behind {node.name} was freed by backward; draw before calling "
                 "backward, give it retain_graph=True, or run both passes inside `with tl.debug():`"
             )
-        for operand in _operands(node):
+        for operand in (*_operands(node), *_note(node).behind):
             if type(operand) is Node and operand not in seen:
                 seen.add(operand)
                 stack.append(operand)
@@ -180,6 +203,23 @@ def _is_simple(call: list[Node]) -> bool:
     return len(names) == 1 and (name == names[0] or name in _DIRECT)
 
 
+class _Way(enum.Enum):
+    """How an operand was used."""
+
+    ATTACHED = enum.auto()  # with its history
+    DETACHED = enum.auto()  # through a `detach` that `debug` saw
+    BARE = enum.auto()  # as values alone
+
+
+def _way(datum: Datum, user: Node, position: int, operand: Any) -> _Way:
+    """A source that was cut from a graph that is not shown also learns where it came from."""
+    maker, is_attached = _note(user).detached.get(position), operand is datum.node
+    if maker and datum.step is None and (datum.node is None or is_attached):
+        datum.was_detached = True
+        datum.maker = "detach" if maker == "leaf" else f"detach of {maker}"
+    return _Way.ATTACHED if is_attached else _Way.DETACHED if maker else _Way.BARE
+
+
 class _Reader:
     def __init__(self, roots: list[Node]) -> None:
         self.graph = Graph()
@@ -187,6 +227,11 @@ class _Reader:
         self.known: dict[Node | int, Datum] = {}  # by node, or by the id of an array
         self.makers: dict[int, Node] = {}  # by the id of an array, the node that made it
         nodes = _operations_behind(roots)
+        for node in nodes:  # a leaf may be used without its history before it is used with it
+            for array, leaf in _leaves_of(node):
+                self.makers.setdefault(id(array), leaf)
+        for gradients in {id(each := _note(node).gradients): each for node in nodes}.values():
+            self.graph.reached.update(gradients)
         for call in _calls(nodes):
             self._add_step(call)
 
@@ -197,6 +242,7 @@ class _Reader:
         step = Step(nodes[0].name, {}, [], note.frames, note.line, note.undoes, gave)
         simple = _is_simple(nodes) and not step.is_loss
         used: set[Datum] = set()
+        ways: dict[_Way, dict[Datum, None]] = {way: {} for way in _Way}
         uses = ((node, i, each) for node in nodes for i, each in enumerate(_operands(node)))
         for place, (node, position, operand) in enumerate(uses):
             if type(operand) is np.ndarray:
@@ -211,11 +257,15 @@ class _Reader:
                 continue
             datum = self.datum(operand)
             self._learn(datum, node, position)
+            step.reads[place] = datum
             if datum not in used:
                 used.add(datum)
                 step.inputs[place] = datum
-                if type(operand) is np.ndarray and datum.node and _is_float(nodes[-1]):
-                    step.detached += (datum,)
+            ways[_way(datum, node, position, operand)][datum] = None
+        step.attached, step.detached = tuple(ways[_Way.ATTACHED]), tuple(ways[_Way.DETACHED])
+        if _is_float(nodes[-1]):  # a composite may use the bare values beside the history
+            bare = [datum for datum in ways[_Way.BARE] if datum.node]
+            step.detached += tuple(d for d in bare if simple or d not in ways[_Way.ATTACHED])
         if step.inputs or not note.shadow:  # or else it is the like of `randn`, and a source
             for node in nodes:
                 self.positions[node] = len(self.graph.steps)

@@ -71,8 +71,8 @@ class Labeller:
             yield f"no gradient{which}"
 
     def _is_starved(self, datum: Datum) -> bool:
-        lacks = self.graph.has_gradients and datum.gradient is None
-        return lacks and datum.role is Role.PARAMETER and not _is_frozen(datum)
+        is_trained = datum.role is Role.PARAMETER and not _is_frozen(datum)
+        return is_trained and self.graph.has_gradients and not self.graph.has_gradient(datum)
 
     def _whereabouts(self, box: Box, step: Step, turn: int) -> str:
         is_single = box.role is Role.OPERATION and len(box.turns[turn]) == 1
@@ -194,7 +194,10 @@ def _title(datum: Datum) -> str:
 
 def _titles(data: Iterable[Datum]) -> str:
     """Of tensors without names."""
-    return span(map(_title, {(d.value and d.value.fill, d.maker): d for d in data}.values()), 2)
+    distinct = list({(d.value and d.value.fill, d.maker): d for d in data}.values())
+    if len(distinct) > 2 and all(map(_constant, distinct)):  # so that the two ends are the range
+        distinct.sort(key=lambda datum: datum.value and datum.value.fill or 0)
+    return span(map(_title, distinct), 2)
 
 
 def _describe(datum: Datum) -> str:

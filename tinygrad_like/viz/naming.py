@@ -84,7 +84,9 @@ def _name_state(graph: Graph, finder: _Finder, modules: list[Module]) -> None:
                 if datum.step is None:
                     datum.names, datum.role, datum.tensor = (name,), role, tensor
             if role is Role.PARAMETER and tensor.requires_grad and not found:
-                graph.unused.append(Datum(tensor._shape, role, names=(name,), tensor=tensor))
+                unused = Datum(tensor._shape, role, names=(name,), tensor=tensor)
+                if not graph.has_gradient(unused):
+                    graph.unused.append(unused)
 
 
 def _name_tensors(graph: Graph, finder: _Finder, names: Mapping[str, Handle]) -> None:
@@ -126,7 +128,10 @@ def _merge_pieces(graph: Graph) -> None:
             for place, datum in step.inputs.items()
             if place not in step.doubtful or datum.names or _is_handed_in(step, place)
         }
-        step.detached += tuple(filter(_has_lost_history, step.inputs.values()))
+        step.detached = (
+            *(d if d.node else first.get(id(d.tensor), d) for d in step.detached),
+            *filter(_has_lost_history, step.inputs.values()),
+        )
     used = {datum for step in graph.steps for datum in step.inputs.values()}.union(graph.results)
     graph.sources = [datum for datum in graph.sources if datum in used]
 
@@ -162,7 +167,7 @@ def _settle_roles(graph: Graph) -> None:
         if datum.node and datum.tensor is not None:
             if has_real and not isinstance(datum.tensor, Parameter):
                 datum.role = Role.INPUT
-        elif datum.role is Role.INPUT and not datum.names:
+        elif datum.role is Role.INPUT and not (datum.names or datum.was_detached):
             value = datum.value
             is_zero = value is not None and value.fill == 0 and value.dtype.kind == "f"
             is_state = is_zero and datum not in opening

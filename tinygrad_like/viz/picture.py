@@ -10,7 +10,7 @@ from .labels import Labeller
 from .legend import legend
 from .render import new_diagram
 from .style import ALARM, ALARM_FILL, CLUSTER_FILLS, CLUSTER_LINE, LOOKS, REPEAT, gradient_color
-from .text import span, stack, tooltip
+from .text import shape_range, stack, tooltip
 from .values import gradient_norms, most_telling
 from .view import View
 
@@ -68,8 +68,12 @@ class _Painter:
 
     def add_arrow(self, diagram: Digraph, tail: Box, head: Box, carried: bool) -> None:
         arrow, look = self.view.arrows[tail, head, carried], {}
-        words = span((str(shape) for shape in arrow.shapes if shape), 2).replace("), ", ") \\n ")
-        if arrow.detached:
+        words = shape_range(arrow.shapes).replace("), (", ") \\n (")
+        if tail is head or head.role is Role.JUNCTION:
+            words = ""
+        if arrow.detached and arrow.attached:
+            words = f"{words} partly detached".strip()
+        elif arrow.detached:
             words, look["style"] = f"{words} detached".strip(), "dotted"
         if carried:
             look |= {"style": "dashed", "color": REPEAT}
@@ -77,7 +81,7 @@ class _Painter:
             look |= self._placement(tail, head)
         if arrow.carries_nan:
             look |= {"color": ALARM, "penwidth": "1.4"}
-        if words and tail is not head and head.role is not Role.JUNCTION:
+        if words:
             look["label"] = f" {words} " + "\\n " * self.across  # or the line would cross it out
         if carried and self.view.boxes.index(head) < self.view.boxes.index(tail):
             # Graphviz routes an arrow against the flow best as one with it, pointing backwards.

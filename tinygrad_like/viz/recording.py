@@ -2,7 +2,8 @@
 
 The engine keeps no history for tensors that need no gradient. Here their operations get nodes too,
 called shadows, so that a diagram can follow an input through `x / 255` or a frozen layer. Only
-notes point to shadows, so `backward` never meets one.
+notes point to shadows, so `backward` never meets one. A shadow such as `h > 0` points on to the
+history of `h`. A `detach` does not: it is there to let go of that history.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..autograd.trees import tensors_in
 from ..core.dtypes import Array
 from ..core.handle import Handle
 from ..core.modes import Call, Watcher, state, watching
@@ -43,16 +45,28 @@ class Shadow(NamedTuple):
     array: weakref.ref[Array]
 
 
+class _Opaque:
+    """The operation of a shadow whose values were computed without primitives, as by `nonzero`."""
+
+    name = "opaque"
+
+
 class Note:
     """What `debug` knows of a node."""
 
-    __slots__ = ("frames", "line", "operands", "shadow", "undoes", "gradients", "gave", "model")
+    __slots__ = (
+        *("frames", "line", "operands", "detached", "behind", "shadow"),
+        *("undoes", "gradients", "gave", "model"),
+    )
 
     def __init__(self, frames: tuple[Frame, ...] = (), line: Line | None = None) -> None:
         self.frames = frames  # the modules that were running, outermost first
         self.line = line
         # For each argument its node, shadow, array or number; None for a composite's own constant.
         self.operands: Sequence[Any] | None = None
+        # For each argument that came through the user's `detach`, the operation that had made it.
+        self.detached: dict[int, str] = {}
+        self.behind: Sequence[Node] = ()  # of a result, the histories that its composite detached
         self.shadow: Shadow | None = None
         # For a node of a backward pass, the operation that it differentiates; "" if it only adds.
         self.undoes: str | None = None
@@ -63,7 +77,7 @@ class Note:
         self.model: Module | None = None  # kept alive, for the names of its parameters
 
 
-# By the id of their array, for as long as it lives. Shadows point to no node that has a gradient.
+# By the id of their array, for as long as it lives.
 _SHADOWS: dict[int, tuple[weakref.ref[Array], Node]] = {}
 
 
@@ -82,9 +96,15 @@ class _Recorder(Watcher):
     def __init__(self) -> None:
         self.frames: tuple[Frame, ...] = ()
         self.paths: dict[int, str] = {}  # of the submodules of the outermost running module
+        self.models: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
         self.opened = next_sequence_number()  # older shadows may be out of date
         self.call: Call | None = None
         self.given: dict[int, bool] = {}  # for arrays that `call` met, whether the user made them
+        self.escaped: list[Any] = []  # the operands whose values `call` took out of the graph
+        self.cut: list[Node] = []  # the histories that `call` detached, as `multinomial` does
+        self.is_opaque = False  # whether `call` has computed something that left no trace
+        # By the id of each array that was detached, the `seq` and name of the node that it had.
+        self.detached: dict[int, tuple[weakref.ref[Array], int, str]] = {}
         self.gradients: dict[int, Summary] = {}
         self.reached = -1  # the `seq` that the backward pass has come down to
         self.began = 0  # the `seq` from which new nodes belong to that pass
@@ -95,6 +115,7 @@ class _Recorder(Watcher):
             self.frames = self.frames[:-1]
             return
         if not self.frames:
+            self.models[id(module)] = module
             self.paths = {id(each): path for path, each in module.named_modules()}
         self.frames += (Frame(module, self.paths.get(id(module), "")),)
 
@@ -106,7 +127,45 @@ class _Recorder(Watcher):
         self._meet(array, given=False)
         fresh = tensor._node is None and array is not None and id(array) not in _SHADOWS
         if fresh and self.frames and state.call is None and tensor._cell.views is None:
-            self._add_shadow(None, (), tensor._cell.array)  # a module's `zeros` is not an input
+            self._add_shadow(None, (), (), tensor._cell.array)  # a module's `zeros` is not an input
+
+    def on_detach(self, tensor: Handle) -> None:
+        node = tensor._history()
+        if node is None:
+            return
+        array, detached = tensor._read(), self.detached
+        key = id(array)
+        if state.call is None or state.call.name.rstrip("_") == "detach":
+            held = weakref.ref(array, lambda _: detached.pop(key, None))
+            detached[key] = held, node.seq, node.name
+        elif state.grad_enabled and not node.freed:
+            self._meet(array, given=True)
+            self.cut.append(node)
+
+    def on_escape(self, tensor: Handle, how: str) -> None:
+        """What the call makes from now on depends on this tensor, as `x[mask]` does on the mask."""
+        if state.call is not None:
+            operand = self._operand(tensor._read(), tensor._history())
+            self.escaped.append(operand)
+            self.is_opaque = True
+
+    def on_result(self, call: Call, args: Sequence[Any], result: Any) -> None:
+        if call is self.call and self.is_opaque and self._is_forward():
+            self._shadow_results(args, result)
+        for tensor in tensors_in(result) if call is self.call and self.cut else ():
+            _, shadow = _SHADOWS.get(id(_array_of(tensor)), (None, None))
+            if shadow is not None and shadow.call is call:
+                shadow.note.behind = self.cut
+        self.cut, self.escaped = [], []
+
+    def _shadow_results(self, args: Sequence[Any], result: Any) -> None:
+        given = tensors_in(args)
+        arrays, parents = [x._read() for x in given], [x._history() for x in given]
+        for tensor in tensors_in(result):
+            array = tensor._read()
+            is_new = id(array) not in _SHADOWS and not any(array is each for each in arrays)
+            if is_new and not tensor.requires_grad:
+                self._add_shadow(_Opaque(), arrays, parents, array)
 
     def on_write(self, cell: Cell, array: Array) -> None:
         """Forget where a running average came from, or it would hold on to every step."""
@@ -123,17 +182,21 @@ class _Recorder(Watcher):
         out: Array,
     ) -> None:
         self._meet(out, given=False)
-        untracked = not (state.grad_enabled and any(parents) and out.dtype.kind == "f")
-        # Under `no_grad` and outside modules it is most likely a backward pass or an optimizer.
-        is_forward = state.grad_enabled or self.frames
-        if untracked and is_forward and not any(out is arg for arg in args):
-            self._add_shadow(op, [self._operand(arg) for arg in args], out)
+        self.is_opaque |= not self._is_forward()  # as inside a custom Function
+        tracked = state.grad_enabled and any(parents) and any(op.rules) and out.dtype.kind == "f"
+        if not tracked and self._is_forward() and not any(out is arg for arg in args):
+            self._add_shadow(op, args, parents, out)
+
+    def _is_forward(self) -> bool:
+        """Under `no_grad` and outside modules it is most likely a backward pass or an optimizer."""
+        return state.grad_enabled or bool(self.frames)
 
     def on_node(self, node: Node) -> None:
-        node.note = note = Note(self.frames, user_line())
+        self._meet(None, given=False)
+        node.note = note = self._note(node.args, node.parents)
         note.model = self.frames[0].module() if self.frames else None
-        pairs = zip(node.args, node.parents, strict=False)
-        note.operands = [parent or self._operand(arg) for arg, parent in pairs]
+        if isinstance(node.op, Primitive):
+            note.operands = [*note.operands, *self.escaped]
 
     def on_backward(self, node: Node, gradient: Any) -> None:
         if node.seq >= self.reached:  # a pass only goes down, so this is a new one
@@ -159,11 +222,24 @@ class _Recorder(Watcher):
     def _meet(self, array: Array | None, *, given: bool) -> None:
         """The first that a composite does with an array tells whether it was handed in."""
         if state.call is not self.call:
-            self.call, self.given = state.call, {}
+            self.call, self.is_opaque = state.call, False
+            self.given, self.cut, self.escaped = {}, [], []
         if state.call is not None:
             self.given.setdefault(id(array), given)
 
-    def _operand(self, arg: Any) -> Any:
+    def _note(self, args: Sequence[Any], parents: Sequence[Node | None]) -> Any:
+        note, pairs = Note(self.frames, user_line()), list(zip(args, parents, strict=False))
+        note.operands = [self._operand(arg, parent) for arg, parent in pairs]
+        for position, (arg, parent) in enumerate(pairs):
+            if id(arg) in self.detached:
+                _, seq, name = self.detached[id(arg)]
+                if parent is None or (parent.op is None and parent.seq > seq):  # or a new leaf
+                    note.detached[position] = name
+        return note
+
+    def _operand(self, arg: Any, parent: Node | None) -> Any:
+        if parent is not None and state.grad_enabled:
+            return parent
         if type(arg) is not np.ndarray:
             return arg
         _, shadow = _SHADOWS.get(id(arg), (None, None))
@@ -172,10 +248,13 @@ class _Recorder(Watcher):
             return shadow.note.operands[0] if shadow.op is copy and not shadow.call else shadow
         return arg if state.call is None or self.given.get(id(arg)) else None
 
-    def _add_shadow(self, op: Primitive | None, operands: Sequence[Any], array: Array) -> None:
+    def _add_shadow(
+        self, op: Any, args: Sequence[Any], parents: Sequence[Node | None], array: Array
+    ) -> None:
         node = Node(op, (), [None], {}, array)
-        node.out, node.note = None, Note(self.frames, user_line())
-        node.note.operands = operands
+        parents = [None if parent is None or parent.freed else parent for parent in parents]
+        node.out, node.note = None, self._note(args, parents)
+        node.note.operands += self.escaped
         node.note.shadow = Shadow(summarize(array), weakref.ref(array))
         shadows, key = _SHADOWS, id(array)
         shadows[key] = weakref.ref(array, lambda _: shadows.pop(key, None)), node
@@ -207,5 +286,17 @@ def debug() -> Iterator[None]:
     if any(isinstance(watcher, _Recorder) for watcher in state.watchers):
         yield
         return
-    with watching(_Recorder()):
-        yield
+    recorder = _Recorder()
+    try:
+        with watching(recorder):
+            yield
+    finally:
+        for model in list(recorder.models.values()):
+            _forget_what_is_kept_by(model)
+
+
+def _forget_what_is_kept_by(model: Module) -> None:
+    """After `self.choice = h.argmax()` the model keeps a shadow alive, and that keeps the model."""
+    for tensor in tensors_in([vars(module) for module in model.modules()]):
+        for array in _array_of(tensor), tensor._cell.array, tensor._cell.array.base:
+            _SHADOWS.pop(id(array), None)

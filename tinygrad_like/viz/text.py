@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import collections
 import html
+import itertools
 import math
 import re
 from collections.abc import Iterable
 
+from ..core.dtypes import Shape
 from .style import LINE, MUTED, REPEAT, SMALL
 
 LONGEST = 300  # characters; old versions of Graphviz refuse a string of more than 16,384 bytes
@@ -86,6 +88,32 @@ def span(words: Iterable[str], most: int = 3) -> str:
     return ", ".join(distinct) if len(distinct) <= most else f"{distinct[0]} … {distinct[-1]}"
 
 
+def shape_range(shapes: list[Shape]) -> str:
+    """Two shapes as they are. Of more, the least and the greatest, or the range of each side."""
+    if len(shapes) <= 2:
+        return ", ".join(map(str, shapes)) if any(shapes) else ""
+    ranks = sorted({len(shape) for shape in shapes})
+    if len(ranks) > 1:
+        groups = ([shape for shape in shapes if len(shape) == rank] for rank in ranks)
+        return ", ".join(shape_range(group) or "()" for group in groups)
+    low, high = (tuple(map(pick, *shapes)) for pick in (min, max))
+    if low in shapes and high in shapes:
+        return f"{low} … {high}"
+    sides = (f"{a}…{b}" if a < b else str(a) for a, b in zip(low, high, strict=True))
+    return f"({', '.join(sides)})"
+
+
+def _progression(numbers: list[str]) -> str | None:
+    """`0…3` or `0,2…6`. None if they are not evenly spaced."""
+    if len(numbers) == 1:
+        return numbers[0]
+    numbers = sorted(numbers, key=int)
+    gaps = {int(b) - int(a) for a, b in itertools.pairwise(numbers)}
+    if len(gaps) > 1:
+        return None
+    return ",".join(numbers[: 1 if gaps == {1} else 2]) + f"…{numbers[-1]}"
+
+
 def by_series(names: Iterable[str]) -> list[str]:
     """The different names, with `blocks.0…3.bias` for those that differ in one number."""
     families = collections.defaultdict(list)
@@ -96,13 +124,15 @@ def by_series(names: Iterable[str]) -> list[str]:
         columns = zip(*(re.split(r"(\d+)", name) for name in family), strict=False)
         choices = [list(dict.fromkeys(column)) for column in columns]
         if len(family) > 2 and sum(len(each) > 1 for each in choices) == 1:
-            family = ["".join(each[0] + f"…{each[-1]}" * (len(each) > 1) for each in choices)]
+            pieces = list(map(_progression, choices))
+            family = family if None in pieces else ["".join(filter(None, pieces))]
         lines += family
     return lines
 
 
 def series(names: Iterable[str]) -> str:
-    return span(by_series(names))
+    lines = by_series(names)
+    return ", ".join(lines) if len(lines) <= 3 else f"{lines[0]} and {len(lines) - 1:,} more"
 
 
 def counted(count: int, noun: str) -> str:

@@ -52,7 +52,11 @@ def gradient_lines(data: list[Datum]) -> list[str]:
     is_even = all(map(math.isfinite, sizes)) and max(sizes) <= SPREAD * min(sizes)
     if is_even or len(set(map(str, norms))) == 1:
         return [minor(f"|grad| {' to '.join(ends)}", INK)]
-    return [minor(f"|grad| {number(norms[0], 2)} … {number(norms[-1], 2)}", INK), _strip(norms)]
+    least, *_, most = sorted(norms, key=lambda norm: (math.isnan(norm), norm))
+    words = f"{number(least, 2)} to {number(most, 2)}"
+    if {norms[0], norms[-1]} == {least, most}:  # in the order of the strip
+        words = f"{number(norms[0], 2)} … {number(norms[-1], 2)}"
+    return [minor(f"|grad| {words}", INK), _strip(norms)]
 
 
 def _strip(norms: list[float]) -> str:

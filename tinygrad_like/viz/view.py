@@ -31,7 +31,8 @@ class Detail(enum.Enum):
 class Arrow:
     data: dict[Datum, None] = field(default_factory=dict)
     turns: set[int] = field(default_factory=set)  # those of its head in which it is used
-    detached: bool = False
+    detached: bool = False  # whether any use is without the history that the tensor has
+    attached: bool = False  # whether any is not
 
     @property
     def shapes(self) -> list[Shape]:
@@ -100,6 +101,7 @@ class _Wiring:
         step = self.graph.steps[position]
         sources = [datum for datum in step.inputs.values() if datum.step is None]
         weights = sum(datum.role is Role.PARAMETER and bool(datum.shape) for datum in sources)
+        detached, attached = set(step.detached), set(step.attached)
         wide = len(sources) > FAN or weights > WEIGHTS
         for slot, datum in step.inputs.items():
             if datum.step is not None:
@@ -118,7 +120,8 @@ class _Wiring:
             arrow = self.arrows[tail, head, carried]
             arrow.data[datum] = None
             arrow.turns.add(turn)
-            arrow.detached |= datum in step.detached
+            arrow.detached |= datum in detached
+            arrow.attached |= datum in attached or datum not in detached
 
     def join_results(self) -> list[Box]:
         ends: dict[Hashable, Box] = {}
@@ -185,14 +188,16 @@ def _add_junctions(view: View) -> None:
         if len(heads) < 2:
             continue
         firsts = [tail for tail in view.tails()[heads[0]] if _starts(view, tail, last, heads)]
-        if not firsts:
+        entries = [(first, False) for first in firsts] + [(last, True)]
+        # Arrows that share a dot share their look, which would hide a `detach` on one of them.
+        if not firsts or any(view.arrows[t, h, c].detached for t, c in entries for h in heads):
             continue
         around = functools.reduce(common, (box.clusters for box in heads), last.clusters)
         junction = Box(Role.JUNCTION, around)
         view.boxes.insert(min(map(view.boxes.index, heads)), junction)
         for head in heads:
             onward = view.arrows[junction, head, False] = Arrow()
-            for tail, carried in *((first, False) for first in firsts), (last, True):
+            for tail, carried in entries:
                 arrow = view.arrows[tail, junction, carried] = view.arrows.pop(
                     (tail, head, carried)
                 )
