@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -151,7 +152,7 @@ def test_second_order():
 
 @pytest.mark.parametrize("fn", [tl.log, lambda x, k=2: x.sum(1) * k, nn.Softplus()])
 def test_draws_that_do_not_suit_are_discarded(fn):
-    assert check_gradients(fn, max_examples=10)
+    assert check_gradients(fn, max_examples=15)
 
 
 @pytest.mark.parametrize(
@@ -262,3 +263,34 @@ class TestCheckModule:
 
         with pytest.raises(GradcheckError, match=r"parameter +bias\[0\] ="):
             check_module(Half(2, 2), tl.ones(2))
+
+
+def test_a_function_may_refuse_a_draw_with_any_error():
+    assert check_gradients(lambda x: x * len(x.detach().numpy()), max_examples=30)
+
+
+@pytest.mark.parametrize(
+    ("forward", "slope"),
+    [
+        (lambda x: x**4, lambda x: 4 * x.abs() ** 3),
+        (lambda x: x.softmax(-1), lambda x: x.softmax(-1) * (1 - x.softmax(-1))),
+        (lambda x: x.tanh(), lambda x: (1 - x.tanh() ** 2) * (x.abs() < 1.5)),
+        (lambda x: (-x * x).exp(), lambda x: -2 * x * (-x * x).exp() * (x < 1.2)),
+        (lambda x: x.prod(), lambda x: x * 0 + (x.numel() == 1)),
+    ],
+)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+def test_shrinking_ends_where_the_error_is_plain_to_see(forward, slope, seed):
+    class Wrong(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.slope = slope(x)
+            return forward(x)
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * ctx.slope
+
+    numbers = re.findall(r"(?:gives|differences) +(\S+)", failure(Wrong.apply, seed=seed))
+    analytic, numeric = map(float, numbers)
+    assert abs(analytic - numeric) > 0.004

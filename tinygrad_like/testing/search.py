@@ -18,7 +18,7 @@ from ..autograd.trees import tensors_in
 from .modules import checker
 from .spelling import spell_call, spell_function
 from .strategies import Group, broadcastable
-from .trials import Failure, GivenUp, Trials, size_of
+from .trials import Failure, GivenUp, Trials, plainness, size_of
 
 # After ten examples Hypothesis mostly varies the last one, which keeps its shapes. A search that
 # starts afresh every ten sees over twice as many.
@@ -78,7 +78,11 @@ class _Search:
         self.seeds = np.random.SeedSequence(seed).generate_state(len(self.counts)).tolist()
 
     def shrunk(self, first: Failure) -> Failure:
-        """A small failure is the best start: it is quick to check, and shapes shrink badly."""
+        """A small failure is the best start: it is quick to check, and shapes shrink badly.
+
+        Shrinking keeps the error plain to see, or it would end where that is all but lost.
+        """
+        first = self._plain(first)
         phases, size = [Phase.generate, Phase.shrink], size_of(first.inputs)
         rounds = range(first.round, len(self.counts))
         one_each = len(tensors_in(first.inputs))
@@ -86,6 +90,17 @@ class _Search:
             if limit < size and (small := self.first_failure(rounds[:tries], phases, limit)):
                 return small
         return self.first_failure(rounds[:1], phases, size) or first
+
+    def _plain(self, first: Failure) -> Failure:
+        """The first plain failure, or else the plainest. From now on, far fainter ones pass."""
+        self.trials.least_plainness = 1.0
+        if plainness(first.error) == 1:
+            return first
+        if plain := self.first_failure(range(first.round, len(self.counts)), [Phase.generate]):
+            return plain
+        best = self.trials.plainest()
+        self.trials.least_plainness = plainness(best.error) / 4
+        return best
 
     def first_failure(
         self, rounds: Iterable[int], phases: list[Phase], limit: float = np.inf

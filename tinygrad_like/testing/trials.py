@@ -47,6 +47,7 @@ class Trials:
         self.fn, self.check, self.forgiving = fn, check, forgiving
         self.known: dict[int, _Trial] = {}
         self.passed = 0
+        self.least_plainness = 0.0  # a fainter failure counts as a pass
         self.discarded: Counter[str] = Counter()
 
     def run(self, args: list[Any], round: int, limit: float) -> bool:
@@ -63,9 +64,18 @@ class Trials:
         _, first_round, error = self.known.get(key, _Trial(args, round, None))
         if isinstance(error, NothingToCompare):
             return False
-        if error and wanted:
+        if error and wanted and plainness(error) >= self.least_plainness:
             raise Failure(error, args, round)
         return first_round >= round
+
+    def plainest(self) -> Failure:
+        """Of the failures so far, of which there must be one."""
+        failures = [
+            Failure(error, args, round)
+            for args, round, error in self.known.values()
+            if error and not isinstance(error, NothingToCompare)
+        ]
+        return max(failures, key=lambda failure: plainness(failure.error))
 
     def _error(self, args: list[Any]) -> GradcheckError | None:
         try:
@@ -82,7 +92,7 @@ class Trials:
     def _require_finite(self, args: list[Any]) -> None:
         try:
             subject, _ = subject_of(self.fn, tuple(args))
-        except (RuntimeError, ValueError, IndexError, ArithmeticError) as error:
+        except Exception as error:  # a function may refuse a draw in any way
             if not self.forgiving or isinstance(error, NothingToCompare | NotImplementedError):
                 raise
             raise NothingToCompare(f"the function raised {type(error).__name__}: {error}") from None
@@ -98,6 +108,14 @@ class Trials:
                 f"too few draws could be checked: {self.passed} of {self.passed + discarded}"
                 f"{''.join(f', mostly because {reason}' for reason in reasons)}. {_ADVICE}"
             )
+
+
+def plainness(error: GradcheckError) -> float:
+    """Up to 1, for two numbers that differ in their first digits and are not both tiny."""
+    mismatch = error.mismatch
+    if mismatch is None or not np.isfinite(mismatch.analytic):
+        return 1.0
+    return min(1.0, mismatch.gap / (0.005 * max(1, abs(mismatch.analytic))))
 
 
 def size_of(args: list[Any]) -> int:

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import tinygrad_like as tl
-from tests.profiles import is_quick
 from tinygrad_like import nn
 from tinygrad_like.autograd import Function, GradcheckError, gradcheck, gradgradcheck
 
@@ -132,8 +131,8 @@ def test_one_percent_at_any_size_of_input(at, size):
 
 
 @pytest.mark.parametrize("reduce", [tl.clone, tl.sum])
-def test_one_element_in_very_many(reduce):
-    side = 250 if is_quick() else 1000  # a million, with the long profile
+@pytest.mark.parametrize("side", [250, pytest.param(1000, marks=pytest.mark.slow)])
+def test_one_element_in_very_many(reduce, side):
     factors, x = one_off((side, side), (123, 45)), leaf(RNG(0).uniform(1, 2, (side, side)))
     wrong = custom(lambda x: reduce(x * x), lambda g, x: g * 2 * x * factors)
     assert "[123, 45] =" in failure(wrong, x)
@@ -436,6 +435,8 @@ CUTS = [
     (lambda x: x.detach() + 1e12, "detach() or .data", "x.detach()"),
     (lambda x: x + (x.round() - x).detach(), "detach() or .data", "x.round()"),
     (lambda x: x * x.sum().item(), "item()", "item()"),
+    (lambda x: x.sum().item(), "item()", "item()"),
+    (lambda x: (x.sin(), x.detach().numpy()), "detach() and numpy()", "numpy()"),
     (lambda x: x * float(x[0]), "float()", "float("),
     (lambda x: x * tl.tensor(x.tolist()), "tolist()", "tolist()"),
     (lambda x: tl.from_numpy(np.sin(x.detach().numpy())), "detach() and numpy()", "np.sin"),
@@ -523,7 +524,6 @@ def test_a_wrong_weight_gradient_inside_a_module():
         (tl.sin, leaf([]), "requires a gradient"),
         (tl.log, leaf([-1, -2]), "no output is finite"),
         (tl.argmax, leaf([1, 2]), "no output is a floating-point tensor"),
-        (lambda x: x.sum().item(), leaf([1, 2]), "no output is a floating-point tensor"),
         (tl.sign, leaf(0.0), "at a jump"),
     ],
 )

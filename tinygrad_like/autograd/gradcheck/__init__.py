@@ -10,6 +10,7 @@ trial        measures one such entry with care
 recording    notes one run: its nodes, their gradients, and where it cut the graph
 operations   checks one recorded node alone
 cuts         finds the cuts that matter
+foreign      finds backward passes that would never run
 blame        decides whether there is a fault, and whose
 report       says it
 """

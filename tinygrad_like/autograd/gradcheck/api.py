@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from . import report
 from .blame import Inquiry
 from .differences import FIRST_STEP
 from .naming import named_inputs
-from .report import GradcheckError, NothingToCompare
+from .report import GradcheckError, Inexact, NothingToCompare
 from .sandbox import Generators
 from .subject import Named, Subject, named_outputs, random_signs
 from .trial import Settings
@@ -64,7 +65,7 @@ def gradcheck(
     if not check_backward_ad:
         raise NotImplementedError("gradcheck: got check_backward_ad=False, and has no other mode")
     settings = Settings(eps, atol, rtol, nondet_tol, fast_mode, not check_undefined_grad)
-    return _verdict(lambda: _first_order(func, inputs, settings), raise_exception)
+    return _verdict(functools.partial(_first_order, func, inputs), settings, raise_exception)
 
 
 def gradgradcheck(
@@ -103,10 +104,10 @@ def gradgradcheck(
         )
     settings = Settings(eps, atol, rtol, nondet_tol, fast_mode, not check_undefined_grad)
 
-    def check() -> None:
+    def check(settings: Settings) -> None:
         _second_order(_first_order(func, inputs, settings), grad_outputs)
 
-    return _verdict(check, raise_exception)
+    return _verdict(check, settings, raise_exception)
 
 
 def _refuse(name: str, **options: bool | None) -> None:
@@ -115,18 +116,39 @@ def _refuse(name: str, **options: bool | None) -> None:
             raise NotImplementedError(f"{name}: {option}=True is not supported")
 
 
-def _verdict(check: Callable[[], object], raise_exception: bool) -> bool:
+def _verdict(check: Callable[[Settings], object], settings: Settings, raises: bool) -> bool:
+    error = _attempt(check, settings)
+    if error is None or not raises:
+        return error is None
+    if isinstance(error, Inexact):
+        _suggest_tolerances(error, check, settings)
+    # The frames of the search are of no use to the caller.
+    raise error.with_traceback(None) from error.__cause__
+
+
+def _attempt(check: Callable[[Settings], object], settings: Settings) -> GradcheckError | None:
     generators = Generators()
     try:
         with np.errstate(all="ignore"):
-            check()
+            check(settings)
     except GradcheckError as error:
-        if raise_exception:  # the frames of the search are of no use to the caller
-            raise error.with_traceback(None) from error.__cause__
-        return False
+        return error
     finally:
         generators.rewind()
-    return True
+    return None
+
+
+def _suggest_tolerances(
+    error: Inexact, check: Callable[[Settings], object], settings: Settings
+) -> None:
+    """Add to the error the narrowest tolerances, in powers of ten, that the check passes with."""
+    decade = math.floor(math.log10(error.size or 1))
+    for power in range(-5, 0):
+        atol = max(settings.atol, float(f"1e{power + decade}"))
+        rtol = max(settings.rtol, float(f"1e{power}"))
+        if _attempt(check, settings._replace(atol=atol, rtol=rtol)) is None:
+            error.args = (report.message(str(error), f"passes with: atol={atol:g}, rtol={rtol:g}"),)
+            return
 
 
 def _first_order(func: Callable[..., Any], inputs: Any, settings: Settings) -> Inquiry:
@@ -147,9 +169,11 @@ def subject_of(
     return Subject(lambda: named_outputs(func(*args)), tensors, zeros_for_unused), roles
 
 
-def _inquire(subject: Subject, roles: dict[str, str], settings: Settings) -> Inquiry:
+def _inquire(
+    subject: Subject, roles: dict[str, str], settings: Settings, is_derivative: bool = False
+) -> Inquiry:
     with watched_by(()):  # steps out of the domain are no anomalies, and belong in no diagram
-        inquiry = Inquiry(subject, roles, settings)
+        inquiry = Inquiry(subject, roles, settings, is_derivative)
         inquiry.run()
     return inquiry
 
@@ -169,7 +193,8 @@ def _second_order(first: Inquiry, grad_outputs: Any) -> None:
     if isinstance(whole, NothingToCompare):
         raise whole
     if whole:
-        raise GradcheckError(f"the second derivative is wrong: {whole}") from whole.__cause__
+        whole.args = (f"the second derivative is wrong: {whole}",)
+        raise whole
 
 
 def _named(node: Any, first: Inquiry, error: GradcheckError) -> GradcheckError:
@@ -178,7 +203,7 @@ def _named(node: Any, first: Inquiry, error: GradcheckError) -> GradcheckError:
     places = report.places(node, first.recording.lines[node])
     why = report.UNTRACKED_HINT if heading == report.UNEXPLAINED else f"because: {heading}"
     text = report.message(f"the second derivative of {node.op.name} is wrong", *places, why)
-    return GradcheckError("\n".join([text, *details]))
+    return GradcheckError("\n".join([text, *details]), error.mismatch)
 
 
 def _failure(
@@ -196,7 +221,7 @@ def _failure(
     inputs = subject.tensors | {name: u for name, u in cotangents.items() if u.numel()}
     roles = roles | dict.fromkeys(cotangents, "grad_outputs")
     try:
-        _inquire(Subject(backward, inputs, settings.zeros_for_unused), roles, settings)
+        _inquire(Subject(backward, inputs, settings.zeros_for_unused), roles, settings, True)
     except GradcheckError as error:
         return error
     return None

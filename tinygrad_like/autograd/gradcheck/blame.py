@@ -13,9 +13,10 @@ from ...core.primitive import Primitive
 from ..function import application_of
 from . import report
 from .cuts import guilty_cuts
+from .foreign import require_histories, require_own_backward
 from .operations import Operation
 from .recording import Recording
-from .report import GradcheckError, NothingToCompare
+from .report import GradcheckError, Inexact, NothingToCompare
 from .search import Search
 from .subject import BackwardFailed, Subject, random_signs
 from .trial import Mismatch, Settings, Trial
@@ -24,7 +25,10 @@ from .trial import Mismatch, Settings, Trial
 class Inquiry:
     """The check of one function. `roles` says what each input is, such as "argument 1"."""
 
-    def __init__(self, subject: Subject, roles: dict[str, str], settings: Settings) -> None:
+    def __init__(
+        self, subject: Subject, roles: dict[str, str], settings: Settings, is_derivative: bool
+    ) -> None:
+        self.is_derivative = is_derivative  # which has no history where a function is linear
         self.subject, self.roles, self.settings = subject, roles, settings
         finite = np.isfinite(subject.centre)
         if not finite.any():
@@ -36,6 +40,7 @@ class Inquiry:
 
     def run(self) -> None:
         """Raises GradcheckError if the gradient is wrong."""
+        require_own_backward(self.subject)
         self._require_repeatable()
         with self._blaming_failures():
             self.recording.run()
@@ -44,6 +49,8 @@ class Inquiry:
                     self._check_alone(operation)
             if self._mismatch:
                 self._explain(self._mismatch)
+        if not self.is_derivative:
+            require_histories(self.subject)
         if not self._search.compared and self._mismatch is None:
             raise NothingToCompare("every element is at a jump or at the edge of the domain")
 
@@ -61,7 +68,7 @@ class Inquiry:
         inputs = [parent for parent in operation.node.parents if parent is not None]
         if len(self.recording.lines) > 1 or inputs != self.recording.leaves:
             return False
-        return not operation.misbehaviour(self.settings.nondet_tol) and self._mismatch is None
+        return not operation.misbehaviour(self.settings) and self._mismatch is None
 
     def _require_repeatable(self) -> None:
         first, again = self.subject.centre, self.subject.evaluate(self.subject.point)
@@ -83,9 +90,19 @@ class Inquiry:
         name = application.name if application else node.op.name if node.op else node.name
         return f"the backward pass of {name}" + ("" if name == node.name else f", in {node.name},")
 
-    def _error(self, heading: str, node: Node | None, *details: str) -> GradcheckError:
+    def _error(
+        self, heading: str, node: Node | None, *details: str, of: Mismatch | None = None
+    ) -> GradcheckError:
         places = [] if node is None else report.places(node, self.recording.lines[node])
-        return GradcheckError(report.message(heading, *places, *details))
+        return GradcheckError(report.message(heading, *places, *details), of)
+
+    def _inexact(self, operation: Operation, details: list[str], of: Mismatch | None) -> Inexact:
+        heading = f"{self._backward_of(operation.node)} {report.NEARLY_RIGHT}"
+        error = Inexact(
+            str(self._error(heading, operation.node, *details, report.INEXACT_HINT)), of
+        )
+        error.size = operation.gradient_size()
+        return error
 
     # One operation at a time
 
@@ -100,14 +117,22 @@ class Inquiry:
     def _check_alone(self, operation: Operation) -> None:
         node, heading = operation.node, self._backward_of(operation.node)
         with self._blaming_failures(node):
-            fault = operation.application and operation.misbehaviour(self.settings.nondet_tol)
+            fault = operation.application and operation.misbehaviour(self.settings)
             mismatch = operation.mismatch(self.settings)
         if mismatch is None and not fault:
             return
         if mismatch and mismatch.treads and not operation.application:
             return  # in float64 a built-in staircase, such as 1 % 1e-6, is a real one
         details = report.numbers(mismatch, operation.subject, operation.roles) if mismatch else []
-        error = self._error(f"{heading} {fault or 'is wrong'}", node, *details)
+        error = self._error(f"{heading} {fault or 'is wrong'}", node, *details, of=mismatch)
+        if mismatch and not fault:
+            if operation.holds_if_symmetric(mismatch, self.settings):
+                heading = f"{heading} {report.SYMMETRIC_ONLY}"
+                error = self._error(heading, node, *details[:4], report.SYMMETRIC_HINT, of=mismatch)
+            elif operation.application and operation.is_slight(mismatch):
+                error = self._inexact(operation, details, mismatch)
+        elif fault == report.NEARLY_RIGHT:
+            error = self._inexact(operation, details, mismatch)
         if fault or (mismatch and not operation.is_made_up_for(mismatch)):
             raise error
         self.excused = self.excused or error
@@ -133,10 +158,14 @@ class Inquiry:
             self._check_built_in_operations()
         if lasting is not None and self._is_gross(*lasting):
             details = report.numbers(lasting[1], lasting[0], self.roles)
-            raise self.excused or GradcheckError(report.message(report.UNEXPLAINED, *details))
+            if self.excused:
+                raise self.excused
+            for operation in filter(Operation.is_inexact, self.custom_operations()):
+                raise self._inexact(operation, details, lasting[1])
+            raise GradcheckError(report.message(report.UNEXPLAINED, *details), lasting[1])
         if lasting is None and self.recording.equalities and not mismatch.numeric.kinked:
             places = report.listed("compared at", self.recording.equalities)
-            raise GradcheckError(report.message(report.SPECIAL_CASE, *places, *details))
+            raise GradcheckError(report.message(report.SPECIAL_CASE, *places, *details), mismatch)
 
     def _check_built_in_operations(self) -> None:
         for node in self._nodes():
@@ -164,15 +193,15 @@ class Inquiry:
         for operation in self.custom_operations():
             if operation.depends_on_context():
                 heading = f"{self._backward_of(operation.node)} {report.SHARED_STATE}"
-                raise self._error(heading, operation.node, *details)
+                raise self._error(heading, operation.node, *details, of=mismatch)
+            if operation.stops_early(self.settings):
+                raise self._inexact(operation, details, mismatch)
         recording = Recording(subject, np.eye(1, subject.outputs.size, mismatch.output)[0]).run()
         if cuts := guilty_cuts(recording, mismatch):
-            heading = "the gradient is cut by " + ", and by ".join({c.how: None for c in cuts})
-            places = report.listed("cut at", [cut.line for cut in cuts])
-            raise GradcheckError(report.message(heading, *places, *details))
+            raise GradcheckError(report.of_cuts(cuts, details), mismatch)
         if recording.hooks or any(node.hooks for node in (*recording.leaves, *recording.lines)):
             places = report.listed("hooked at", recording.hooks)
-            raise GradcheckError(report.message("a hook changes the gradient", *places, *details))
+            raise self._error("a hook changes the gradient", None, *places, *details, of=mismatch)
 
     def _source_of_nan(self, mismatch: Mismatch) -> Node | None:
         """Follow non-finite gradients from the input towards the outputs, as far as they go."""
@@ -189,10 +218,9 @@ class Inquiry:
     @staticmethod
     def _is_gross(subject: Subject, mismatch: Mismatch) -> bool:
         """With every operation right, a tiny mismatch is rounding, and treads are floor()'s."""
-        gap = abs(mismatch.analytic - mismatch.numeric.value.mean())
         size = max(1, abs(subject.point[mismatch.inputs[0]]))
         limit = 1e-9 * max(1, abs(subject.centre[mismatch.output]))
-        return bool(gap * size > limit and not mismatch.treads)
+        return bool(mismatch.gap * size > limit and not mismatch.treads)
 
 
 def _is_broken(gradient: np.ndarray | None) -> bool:

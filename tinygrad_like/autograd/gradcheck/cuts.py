@@ -34,8 +34,7 @@ def guilty_cuts(recording: Recording, mismatch: Mismatch) -> list[Cut]:
 
 def _changes_the_output(subject: Subject, line: Line, mismatch: Mismatch) -> bool:
     before = subject.centre[mismatch.output]
-    missing = abs(mismatch.analytic - mismatch.numeric.value.mean())
-    effect = missing * subject.scale[mismatch.inputs[0]]  # of a nudge as large as the value itself
+    effect = mismatch.gap * subject.scale[mismatch.inputs[0]]  # of a nudge as large as the value
     rounding = 10 * EPSILON * abs(before)
     share = float(np.clip(100 * rounding / effect, 1e-6, 0.1))
     after = subject.evaluate(subject.point, _Nudge(line, share))[mismatch.output]

@@ -44,6 +44,9 @@ def named_inputs(func: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Named
     tensors: Named = {}
     seen, roles = set(), {}
     for name, x, role in found:
+        if not isinstance(x, Tensor) and getattr(x, "requires_grad", None) is True:
+            kind = f"{type(x).__module__}.{type(x).__name__}"
+            raise TypeError(f"gradcheck: {name} is a {kind}, needs a tensor of tinygrad_like")
         if isinstance(x, Tensor) and x.requires_grad and x.numel() and id(x) not in seen:
             seen.add(id(x))
             tensors[name], roles[name] = x, role

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ...core.dtypes import Array
@@ -10,6 +12,7 @@ from ...core.node import Node
 from ...core.primitive import Primitive, Value
 from ...core.primitives.shape import unbroadcast
 from ..function import application_of
+from . import report
 from .differences import slopes
 from .naming import parameter_names
 from .recording import Recording
@@ -46,11 +49,12 @@ class Operation:
         function, count = self.application.function, len(self.application.others)
         return parameter_names(function.apply, count), self.application.positions
 
-    def _call(self) -> Named:
+    def _call(self, tensors: list[Any] | None = None) -> Named:
+        tensors = tensors or self.tensors
         if self.application is None:
             assert isinstance(self.node.op, Primitive)
-            return named_outputs(apply(self.node.op, *self.tensors, **self.node.params))
-        args = self.application.arguments([x.clone() for x in self.tensors])  # for `mark_dirty`
+            return named_outputs(apply(self.node.op, *tensors, **self.node.params))
+        args = self.application.arguments([x.clone() for x in tensors])  # for `mark_dirty`
         result = self.application.function.apply(*args)
         if isinstance(result, tuple):
             result = {position: result[position] for position in self.application.outputs}
@@ -60,23 +64,59 @@ class Operation:
         """Outputs that got no gradient, such as those that a mask drops, may be wrong freely."""
         return Search(self.subject, settings, relevant=self.received != 0).run()
 
-    def misbehaviour(self, nondet_tol: float) -> str | None:
+    def misbehaviour(self, settings: Settings) -> str | None:
         """What shows without finite differences: a backward pass must be a fixed linear map."""
         subject = self.subject
         u = np.random.default_rng(0).uniform(-1, 1, len(self.received)) * (self.received != 0)
         with subject.run(subject.point) as values:
             roots, leaves = subject.roots(values, u), subject.sandbox.leaves
             once, again = [subject.backward(roots, leaves) for _ in range(2)]
-        if _differ(once, again, nondet_tol):
+        if _differ(once, again, settings.nondet_tol):
             return "gives another result when it runs a second time (is not reentrant)"
-        if _differ(once, subject.pull_back(-1024 * u) / -1024, nondet_tol):
-            return "is not proportional to the gradient that it gets: does it multiply by it?"
+        slack = _slack(settings, once)
+        if _differ(once, scaled := subject.pull_back(-1024 * u) / -1024, slack):
+            fault = "is not proportional to the gradient that it gets: does it multiply by it?"
+            return report.NEARLY_RIGHT if _are_near(once, scaled) else fault
         if len(subject.outputs.parts) > 1:
             first = u * (np.arange(len(u)) < subject.outputs.parts[0].stop)
             parts = subject.pull_back(first), subject.pull_back(u - first)
-            if _differ(once, parts[0] + parts[1], nondet_tol + 1e-9 * (1 + _largest(*parts))):
-                return "does not add up the gradients of its outputs"
+            if _differ(once, total := parts[0] + parts[1], slack + 1e-9 * (1 + _largest(*parts))):
+                fault = "does not add up the gradients of its outputs"
+                return report.NEARLY_RIGHT if _are_near(once, total) else fault
         return None
+
+    def is_slight(self, mismatch: Mismatch) -> bool:
+        """Whether the error is small beside the largest derivative of the same output."""
+        return mismatch.gap < 0.005 * _largest(self.subject.row(mismatch.output)[0])
+
+    def stops_early(self, settings: Settings) -> bool:
+        """Whether it errs because the gradient that it got is small, as an iteration may."""
+        pull_back, factor = self.subject.pull_back, 1024 / (_largest(self.received) or 1)
+        given, scaled = pull_back(self.received), pull_back(self.received * factor) / factor
+        return _differ(given, scaled, _slack(settings, given))
+
+    def is_inexact(self) -> bool:
+        """Whether it has any error, however small: the rest of a function may magnify one."""
+        return self.mismatch(Settings(rtol=1e-9)) is not None
+
+    def gradient_size(self) -> float:
+        return _largest(self.subject.pull_back(np.sign(self.received)), self.recording.gradient)
+
+    def holds_if_symmetric(self, mismatch: Mismatch, settings: Settings) -> bool:
+        """Whether the wrong argument is a matrix, and all is right if mirror images move as one."""
+        slot = self.slots[self.subject.inputs.owner(mismatch.inputs[0])]
+        shape, start = self.tensors[slot].shape, wrap(self.node.args[slot])
+        if len(shape) < 2 or shape[-1] != shape[-2] or not np.isfinite(mismatch.analytic):
+            return False
+
+        def mirrored() -> Named:
+            tensors, change = list(self.tensors), self.tensors[slot] - start
+            tensors[slot] = start + (change + change.mT) / 2
+            return self._call(tensors)
+
+        subject = Subject(mirrored, self.subject.tensors, self.subject.zeros_for_unused)
+        search = Search(subject, settings, relevant=self.received != 0)
+        return search.run() is None and search.compared and bool(search.gradient.any())
 
     def depends_on_context(self) -> bool:
         """Whether the same gradient gave another result inside the whole function than alone."""
@@ -120,6 +160,15 @@ class Operation:
 
 def _largest(*arrays: Array) -> float:
     return max(float(abs(each[np.isfinite(each)]).max(initial=0)) for each in arrays)
+
+
+def _slack(settings: Settings, gradient: Array) -> float:
+    return settings.nondet_tol + settings.atol + settings.rtol * _largest(gradient)
+
+
+def _are_near(a: Array, b: Array) -> bool:
+    """As two results of an iteration are, which stopped at different steps."""
+    return _largest(a - b) < 0.1 * _largest(b)
 
 
 def _differ(a: Array, b: Array, atol: float) -> bool:

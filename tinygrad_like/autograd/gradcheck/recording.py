@@ -17,6 +17,7 @@ from ...core.source import Line, innermost, user_line
 from ...core.storage import Cell
 from ...tensor import Tensor
 from ..function import Application, application_of, by_output
+from .report import BY_DESIGN
 from .subject import Subject
 
 
@@ -100,7 +101,9 @@ class Recording(Watcher):
     def on_detach(self, tensor: Handle) -> None:
         node = tensor._history()
         if self.forward and node is not None:
-            self._detached[tensor._cell] = self._cut("detach() or .data", node), node
+            inside = state.call.name if state.call else ""
+            how = inside if inside in BY_DESIGN else "detach() or .data"
+            self._detached[tensor._cell] = self._cut(how, node), node
 
     def on_read(self, tensor: Handle) -> None:
         self._last_read = tensor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ...core.node import Node
 from ...core.source import Line, quoted
@@ -15,6 +15,16 @@ from .trial import Mismatch
 
 class GradcheckError(RuntimeError):
     """A gradient is wrong, or could not be checked. The message says where and why."""
+
+    def __init__(self, text: str, mismatch: Mismatch | None = None) -> None:
+        super().__init__(text)
+        self.mismatch = mismatch  # whose numbers the text gives
+
+
+class Inexact(GradcheckError):
+    """A custom backward pass is nearly right, so that wider tolerances may accept it."""
+
+    size = 1.0  # of the gradients, to which `atol` should be in proportion
 
 
 class NothingToCompare(GradcheckError):
@@ -41,6 +51,29 @@ SHARED_STATE = (
     "is right alone, and wrong inside the function: what it keeps from `forward` is shared "
     "between calls or changed afterwards; use ctx.save_for_backward"
 )
+NEARLY_RIGHT = "is nearly right, but not within the tolerances"
+SYMMETRIC_ONLY = "is right only for symmetric changes of a matrix, and the check moves one element"
+SYMMETRIC_HINT = (
+    "hint: if it is meant for symmetric matrices, give it (a + a.mT) / 2; if not, its gradient is "
+    "transposed or mirrored"
+)
+INEXACT_HINT = "hint: if it approximates, or iterates to a tolerance, make that tighter"
+WRAP_HINT = "hint: give code outside the graph a backward pass with tinygrad_like.autograd.Function"
+FOREIGN = (
+    "because: it is an operation of another library, and only its forward pass was called",
+    "hint: derive it from tinygrad_like.autograd.Function",
+)
+# The operations whose gradient is, by their definition, not always the derivative.
+BY_DESIGN = {
+    "embedding": (
+        "the row at padding_idx gets no gradient, scale_grad_by_freq divides a row's by its count, "
+        "and max_norm shortens rows outside the graph"
+    ),
+    "gumbel_softmax": "with hard=True the values are one-hot, and the gradient is the softmax's",
+    "gaussian_nll_loss": "a variance below eps is raised to eps, and still gets a gradient",
+    "batch_norm": "running statistics get no gradient",
+    "instance_norm": "running statistics get no gradient",
+}
 NAN_HINT = "hint: 0 times inf is NaN, also in a branch that where() drops; keep that branch finite"
 UNTRACKED_HINT = (
     "hint: `backward` must compute with tensor operations, from saved inputs and outputs; any "
@@ -56,6 +89,17 @@ def message(heading: str, *details: str) -> str:
 
 def listed(label: str, lines: Iterable[Line]) -> list[str]:
     return [f"{label}: {quoted(line)}" for line in list(dict.fromkeys(lines))[:5]]
+
+
+def of_cuts(cuts: Sequence[tuple[str, Line]], details: list[str]) -> str:
+    """Each cut is how it was made, and where."""
+    hows, lines = list(dict.fromkeys(how for how, _ in cuts)), [line for _, line in cuts]
+    reasons = [f"by design: {BY_DESIGN[how]}" for how in hows if how in BY_DESIGN]
+    if len(reasons) == len(hows):
+        heading = f"the gradient of {' and '.join(hows)} is not the derivative here, on purpose"
+        return message(heading, *listed("called at", lines), *reasons, *details)
+    heading = "the gradient is cut by " + ", and by ".join(hows)
+    return message(heading, *listed("cut at", lines), *reasons, *details)
 
 
 def places(node: Node, line: Line) -> list[str]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...core.backward import backpropagate
 from ...core.dtypes import Array, Shape
+from ...core.handle import wrap
 from ...core.modes import Watcher
 from ...core.node import Node, history
 from ...core.primitive import Value
@@ -230,6 +231,16 @@ def _marked_non_differentiable(values: dict[str, Value]) -> set[str]:
 
 
 def named_outputs(result: Any) -> Named:
-    """The floating-point tensors in what a function returned."""
-    tensors = {name: x for name, x in named_leaves(result, "output") if isinstance(x, Tensor)}
-    return {name: x for name, x in tensors.items() if x.dtype.is_floating_point}
+    """The floating-point values in what a function returned, each as a tensor."""
+    found = {name: _as_tensor(x) for name, x in named_leaves(result, "output")}
+    return {name: x for name, x in found.items() if x is not None and x.dtype.is_floating_point}
+
+
+def _as_tensor(output: Any) -> Tensor | None:
+    """A float, or another library's array, is a result too: one that has lost its history."""
+    if isinstance(output, Tensor):
+        return output
+    if not (isinstance(output, float) or hasattr(output, "tolist")):
+        return None
+    array = np.array(output if isinstance(output, float) else output.tolist())
+    return wrap(array) if array.dtype.kind == "f" else None

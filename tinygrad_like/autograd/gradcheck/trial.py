@@ -32,6 +32,10 @@ class Mismatch(NamedTuple):
     numeric: Slopes
     treads: bool = False  # whether it is the slope of the treads of a very fine staircase
 
+    @property
+    def gap(self) -> float:
+        return float(abs(self.analytic - self.numeric.value.mean()))
+
 
 class Trial:
     """Of the derivatives of one output. Inputs that are not `movable` take no part."""
