@@ -54,7 +54,7 @@ def main():
     x, y = tl.tensor([[1.0, 2.0], [0.0, 1.0]]), tl.tensor([0.5, 3.0])
     show("3. Inside a model, the check names it:", tl.autograd.gradcheck, loss, (weight, x, y))
 
-    show("4. Fixed:", tl.testing.check_gradients, FixedHuber.apply)
+    show("4. Fixed, to second order:", tl.testing.check_gradients, FixedHuber.apply, order=2)
 
 
 if __name__ == "__main__":

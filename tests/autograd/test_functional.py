@@ -85,7 +85,7 @@ def test_values_worked_out_by_hand():
     ],
 )
 def test_derivatives_can_be_differentiated(derivative):
-    assert gradcheck(derivative, [x.requires_grad_() for x in operands(tl)], fast_mode=True)
+    assert gradcheck(derivative, [x.requires_grad_() for x in operands(tl)])
 
 
 def test_results_have_no_history_unless_it_is_needed():

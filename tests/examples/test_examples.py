@@ -1,8 +1,7 @@
-"""Each example, run as a user would run it, at small settings.
+"""Each example, run as a user would run it.
 
-Processors round differently and training magnifies that, so each limit lies well beyond the spread
-over seeds, and well short of what an untrained model gives. `--hypothesis-profile=long` also runs
-the examples at their default settings.
+Processors round differently and training magnifies that, as another seed would. So each limit lies
+just beyond the spread over a few seeds, which the comment beside it gives.
 """
 
 import gzip
@@ -18,7 +17,6 @@ import numpy as np
 import pytest
 
 import tinygrad_like as tl
-from tests.profiles import long_only
 from tinygrad_like.datasets.mnist import SAMPLE
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -52,15 +50,6 @@ def last_number(printed, label):
     return float(re.match(rf"{label}: (\d\.\d+)", printed.splitlines()[-1])[1])
 
 
-def write_digits(folder, train, count):
-    """The first `count` digits of the embedded sample, as IDX files."""
-    images, labels = tl.datasets.load_mnist(train=train)
-    for name, array in ("images-idx3", images[:count]), ("labels-idx1", labels[:count]):
-        header = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes()
-        file = folder / f"{'train' if train else 't10k'}-{name}-ubyte"
-        file.write_bytes(header + array.astype(np.uint8).tobytes())
-
-
 def test_forward_pass(example):
     assert example("forward_pass") == "1.166 0.872\n"
 
@@ -79,13 +68,13 @@ def test_mnist_learns_compiled_and_draws_its_pictures(example, tmp_path):
     assert (tmp_path / "out" / "learning-curve.png").read_bytes().startswith(PNG)
 
 
-def test_a_convolutional_network_learns_without_extras_and_says_what_it_skipped(python, tmp_path):
-    write_digits(tmp_path, train=True, count=1280)
-    write_digits(tmp_path, train=False, count=100)
-    options = "--model", "cnn", "--epochs", 2, "--data", "."
+@pytest.mark.slow
+def test_a_convolutional_network_learns_without_extras_and_says_what_it_skipped(python):
+    options = "--model", "cnn", "--epochs", 3
     printed = python("-c", WITHOUT_EXTRAS, EXAMPLES / "mnist.py", *options).stdout
-    assert re.match("skipped compiling.*graph.svg.*learning-curve.png.*\n", printed)
-    assert last_number(printed, "test accuracy") > 0.35  # chance gives 0.1
+    skipped = "compiling, graph.svg, learning-curve.png: pip install llvmlite pygraphviz matplotlib"
+    assert printed.startswith(f"skipped {skipped}\n")
+    assert last_number(printed, "test accuracy") > 0.93  # 0.948 to 0.958
 
 
 @pytest.mark.parametrize("name", ["mnist", "online_mnist"])
@@ -125,39 +114,42 @@ def test_a_negative_count_is_one_line(example, command):
 def test_online_mnist_starts_as_published(example):
     printed = example("online_mnist", "--epochs", 2)
     first, second = re.findall(r"^epoch \d accuracy (\S+) loss (\S+)$", printed, re.M)
-    assert list(map(float, first)) == pytest.approx([0.153, 13.62], rel=0.4)
-    assert list(map(float, second)) == pytest.approx([0.462, 8.58], rel=0.3)
-    assert last_number(printed, "test accuracy") > 0.25
+    assert float(first[0]) == pytest.approx(0.153, abs=0.045)  # 0.130 to 0.178
+    assert float(first[1]) == pytest.approx(13.62, rel=0.06)  # 13.2 to 14.0
+    assert list(map(float, second)) == pytest.approx([0.462, 8.58], rel=0.15)  # within 4%
+    assert last_number(printed, "test accuracy") > 0.38  # 0.46 to 0.56
+
+
+@pytest.mark.slow
+def test_online_mnist_ends_near_what_was_published(example):
+    printed = example("online_mnist")
+    assert float(re.search(r"^epoch 99 accuracy (\S+)", printed, re.M)[1]) > 0.8  # 0.85 to 0.90
+    assert last_number(printed, "test accuracy") > 0.66  # 0.74 to 0.75, of 100 digits
 
 
 def test_regression_fits_down_to_the_noise(example, tmp_path):
     pytest.importorskip("matplotlib")
-    # The noise alone gives 0.01, and the best straight line 0.5.
-    assert last_number(example("regression"), "mean squared error") < 0.04
+    assert last_number(example("regression"), "mean squared error") < 0.014  # 0.009 to 0.012
     for name in "fit.png", "activations.png":
         assert (tmp_path / "out" / name).read_bytes().startswith(PNG)
 
 
-@pytest.mark.parametrize(
-    ("steps", "most"), [(500, 0.15), pytest.param(2000, 0.02, marks=long_only)]
-)
-def test_pinn_finds_the_exact_solution(example, tmp_path, steps, most):
+def test_pinn_finds_the_exact_solution(example, tmp_path):
     pytest.importorskip("matplotlib")
-    # An untrained network is off by about 1, as is the trivial solution u = 0.
-    assert last_number(example("pinn", "--steps", steps), "largest error") < most
+    assert last_number(example("pinn"), "largest error") < 5e-4  # 4e-5 to 1.6e-4
     assert (tmp_path / "out" / "pinn.png").read_bytes().startswith(PNG)
 
 
-@pytest.mark.parametrize("mode", [["--eager"], pytest.param([], marks=long_only)])
+@pytest.mark.parametrize("mode", [["--eager"], pytest.param([], marks=pytest.mark.slow)])
 def test_char_gpt_learns_and_resumes_bit_for_bit(example, tmp_path, mode):
     (tmp_path / "text").write_text("Größe 大小\r\n" * 20, "utf-8-sig", newline="")
     sizes = "--width", 16, "--layers", 1, "--context", 8, "--sample", 60
     small = "char_gpt", "text", *sizes, *mode
-    unbroken = example(*small, "--steps", 150, "--out", "unbroken")
+    unbroken = example(*small, "--steps", 200, "--out", "unbroken")
     example(*small, "--steps", 77, "--out", "resumed", "--sample", 0)
-    resumed = example(*small, "--steps", 150, "--out", "resumed")
+    resumed = example(*small, "--steps", 200, "--out", "resumed")
     assert "resuming from step 77" in resumed
-    assert re.search("Größe|大小\nG", unbroken)
+    assert "Größe 大小\n" in unbroken
     assert resumed[-61:] == unbroken[-61:]
     one, other = (tl.load(tmp_path / n / "char_gpt.safetensors") for n in ("unbroken", "resumed"))
     assert all(tl.equal(weight, other["model"][name]) for name, weight in one["model"].items())

@@ -1,7 +1,7 @@
 """PyTorch's own samples for its functions and layers, run in both libraries.
 
 A sample may be refused with an error, but must not give another answer. Loading the samples takes
-some seconds, so these tests run with `--hypothesis-profile=long` only. `-s` prints the counts.
+some seconds, so these tests are marked slow. `-s` prints the counts.
 """
 
 import collections
@@ -11,12 +11,8 @@ import pytest
 
 import tinygrad_like as tl
 from tests.nn.beside import assert_same, compare_modules, fixed, outcome, twin_modules
-from tests.profiles import long_only
 
-pytestmark = [
-    long_only,
-    pytest.mark.filterwarnings("ignore"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 ERRORS = (RuntimeError, ValueError, TypeError, IndexError)
 RANDOM = ("dropout", "dropout2d")
 
@@ -77,8 +73,9 @@ def test_functions(torch, dtype):
             continue
         if getattr(torch, dtype) not in op.supported_dtypes("cpu"):
             continue
-        torch.manual_seed(0)
-        for sample in op.sample_inputs("cpu", getattr(torch, dtype), requires_grad=True):
+        torch.default_generator.manual_seed(0)
+        # `op.sample_inputs` would walk the call stack, which takes longer than all the rest.
+        for sample in op.sample_inputs_func(op, "cpu", getattr(torch, dtype), True):
             args, kwargs = as_arrays(torch, ((sample.input, *sample.args), sample.kwargs), {})
             tally.judge(name, check_function, torch, name, args, kwargs, np.dtype(dtype))
     tally.conclude()
@@ -128,7 +125,7 @@ def test_layers(torch):
         name = info.name.removeprefix("nn.")
         if name not in tl.nn.__all__:
             continue
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         options = {"device": "cpu", "dtype": torch.float64, "requires_grad": True, "training": True}
         for sample in info.module_inputs_func(info, **options):
             if sample.forward_input is not None:

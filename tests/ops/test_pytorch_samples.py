@@ -1,7 +1,6 @@
 """PyTorch's own operator samples. One may be refused, but none may give another answer.
 
-By default this runs every other sample in float64, with gradients. `--hypothesis-profile=long` runs
-them all, in every dtype, and `-s` prints the counts.
+Those in float64 are compared with their gradients. `-s` prints the counts.
 """
 
 import collections
@@ -11,9 +10,8 @@ import pytest
 
 import tinygrad_like as tl
 from tests.ops.beside import REFUSALS, assert_same_results, torch, translated
-from tests.profiles import is_quick
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 pytest.importorskip("expecttest")  # PyTorch's samples import it
 
 NAMES = [
@@ -69,15 +67,12 @@ def samples(op, dtype):
 def test_no_sample_differs_and_nearly_all_run():
     from torch.testing._internal.common_methods_invocations import op_db
 
-    is_long = not is_quick()
-    dtypes = [torch.float64]
-    if is_long:
-        dtypes += [torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool]
+    dtypes = torch.float64, torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool
     ran, refused = collections.Counter(), collections.Counter()
     for op in (op for op in op_db if op.name in NAMES):
         for dtype in (each for each in dtypes if each in op.supported_dtypes("cpu")):
             if dtype.is_floating_point or op.name not in RANKING:
-                for sample in samples(op, dtype)[:: 1 if is_long else 2]:
+                for sample in samples(op, dtype):
                     (ran if judge(op, sample) else refused)[op.name] += 1
     print(f"{ran.total()} samples ran; {refused.total()} were refused: {dict(refused)}")
     assert set(ran) == set(NAMES)

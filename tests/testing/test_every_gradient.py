@@ -4,7 +4,6 @@ import pytest
 from hypothesis import settings
 
 import tinygrad_like as tl
-from tests.profiles import is_quick
 from tests.testing.table import LAYER_ROWS, NO_LAYERS, PRIMITIVE_ROWS, WITHOUT_RULES, ZERO_RULES
 from tinygrad_like import nn
 from tinygrad_like.autograd import GradcheckError
@@ -33,26 +32,17 @@ def test_every_layer_has_a_row():
 
 @pytest.mark.parametrize("name", PRIMITIVE_ROWS)
 def test_primitive_to_second_order(name):
-    examples, seed = settings().max_examples // 8, 0 if is_quick() else None
+    examples, seed = settings().max_examples // 4, 0 if settings().derandomize else None
     assert check_gradients(*PRIMITIVE_ROWS[name], order=2, max_examples=examples, seed=seed)
 
 
-def freeze_stacked_layers(module):
-    """Their parameters are many, and are checked in rows of their own."""
-    for part in list(module.modules())[1:]:
-        if isinstance(part, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):
-            part.requires_grad_(False)
-
-
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", LAYER_ROWS)
-def test_layer(name):
+def test_layer(name, order):
     tl.manual_seed(0)
     make, *inputs = LAYER_ROWS[name]
     inputs = [tl.randn(each) if isinstance(each, tuple) else each for each in inputs]
-    module = make()
-    if is_quick():
-        freeze_stacked_layers(module)
-    assert check_module(module, *inputs, order=1 if is_quick() else 2, fast_mode=is_quick())
+    assert check_module(make(), *inputs, order=order)
 
 
 def mutate(monkeypatch, name, position, factor):
@@ -68,16 +58,9 @@ def mutate(monkeypatch, name, position, factor):
     monkeypatch.setattr(primitive, "rules", rules)
 
 
+@pytest.mark.parametrize("factor", [-1, 1.01])
 @pytest.mark.parametrize(("name", "position"), RULES)
-def test_a_rule_that_is_scaled_or_negated_is_caught(name, position, monkeypatch):
-    """The negated rule gets the call that caught the scaled one, which spares a second search."""
-    blamed = f"^the backward pass of {name}\\b"
-    mutate(monkeypatch, name, position, 1.01)
-    with pytest.raises(GradcheckError, match=blamed) as caught:
+def test_a_rule_that_is_negated_or_scaled_is_caught(name, position, factor, monkeypatch):
+    mutate(monkeypatch, name, position, factor)
+    with pytest.raises(GradcheckError, match=f"^the backward pass of {name}\\b"):
         check_gradients(*PRIMITIVE_ROWS[name], max_examples=200, shrink=False)
-    call = str(caught.value).partition("To repeat it:")[2].strip()
-
-    monkeypatch.undo()
-    mutate(monkeypatch, name, position, -1)
-    with pytest.raises(GradcheckError, match=blamed):
-        eval(call, {"tl": tl, "fn": PRIMITIVE_ROWS[name][0]})

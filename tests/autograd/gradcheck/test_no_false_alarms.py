@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import tinygrad_like as tl
-from tests.profiles import is_quick
 from tinygrad_like import nn
 from tinygrad_like.autograd import Function, gradcheck, gradgradcheck
 from tinygrad_like.nn import functional as F
@@ -139,11 +138,6 @@ ONLY_APART = {
     "nested outputs": (lambda x: {"a": [x.sin(), None], "b": x.argmax()}, [1, 2]),
 }
 
-SECOND_ORDER = ["kinks", "jumps", "norm at zero", "the edge of a domain", "a mask", "saturated"]
-SECOND_ORDER += ["kinks that cancel", "dropout"]
-if not is_quick():
-    SECOND_ORDER = [*AWKWARD, *ONLY_APART]
-
 
 @pytest.mark.parametrize("name", [*AWKWARD, *ONLY_APART])
 def test_awkward_functions(name):
@@ -157,7 +151,7 @@ def test_awkward_functions_as_one_operation(name):
     assert gradcheck(opaque(func), leaf(values))
 
 
-@pytest.mark.parametrize("name", SECOND_ORDER)
+@pytest.mark.parametrize("name", [*AWKWARD, *ONLY_APART])
 def test_awkward_functions_to_second_order(name):
     func, values = (AWKWARD | ONLY_APART)[name]
     assert gradgradcheck(func, leaf(values))
@@ -248,9 +242,9 @@ def network():
 @pytest.mark.parametrize("dtype", [tl.float32, tl.float64])
 def test_float32_modules_and_closures(dtype):
     model, w, x = network(), tl.randn(4, 4), leaf(sample(5, 4), dtype)
-    assert gradcheck(model, x, fast_mode=True)
-    assert gradgradcheck(lambda x: model(x @ w.T), x, fast_mode=True)
-    assert gradcheck(lambda _: model(x.detach().float()), model[0].weight, fast_mode=True)
+    assert gradcheck(model, x)
+    assert gradgradcheck(lambda x: model(x @ w.T), x)
+    assert gradcheck(lambda _: model(x.detach().float()), model[0].weight)
 
 
 def test_a_network_of_full_size():
@@ -291,7 +285,7 @@ def test_everything_is_left_as_it_was(factor):
         return described, [each.tolist() for each in states], others
 
     before = snapshot()
-    assert gradcheck(func, x, raise_exception=False, fast_mode=True) == (factor == 1)
+    assert gradcheck(func, x, raise_exception=False) == (factor == 1)
     assert snapshot() == before
     shared += 1
     assert memory.tolist() == [2, 2]
