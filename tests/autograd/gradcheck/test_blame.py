@@ -46,6 +46,17 @@ def test_a_function_of_pytorch_never_passes(torch, forward, check):
     assert sys.gettrace() is tracer
 
 
+@pytest.mark.parametrize("kind", ["vjp", "jvp"])
+def test_a_custom_rule_of_jax_never_passes(kind):
+    jax = pytest.importorskip("jax")
+    square = getattr(jax, f"custom_{kind}")(lambda x: x * x)
+    if kind == "vjp":
+        square.defvjp(lambda x: (x * x, x), lambda x, g: (0 * g,))
+    else:
+        square.defjvp(lambda xs, ts: (xs[0] * xs[0], 0 * ts[0]))
+    assert "never ran" in failure(lambda x: square(x.detach().numpy()), leaf([1.0, 2.0]))
+
+
 def test_a_function_of_ours_may_wrap_one_of_pytorch(torch):
     negate = theirs(torch, torch.neg)
 
