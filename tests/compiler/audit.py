@@ -71,6 +71,8 @@ def assert_reads_what_is_written(stages):
 
     for kernel, _, partial in (step for stage in stages for step in stage.steps):
         for access in kernel.reads + [each for each in kernel.writes if each.lookup is not None]:
+            if access.buffer.is_state:  # an input is complete, and may be a view with gaps
+                continue
             views = touched(marks(access.buffer), kernel, access)
             assert all(view.all() for view in views), f"{kernel.labels} reads what nothing wrote"
         for access in kernel.writes:

@@ -288,11 +288,16 @@ def _lifted(gradient: Any) -> Value:
     return gradient if isinstance(gradient, Value) else Value(np.asarray(gradient))
 
 
-class _Backward:
-    """The operation of a Function's node."""
-
+class _Named:
     def __init__(self, name: str) -> None:
         self.name = name
+
+    def release(self, node: Node) -> None:
+        node.free()
+
+
+class _Backward(_Named):
+    """The operation of a Function's node."""
 
     def backward(
         self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
@@ -308,11 +313,8 @@ class _Backward:
         ]
 
 
-class Pick:
+class Pick(_Named):
     """The operation of one output among several."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
 
     def backward(
         self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from ..nn import Module
 from .function import Compiled
-from .guards.purity import is_ours
+from .guards.kinds import is_ours
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -15,6 +15,7 @@ from ..core.modes import state, watching
 from .capture.tensors import Capture
 from .codegen.jit import is_available
 from .guards.tensors import TensorChecks
+from .guards.tracer import can_trace
 from .replay.entry import Entry, Replay, effects_of
 from .report import Report, report_of
 from .runtime import threads
@@ -64,7 +65,7 @@ class Compiled(Generic[P, R]):
                 self._entries = [entry, *[each for each in entries if each is not entry]]
             if entry.replay is not None:
                 try:
-                    result: R = entry.replay.call(*found)
+                    result: R = entry.replay.call(found[0], found[1], args, kwargs)
                     return result
                 except CheckFailed:
                     pass  # the eager call raises the error, from the right line
@@ -73,6 +74,8 @@ class Compiled(Generic[P, R]):
         return self._missed(args, kwargs, miss[0].subjects[miss[1]] if miss else None)
 
     def _missed(self, args: Any, kwargs: Any, changed: str | None) -> R:
+        if not can_trace():
+            return self.function(*args, **kwargs)
         verdict = Verdict(self.name, self.fullgraph)
         earned, self._replays = self._replays / REPLAYS + 1 / MISSES, 0
         self._allowance = min(CAPTURES, self._allowance + earned)
@@ -96,14 +99,14 @@ class Compiled(Generic[P, R]):
             with capture.tracer.tracing():
                 result = self.function(*args, **kwargs)
             verdict.enforce()  # in case the step caught it
-            if not capture.is_lasting(args, kwargs):
+            if not capture.is_lasting():
                 return result
             checks = TensorChecks(capture)
             effects = effects_of(capture, checks, result, self._arenas) if verdict.is_open else None
         entry = Entry(checks)
         if effects is not None and verdict.is_open:
             try:
-                entry.replay = Replay(capture, checks, effects, self._arenas)
+                entry.replay = Replay(capture, checks, effects, self._arenas, entry.guards)
             except Exception as error:  # the step itself has run, and its result is not to be lost
                 verdict.refuse(f"the compiler failed on it, with {error!r}", "")
         if entry.replay is not None:

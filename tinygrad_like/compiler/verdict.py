@@ -24,9 +24,13 @@ class Verdict:
     def refuse(self, cause: str, place: str | None = None) -> None:
         """`place` is by default the user's line that is running."""
         if self.cause is None:
-            place = quoted(user_line()) if place is None else place
-            self.cause = f"{cause}\n  at {place}" if place else cause
+            self.note(cause, quoted(user_line()) if place is None else place)
             self.enforce()
+
+    def note(self, cause: str, place: str) -> None:
+        """Refuse, but raise nothing yet."""
+        if self.cause is None:
+            self.cause = f"{cause}\n  at {place}" if place else cause
 
     def enforce(self) -> None:
         if self.strict and self.cause is not None:

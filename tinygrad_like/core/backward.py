@@ -10,7 +10,7 @@ import numpy as np
 
 from .modes import graph_is_kept, state
 from .node import Node, history
-from .primitive import Primitive, Value
+from .primitive import Value
 from .primitives.shape import put_slice, slice_, unbroadcast
 from .storage import is_only_holder
 
@@ -84,12 +84,8 @@ class _Sweep:
                 self._pass_back_write(node, gradient, wanted)
             else:
                 self._pass_on(node, gradient, wanted)
-            if keep:
-                continue
-            if isinstance(node.op, Primitive) and not node.op.reads_values:
-                node.op.lighten(node)
-            else:
-                node.free()
+            if not keep:
+                node.op.release(node)
         return found
 
     def _pass_on(self, node: Node, gradient: Any, wanted: Sequence[Node | None]) -> None:

@@ -81,8 +81,9 @@ class Watcher:
     def on_consult(self, container: Any, ignore: tuple[str, ...]) -> None:
         """What the library does next depends on this list or dict, but for the keys `ignore`."""
 
-    def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
-        """`host(function, checkpoint)` is about to call its function."""
+    def before_host(self, checkpoint: Callable[[], Undo] | None) -> Watcher | None:
+        """`host` is about to call its function, which only the watcher returned here will see."""
+        return None
 
     def on_host(
         self, function: Callable[[], Any], checkpoint: Callable[[], Undo] | None, result: Any
@@ -152,9 +153,8 @@ def host(function: Callable[[], R], checkpoint: Callable[[], Undo] | None = None
     """
     if not state.watchers:
         return function()
-    for watcher in state.watchers:
-        watcher.before_host(checkpoint)
-    with watched_by(()):
+    deputies = [watcher.before_host(checkpoint) for watcher in state.watchers]
+    with watched_by(tuple(filter(None, deputies))):
         result = function()
     for watcher in state.watchers:
         watcher.on_host(function, checkpoint, result)

@@ -32,6 +32,9 @@ class Operation(Protocol):
         Gradients are `Value`s if `lifted`, and plain arrays otherwise.
         """
 
+    def release(self, node: Node) -> None:
+        """Let go of what the node holds, now that `backward` has been through it."""
+
 
 class Node:
     """The history of one array: `out = op(*args, **params)`, with `parents[i]` that of `args[i]`.

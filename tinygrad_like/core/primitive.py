@@ -181,11 +181,14 @@ class Primitive:
             gradients.append(None if parent is None or rule is None else rule(*args, **params))
         return gradients
 
-    def lighten(self, node: Node) -> None:
-        """What `backward` does in place of freeing a node whose rules read only shapes.
+    def release(self, node: Node) -> None:
+        """A node whose rules read only shapes stays usable, as in PyTorch.
 
-        The node stays usable, as in PyTorch: `x.float()` may be made once and serve every step.
+        So `x.float()` may be made once and serve every step.
         """
+        if self.reads_values:
+            node.free()
+            return
         for arg in node.args:
             if type(arg) is np.ndarray:
                 node.args = [_outline(x) if type(x) is np.ndarray else x for x in node.args]

@@ -178,5 +178,5 @@ def _record(op: Primitive, args: list[Value], params: dict[str, Any], like: Arra
     node = op.record([x.array for x in args], [x.node for x in args], params, like)
     if node is not None:
         node.out = None
-        op.lighten(node)  # or a constant that is being written to would have to be copied
+        op.release(node)  # or a constant that is being written to would have to be copied
     return node

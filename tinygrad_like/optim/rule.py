@@ -120,11 +120,11 @@ class RuleOptimizer(Optimizer):
                 rows += row
             return np.array(rows, float).reshape(len(states), -1)
 
-        def retreat() -> None:
-            for held in states:
-                held["step"] -= 1
+        def go_back(steps: list[int]) -> None:
+            for held, step in zip(states, steps, strict=True):
+                held["step"] = step
 
-        return host(advance, lambda: retreat)
+        return host(advance, lambda: functools.partial(go_back, [x["step"] for x in states]))
 
 
 def in_place(op: Primitive, x: Any, *others: Any) -> Any:

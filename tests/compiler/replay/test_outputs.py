@@ -124,6 +124,7 @@ def test_a_bad_index_raises_and_changes_nothing(label):
             with pytest.raises(IndexError, match=str(label)):
                 step(*batch)
             assert all(map(tl.equal, before, model.parameters()))
+            assert [held["step"] for held in optimizer.state.values()] == [3] * 3
         return [*losses, step(good, good), *state_of(model)]
 
     assert_same(run(compiled), run(lambda step: step))
@@ -174,6 +175,42 @@ def test_a_compiled_module_is_differentiated_by_eager_code():
         return seen + state_of(model) + state_of(before)
 
     assert_same(run(compiled), run(lambda model: model))
+
+
+@pytest.mark.parametrize("last", range(1, 6))
+def test_outputs_lead_to_each_other_as_they_do_eagerly(last):
+    def function(x):
+        trunk = x.exp()
+        features = trunk.sin()
+        row = features[0]
+        mixed = features * trunk
+        return features, row, mixed, (mixed * row).sum(), trunk.cos(), x * 2
+
+    def run(function):
+        seen = []
+        for _ in range(2):
+            x = tl.linspace(0, 1, 6).reshape(2, 3).requires_grad_()
+            outputs = function(x)
+            outputs[0].register_hook(lambda gradient: gradient * 2)
+            for output in outputs:
+                output.retain_grad()
+            total = outputs[last].square().sum()
+            seen += tl.autograd.grad(total, outputs, retain_graph=True, allow_unused=True)
+            (total + outputs[3]).backward()
+            seen += [x.grad, *[output.grad for output in outputs]]
+        return seen
+
+    assert_same(run(compiled(function)), run(function))
+
+
+def test_outputs_that_share_nothing_have_backward_passes_of_their_own():
+    x = tl.ones(2, requires_grad=True)
+    a, b, total = compiled(lambda x: (x.exp().sum(), x.sin().sum(), x.sum()))(x)
+    for output in (a, b, total, total):
+        output.backward()
+    assert_same(x.grad, (x.exp() + x.cos() + 2).detach())
+    with pytest.raises(RuntimeError, match="freed"):
+        a.backward()
 
 
 def test_second_derivatives_pass_through_a_compiled_function():

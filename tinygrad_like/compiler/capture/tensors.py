@@ -11,39 +11,35 @@ Anything else that a replay could not repeat is refused, as soon as it happens.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...core.dtypes import Array
+from ...core.grad_mode import GradMode
 from ...core.handle import Handle
-from ...core.modes import Undo
+from ...core.modes import Undo, Watcher, state
 from ...core.node import Node, next_sequence_number
 from ...core.primitive import Primitive
 from ...core.storage import Cell
-from ..graph import Op
+from ..guards.script import Check
 from ..guards.tracer import Tracer
 from ..guards.uses import Guards
 from ..verdict import Verdict
 from .externals import External, Memory
+from .hosts import Host, HostWatcher, taken_back
 from .tape import Tape
 
 LONGEST = 100_000  # primitives in a step; planning takes about 0.2 ms for each
-
-
-class Host(NamedTuple):
-    function: Callable[[], Any]
-    checkpoint: Callable[[], Undo] | None
-    result: Any
-    op: Op | None  # the input that its result is
 
 
 class Capture(Tape):
     def __init__(self, verdict: Verdict) -> None:
         super().__init__()
         self.verdict = verdict
-        self.start = next_sequence_number()
+        self.start, self.grad_enabled = next_sequence_number(), state.grad_enabled
         self.guards = Guards(verdict, self.adopt)
         self.tracer = Tracer(self.guards, verdict, self)
         self.externals: dict[int, External] = {}  # by the id of the tensor
@@ -51,6 +47,8 @@ class Capture(Tape):
         self.locals: set[int] = set()  # an id that is used again is that of another local tensor
         self.hosts: list[Host] = []
         self.used_old_graph = False
+        self._consulted_at = self._checked_at = -1  # how many of the user's lines had run by then
+        self._undo: Undo | None = None  # of the host that is running
 
     def adopt(self, tensor: Handle, name: str) -> None:
         """The guards have found a tensor. That is always before the step can use it."""
@@ -74,19 +72,29 @@ class Capture(Tape):
             self.verdict.refuse(f"it uses a tensor {tensor._shape} by a way that cannot be guarded")
         return self.externals.get(id(tensor))
 
-    def is_lasting(self, args: Any, kwargs: Any) -> bool:
+    def is_lasting(self) -> bool:
         """After the step: whether later calls will be like this one, replayable or not."""
         verdict = self.verdict
         if verdict.is_open and not verdict.is_setting_up:
-            change = self.guards.first_change(args, kwargs)
-            if change is not None and not change.is_ours:
-                verdict.refuse(f"it changes {change.subject}", change.place)
+            find_change = self.guards.change_finder()
+            change = find_change()
+            if change is None:  # what was read after a host had changed it shows only without that
+                with taken_back(self.hosts):
+                    change = find_change()
+            self.refuse_change(change)
             verdict.is_setting_up = change is not None or not self.can_write_in_place()
         return not (verdict.is_open and verdict.is_setting_up)
+
+    def refuse_change(self, change: Check | None) -> None:
+        if change is not None and not change.is_ours:
+            self.verdict.refuse(f"it changes {change.subject}", change.place)
 
     def can_write_in_place(self) -> bool:
         """Not to an array with gaps or repeats. Unless it is shared, the step has replaced it."""
         shared = [cell for cell in self.memories if cell.shared]
+        for cell, (array, _, subject) in itertools.product(shared, self.guards.arrays):
+            if np.may_share_memory(cell.array, array):
+                self.verdict.refuse(f"it uses both {subject} and a tensor on its memory", "")
         for cell in (cell for cell in shared if self.memories[cell].written):
             overlaps = (np.may_share_memory(cell.array, x.array) for x in shared if x is not cell)
             if any(overlaps) or not self.memories[cell].op.is_dense:
@@ -166,15 +174,24 @@ class Capture(Tape):
             )
 
     def on_consult(self, container: Any, ignore: tuple[str, ...]) -> None:
+        self._consulted_at = self.tracer.lines_run
         if self.verdict.is_open:
             self.guards.consult(container, ignore)
 
-    def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
+    def before_host(self, checkpoint: Callable[[], Undo] | None) -> Watcher:
+        """A replay calls the hosts first of all, so they must not see what the step has changed."""
         self.tracer.paused = True
+        uses_state = self._consulted_at == self.tracer.lines_run  # which a random draw does not
+        if uses_state and self._checked_at != self._consulted_at and self.verdict.is_open:
+            self._checked_at = self._consulted_at
+            with GradMode(self.grad_enabled):
+                self.refuse_change(self.guards.change_finder(ours_too=False)())
+        self._undo = checkpoint() if checkpoint and uses_state else None
+        return HostWatcher(self.verdict, self.memories)
 
     def on_host(
         self, function: Callable[[], Any], checkpoint: Callable[[], Undo] | None, result: Any
     ) -> None:
         self.tracer.paused = False
         op = self.new_input(result) if type(result) is np.ndarray else None
-        self.hosts.append(Host(function, checkpoint, result, op))
+        self.hosts.append(Host(function, checkpoint, self._undo, result, op))

@@ -28,7 +28,9 @@ def same(a: Any, b: Any) -> bool:
         return False
     if type(a) is tuple:
         return len(a) == len(b) and all(map(same, a, b))
-    return bool(a == b and (a != 0 or repr(a) == repr(b))) or repr(a) == repr(b) == "nan"
+    if type(a) in (int, float) and a and a == b:
+        return True
+    return repr(a) == repr(b) and bool(a == b or a != a)
 
 
 def same_array(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
@@ -46,6 +48,7 @@ class Namespace:
         }
         self._numbers = itertools.count()
         self._names: dict[int, str] = {}
+        self._members: dict[int, tuple[type, Any]] = {}
 
     def variable(self) -> str:
         return f"v{next(self._numbers)}"
@@ -57,6 +60,10 @@ class Namespace:
             self._names[id(value)] = name = f"k{next(self._numbers)}"
             self.constants[name] = value
         return self._names[id(value)]
+
+    def members(self, kind: type) -> str:
+        """The name of a live view of a class's own members."""
+        return self.constant(self._members.setdefault(id(kind), (kind, vars(kind)))[1])
 
     def function(self, checks: Sequence[Check], result: str) -> Callable[..., Any]:
         """`f(args, kwargs)` gives `result`, or the position of the first check that fails."""

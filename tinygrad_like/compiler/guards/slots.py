@@ -8,17 +8,14 @@ is inside is checked only as it is read in turn, so `config["rate"]` does not de
 
 from __future__ import annotations
 
-import dataclasses
 import types
-from collections.abc import Iterable
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...core.handle import Handle
-from ...nn import Module
 from ..verdict import Verdict
-from .purity import SEQUENCES, described, is_compiled_class, is_scalar
+from .kinds import SEQUENCES, described, is_compiled_class, is_data, is_scalar
 from .script import MISSING, Check, Namespace
 
 MOST_ITEMS = 10_000  # of one container
@@ -49,7 +46,9 @@ class Slots:
         self.verdict, self.names = verdict, Namespace()
         self.checks: list[Check | TensorSlot] = []
         self.reached: dict[int, Reached] = {}
-        self.strings: set[str] = set()  # any of which `getattr` might be given
+        self.scalars: list[Reached] = []  # those that are checked by equality
+        self.replaceable: list[tuple[Reached, Any]] = []  # containers, each with its type's check
+        self.compares_identity = False
         self.place, self.for_library = "", False
         self._done: set[Any] = set()
 
@@ -58,17 +57,18 @@ class Slots:
         self._done.add(key)
         return new
 
-    def add(self, text: str, subject: str, is_test: bool = True) -> None:
+    def add(self, text: str, subject: str, is_test: bool = True, *, once: bool = False) -> None:
+        """`once` is for what a first call may well change, and later calls do not."""
         if len(self.checks) > MOST_CHECKS:
             self.verdict.refuse(f"it reads more than {MOST_CHECKS:,} Python values")
-        is_ours = self.for_library or subject.endswith(".training")
+        is_ours = once or self.for_library or subject.endswith(".training")
         self.checks.append(Check(text, is_test, subject, self.place, is_ours))
 
     def read(self, source: str, value: Any, subject: str) -> Any:
         """Check that the expression `source` still gives `value`, or something as good."""
         if not self.first_time(source):
             return value
-        if value is None or type(value) is bool or id(value) in self.reached:
+        if id(value) in self.reached or _is_known_by_identity(value):
             self.expect(f"({source})", value, subject)  # which needs no variable
         else:
             name = self.names.variable()
@@ -87,25 +87,46 @@ class Slots:
         constant = self.names.constant
         if value is None or value is MISSING or type(value) is bool:
             self.add(f"{name} is {constant(value)}", subject)
-        elif type(value) is str:
-            self.strings.add(value)
-            self.add(f"type({name}) is str and {name} == {value!r}", subject)
         elif is_scalar(value):
-            self.add(f"{name} is {constant(value)} or same({name}, {constant(value)})", subject)
+            self.scalars.append(Reached(value, name, subject))
+            if type(value) is str:
+                self.add(f"type({name}) is str and {name} == {value!r}", subject)
+            else:
+                self.add(f"{name} is {constant(value)} or same({name}, {constant(value)})", subject)
         elif id(value) in self.reached:
             self.add(f"{name} is {self.reached[id(value)].name}", subject)
-        else:
+        elif isinstance(value, Handle):
             self.reached[id(value)] = reached = Reached(value, name, subject)
-            if isinstance(value, Handle):
-                self.checks.append(TensorSlot(reached, self.place, self.for_library))
-                self.found_tensor(reached)
-            elif _is_data(value):
-                self.add(f"type({name}) is {constant(type(value))}", subject)
-            elif is_compiled_class(type(value)):
-                self.add(f"{name} is {constant(value)}", subject)
-            else:  # its `__class__` can be assigned to
-                kind = constant(type(value))
-                self.add(f"{name} is {constant(value)} and type({name}) is {kind}", subject)
+            self.checks.append(TensorSlot(reached, self.place, self.for_library))
+            self.found_tensor(reached)
+        elif is_data(value):
+            self.reached[id(value)] = Reached(value, name, subject)
+            self.add(f"type({name}) is {constant(type(value))}", subject)
+            self.replaceable.append((self.reached[id(value)], self.checks[-1]))
+        else:
+            self.add(f"{name} is {constant(self.pinned(value, subject))}", subject)
+            if not is_compiled_class(type(value)):  # its `__class__` can be assigned to
+                self.add(f"type({constant(value)}) is {constant(type(value))}", subject)
+
+    def identities(self) -> Iterator[str]:
+        """Tests that values which are checked by equality are one object only if they were."""
+        groups: dict[Any, list[Reached]] = defaultdict(list)
+        for each, _ in self.replaceable:
+            if type(each.value) is not types.MethodType:  # which Python makes anew at each reading
+                groups[type(each.value)].append(each)
+        variables = {each.name for each, _ in self.replaceable}
+        for each in self.reached.values():
+            if type(each.value) in groups and each.name not in variables:
+                groups[type(each.value)].append(each)
+        for each in self.scalars if self.compares_identity else ():
+            groups[repr(each.value)].append(each)
+        for group in groups.values():
+            firsts: dict[int, str] = {}
+            for value, name, _ in group:
+                if firsts.setdefault(id(value), name) != name:
+                    yield f"{name} is {firsts[id(value)]}"
+            if len(firsts) > 1:
+                yield f"len({{{', '.join(f'id({x})' for x in firsts.values())}}}) == {len(firsts)}"
 
     def found_tensor(self, reached: Reached) -> None:
         raise NotImplementedError
@@ -144,17 +165,20 @@ class Slots:
             if type(container) is not base:  # a subclass may have its own way to iterate
                 name = f"{self.names.constant(base)}.__iter__({name})"
             return self._unpack(name, enumerate(base.__iter__(container)), subject)
-        keys, found = tuple(container.keys()), []
-        values = f"{name}.values()"
+        plain = OrderedDict if isinstance(container, OrderedDict) else dict
+        pairs, found = list(plain.items(container)), []
+        keys, values = tuple(key for key, _ in pairs), f"{name}.values()"
+        if type(container) not in (plain, defaultdict):
+            kind = self.names.constant(plain)
+            name, values = f"{kind}.keys({name})", f"{kind}.values({name})"
         if not all(type(key) is str for key in keys):
             found = self._unpack(name, enumerate(keys), f"list({subject})")
         elif self.for_library and type(container) is dict and 0 < len(keys) <= FEW_KEYS:
             self.add(f"len({name}) == {len(keys)}", subject)  # the library ignores their order
             values = "".join(f"{name}[{key!r}], " for key in keys)
         else:
-            self.strings.update(keys)
             self.add(f"tuple({name}) == {self.names.constant(keys)}", subject)
-        return found + self._unpack(values, container.items(), subject, ignore)
+        return found + self._unpack(values, pairs, subject, ignore)
 
     def _unpack(
         self, source: str, pairs: Iterable[Any], subject: str, ignore: tuple[str, ...] = ()
@@ -180,8 +204,7 @@ class Slots:
             self.for_library = False
 
 
-def _is_data(value: Any) -> bool:
-    """Whether an equal object would do as well, so that a new one may be passed to each call."""
-    if isinstance(value, (dict, *SEQUENCES, np.ndarray, types.SimpleNamespace, types.MethodType)):
+def _is_known_by_identity(value: Any) -> bool:
+    if value is None or type(value) is bool:
         return True
-    return dataclasses.is_dataclass(value) and not isinstance(value, type | Module)
+    return not (is_scalar(value) or isinstance(value, Handle) or is_data(value))

@@ -39,6 +39,8 @@ class TensorChecks:
                 self.checks += [Check(*pair, subject) for pair in self.of_tensor(external)]
                 self.externals.append(external)
         self.checks += [Check(text, True, "which tensors share memory") for text in self.of_all()]
+        identities = capture.guards.identities()
+        self.checks += [Check(text, True, "which objects are the same") for text in identities]
 
     def function(self) -> Callable[..., Any]:
         arrays = ", ".join(f"{external.name}_array" for external in self.inputs.values())
@@ -68,6 +70,8 @@ class TensorChecks:
             yield f"{node} is None", True
         else:  # which raises, and so fails, if there is no node
             yield f"{node}.op {'is' if external.node.op is None else 'is not'} None", True
+            if external.node.op is not None and "name" in self.capture.guards.loose:
+                yield f"{node}.name == {external.node.name!r}", True
 
     def of_array(self, external: External, op: Op) -> str:
         if op.name != "input":  # a view that is only read is an input itself, whatever its base
@@ -98,6 +102,9 @@ class TensorChecks:
             if read := [f"{each.name}_cell" for each in firsts if not each.memory.written]:
                 yield f"written.isdisjoint(({', '.join(read)},))"
         shared = [each for each in firsts if each.memory.cell.shared]
+        overlap = self.constant(np.may_share_memory)
         for a, b in itertools.combinations(shared, 2):
             if a.memory.written or b.memory.written:
-                yield f"not {self.constant(np.may_share_memory)}({a.name}_array, {b.name}_array)"
+                yield f"not {overlap}({a.name}_array, {b.name}_array)"
+        for a, array in itertools.product(shared, self.capture.guards.arrays):
+            yield f"not {overlap}({a.name}_array, {array.name})"

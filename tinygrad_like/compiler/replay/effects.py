@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from ...core.dtypes import Array
+from ...core.node import Node
 from ..capture.externals import External
 from ..capture.tensors import Capture
 from ..graph import Op
 from ..runtime.blocks import Blocks
-from .history import History
+from .history import histories_of
 from .kept import Kept, LazyGradient
 from .outputs import Outputs
 from .returned import builder, tensors_in
@@ -49,11 +50,9 @@ class Effects:
                 self.gradients.append((i, outputs.position(gradient)))
         self.recipes, self.results = outputs.recipes, outputs.results
 
-        self.history = None
         needs = [op for _, gradient in self.lazy_gradients for op in gradient.needs]
-        if outputs.live:
-            self.history = History(capture, outputs.live, outputs.outside, arenas)
-            needs += self.history.needs
+        self.histories = histories_of(capture, outputs.live, outputs.outside, arenas)
+        needs += [op for history in self.histories for op in history.needs]
         self.held = {op: lasting[op] for op in needs if op in lasting}
         self.kept = [op for op in dict.fromkeys(needs) if op not in lasting]
 
@@ -61,10 +60,9 @@ class Effects:
         """Returns what the step returns."""
         for position, wanted in self.switches:
             made[position].requires_grad = wanted
-        live = []
-        if self.history is not None:
-            parents = [made[position]._history() for position in self.history.sources]
-            live = self.history.nodes(parents, kept)
+        live: dict[int, Node] = {}
+        for history in self.histories:
+            history.add_nodes(made, live, kept)
         for recipe in self.recipes:
             made.append(recipe(made, results, live))
         for position, source in self.moves:

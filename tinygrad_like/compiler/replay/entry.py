@@ -78,11 +78,19 @@ class Replay:
     """A captured call as machine code."""
 
     def __init__(
-        self, capture: Capture, checks: TensorChecks, effects: Effects, arenas: Blocks
+        self,
+        capture: Capture,
+        checks: TensorChecks,
+        effects: Effects,
+        arenas: Blocks,
+        guards: Callable[..., Any],
     ) -> None:
         self.effects = effects
+        # A host that gives nothing, such as a schedule's, may change anything that the step reads.
+        self.guards = guards if any(host.op is None for host in capture.hosts) else None
+        may_fail = bool(capture.checks or self.guards)
         self.hosts = [(host.function, host.op is not None) for host in capture.hosts]
-        self.checkpoints = [x.checkpoint for x in capture.hosts if x.checkpoint and capture.checks]
+        self.checkpoints = [x.checkpoint for x in capture.hosts if x.checkpoint and may_fail]
         self.small: list[tuple[int, int]] = []  # where each written array is, and its tensor
         self.large: list[tuple[int, int]] = []
         positions, writes = {x: i for i, x in enumerate(checks.externals)}, {}
@@ -97,22 +105,30 @@ class Replay:
 
     def programs(self) -> list[Program]:
         """With those of the backward passes that eager code has asked for."""
-        history = self.effects.history
-        return [self.program, *[x for x, _ in (history.programs.values() if history else ())]]
+        backward = [x for history in self.effects.histories for x, _ in history.programs.values()]
+        return [self.program, *backward]
 
-    def call(self, arrays: list[Any], tensors: list[Any]) -> Any:
-        """Raises CheckFailed, with nothing changed, if the eager call would raise."""
+    def call(self, arrays: list[Any], tensors: list[Any], args: Any, kwargs: Any) -> Any:
+        """Raises CheckFailed, with nothing changed, if the eager call has to be made instead."""
         undos = [checkpoint() for checkpoint in self.checkpoints] if self.checkpoints else ()
-        for function, gives_array in self.hosts:
-            array = function()
-            if gives_array:
-                arrays.append(array)
         try:
+            self.call_hosts(arrays)
+            if self.guards is not None and type(self.guards(args, kwargs)) is int:
+                raise CheckFailed
             return self.run(arrays, tensors)
         except CheckFailed:
             for undo in undos:
                 undo()
             raise
+
+    def call_hosts(self, arrays: list[Any]) -> None:
+        try:
+            for function, gives_array in self.hosts:
+                array = function()
+                if gives_array:
+                    arrays.append(array)
+        except Exception as error:  # which the eager call raises at its proper place in the step
+            raise CheckFailed from error
 
     def run(self, arrays: list[Any], tensors: list[Any]) -> Any:
         if not self.are_unshared(arrays):

@@ -7,11 +7,16 @@ in place of arrays, and the program keeps those arrays. A replay then makes one 
 
 Its backward pass builds the ordinary graph again, from the template, and goes through it. The
 first time that is done on a tape, so the backward pass becomes a program too.
+
+An output that another was computed from stays that one's parent, so hooks and `retain_grad` on it
+see the whole of its gradient:
+
+    x -> body -> features -> head -> score       ->       x -> compiled -> compiled -> score
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,39 +55,80 @@ class _Step(NamedTuple):
 _PARENT = object()
 
 
+def histories_of(
+    capture: Capture, live: dict[Node, int], outside: dict[Node, int], arenas: Blocks
+) -> list[History]:
+    """One for each set of outputs that share operations, and after those that they come from."""
+    depths: dict[Node | None, int] = {}  # the most outputs on a way to a node, itself included
+    for node in history(live, since=capture.start):
+        before = max((depths.get(parent, 0) for parent in node.parents), default=0)
+        depths[node] = before + (node in live)
+    groups: list[tuple[list[Node], set[Node]]] = []
+    for root in sorted(live, key=depths.__getitem__):
+        roots, nodes = [root], _own_nodes(root, live.keys() | outside.keys(), capture.start)
+        for other in [x for x in groups if depths[x[0][0]] == depths[root] and x[1] & nodes]:
+            groups.remove(other)
+            roots, nodes = other[0] + roots, other[1] | nodes
+        groups.append((roots, nodes))
+    return [History(capture, roots, nodes, live, outside, arenas) for roots, nodes in groups]
+
+
+def _own_nodes(root: Node, ends: Set[Node], since: int) -> set[Node]:
+    """The root and all that it came from, back to other outputs and to the outside."""
+    nodes, stack = {root}, [root]
+    while stack:
+        for parent in stack.pop().parents:
+            if parent and parent.seq >= since and parent not in nodes and parent not in ends:
+                nodes.add(parent)
+                stack.append(parent)
+    return nodes
+
+
 class History:
-    """`sources` are the positions among the externals of the tensors that gradients can reach."""
+    """The operation of one node, whose parents are outside tensors and then earlier outputs."""
 
     def __init__(
-        self, capture: Capture, roots: list[Node], outside: dict[Node, int], arenas: Blocks
+        self,
+        capture: Capture,
+        roots: list[Node],
+        nodes: set[Node],
+        live: dict[Node, int],
+        outside: dict[Node, int],
+        arenas: Blocks,
     ) -> None:
         self.name, self.arenas = f"compiled {capture.verdict.name}", arenas
-        nodes = history(roots, since=capture.start)
-        reached = [*nodes, *[parent for node in nodes for parent in node.parents]]
+        inner = sorted(nodes - outside.keys(), key=lambda node: node.seq)
+        reached = [*roots, *[parent for node in inner for parent in node.parents]]
+        earlier: list[Any] = sorted(
+            (live.keys() & reached) - nodes - outside.keys(), key=live.__getitem__
+        )
         self.sources = sorted({outside[node] for node in reached if node in outside})
-        places = {node: self.sources.index(i) for node, i in outside.items() if i in self.sources}
-        self.steps: list[_Step] = []
-        for node in nodes:
-            if node not in places:
-                self.steps.append(_step(capture, node, places))
-                places[node] = len(self.sources) + len(self.steps) - 1
+        self.earlier, self.outputs = [live[x] for x in earlier], [live[x] for x in roots]
+        places = {x: self.sources.index(i) for x, i in outside.items() if i in self.sources}
+        places |= {x: i for i, x in enumerate([*earlier, *inner], len(self.sources))}
+        self.steps = [_step(capture, node, places) for node in inner]
         self.roots = [places[root] for root in roots]
         self.outlines = [_outline(root) for root in roots]
+        self.reads_values = any(getattr(x.op, "reads_values", False) for x in self.steps)
         arrays = (x for step in self.steps for x in (*step.args, step.out) if type(x) is Op)
         self.arrays = list(dict.fromkeys(arrays))
         self.needs = list(dict.fromkeys(x.base for x in self.arrays if x.base.name != "constant"))
         self.programs: dict[Any, tuple[Program, list[bool]]] = {}
 
-    def nodes(self, parents: list[Node | None], kept: Kept) -> list[Node]:
-        """The node of each output of one call, which has kept what `needs` lists."""
+    def add_nodes(self, tensors: list[Any], live: dict[int, Node], kept: Kept) -> None:
+        """Put into `live` the node of each output of one call, which has kept what it `needs`."""
+        parents = [tensors[i]._history() for i in self.sources] + [live[i] for i in self.earlier]
         single = len(self.roots) == 1
-        node = _node(
-            self, (), parents or [None], {"kept": kept}, self.outlines[0] if single else _NOTHING
-        )
-        if single:
-            return [node]
-        pick = Pick(self.name)
-        return [_node(pick, [node], [node], {"output": i}, x) for i, x in enumerate(self.outlines)]
+        outline = self.outlines[0] if single else _NOTHING
+        node = _node(self, (), parents or [None], {"kept": kept}, outline)
+        for i, (number, outline) in enumerate(zip(self.outputs, self.outlines, strict=True)):
+            pick = Pick(self.name), [node], [node], {"output": i}, outline
+            live[number] = node if single else _node(*pick)
+
+    def release(self, node: Node) -> None:
+        """As with the nodes that it stands for, it stays usable if their rules read no values."""
+        if self.reads_values:
+            node.free()
 
     def backward(
         self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
@@ -132,7 +178,8 @@ class History:
         known = dict(zip(self.needs, saved, strict=True))
         arrays = dict(zip(self.arrays, evaluate(self.arrays, known), strict=True))
         # The pass stops at nodes of its own, so it neither goes past a parent nor calls its hooks.
-        ends = [x and _node(copy, [x], [x], {}, x) for x in parents[: len(self.sources)]]
+        count = len(self.sources) + len(self.earlier)
+        ends = [x and _node(copy, [x], [x], {}, x) for x in parents[:count]]
         nodes = list(ends)
         for step in self.steps:
             before = [None if i is None else nodes[i] for i in step.parents]

@@ -24,7 +24,7 @@ from ..capture.externals import External
 from ..capture.tensors import Capture
 from ..graph import Op
 
-Recipe = Callable[[list[Any], list[Array], list[Node]], Handle]  # made, results, live nodes
+Recipe = Callable[[list[Any], list[Array], dict[int, Node]], Handle]  # made, results, live nodes
 
 
 class Outputs:
@@ -33,11 +33,13 @@ class Outputs:
     def __init__(self, capture: Capture, externals: list[External], exposed: list[Handle]) -> None:
         self.capture = capture
         self.results: list[Op] = []
-        self.live: list[Node] = []  # histories that can still be differentiated
+        self.live: dict[Node, int] = {}  # numbers the histories that can still be differentiated
         self.recipes: list[Recipe] = []
         self.positions = {id(each.tensor): i for i, each in enumerate(externals)}
         self.count = len(externals)
         self.sharing = Counter(tensor._cell for tensor in exposed)
+        roots = [node for tensor in exposed if (node := tensor._history())]
+        self.ancestors = {x for node in history(roots, since=capture.start) for x in node.parents}
         self.outside = {
             node: i for i, each in enumerate(externals) for node in (each.node, *each.nodes) if node
         }
@@ -115,20 +117,21 @@ class Outputs:
             return 0
         recorded, anchor, steps = max(options, key=lambda option: option[0])
         views = [(step.op, step.params) for step in steps]
-        history_of = self.history(None if recorded else node)
+        # A view that another output was computed from has to be the node that the other leads to.
+        history_of = self.history(None if recorded and node not in self.ancestors else node)
 
-        def recipe(made: list[Any], _: list[Array], live: list[Node]) -> Handle:
+        def recipe(made: list[Any], _: list[Array], live: dict[int, Node]) -> Handle:
             result: Handle = made[anchor] if recorded else made[anchor].detach()
             with GradMode(True):
                 for op, params in views:
                     result = take_view(op, result, **params)
             if (own := history_of(live)) is not None:
-                result._node, result._origin = own, None
+                result._node, result._origin = own, result._origin if recorded else None
             return result
 
         return self.add(recipe)
 
-    def history(self, node: Node | None) -> Callable[[list[Node]], Node | None]:
+    def history(self, node: Node | None) -> Callable[[dict[int, Node]], Node | None]:
         """Which node a new tensor gets, given those that its call made."""
         if node is None:
             return lambda _: None
@@ -137,8 +140,7 @@ class Outputs:
             freed = Node(node.op, (), (), {}, np.broadcast_to(np.empty((), node.dtype), node.shape))
             freed.call, freed.out = node.call, None
             return lambda _: freed
-        self.live.append(node)
-        position = len(self.live) - 1
+        position = self.live.setdefault(node, len(self.live))
         return lambda live: live[position]
 
 

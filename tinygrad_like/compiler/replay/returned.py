@@ -13,8 +13,8 @@ import numpy as np
 
 from ...core.dtypes import DType
 from ...core.handle import Handle
-from ..guards import purity
-from ..guards.attributes import own_attributes, slot_names
+from ..guards import kinds
+from ..guards.attributes import is_opaque, own_attributes, slot_names
 from ..guards.uses import Guards
 
 Builder = Callable[[list[Any]], Any]  # from the list of a call's tensors
@@ -33,21 +33,16 @@ def builder(
     """`position` says where in the list a tensor will be."""
     if isinstance(value, Handle):
         return operator.itemgetter(position(value))
-    if purity.is_scalar(value) or isinstance(value, type | enum.Enum | DType):
+    if kinds.is_scalar(value) or isinstance(value, type | enum.Enum | DType):
         return lambda _: value
     kind = type(value)
     if kind is np.ndarray and id(value) not in guards.reached and value.base is None:
         array = value.copy()
         return lambda _: array.copy()
     is_new = id(value) not in guards.reached or kind is tuple
-    if (
-        not is_new
-        or depth > DEEPEST
-        or isinstance(value, types.FunctionType)
-        or purity.is_opaque(kind)
-    ):
+    if not is_new or depth > DEEPEST or isinstance(value, types.FunctionType) or is_opaque(kind):
         guards.verdict.refuse(
-            f"it returns {purity.described(value)}, which cannot be made again", ""
+            f"it returns {kinds.described(value)}, which cannot be made again", ""
         )
         return lambda _: None
 
@@ -66,9 +61,9 @@ def builder(
 def _object_builder(value: Any, guards: Guards, parts: Callable[[Any], list[Builder]]) -> Builder:
     """For a dict, or an object such as a dataclass: a copy, with its items and attributes set."""
     keys = list(value) if isinstance(value, dict) else []
-    if isinstance(value, purity.SEQUENCES) or not all(map(purity.is_scalar, keys)):
+    if isinstance(value, kinds.SEQUENCES) or not all(map(kinds.is_scalar, keys)):
         guards.verdict.refuse(
-            f"it returns {purity.described(value)}, which cannot be made again", ""
+            f"it returns {kinds.described(value)}, which cannot be made again", ""
         )
     names = [*own_attributes(value), *[x for x in slot_names(type(value)) if hasattr(value, x)]]
     items, fields = parts(value[key] for key in keys), parts(getattr(value, x) for x in names)
