@@ -398,3 +398,14 @@ def test_a_run_resumed_in_a_new_process_matches_bit_for_bit(python, tmp_path):
     python("-c", RUN, "resumed", 4)
     unbroken = exactly(tl.load(tmp_path / "unbroken"))
     assert exactly(tl.load(tmp_path / "resumed")) == unbroken != halfway
+
+
+@pytest.mark.parametrize("nest", [lambda x: [x], lambda x: (x,), lambda x: {"a": x}])
+def test_a_deep_structure_loads_again_or_is_refused_when_saved(nest, tmp_path):
+    path, deep = tmp_path / "deep.safetensors", 1
+    for _ in range(200):
+        deep = nest(deep)
+    tl.save(deep, path)
+    with pytest.raises(ValueError, match="nested over 200 deep"):
+        tl.save(nest(deep), path)
+    assert tl.load(path) == deep

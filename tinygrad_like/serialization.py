@@ -26,6 +26,7 @@ VERSION = 2
 VERSION_KEY, STRUCTURE_KEY = "tinygrad_like.version", "tinygrad_like.structure"
 CHECKSUM_KEY = "tinygrad_like.checksum"
 HEADER_LIMIT = 100_000_000  # bytes; safetensors opens no file with a longer header
+DEEPEST = 200  # containers in one another; Python's stack must hold them on loading, too
 File = str | os.PathLike[str] | IO[bytes]
 
 # For each type of safetensors: how NumPy reads it, and the type of tensor that holds it exactly.
@@ -121,6 +122,8 @@ class _Encoder:
             )
         if id(item) in self.open:
             raise ValueError(f"save: {where} contains itself")
+        if len(self.open) == DEEPEST:
+            raise ValueError(f"save: containers are nested over {DEEPEST} deep; flatten them")
         self.open.add(id(item))
         encoded = self._container(item, path)
         self.open.remove(id(item))
@@ -268,11 +271,10 @@ def _decode(item: Any, entries: dict[str, Any], made: dict[str, dict[bool, Tenso
         case list():
             return [_decode(each, entries, made) for each in item]
         case {"tuple": parts}:
-            return tuple(_decode(parts, entries, made))
-        case {"dict": pairs}:
-            return dict(_decode(pairs, entries, made))
-        case {"ordered_dict": pairs}:
-            return OrderedDict(_decode(pairs, entries, made))
+            return tuple([_decode(each, entries, made) for each in parts])
+        case {"dict": pairs} | {"ordered_dict": pairs}:  # in fewer frames than saving took
+            found = {_decode(k, entries, made): _decode(v, entries, made) for k, v in pairs}
+            return found if "dict" in item else OrderedDict(found)
         case {"array": name}:
             return _array(name, entries.pop(name))
         case {"tensor": name, "requires_grad": tracked}:
