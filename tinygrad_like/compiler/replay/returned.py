@@ -1,11 +1,11 @@
-"""Rebuilds what a step returned, around new tensors."""
+"""Rebuilds what a step returned, around new tensors. No code of the user's runs in that."""
 
 from __future__ import annotations
 
-import copy
 import enum
 import operator
 import types
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +14,13 @@ import numpy as np
 from ...core.dtypes import DType
 from ...core.handle import Handle
 from ..guards import kinds
-from ..guards.attributes import is_opaque, own_attributes, slot_names
+from ..guards.attributes import own_attributes, slot_names
 from ..guards.uses import Guards
 
 Builder = Callable[[list[Any]], Any]  # from the list of a call's tensors
 DEEPEST = 32
+# The classes written in C that hold nothing but items and attributes.
+_BASES = (object, tuple, list, dict, OrderedDict, defaultdict, types.SimpleNamespace)
 
 
 def tensors_in(value: Any, guards: Guards) -> list[Handle]:
@@ -27,54 +29,85 @@ def tensors_in(value: Any, guards: Guards) -> list[Handle]:
     return found
 
 
-def builder(
-    value: Any, guards: Guards, position: Callable[[Handle], int], depth: int = 0
-) -> Builder:
+def builder(value: Any, guards: Guards, position: Callable[[Handle], int]) -> Builder:
     """`position` says where in the list a tensor will be."""
-    if isinstance(value, Handle):
-        return operator.itemgetter(position(value))
-    if kinds.is_scalar(value) or isinstance(value, type | enum.Enum | DType):
-        return lambda _: value
+    # Each object that is built joins the end of the list, where a second mention finds it.
+    numbers: dict[int, int] = {}
+
+    def visit(value: Any, depth: int) -> Builder:
+        if isinstance(value, Handle):
+            return operator.itemgetter(position(value))
+        if id(value) in numbers:
+            return operator.itemgetter(numbers[id(value)] - len(numbers))
+        if _is_constant(value, guards):
+            return lambda _: value
+        if depth > DEEPEST or not _can_be_made(value, guards):
+            what = kinds.described(value)
+            guards.verdict.refuse(f"it returns {what}, which cannot be made again", "")
+        if not guards.verdict.is_open:
+            return lambda _: None
+        make = _maker(value, lambda part: visit(part, depth + 1))
+        numbers[id(value)] = len(numbers)
+
+        def build(made: list[Any]) -> Any:
+            made.append(new := make(made))
+            return new
+
+        return build
+
+    try:
+        return visit(value, 0)
+    finally:
+        del visit  # it refers to itself, and the cycle would keep the step's tensors alive
+
+
+def _is_constant(value: Any, guards: Guards) -> bool:
+    if isinstance(value, type):  # one that the step made may hold its tensors
+        return id(value) in guards.reached or kinds.is_untraced(value) or kinds.is_ours(value)
+    return kinds.is_scalar(value) or isinstance(value, enum.Enum | DType)
+
+
+def _base_of(value: Any) -> Any:
+    bases = (base for base in type(value).__mro__ if base.__module__ != "typing")
+    return next(filter(kinds.is_compiled_class, bases))
+
+
+def _can_be_made(value: Any, guards: Guards) -> bool:
     kind = type(value)
-    if kind is np.ndarray and id(value) not in guards.reached and value.base is None:
-        array = value.copy()
-        return lambda _: array.copy()
-    is_new = id(value) not in guards.reached or kind is tuple
-    if not is_new or depth > DEEPEST or isinstance(value, types.FunctionType) or is_opaque(kind):
-        guards.verdict.refuse(
-            f"it returns {kinds.described(value)}, which cannot be made again", ""
-        )
-        return lambda _: None
-
-    def parts(items: Any) -> list[Builder]:
-        return [builder(item, guards, position, depth + 1) for item in items]
-
-    if isinstance(value, tuple):
-        items = parts(value)
-        return lambda made: tuple.__new__(kind, [item(made) for item in items])
-    if kind is list:
-        items = parts(value)
-        return lambda made: [item(made) for item in items]
-    return _object_builder(value, guards, parts)
+    if id(value) in guards.reached and kind is not tuple:
+        return False
+    if kind is np.ndarray:
+        return value.base is None and not value.dtype.hasobject
+    if isinstance(value, dict) and not all(map(kinds.is_scalar, dict.keys(value))):
+        return False
+    return _base_of(value) in _BASES and _is_constant(kind, guards)
 
 
-def _object_builder(value: Any, guards: Guards, parts: Callable[[Any], list[Builder]]) -> Builder:
-    """For a dict, or an object such as a dataclass: a copy, with its items and attributes set."""
-    keys = list(value) if isinstance(value, dict) else []
-    if isinstance(value, kinds.SEQUENCES) or not all(map(kinds.is_scalar, keys)):
-        guards.verdict.refuse(
-            f"it returns {kinds.described(value)}, which cannot be made again", ""
-        )
-    names = [*own_attributes(value), *[x for x in slot_names(type(value)) if hasattr(value, x)]]
-    items, fields = parts(value[key] for key in keys), parts(getattr(value, x) for x in names)
+def _maker(value: Any, visit: Callable[[Any], Builder]) -> Builder:
+    """Parts are built in the order in which they are visited."""
+    kind, base = type(value), _base_of(value)
+    if kind is np.ndarray:
+        array = value.copy("K")
+        return lambda _: array.copy("K")
+    items = [visit(item) for item in base.__iter__(value)] if base in (tuple, list) else []
+    if kind is base and items:
+        return lambda made: base([item(made) for item in items])
+    pairs = [(k, visit(v)) for k, v in base.items(value)] if isinstance(value, dict) else []
+    attributes = [(name, visit(part)) for name, part in own_attributes(value).items()]
+    names = slot_names(kind) + ["default_factory"] * (base is defaultdict)
+    slots = [(name, visit(getattr(value, name))) for name in names if hasattr(value, name)]
 
-    def filled(made: list[Any] | None, empty: Any) -> Any:
-        new = copy.copy(empty)
-        for key, item in zip(keys, items, strict=True):
-            new[key] = made and item(made)
-        for name, field in zip(names, fields, strict=True):
-            object.__setattr__(new, name, made and field(made))
+    def make(made: list[Any]) -> Any:
+        parts = [item(made) for item in items]
+        new = tuple.__new__(kind, parts) if base is tuple else base.__new__(kind)
+        if base is list:
+            list.extend(new, parts)
+        for key, part in pairs:
+            base.__setitem__(new, key, part(made))
+        if attributes:
+            own_attributes(new).update({name: part(made) for name, part in attributes})
+        for name, part in slots:
+            object.__setattr__(new, name, part(made))
         return new
 
-    blank = filled(None, value)  # which holds none of the first call's tensors
-    return lambda made: filled(made or [None], blank)
+    return make
