@@ -32,7 +32,7 @@ class Attributes(Slots):
             return UNKNOWN
         if not isinstance(owner, type) and (is_scalar(owner) or is_opaque(kind)):
             return UNKNOWN
-        if not (even_if_missing or _has(owner, name) or _answers_any_name(kind)):
+        if not (even_if_missing or has_attribute(owner, name) or _answers_any_name(kind)):
             return UNKNOWN
         value = (self._of_type if isinstance(owner, type) else self._of_instance)(owner, name)
         return UNKNOWN if _is_intercepted(kind) else value
@@ -136,7 +136,7 @@ def _is_read_plainly(kind: type, name: str, member: Any) -> bool:
     return is_plain and name.isidentifier() and not (is_hidden or _answers_any_name(type(kind)))
 
 
-def _has(owner: Any, name: str) -> bool:
+def has_attribute(owner: Any, name: str) -> bool:
     kinds = (type(owner), owner) if isinstance(owner, type) else (type(owner),)
     return name in own_attributes(owner) or any(member_of(x, name) is not MISSING for x in kinds)
 

@@ -73,6 +73,9 @@ class Callables(Attributes):
                 self.use_object(self.pinned(base))
                 if not is_ours(base):
                     self.fix_names(base)
+                else:  # it may gain a method that Python calls unnamed; counting is quicker
+                    test = f"len({self.names.members(base)}) == {len(vars(base))}"
+                    self.add(test, f"the class {base.__name__}", once=True)
         for name in {name for base in kind.__mro__ for name in vars(base)}:
             self._note_member(kind, name)
 
@@ -88,7 +91,9 @@ class Callables(Attributes):
             self.members[id(function.__code__)].append((function, kind, name))
         is_inherited = any(name in vars(x) and is_compiled_class(x) for x in kind.__mro__)
         is_untouched = is_inherited and type(member).__module__ == "builtins"
-        if is_special(name) and callable(member) and not (functions or is_untouched):
+        is_switched_off = member is None and name != "__doc__" and not is_ours(kind)
+        is_method = callable(member) or is_switched_off
+        if is_special(name) and is_method and not (functions or is_untouched):
             self.use(self.of_class(kind, name))
 
     def enter_member(self, frame: FrameType) -> None:
@@ -113,6 +118,17 @@ class Callables(Attributes):
         for function in running:
             if self.first_time("enter", id(function)):
                 self._read_function(function)
+
+    def read_signatures(self) -> None:
+        """A call with the wrong arguments depends on these, though its function never runs."""
+        members = [each for found in self.members.values() for each in found]
+        for function, kind, name in members:
+            if not is_ours(function):
+                self.use(self.of_class(kind, name))
+        for function in [each for found in self.functions.values() for each in found]:
+            _, name, subject = self.reached[id(function)]
+            self.add(f"{name}.__code__ is {self.names.constant(function.__code__)}", subject)
+            self.use_fields(function, "__defaults__", "__kwdefaults__")
 
     def _read_function(self, function: FunctionType) -> None:
         (_, name, subject), code = self.reached[id(function)], function.__code__

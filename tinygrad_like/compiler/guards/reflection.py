@@ -23,7 +23,8 @@ class Reflection(Callables):
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict)
         self.objects: list[Any] = []  # those in use
-        self.loose: dict[str, bool] = {}  # names, and whether an object may well lack them
+        # Names, and whether an object may well lack them.
+        self.loose: dict[str, bool] = dict.fromkeys(safe.ASKED_BY_PYTHON, False)
         self.receivers: set[int] = set()  # objects that only the library's methods were given
         self.is_reflective = False
 

@@ -28,6 +28,10 @@ _NUMPY = """
     prod quantile ravel repeat reshape roll round searchsorted shape size sort split squeeze stack
     std sum swapaxes take tensordot tile trace transpose tri tril tril_indices triu triu_indices
     unique var vstack where zeros zeros_like
+    angle argwhere bartlett bincount blackman block corrcoef cov delete diag_indices diagonal
+    digitize dstack flatnonzero fliplr flipud gradient histogram imag insert isin ix_ kaiser
+    nan_to_num nanmax nanmean nanmin nanstd nansum promote_types ptp ravel_multi_index real
+    result_type rot90 setdiff1d sinc take_along_axis unravel_index vander vdot
 """
 _FUNCTIONS = [
     *[getattr(builtins, name) for name in _BUILTINS.split()],
@@ -49,6 +53,11 @@ REFLECTIVE_METHODS = {
     *("format", "format_map", "__getattribute__", "__setattr__", "__delattr__"),
     *("__reduce__", "__reduce_ex__", "__getstate__", "__dir__"),
 }
+
+# Attributes that untraced code asks any object for: `**` and `dict` do, and NumPy's functions.
+ASKED_BY_PYTHON = ("keys",)
+ASKED_BY_NUMPY = ("dtype", "ndim", "shape", "size")
+RAW_MEMORY = ("__array_interface__", "__array_struct__")
 
 # The interpreter's own objects lead to all of its state, so only plain attributes of them are safe.
 _INTERPRETER = (

@@ -145,6 +145,8 @@ class Tracer:
         """An error that leaves the step ends the capture, so this is about those it catches."""
         modules = [each.f_globals.get("__name__") or "" for each, _ in traceback.walk_tb(trace)]
         is_ours = any(module.partition(".")[0] == PACKAGE for module in modules)
+        if isinstance(error, TypeError) and self.is_on:
+            self.guarded(self.guards.read_signatures)
         if isinstance(error, AttributeError) and self.is_on:
             for name in list(self.guards.loose):
                 self.guarded(self.guards.use_loose, name, True)

@@ -19,8 +19,9 @@ import numpy as np
 
 from ...core.handle import Handle
 from ..verdict import Verdict
-from .attributes import is_opaque, own_attributes
-from .kinds import SEQUENCES, WRAPPERS, is_compiled_class, is_ours, is_untraced
+from . import safe
+from .attributes import has_attribute, is_opaque, own_attributes
+from .kinds import SEQUENCES, WRAPPERS, is_compiled_class, is_ours, is_untraced, package_of
 from .reflection import Reflection
 from .script import Check
 from .slots import Reached, TensorSlot
@@ -110,6 +111,9 @@ class Guards(Reflection):
             self.use_fields(value, *WRAPPERS[type(value)])
         elif is_untraced(value):
             self.use_untraced(value)
+            if package_of(value) == "numpy":  # `np.sum(x)` calls `x.sum()`, if there is one
+                for name in (*safe.ASKED_BY_NUMPY, value.__name__):
+                    self.use_loose(name)
         elif isinstance(value, types.FunctionType):
             self.use_function(value)
         elif isinstance(value, type):
@@ -126,12 +130,14 @@ class Guards(Reflection):
             self.verdict.refuse(f"it uses {subject}, a {type(array).__name__}; pass a tensor")
         else:
             self.add(f"same_array({name}, {self.names.constant(array.copy())})", subject)
+            self.add(f"{name}.strides == {array.strides}", subject)
             self.arrays.append(reached)
             self.use_object(array)
 
     def _use_instance(self, reached: Reached) -> None:
         value, kind = reached.value, type(reached.value)
-        if is_opaque(kind):
+        has_memory = any(has_attribute(value, name) for name in safe.RAW_MEMORY)
+        if is_opaque(kind) or (has_memory and not isinstance(value, Handle)):
             what = f"{reached.subject}, a {kind.__name__}"
             self.verdict.refuse(f"it uses {what}, whose state cannot be checked")
             return
