@@ -31,34 +31,32 @@ def tensors_in(value: Any, guards: Guards) -> list[Handle]:
 
 def builder(value: Any, guards: Guards, position: Callable[[Handle], int]) -> Builder:
     """`position` says where in the list a tensor will be."""
-    # Each object that is built joins the end of the list, where a second mention finds it.
-    numbers: dict[int, int] = {}
+    return _builder(value, guards, position, {}, 0)
 
-    def visit(value: Any, depth: int) -> Builder:
-        if isinstance(value, Handle):
-            return operator.itemgetter(position(value))
-        if id(value) in numbers:
-            return operator.itemgetter(numbers[id(value)] - len(numbers))
-        if _is_constant(value, guards):
-            return lambda _: value
-        if depth > DEEPEST or not _can_be_made(value, guards):
-            what = kinds.described(value)
-            guards.verdict.refuse(f"it returns {what}, which cannot be made again", "")
-        if not guards.verdict.is_open:
-            return lambda _: None
-        make = _maker(value, lambda part: visit(part, depth + 1))
-        numbers[id(value)] = len(numbers)
 
-        def build(made: list[Any]) -> Any:
-            made.append(new := make(made))
-            return new
+def _builder(
+    value: Any, guards: Guards, position: Callable[[Handle], int], built: dict[int, int], depth: int
+) -> Builder:
+    """Each object that is built joins the end of the list, where a second mention finds it."""
+    if isinstance(value, Handle):
+        return operator.itemgetter(position(value))
+    if id(value) in built:
+        return operator.itemgetter(built[id(value)] - len(built))
+    if _is_constant(value, guards):
+        return lambda _: value
+    if depth > DEEPEST or not _can_be_made(value, guards):
+        what = kinds.described(value)
+        guards.verdict.refuse(f"it returns {what}, which cannot be made again", "")
+    if not guards.verdict.is_open:
+        return lambda _: None
+    make = _maker(value, lambda part: _builder(part, guards, position, built, depth + 1))
+    built[id(value)] = len(built)
 
-        return build
+    def build(made: list[Any]) -> Any:
+        made.append(new := make(made))
+        return new
 
-    try:
-        return visit(value, 0)
-    finally:
-        del visit  # it refers to itself, and the cycle would keep the step's tensors alive
+    return build
 
 
 def _is_constant(value: Any, guards: Guards) -> bool:
