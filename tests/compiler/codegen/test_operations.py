@@ -119,3 +119,10 @@ def test_the_code_builds_for_other_processors(
     monkeypatch.setattr(driver, "host_triple", lambda: triple)
     module = jit.optimized(binding.parse_assembly(driver.driver_text(4096)), target)
     assert counter in target.emit_assembly(module).lower()
+
+
+@pytest.mark.parametrize("dtype", [tl.float32, tl.float64])
+def test_bytes_and_truth_values_become_floats_without_a_sign(dtype):
+    compiled = tl.compile(lambda x: (x.to(dtype), (x > 0).to(dtype)), fullgraph=True)
+    numbers, truths = compiled(tl.tensor([0, 127, 128, 255], dtype=tl.uint8))
+    assert (numbers.tolist(), truths.tolist()) == ([0, 127, 128, 255], [0, 1, 1, 1])

@@ -52,3 +52,12 @@ def test_the_grad_mode_and_whether_a_gradient_is_required():
     assert compiled(x.requires_grad_()).requires_grad
     with tl.no_grad():
         assert not compiled(x).requires_grad
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+def test_tensors_on_numpys_memory_may_turn_out_to_overlap():
+    compiled = tl.compile(lambda a, b: a.add_(1) * 0 + b)
+    first, second = np.zeros(4, "f4"), np.zeros(4, "f4")
+    assert_same(compiled(tl.from_numpy(first), tl.from_numpy(second)), tl.zeros(4))
+    assert compiled.report().kernels
+    assert_same(compiled(tl.from_numpy(second), tl.from_numpy(second)), tl.ones(4))
