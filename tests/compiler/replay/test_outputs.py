@@ -267,3 +267,17 @@ def test_code_and_arenas_are_freed_with_the_function():
     gc.collect()
     assert [each() for each in held] == [None] * 3
     assert model.weight.grad.shape == (29, 31)
+
+
+def test_a_view_taken_under_no_grad_cannot_be_written_with_gradients_on():
+    def function(x):
+        y = x * 2
+        with tl.no_grad():
+            return y, y[:2]
+
+    compiled = tl.compile(function, fullgraph=True)
+    for call in (function, compiled, compiled):
+        _, view = call(tl.ones(3, requires_grad=True))
+        assert not view.requires_grad
+        with pytest.raises(RuntimeError, match="taken under no_grad"):
+            view.mul_(2)

@@ -116,13 +116,17 @@ class Outputs:
             self.capture.verdict.refuse("it returns a view that cannot be taken again", "")
             return 0
         recorded, anchor, steps = max(options, key=lambda option: option[0])
+        origin = tensor._origin
+        base = None if origin is None or origin.recorded else self.positions.get(id(origin.base))
+        # One taken under `no_grad` has to know its base, so that a later write is refused.
+        is_unrecorded = base == anchor and node is None and bool(steps)
         views = [(step.op, step.params) for step in steps]
         # A view that another output was computed from has to be the node that the other leads to.
         history_of = self.history(None if recorded and node not in self.ancestors else node)
 
         def recipe(made: list[Any], _: list[Array], live: dict[int, Node]) -> Handle:
-            result: Handle = made[anchor] if recorded else made[anchor].detach()
-            with GradMode(True):
+            result: Handle = made[anchor] if recorded or is_unrecorded else made[anchor].detach()
+            with GradMode(not is_unrecorded):
                 for op, params in views:
                     result = take_view(op, result, **params)
             if (own := history_of(live)) is not None:
