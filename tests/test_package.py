@@ -1,6 +1,7 @@
 """What importing the package loads, and which of its parts may import which."""
 
 import ast
+import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -12,10 +13,8 @@ PACKAGE = Path(tl.__file__).parent
 # Each part may import only those on earlier lines, or on its own.
 LAYERS = [
     "core",
-    "devices generator size limits printing left_out",
-    "ops creation random",
-    "tensor",
-    "in_place linalg distributions serialization",
+    "ops standin.tensor_types standin.left_out standin.variable standin.in_place",
+    "linalg distributions saving",
     "autograd",
     "nn func optim utils datasets",
     "compiler",
@@ -49,11 +48,16 @@ def imports(node, package):
             yield from imports(child, package)
 
 
+def layer_of(path):
+    first, second, *_ = *path.split("."), ""
+    return LAYER_OF.get(f"{first}.{second}", LAYER_OF.get(first, LAYER_OF["__init__"]))
+
+
 def sources():
-    """For each file: the part that it is in, its package, and its syntax tree."""
+    """For each file: its dotted path in the library, its package, and its syntax tree."""
     for file in PACKAGE.rglob("*.py"):
         parts = file.relative_to(PACKAGE.parent).with_suffix("").parts
-        yield parts[1], ".".join(parts[:-1]), ast.parse(file.read_text("utf-8"))
+        yield ".".join(parts[1:]), ".".join(parts[:-1]), ast.parse(file.read_text("utf-8"))
 
 
 def test_importing_loads_no_dependency_but_numpy(loaded):
@@ -72,8 +76,22 @@ def test_imports_point_up_the_list():
         for module in imports(tree, package):
             top, _, rest = module.partition(".")
             if top == "tinygrad_like":
-                layer = LAYER_OF.get(rest.partition(".")[0], LAYER_OF["__init__"])
-                assert layer <= LAYER_OF[part], f"{part} imports {module}"
+                assert layer_of(rest) <= layer_of(part), f"{part} imports {module}"
+
+
+def test_the_top_level_holds_only_public_modules():
+    loose = {file.stem for file in PACKAGE.glob("*.py")}
+    assert loose == {"__init__", "__main__", "func", "linalg"}
+
+
+def test_a_product_of_matrices_takes_a_short_way():
+    x, w, files = tl.ones(2, 3), tl.ones(3, 4, requires_grad=True), []
+    x @ w
+    sys.setprofile(lambda frame, event, _: event == "call" and files.append(frame.f_code))
+    x @ w
+    sys.setprofile(None)
+    assert 0 < len(files) <= 10
+    assert len({code.co_filename for code in files}) <= 5
 
 
 def test_an_import_inside_a_function_is_only_of_what_is_loaded_when_used(loaded):

@@ -5,38 +5,40 @@ import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from .tensor import BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor, Tensor
-from .tensor import set_default_tensor_type
+from .core.tensor import Tensor
+from .core.devices import device, get_default_device, set_default_device
 from .core.dtypes import DType as dtype
 from .core.dtypes import bool_ as bool
 from .core.dtypes import float32, float64, get_default_dtype, int32, int64, set_default_dtype, uint8
 from .core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
-from .creation import *
-from .creation import strided
-from .devices import device, get_default_device, set_default_device
-from .in_place import *
-from .limits import finfo, iinfo
+from .core.size import Size
+
 from .ops import *
-from .printing import set_printoptions
-from .random import *
-from .size import Size
-from . import distributions, linalg
-from .linalg import det, logdet, slogdet
-from .linalg import inv as inverse
+from .ops import methods as _methods
+from .ops import random
+from .ops.creation import *
+from .ops.creation import strided
+from .ops.limits import finfo, iinfo
+from .ops.printing import set_printoptions
+from .ops.random import *
 
-from .left_out import amp
-from .left_out.accelerators import accelerator, backends, cuda, distributed, mps, version, xpu
-from .left_out.accelerators import set_float32_matmul_precision, use_deterministic_algorithms
-from .left_out.amp import GradScaler, autocast
-from .left_out.features import jit, multiprocessing, onnx, sparse, sparse_coo_tensor, spmm
-from .left_out.dtypes import bfloat16, complex64, complex128, float16, int8, int16
-
-from . import autograd, nn, optim
-from . import datasets, utils
-from .serialization import load, save
-from . import func, testing
+from . import autograd, datasets, distributions, func, linalg, nn, optim, testing, utils
 from .autograd import is_anomaly_enabled
 from .autograd.vmap import vmap
+from .linalg import det, logdet, slogdet
+from .linalg import inv as inverse
+from .saving import load, save
+
+from .standin.in_place import *
+from .standin.left_out import amp
+from .standin.left_out.accelerators import accelerator, backends, cuda, distributed, mps, version
+from .standin.left_out.accelerators import set_float32_matmul_precision
+from .standin.left_out.accelerators import use_deterministic_algorithms, xpu
+from .standin.left_out.amp import GradScaler, autocast
+from .standin.left_out.dtypes import bfloat16, complex64, complex128, float16, int8, int16
+from .standin.left_out.features import jit, multiprocessing, onnx, sparse, sparse_coo_tensor, spmm
+from .standin.tensor_types import BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor
+from .standin.tensor_types import LongTensor, set_default_tensor_type
 
 if TYPE_CHECKING:
     from .compiler import compile, get_num_threads, set_num_threads

@@ -15,9 +15,9 @@ from .autograd.trees import leaves, mapped, named_leaves, rebuilt, tensors_in
 from .autograd.vmap import vmap
 from .core.grad_mode import GradMode, is_grad_enabled
 from .core.node import history, next_sequence_number
+from .core.tensor import Tensor
 from .nn import Module
 from .ops import stack
-from .tensor import Tensor
 
 __all__ = [
     "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp",

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .core.dtypes import DType
-from .core.handle import apply
 from .core.primitives import linalg as prim
 from .core.primitives.linalg import LinAlgError
-from .creation import eye
+from .core.tensor import Tensor, apply
 from .ops._calls import (
     Dims,
     axes_in_order,
@@ -20,8 +19,8 @@ from .ops._calls import (
     require_floats,
     require_one_dtype,
 )
+from .ops.creation import eye
 from .ops.norms import vector_norm
-from .tensor import Tensor
 
 __all__ = [
     "LinAlgError", "cholesky", "det", "inv", "matrix_norm", "norm", "slogdet", "solve", "svd",

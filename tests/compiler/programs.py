@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
-from tinygrad_like.core.handle import apply
 from tinygrad_like.core.primitives.elementwise import flush
+from tinygrad_like.core.tensor import apply
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33, 65)  # round the widths of vectors
 

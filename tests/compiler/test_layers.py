@@ -141,6 +141,21 @@ def test_gradients_accumulate_over_calls_and_backward_passes():
     assert_trains_alike(make, [(y, i % 3 == 2) for i, (_, y) in enumerate(batches(8))])
 
 
+def test_a_gradient_from_an_earlier_call_is_not_taken_for_a_temporary_that_has_gone():
+    w = tl.ones(3, requires_grad=True)
+    fill = tl.compile(lambda x: (w * x).sum().backward(), fullgraph=True)
+
+    @tl.compile(fullgraph=True)
+    def read(x):
+        total = sum([x * i for i in range(200)])  # so the next tensor gets the address of one
+        return total * 0 + w.grad
+
+    for value in (1.0, 2.0, 3.0):
+        w.grad = None
+        fill(tl.full((3,), value))
+        assert read(tl.ones(3)).tolist() == [value] * 3
+
+
 def test_second_derivatives_of_a_new_input_at_each_call():
     def residual(model, x):
         x.requires_grad_()

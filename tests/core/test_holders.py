@@ -3,8 +3,8 @@
 import numpy as np
 
 import tinygrad_like as tl
-from tinygrad_like.core.handle import apply, wrap
 from tinygrad_like.core.primitives.shape import permute
+from tinygrad_like.core.tensor import apply, wrap
 
 
 def test_the_gradient_of_a_slice_is_not_added_to_a_sum_that_others_hold():

@@ -7,8 +7,8 @@ import warnings
 import numpy as np
 
 import tinygrad_like as tl
-from tinygrad_like.core.handle import apply
 from tinygrad_like.core.primitive import PRIMITIVES
+from tinygrad_like.core.tensor import apply
 
 
 def test_a_signal_handler_may_compute(monkeypatch):

@@ -129,5 +129,5 @@ def test_a_download_needs_a_folder_and_pooch(tmp_path, mirrors, monkeypatch):
     with pytest.raises(ValueError, match="needs a root folder"):
         load_mnist(download=True)
     monkeypatch.setitem(sys.modules, "pooch", None)
-    with pytest.raises(ImportError, match=r"tinygrad_like\[all\]"):
+    with pytest.raises(ImportError, match=r"pip install pooch"):
         load_mnist(tmp_path / "data", download=True)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import tinygrad_like as tl
 from tinygrad_like import nn
-from tinygrad_like.core.handle import apply
 from tinygrad_like.core.primitive import PRIMITIVES
+from tinygrad_like.core.tensor import apply
 from tinygrad_like.testing import broadcastable, indices, matmul_operands, shapes, tensors
 
 SMALL = shapes(max_dims=2, max_side=3)

@@ -16,11 +16,11 @@ import numpy as np
 
 from ..core.backward import backpropagate
 from ..core.dtypes import Array, Shape
-from ..core.handle import Handle
 from ..core.modes import Call, Watcher, state, watched_by
 from ..core.node import Node
 from ..core.primitive import Primitive, Variadic
 from ..core.source import Line, innermost, quoted, user_line
+from ..core.tensor import Tensor
 from .batching import ELEMENTWISE
 from .function import Application, by_output
 from .trees import leaves, tensors_in
@@ -64,7 +64,7 @@ class _Detector(Watcher):
         if call not in self.suspects or self.suspects[call][0] is None:
             self.suspects[call] = out, f"{_step(call.name, op.name)} {what}"
 
-    def on_escape(self, tensor: Handle, how: str) -> None:
+    def on_escape(self, tensor: Tensor, how: str) -> None:
         if state.call is not None and innermost(Application.run):  # NumPy's steps go unseen
             self.suspects.setdefault(state.call, (None, ""))
 
@@ -122,7 +122,7 @@ def _backward_anomaly(node: Node, out: Array, received: list[Array], origin: _Or
 
 def _values(tree: Any) -> list[Any]:
     with watched_by(()):
-        return [leaf._read() if isinstance(leaf, Handle) else leaf for leaf in leaves(tree)]
+        return [leaf._read() if isinstance(leaf, Tensor) else leaf for leaf in leaves(tree)]
 
 
 def _badness(x: Any) -> Any:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..core.handle import Handle, wrap
 from ..core.primitive import Value
+from ..core.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
-    from ..tensor import Tensor
     from .function import Application
 
 
@@ -27,7 +26,7 @@ class FunctionCtx:
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors as they are when `forward` returns, whatever is written to them later."""
         for position, tensor in enumerate(tensors):
-            if tensor is not None and not isinstance(tensor, Handle):
+            if tensor is not None and not isinstance(tensor, Tensor):
                 raise TypeError(
                     f"save_for_backward: argument {position} is of type {type(tensor).__name__}, "
                     "needs a tensor or None; keep anything else as an attribute of ctx"

@@ -11,22 +11,19 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..core.dtypes import Array, Shape
 from ..core.grad_mode import GradMode
-from ..core.handle import Handle, wrap
 from ..core.modes import Call, graph_is_kept, state
 from ..core.node import Node
 from ..core.primitive import SMALL, Value
 from ..core.primitives.elementwise import cast
+from ..core.tensor import Tensor, wrap
 from ..core.writes import write
 from .context import FunctionCtx, Saved
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 _NOTHING = np.empty(0)
 
@@ -96,9 +93,9 @@ class Application:
     def __init__(self, function: type[Function], args: tuple[Any, ...]) -> None:
         self.function = function
         self.name = function.__name__
-        self.positions = [i for i, arg in enumerate(args) if isinstance(arg, Handle)]
-        self.others = [None if isinstance(arg, Handle) else arg for arg in args]
-        self.ctx = FunctionCtx(tuple(isinstance(x, Handle) and x.requires_grad for x in args))
+        self.positions = [i for i, arg in enumerate(args) if isinstance(arg, Tensor)]
+        self.others = [None if isinstance(arg, Tensor) else arg for arg in args]
+        self.ctx = FunctionCtx(tuple(isinstance(x, Tensor) and x.requires_grad for x in args))
         self.outlines: list[tuple[Shape, Any] | None] = []  # of each output that is a tensor
         self.outputs: dict[int, weakref.ref[Node]] = {}  # of each that is differentiable
         self.arrays: dict[int, Array] = {}  # of each tensor, if a watcher keeps the graph
@@ -127,7 +124,7 @@ class Application:
             raise RuntimeError(f"{self.name}: mark_dirty needs inputs that forward also returns")
         tracked = self._record(args, inputs, results) if recording else {}
         for index, each in enumerate(results):
-            if isinstance(each, Handle):
+            if isinstance(each, Tensor):
                 results[index] = self._hand_over(each, tracked.get(index))
         ctx._to_save = ctx._dirty = ctx._non_differentiable = ()
         return tuple(results) if isinstance(result, tuple) else results[0]
@@ -137,7 +134,7 @@ class Application:
     ) -> dict[int, Value]:
         """Add the call to the graph. Returns the differentiable outputs by position."""
         ctx, kept = self.ctx, graph_is_kept()
-        arrays = {i: x._value().array for i, x in enumerate(results) if isinstance(x, Handle)}
+        arrays = {i: x._value().array for i, x in enumerate(results) if isinstance(x, Tensor)}
         tracked = [
             index
             for index, array in arrays.items()
@@ -232,7 +229,7 @@ class Application:
         """A returned gradient in its argument's dtype. It may still have a broadcast shape."""
         if gradient is None or parent is None:
             return None
-        if not isinstance(gradient, Handle):
+        if not isinstance(gradient, Tensor):
             raise TypeError(
                 f"{self.name}.backward returned {type(gradient).__name__} for argument "
                 f"{position}, needs a tensor or None"

@@ -14,10 +14,9 @@ import numpy as np
 
 from ..core.grad_mode import GradMode, is_grad_enabled
 from ..core.gradients import grad
-from ..core.handle import Handle, wrap
-from ..creation import zeros_like
+from ..core.tensor import Tensor, wrap
 from ..ops import stack
-from ..tensor import Tensor
+from ..ops.creation import zeros_like
 from .trees import mapped, rebuilt
 from .vmap import vmap
 
@@ -82,7 +81,7 @@ def derivatives(
 def _tensors(name: str, role: str, given: Any) -> list[Tensor]:
     tensors = list(given) if isinstance(given, tuple) else [given]
     for each in tensors:
-        if not isinstance(each, Handle):
+        if not isinstance(each, Tensor):
             raise TypeError(
                 f"{name}: got {type(each).__name__} in the {role}, "
                 "needs a tensor or a tuple of tensors"

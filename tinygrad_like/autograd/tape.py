@@ -8,25 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
-from ..core.handle import Handle, wrap
 from ..core.modes import Call, Undo, Watcher, host, state
 from ..core.node import Node
 from ..core.primitive import Primitive, Value
 from ..core.primitives.shape import reshape, sum_
 from ..core.source import quoted, user_line
 from ..core.storage import Cell
+from ..core.tensor import Tensor, wrap
 from .batching import RULES, Operand, one_by_one, stacked
 from .function import Application, application_of
 from .trees import tensors_in
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 
 @dataclass
@@ -70,7 +67,7 @@ class Tape(Watcher):
         return wrap(first.array, first.node)
 
     def _varies(self, x: Any) -> bool:
-        return id(x._read() if isinstance(x, Handle) else x) in self.varying
+        return id(x._read() if isinstance(x, Tensor) else x) in self.varying
 
     # Recording
 
@@ -117,17 +114,17 @@ class Tape(Watcher):
             self.varying[id(result)] = result
             self.entries.append(draw_the_rest)
 
-    def on_escape(self, tensor: Handle, how: str) -> None:
+    def on_escape(self, tensor: Tensor, how: str) -> None:
         if self._varies(tensor):
             _refuse(
                 f"{how} needs the values of a tensor that differs from example to example",
                 "use tensor operations of a fixed shape, such as where(), or a loop",
             )
 
-    def on_new(self, tensor: Handle) -> None:
+    def on_new(self, tensor: Tensor) -> None:
         self.outer_cells.setdefault(tensor._cell, False)
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         self.outer_cells.setdefault(tensor._cell, True)
 
     def on_write(self, cell: Cell, array: Array) -> None:
@@ -140,11 +137,11 @@ class Tape(Watcher):
         if cell.shared and self._varies(array):
             _refuse("the function writes to memory shared with NumPy", "write to a clone()")
 
-    def on_grad(self, tensor: Handle, *, write: bool) -> None:
+    def on_grad(self, tensor: Tensor, *, write: bool) -> None:
         if write and self.outer_cells.get(tensor._cell, True):
             _refuse("the function changes .grad", "use tl.func.grad in place of backward()")
 
-    def on_change(self, tensor: Handle, what: str) -> None:
+    def on_change(self, tensor: Tensor, what: str) -> None:
         if what in ("hooks", "retain_grad") and self._varies(tensor):
             _refuse(f"{what} would be lost on a tensor inside the function", "return the tensor")
         if what == "data" and self.outer_cells.get(tensor._cell, True):

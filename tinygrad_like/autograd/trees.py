@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..core.handle import Handle
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
+from ..core.tensor import Tensor
 
 
 def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -27,7 +24,7 @@ def leaves(tree: Any) -> list[Any]:
 
 def tensors_in(tree: Any) -> list[Tensor]:
     """The leaves that are tensors."""
-    return [leaf for leaf in leaves(tree) if isinstance(leaf, Handle.tensor_type)]
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:

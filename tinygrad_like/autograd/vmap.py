@@ -6,10 +6,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..core.handle import wrap
 from ..core.modes import watching
+from ..core.tensor import Tensor, wrap
 from ..ops import cat
-from ..tensor import Tensor
 from .tape import Tape
 from .trees import leaves, rebuilt
 

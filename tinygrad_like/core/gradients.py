@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .backward import backpropagate
-from .handle import Handle, wrap
 from .node import Node
 from .primitive import Value
 from .primitives.elementwise import cast
+from .tensor import Tensor, wrap
 
-if TYPE_CHECKING:
-    from ..tensor import Tensor
-
-    Tensors = Tensor | Iterable[Tensor]
-    Gradients = Tensor | Iterable[Tensor | None] | None
+Tensors = Tensor | Iterable[Tensor]
+Gradients = Tensor | Iterable[Tensor | None] | None
 
 
 def backward(
@@ -86,11 +83,11 @@ def grad(
 
 
 def _each(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, Handle) else list(tensors)
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
 def _node(name: str, role: str, tensor: Any) -> Node:
-    if not isinstance(tensor, Handle):
+    if not isinstance(tensor, Tensor):
         raise TypeError(f"{name}: an {role} is of type {type(tensor).__name__}, needs a tensor")
     node = tensor._history()
     if node is None:
@@ -118,7 +115,7 @@ def _seed(name: str, node: Node, gradient: Any) -> Value:
                 "reduce it with sum() or mean(), or pass its gradient"
             )
         return Value(np.array(1, node.dtype).reshape(node.shape))
-    if not isinstance(gradient, Handle):
+    if not isinstance(gradient, Tensor):
         raise TypeError(f"{name}: a gradient is of type {type(gradient).__name__}, needs a tensor")
     if gradient._shape != node.shape:
         raise RuntimeError(

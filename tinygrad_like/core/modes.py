@@ -7,7 +7,6 @@ none installed, each costs an operation one test of an empty tuple.
 from __future__ import annotations
 
 import contextvars
-import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,10 +16,10 @@ import numpy as np
 
 if TYPE_CHECKING:
     from .dtypes import Array
-    from .handle import Handle
     from .node import Node
     from .primitive import Primitive
     from .storage import Cell
+    from .tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,25 +56,25 @@ class Watcher:
     def on_backward_done(self, node: Node, gradients: Sequence[Any]) -> None:
         """`node` gave these gradients to its parents (None where none was wanted)."""
 
-    def on_new(self, tensor: Handle) -> None:
+    def on_new(self, tensor: Tensor) -> None:
         """A tensor was made, as a result or as an alias of another."""
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         """A tensor is about to be used."""
 
     def on_write(self, cell: Cell, array: Array) -> None:
         """The contents of `cell` are about to become `array`."""
 
-    def on_grad(self, tensor: Handle, *, write: bool) -> None:
+    def on_grad(self, tensor: Tensor, *, write: bool) -> None:
         """`tensor.grad` is about to be read or replaced."""
 
-    def on_change(self, tensor: Handle, what: str) -> None:
+    def on_change(self, tensor: Tensor, what: str) -> None:
         """Something other than the values of `tensor` is about to change, such as its history."""
 
-    def on_detach(self, tensor: Handle) -> None:
+    def on_detach(self, tensor: Tensor) -> None:
         """`tensor` is about to be used without its history."""
 
-    def on_escape(self, tensor: Handle, how: str) -> None:
+    def on_escape(self, tensor: Tensor, how: str) -> None:
         """The values of `tensor` are about to decide something outside the graph."""
 
     def on_consult(self, container: Any, ignore: tuple[str, ...]) -> None:
@@ -168,24 +167,3 @@ def consult(container: Any, ignore: tuple[str, ...] = ()) -> None:
     """
     for watcher in state.watchers:
         watcher.on_consult(container, ignore)
-
-
-def composite(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a function made of several primitives, so that diagrams and errors use its name."""
-    name = function.__name__
-
-    @functools.wraps(function)
-    def named(*args: P.args, **kwargs: P.kwargs) -> R:
-        if state.call is not None:  # the outermost name is the one that the user wrote
-            return function(*args, **kwargs)
-        state.call = call = Call()
-        call.name = name
-        try:
-            result = function(*args, **kwargs)
-            for watcher in state.watchers:
-                watcher.on_result(call, (*args, *kwargs.values()), result)
-            return result
-        finally:
-            state.call = None
-
-    return named

@@ -14,7 +14,7 @@ from .modes import Call, state
 if TYPE_CHECKING:
     from weakref import ref
 
-    from .handle import Handle
+    from .tensor import Tensor
 
 next_sequence_number = itertools.count().__next__
 
@@ -67,7 +67,7 @@ class Node:
         self.dtype: np.dtype[Any] = out.dtype
         self.seq = next_sequence_number()
         self.call: Call | None = state.call
-        self.owner: ref[Handle] | None = None  # the tensor whose `.grad` receives the gradient
+        self.owner: ref[Tensor] | None = None  # the tensor whose `.grad` receives the gradient
         self.hooks: list[Callable[[Any], Any]] | None = None  # each maps a gradient to another
         self.note: Any = None  # for watchers: where the node was made, and the like
 

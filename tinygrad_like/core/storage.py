@@ -55,13 +55,10 @@ class Cell:
     written in place, so whoever needs its values to last takes a copy.
     """
 
-    __slots__ = ("array", "shared", "views", "piecemeal")
-
-    def __init__(self, array: Array, shared: bool = False) -> None:
-        self.array = array
-        self.shared = shared
-        self.views: list[weakref.ref[View]] | None = None  # those that hold an array now
-        self.piecemeal = False  # whether a write to a part has had to copy the whole
+    array: Array
+    shared = False
+    views: list[weakref.ref[View]] | None = None  # those that hold an array now
+    piecemeal = False  # whether a write to a part has had to copy the whole
 
     def writable(self, partly: bool = False) -> Array:
         """The array, ready to be changed in place."""
@@ -100,6 +97,12 @@ class Cell:
             if (view := each()) is not None:
                 view.array = None
         self.views = None
+
+
+def cell_of(array: Array) -> Cell:
+    cell = Cell()
+    cell.array = array
+    return cell
 
 
 def _mostly_dead(views: list[weakref.ref[View]]) -> bool:

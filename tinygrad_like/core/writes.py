@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from .dtypes import Array, Shape
-from .handle import Handle
 from .modes import state
 from .node import Node
 from .primitive import Primitive, Value
@@ -26,9 +25,10 @@ from .primitives.shape import (
     slice_,
 )
 from .storage import Cell, View, steps_between
+from .tensor import Tensor
 
 
-def write(target: Handle, source: Handle, name: str) -> None:
+def write(target: Tensor, source: Tensor, name: str) -> None:
     """Give `target` the values and history of `source`, which has the same shape and dtype."""
     value = source._value()
     if state.grad_enabled and (value.node is not None or _root(target).requires_grad):
@@ -63,11 +63,11 @@ def needs_recording(*operands: Any) -> bool:
     if state.watchers:
         return True
     return state.grad_enabled and any(
-        isinstance(x, Handle) and (x.requires_grad or _root(x).requires_grad) for x in operands
+        isinstance(x, Tensor) and (x.requires_grad or _root(x).requires_grad) for x in operands
     )
 
 
-def open_for_writing(target: Handle, name: str) -> Array | None:
+def open_for_writing(target: Tensor, name: str) -> Array | None:
     """The memory of `target`, for a change that nobody needs to record.
 
     None for the rare view that NumPy cannot take without a copy.
@@ -84,7 +84,7 @@ def open_for_writing(target: Handle, name: str) -> Array | None:
     return array if array.flags.writeable and np.may_share_memory(array, whole) else None
 
 
-def _root(target: Handle) -> Handle:
+def _root(target: Tensor) -> Tensor:
     """The tensor whose history a write to `target` changes."""
     target._history()  # drops an origin that has moved away
     origin = target._origin
@@ -112,7 +112,7 @@ def _positions(steps: list[View], shape: Shape) -> Array:
     return places
 
 
-def _write_history(target: Handle, value: Value, name: str) -> None:
+def _write_history(target: Tensor, value: Value, name: str) -> None:
     root = _root(target)
     old = root._node
     if old is not None and old.op is None:
@@ -138,7 +138,7 @@ def _write_history(target: Handle, value: Value, name: str) -> None:
     root._continue_as(new, None)
 
 
-def _rebuild_cell(target: Handle, array: Array, name: str) -> None:
+def _rebuild_cell(target: Tensor, array: Array, name: str) -> None:
     """Write with primitives alone, leaving the old array as it was."""
     cell, steps = target._cell, steps_between(None, target._view)
     _refuse_overlap(steps, cell.array.shape, name)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..random import bernoulli
-from ..tensor import Tensor
+from ..core.tensor import Tensor
+from ..ops.random import bernoulli
 from .distribution import Distribution, clamped, one_of
 
 

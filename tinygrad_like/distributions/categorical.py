@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..random import multinomial
-from ..tensor import Tensor
+from ..core.tensor import Tensor
+from ..ops.random import multinomial
 from .distribution import Distribution, clamped, one_of
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.grad_mode import GradMode
-from ..creation import tensor
-from ..limits import finfo
+from ..core.size import Size
+from ..core.tensor import Tensor
 from ..ops import broadcast_tensors
 from ..ops._calls import common_shape, require
-from ..size import Size
-from ..tensor import Tensor
+from ..ops.creation import tensor
+from ..ops.limits import finfo
 
 
 class Distribution:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ..tensor import Tensor
+from ..core.tensor import Tensor
 from .categorical import Categorical
 from .distribution import Distribution, Independent
 from .normal import Normal

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..random import randn
-from ..tensor import Tensor
+from ..core.tensor import Tensor
+from ..ops.random import randn
 from .distribution import Distribution, broadcast_all
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2

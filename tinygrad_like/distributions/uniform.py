@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..random import rand
-from ..tensor import Tensor
+from ..core.tensor import Tensor
+from ..ops.random import rand
 from .distribution import Distribution, broadcast_all
 
 

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from ..core.grad_mode import GradMode
-from ..core.handle import wrap
-from ..tensor import Tensor
+from ..core.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
-    from ..random import Generator
+    from ..ops.random import Generator
 
 T = TypeVar("T", bound=Tensor)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from ..devices import refuse
+from ..core.devices import refuse
 from .modules.module import Module
 
 

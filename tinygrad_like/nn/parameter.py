@@ -5,9 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Any, cast
 
-from ..core.handle import alias
-from ..creation import empty
-from ..tensor import Tensor
+from ..core.tensor import Tensor, alias
+from ..ops.creation import empty
 
 
 class Parameter(Tensor):

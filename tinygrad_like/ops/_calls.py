@@ -5,19 +5,16 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from ..core.calls import composite
 from ..core.dtypes import Shape
-from ..core.handle import Handle, apply
-from ..core.modes import Call, state
 from ..core.primitives.elementwise import cast, invert
 from ..core.primitives.index import check_index
+from ..core.tensor import Tensor, apply
 from ..core.writes import write
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,33 +26,12 @@ _CONVENTIONS = frozenset([*_SYNONYMS, "out"])
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
     """A `composite` that takes `axis=`, `keepdims=` and `out=`, as PyTorch's functions do."""
-    name = function.__name__
-
-    @functools.wraps(function)
-    def named(*args: P.args, **kwargs: P.kwargs) -> R:
-        outer = state.call
-        if outer is None:
-            state.call = call = Call()
-            call.name = name
-        try:
-            if kwargs and not _CONVENTIONS.isdisjoint(kwargs):
-                result = _call_by_conventions(function, args, kwargs)
-            else:
-                result = function(*args, **kwargs)
-            for watcher in state.watchers if outer is None else ():
-                watcher.on_result(call, (*args, *kwargs.values()), result)
-            return result
-        except AttributeError as error:  # checking each argument first would slow every call
-            if not hasattr(Handle, error.name or "") or isinstance(error.obj, Handle):
-                raise
-            raise TypeError(f"{name}: got {type(error.obj).__name__}, needs a tensor") from None
-        finally:
-            state.call = outer
-
-    return named
+    return composite(function, functools.partial(_call_by_conventions, function))
 
 
-def _call_by_conventions(function: Callable[..., R], args: Any, kwargs: dict[str, Any]) -> R:
+def _call_by_conventions(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+    if _CONVENTIONS.isdisjoint(kwargs):
+        return function(*args, **kwargs)
     name, out = function.__name__, kwargs.pop("out", None)
     renamed = {_SYNONYMS[key]: kwargs.pop(key) for key in _SYNONYMS if key in kwargs}
     result: Any = function(*args, **kwargs, **renamed)
@@ -97,12 +73,12 @@ def require(condition: Tensor, message: str, error: type[Exception] = RuntimeErr
 
 
 def require_floats(name: str, x: Tensor) -> None:
-    if x._cell.array.dtype.kind != "f":
+    if x._dtype.kind != "f":
         raise RuntimeError(f"{name}: got {x.dtype.name}, needs a floating-point tensor")
 
 
 def require_one_dtype(name: str, a: Tensor, b: Tensor) -> None:
-    if a._cell.array.dtype != b._cell.array.dtype:
+    if a._dtype != b._dtype:
         raise RuntimeError(f"{name}: got {a.dtype.name} and {b.dtype.name}, needs one dtype")
 
 

@@ -7,28 +7,25 @@ times a float64 scalar tensor, is float32, and int64 times 0.1 is the default fl
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..core.dtypes import Array, DType, dtype_of, get_default_dtype
-from ..core.handle import Handle, apply, wrap
 from ..core.modes import state
 from ..core.primitive import Primitive
 from ..core.primitives.elementwise import cast
+from ..core.tensor import Tensor, apply, wrap
 from ._calls import category, common_shape
 
-if TYPE_CHECKING:
-    from ..tensor import Tensor
-
 NumpyType = np.dtype[Any]
-OPERANDS = (Handle, float, int, np.ndarray, np.generic)
+OPERANDS = (Tensor, float, int, np.ndarray, np.generic)
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 
 
 def operand(name: str, x: Any) -> Any:
     """A tensor, or a plain Python number."""
-    if isinstance(x, Handle) or type(x) in (float, int, bool):
+    if isinstance(x, Tensor) or type(x) in (float, int, bool):
         return x
     if isinstance(x, np.ndarray):
         return wrap(np.array(x, dtype_of(x.dtype).numpy))
@@ -52,8 +49,8 @@ def common_type(*operands: Any) -> NumpyType:
     """The dtype of the highest category, then rank, then size."""
     candidates = []
     for x in operands:
-        if isinstance(x, Handle):
-            dtype, rank = x._cell.array.dtype, 2 if x._shape else 1
+        if isinstance(x, Tensor):
+            dtype, rank = x._dtype, 2 if x._shape else 1
         else:
             dtype, rank = number_type(x), 0
         candidates.append((category(dtype), rank, dtype.itemsize, dtype))
@@ -62,7 +59,7 @@ def common_type(*operands: Any) -> NumpyType:
 
 def converted(x: Tensor, dtype: NumpyType) -> Tensor:
     """x itself if it has this dtype, and otherwise a copy that has."""
-    return x if x._cell.array.dtype == dtype else apply(cast, x, dtype=dtype)
+    return x if x._dtype == dtype else apply(cast, x, dtype=dtype)
 
 
 def numpy_type(name: str, dtype: Any) -> np.dtype[Any]:
@@ -81,7 +78,7 @@ def requested(name: str, x: Tensor, dtype: Any) -> Tensor:
 
 def floating(x: Tensor) -> Tensor:
     """x, with integers and bools turned into the default float."""
-    return x if x._cell.array.dtype.kind == "f" else converted(x, get_default_dtype().numpy)
+    return x if x._dtype.kind == "f" else converted(x, get_default_dtype().numpy)
 
 
 def constant(x: Any, dtype: NumpyType) -> Array:
@@ -94,10 +91,10 @@ def _are_alike(operands: tuple[Any, ...]) -> bool:
     """Whether these are tensors of one floating-point dtype, and perhaps Python numbers."""
     dtype = None
     for x in operands:
-        if isinstance(x, Handle):
-            if dtype is not None and dtype is not x._cell.array.dtype:
+        if isinstance(x, Tensor):
+            if dtype is not None and dtype is not x._dtype:
                 return False
-            dtype = x._cell.array.dtype
+            dtype = x._dtype
         elif type(x) is not float and type(x) is not int:
             return False
     return dtype is not None and dtype.kind == "f"
@@ -111,9 +108,9 @@ def promote(name: str, *given: Any, floats: bool = False) -> list[Any]:
     dtype = common_type(*operands)
     if floats and dtype.kind != "f":
         dtype = get_default_dtype().numpy
-    if not any(isinstance(x, Handle) for x in operands):
+    if not any(isinstance(x, Tensor) for x in operands):
         operands[0] = wrap(constant(operands[0], dtype))
-    return [converted(x, dtype) if isinstance(x, Handle) else _fitted(x, dtype) for x in operands]  # type: ignore[arg-type]
+    return [converted(x, dtype) if isinstance(x, Tensor) else _fitted(x, dtype) for x in operands]
 
 
 def _fitted(number: Any, dtype: NumpyType) -> Any:
@@ -125,20 +122,20 @@ def broadcasting(op: Primitive, name: str, *operands: Any) -> Tensor:
     try:
         return apply(op, *operands)
     except ValueError:
-        common_shape(name, *[x._shape for x in operands if isinstance(x, Handle)])
+        common_shape(name, *[x._shape for x in operands if isinstance(x, Tensor)])
         raise
 
 
 def binary(op: Primitive, a: Any, b: Any, floats: bool = False) -> Tensor:
     """`op(a, b)` in the common dtype, which with `floats` is a floating-point one."""
-    x, y = (a, b) if isinstance(a, Handle) else (b, a)
+    x, y = (a, b) if isinstance(a, Tensor) else (b, a)
     # Most calls are on whole tensors of one float dtype, and need nothing that `apply` adds.
-    if isinstance(x, Handle) and x._view is None and not (x._cell.shared or state.watchers):
+    if isinstance(x, Tensor) and x._view is None and not (x._cell.shared or state.watchers):
         array = x._cell.array
         other: Any
         if type(y) is float or type(y) is int:
             other, node = y, None
-        elif isinstance(y, Handle) and y._view is None and y._cell.array.dtype is array.dtype:
+        elif isinstance(y, Tensor) and y._view is None and y._dtype is array.dtype:
             other, node = None if y._cell.shared else y._cell.array, y._node
         else:
             other = node = None

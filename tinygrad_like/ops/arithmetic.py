@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..core.handle import Handle, apply
 from ..core.primitives import elementwise as prim
+from ..core.tensor import Tensor, apply
 from ._calls import operation, require
 from ._promotion import BOOL, binary, broadcasting, common_type, operand, promote
 
-if TYPE_CHECKING:
-    from ..tensor import Tensor
-
-    Operand = Tensor | float
+Operand = Tensor | float
 
 __all__ = [
     "add", "addcdiv", "addcmul", "atan2", "clamp", "clamp_max", "clamp_min", "clip", "div",
@@ -85,7 +82,7 @@ def _division(name: str, input: Operand, other: Operand) -> list[Any]:
     dtype = common_type(a, b)
     if dtype == BOOL:
         raise RuntimeError(f"{name}: got bool, needs numbers")
-    if dtype.kind != "f" and (isinstance(b, Handle) or b == 0):
+    if dtype.kind != "f" and (isinstance(b, Tensor) or b == 0):
         require(binary(prim.ne, b, 0), f"{name}: ZeroDivisionError: an integer is divided by 0")
     return [a, b]
 
@@ -114,14 +111,14 @@ def fmod(input: Operand, other: Operand) -> Tensor:
 
 
 def _negated_if(condition: Any, x: Any) -> Any:
-    return where(condition, -x, x) if isinstance(x, Handle) else abs(x)  # type: ignore[arg-type, operator]
+    return where(condition, -x, x) if isinstance(x, Tensor) else abs(x)
 
 
 @operation
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """input to the power of `exponent`."""
     if type(exponent) is float or (
-        type(exponent) is int and exponent >= 0 and isinstance(input, Handle)
+        type(exponent) is int and exponent >= 0 and isinstance(input, Tensor)
     ):
         return binary(prim.power, input, exponent)
     if type(exponent) is int and exponent < 0 and common_type(operand("pow", input)).kind != "f":
@@ -216,13 +213,13 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """input·log(other), which is 0 where `input` is 0."""
     x, y = promote("xlogy", input, other, floats=True)
-    if not isinstance(y, Handle):
+    if not isinstance(y, Tensor):
         y = x.new_full((), y)
     return mul(x, where((x == 0) & ((y <= 0) | (y == math.inf)), 1, y).log())
 
 
 def _mask(name: str, mask: Tensor) -> Tensor:
-    if mask._cell.array.dtype != BOOL:
+    if mask._dtype != BOOL:
         raise RuntimeError(f"{name}: the condition is {mask.dtype.name}, needs bool")
     return mask
 
@@ -249,8 +246,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 def filling(name: str, target: Tensor, value: Any) -> Any:
     """One value in the dtype of `target`, as a Python number or a tensor without dimensions."""
-    value, dtype = operand(name, value), target._cell.array.dtype
-    if not isinstance(value, Handle):
+    value, dtype = operand(name, value), target._dtype
+    if not isinstance(value, Tensor):
         return storable(name, value, dtype)
     if value._shape:
         raise RuntimeError(f"{name}: the value has shape {value._shape}, needs no dimensions")

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..core.handle import apply
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise as prim
 from ..core.primitives import special
+from ..core.tensor import Tensor, apply
 from ._calls import operation, require_one_dtype
 from ._promotion import BOOL, INT64, binary, broadcasting, common_type, converted, floating, promote
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
-    from .arithmetic import Operand
+from .arithmetic import Operand
 
 __all__ = [
     "allclose", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",

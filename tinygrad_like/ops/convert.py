@@ -5,19 +5,16 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..core.devices import check_device, refuse
 from ..core.dtypes import Array, DType, dtype_of
-from ..core.handle import Handle, apply, take_view
 from ..core.modes import state
 from ..core.primitives.elementwise import copy as copied
-from ..devices import check_device, refuse
+from ..core.tensor import Tensor, apply, take_view
 from ._calls import axis_of, operation
 from ._promotion import common_type, converted, operand, requested, widest
 from .views import as_if_in_order
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = [
     "channels_last", "clone", "contiguous_format", "detach", "is_floating_point", "is_tensor",
@@ -38,7 +35,7 @@ contiguous_format, preserve_format, channels_last = memory_format
 
 def is_tensor(obj: object) -> bool:
     """Whether this is a tensor."""
-    return isinstance(obj, Handle)
+    return isinstance(obj, Tensor)
 
 
 def is_floating_point(input: Tensor) -> bool:
@@ -113,7 +110,7 @@ def to(
     """`to(dtype)`, `to("cpu", dtype)` or `to(other)`. If nothing changes, the tensor itself."""
     flags = [each for each in args if isinstance(each, bool)]  # non_blocking, then copy
     for each in args[: len(args) - len(flags)]:
-        if isinstance(each, Handle):
+        if isinstance(each, Tensor):
             dtype = each.dtype
         elif isinstance(each, DType) or each in (float, int, bool):
             dtype = each

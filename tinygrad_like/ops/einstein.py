@@ -6,13 +6,11 @@ import itertools
 import math
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..core.tensor import Tensor
 from ._calls import operation, require_one_dtype
 from .convert import promote_types
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = ["einsum"]
 

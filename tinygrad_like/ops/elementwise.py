@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.dtypes import bool_
-from ..core.handle import apply
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise as prim
 from ..core.primitives import special
+from ..core.tensor import Tensor, apply
 from ._calls import operation
 from ._promotion import floating
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = [
     "abs", "absolute", "acos", "arccos", "arcsin", "arctan", "asin", "atan", "atanh", "ceil", "cos",
@@ -27,7 +23,7 @@ __all__ = [
 
 
 def _numbers(name: str, x: Tensor) -> Tensor:
-    if x._cell.array.dtype.kind == "b":
+    if x._dtype.kind == "b":
         raise RuntimeError(f"{name}: got bool, needs numbers")
     return x
 

@@ -10,15 +10,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ..core.calls import composite
 from ..core.dtypes import Shape
-from ..core.handle import Handle, apply, take_view, wrap
-from ..core.modes import composite, state
+from ..core.modes import state
 from ..core.primitives import index as prim
 from ..core.primitives.shape import Key, inverse_permutation, permute, reshape, slice_
+from ..core.tensor import Tensor, apply, take_view, wrap
 from ..core.writes import needs_recording, open_for_writing, write
 from ._calls import common_shape, operation
 from ._promotion import constant, converted, operand
@@ -26,14 +27,11 @@ from .arithmetic import masked_fill, storable
 from .inplace import assign, unaliased
 from .positions import checked
 
-if TYPE_CHECKING:
-    from ..tensor import Tensor
-
 __all__ = ["index_put"]
 
 Picks = list[tuple[int, "Tensor"]]  # indices and masks, each with the first axis that it covers
 ALL = slice(None)
-_NESTED = (Handle, np.ndarray, Sequence, slice, type(None), type(...))
+_NESTED = (Tensor, np.ndarray, Sequence, slice, type(None), type(...))
 
 
 def _item(item: Any) -> Any:
@@ -47,12 +45,12 @@ def _item(item: Any) -> Any:
         if array.dtype.kind in "iu" or (array.size == 0 and array.dtype.kind != "b"):
             array = array.astype(np.int64)
         item = wrap(array) if array.dtype.kind in "ib" else array.flat[0]
-    if isinstance(item, Handle):
-        kind = item._cell.array.dtype.kind
+    if isinstance(item, Tensor):
+        kind = item._dtype.kind
         if kind == "f":
             raise IndexError(f"index: got a {item.dtype.name} tensor, needs integers or bools")
         if kind != "i":
-            return converted(item, np.dtype(bool))  # type: ignore[arg-type]
+            return converted(item, np.dtype(bool))
         if item._shape or any(watcher.batches for watcher in state.watchers):
             return item
         return int(item._escape("an index without dimensions"))
@@ -62,7 +60,7 @@ def _item(item: Any) -> Any:
 
 
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, Handle) and item._cell.array.dtype.kind == "b"
+    return isinstance(item, Tensor) and item._dtype.kind == "b"
 
 
 def _width(item: Any) -> int:
@@ -182,13 +180,13 @@ def index(input: Tensor, key: Any) -> Tensor:
 
 def _value(target: Tensor, value: Any) -> Tensor:
     """What is assigned, as a tensor of the target's dtype."""
-    dtype = target._cell.array.dtype
+    dtype = target._dtype
     value = (
         target.new_tensor(value) if isinstance(value, (list, tuple)) else operand("setitem", value)
     )
-    if not isinstance(value, Handle):
+    if not isinstance(value, Tensor):
         return wrap(constant(storable("setitem", value, dtype), dtype))
-    return converted(value, dtype)  # type: ignore[arg-type]
+    return converted(value, dtype)
 
 
 def _trimmed(tensor: Tensor, ndim: int) -> Tensor:

@@ -9,22 +9,20 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
+from ..core.calls import composite
 from ..core.grad_mode import GradMode
-from ..core.handle import Handle, alias, apply, wrap
-from ..core.modes import composite, quiet, state
+from ..core.modes import quiet, state
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise as prim
 from ..core.primitives.shape import broadcast
+from ..core.tensor import Tensor, alias, apply, wrap
 from ..core.writes import needs_recording, open_for_writing, write
 from . import arithmetic
 from ._calls import operation, overwrite
 from ._promotion import constant, converted, operand
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
-    from .arithmetic import Operand
+from .arithmetic import Operand
 
 P = ParamSpec("P")
 
@@ -62,7 +60,7 @@ def reshaping_in_place(
         with GradMode(True):
             new = function(old, *args, **kwargs)
         input._announce_change("shape or dtype")
-        input._view = new._view
+        input._move_to(input._cell, new._view)
         input._continue_as(new._node, new._origin)
         return input
 
@@ -73,14 +71,14 @@ def reshaping_in_place(
 
 def unaliased(target: Tensor, x: Any) -> Any:
     """The values of an operand. Part of the target is copied, or the write would copy the whole."""
-    if not isinstance(x, Handle):
+    if not isinstance(x, Tensor):
         return x
     return x._read().copy() if x._cell is target._cell else x._read()
 
 
 def _fits(target: Tensor, x: Any) -> bool:
     """Whether an operand changes neither the dtype nor the shape of the result."""
-    if not isinstance(x, Handle):
+    if not isinstance(x, Tensor):
         return type(x) in (float, int)
     shape = x._shape
     return x.dtype is target.dtype and shape == target._shape[len(target._shape) - len(shape) :]
@@ -88,7 +86,7 @@ def _fits(target: Tensor, x: Any) -> bool:
 
 def _computed_in_place(op: Primitive, target: Tensor, *others: Any) -> bool:
     """Compute `op(target, *others)` into the target's memory, if that is all there is to do."""
-    if target._cell.array.dtype.kind != "f" or needs_recording(target, *others):
+    if target._dtype.kind != "f" or needs_recording(target, *others):
         return False
     if not all(_fits(target, x) for x in others):
         return False
@@ -144,9 +142,9 @@ def clamp_(input: Tensor, min: Operand | None = None, max: Operand | None = None
 
 def assign(name: str, target: Tensor, source: Any) -> Tensor:
     """Write a number, or a tensor that broadcasts to the target, converting its dtype."""
-    dtype, shape = target._cell.array.dtype, target._shape
+    dtype, shape = target._dtype, target._shape
     source = operand(name, source)
-    if not isinstance(source, Handle):
+    if not isinstance(source, Tensor):
         source = wrap(constant(arithmetic.storable(name, source, dtype), dtype))
     given = source._shape
     pairs = zip(reversed(given), reversed(shape), strict=False)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from ..core.dtypes import DType
+from ..core.tensor import Tensor
 from ._calls import Dims, axes_of, operation, require_floats
 from ._promotion import requested
 from .rearrange import cat
 from .reduce import amax, amin, count_of, dropped, length
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = ["cdist", "dist", "norm"]
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.dtypes import DType, Shape
-from ..core.handle import Handle, apply, wrap
 from ..core.primitive import Primitive
 from ..core.primitives import reduce, scan
+from ..core.tensor import Tensor, apply, wrap
 from ._calls import axis_of, operation, require, require_floats
 from ._promotion import promote
 from .arithmetic import lerp, maximum, minimum
@@ -18,9 +18,6 @@ from .positions import pick
 from .rearrange import cat, stack
 from .reduce import extreme, require_elements, totalled
 from .views import atleast_1d, part, shaped
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = [
     "argmax", "argmin", "argsort", "bucketize", "cumprod", "cumsum", "kthvalue", "max", "median",
@@ -77,7 +74,7 @@ def _winners(op: Primitive, name: str, input: Tensor, dim: int, keepdim: bool) -
 @operation
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The largest element; (values, indices) along `dim`; or `maximum` with another tensor."""
-    if isinstance(dim, Handle) or other is not None:
+    if isinstance(dim, Tensor) or other is not None:
         return maximum(input, dim if other is None else other)
     if dim is None:
         return extreme(reduce.max_, "max", input, None, keepdim)
@@ -87,7 +84,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
 @operation
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The smallest element; (values, indices) along `dim`; or `minimum` with another tensor."""
-    if isinstance(dim, Handle) or other is not None:
+    if isinstance(dim, Tensor) or other is not None:
         return minimum(input, dim if other is None else other)
     if dim is None:
         return extreme(reduce.min_, "min", input, None, keepdim)
@@ -185,7 +182,7 @@ def searchsorted(
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(f"searchsorted: got side={side!r} and right={right}")
     rows, values = promote("searchsorted", sorted_sequence, input)
-    values = values if isinstance(values, Handle) else rows.new_tensor(values)
+    values = values if isinstance(values, Tensor) else rows.new_tensor(values)
     if not rows._shape or (rows.ndim > 1 and rows._shape[:-1] != values._shape[:-1]):
         raise RuntimeError(f"searchsorted: values {values._shape} do not fit rows {rows._shape}")
     places = apply(scan.searchsorted, rows, values, right=right or side == "right")

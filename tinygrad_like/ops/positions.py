@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..core.dtypes import Shape
-from ..core.handle import Handle, apply, wrap
 from ..core.primitives import elementwise
 from ..core.primitives import index as prim
 from ..core.primitives.shape import reshape
+from ..core.tensor import Tensor, apply, wrap
 from ._calls import axis_of, operation, require_one_dtype
 from ._promotion import INT64, converted
 from .arithmetic import filling
 from .views import atleast_1d, broadcast_tensors, shaped
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = [
     "argwhere", "bincount", "gather", "index_add", "index_copy", "index_fill", "index_select",
@@ -31,7 +28,7 @@ def checked(
     name: str, index: Tensor, size: int, error: type[Exception], negative: bool = False
 ) -> Tensor:
     """The index as int64 in [0, size). With `negative`, it may count from the end."""
-    if index._cell.array.dtype.kind != "i" and 0 not in index._shape:
+    if index._dtype.kind != "i" and 0 not in index._shape:
         raise error(f"{name}: the index is {index.dtype.name}, needs int64 or int32")
     message = f"{name}: index {{}} is out of range for size {size}"
     limits = {"low": -size if negative else 0, "high": size}
@@ -101,9 +98,9 @@ def _scattered(name: str, x: Tensor, dim: int, index: Tensor, src: Any) -> tuple
     """The values to write, and their positions in the flattened x."""
     shape, axis, index = _checked_along(name, x, dim, index)
     places = _addresses(shape, axis, index)
-    if not isinstance(src, Handle):
+    if not isinstance(src, Tensor):
         return x.new_full((), filling(name, x, src)).expand(index._shape), places
-    values = atleast_1d(src)  # type: ignore[arg-type]
+    values = atleast_1d(src)
     require_one_dtype(name, x, values)
     if 0 in index._shape:
         return _flat(values)[:0].view(index._shape), places
@@ -214,7 +211,7 @@ def argwhere(input: Tensor) -> Tensor:
 @operation
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements at which the mask, broadcast against them, is true."""
-    if mask._cell.array.dtype.kind != "b":
+    if mask._dtype.kind != "b":
         raise RuntimeError(f"masked_select: the mask is {mask.dtype.name}, needs bool")
     x, mask = broadcast_tensors(input, mask)
     return apply(prim.take, _flat(x), np.flatnonzero(mask._escape("masked_select()")), axis=0)

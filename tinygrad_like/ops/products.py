@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..core.dtypes import Shape
-from ..core.handle import apply
 from ..core.primitives import matmul as prim
 from ..core.primitives.elementwise import where
+from ..core.tensor import Tensor, apply
 from ._calls import axes_in_order, common_shape, operation, require_one_dtype
 from ._promotion import operand
+from .protocols import operator
 from .views import shaped
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = ["addmm", "baddbmm", "bmm", "dot", "matmul", "mm", "mv", "outer", "tensordot"]
 
@@ -25,7 +23,7 @@ def _product(name: str, a: Tensor, b: Tensor) -> Tensor:
     left, right = a._shape, b._shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise RuntimeError(f"{name}: shapes {left} and {right} cannot be multiplied")
-    if a._cell.array.dtype.kind == "b":
+    if a._dtype.kind == "b":
         raise RuntimeError(f"{name}: got bool, needs numbers")
     if len(left) == len(right) == 2:
         return apply(prim.matmul, a, b)
@@ -53,6 +51,18 @@ def _strict_product(name: str, a: Tensor, b: Tensor, ndims: Shape) -> Tensor:
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """(..., m, k) @ (..., k, n) -> (..., m, n). Batches broadcast; either may be a vector."""
     return _product("matmul", operand("matmul", input), operand("matmul", other))
+
+
+_general = operator(matmul)
+
+
+def matmul_operator(input: Tensor, other: Any) -> Tensor:
+    """`input @ other`. Two matrices of floats that fit need nothing but the primitive."""
+    if isinstance(other, Tensor) and other._dtype is input._dtype and input._dtype.kind == "f":
+        left, right = input._shape, other._shape
+        if len(left) == len(right) == 2 and left[1] == right[0]:
+            return apply(prim.matmul, input, other)
+    return _general(input, other)
 
 
 @operation

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..core.dtypes import Array, dtype_of
-from ..core.handle import alias, take_view, wrap
 from ..core.primitive import Primitive, Value
 from ..core.primitives import elementwise
 from ..core.storage import steps_between
+from ..core.tensor import Tensor, alias, take_view, wrap
 from ._promotion import OPERANDS, binary
 from .convert import numpy, only_element
 
-if TYPE_CHECKING:
-    from ..tensor import Tensor
-
-    Operator = Callable[[Tensor, Any], Tensor]
+Operator = Callable[[Tensor, Any], Tensor]
 
 
 def operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Operator:

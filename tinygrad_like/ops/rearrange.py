@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ..core.handle import Handle, apply
 from ..core.primitives import elementwise, index
 from ..core.primitives import shape as prim
+from ..core.tensor import Tensor, apply
 from ._calls import Dims, axes_in_order, axis_of, integers, operation, sizes_of
 from ._promotion import constant, converted, widest
 from .views import atleast_1d, atleast_2d, part
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = [
     "cat", "column_stack", "concat", "concatenate", "diag", "diag_embed", "diagonal", "diff",
@@ -27,9 +24,9 @@ __all__ = [
 
 def _pieces(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """The tensors in one dtype."""
-    if isinstance(tensors, Handle) or not isinstance(tensors, Sequence):
+    if isinstance(tensors, Tensor) or not isinstance(tensors, Sequence):
         raise TypeError(f"{name}: got {type(tensors).__name__}, needs a list or tuple of tensors")
-    dtypes = {x._cell.array.dtype for x in tensors}
+    dtypes = {x._dtype for x in tensors}
     if not dtypes:
         raise (ValueError if name == "cat" else RuntimeError)(f"{name}: got no tensors")
     if len(dtypes) == 1:
@@ -123,7 +120,7 @@ def repeat_interleave(
     x = input.flatten() if dim is None else atleast_1d(input)
     axis = axis_of("repeat_interleave", dim or 0, x.ndim)
     before, size, after = x._shape[:axis], x._shape[axis], x._shape[axis + 1 :]
-    if isinstance(repeats, Handle):
+    if isinstance(repeats, Tensor):
         counts = repeats._escape("repeat_interleave()")
         if (
             counts.dtype.kind != "i"

@@ -7,23 +7,20 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..core.dtypes import DType, Shape, bool_, uint8
-from ..core.handle import apply, wrap
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise, moments, stable
 from ..core.primitives.reduce import max_, min_
 from ..core.primitives.shape import reshape, sum_
+from ..core.tensor import Tensor, apply, wrap
 from ._calls import Dims, axes_of, axis_of, operation, require_floats
 from ._promotion import BOOL, INT64, converted, floating, requested
 from .rearrange import cat
 from .views import part
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = [
     "all", "amax", "amin", "any", "count_nonzero", "log_softmax", "logsumexp", "mean", "nanmean",
@@ -51,7 +48,7 @@ def totalled(name: str, x: Tensor, dtype: DType | None) -> Tensor:
     """x in the dtype in which to total it: the one given, or int64 for any integers."""
     if dtype is not None:
         return requested(name, x, dtype)
-    return x if x._cell.array.dtype.kind == "f" else converted(x, INT64)
+    return x if x._dtype.kind == "f" else converted(x, INT64)
 
 
 @operation

@@ -6,18 +6,15 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..core.dtypes import Array, Shape
-from ..core.handle import apply, take_view
 from ..core.primitives import shape as prim
 from ..core.storage import steps_between
+from ..core.tensor import Tensor, apply, take_view
 from ._calls import Dims, axes_in_order, axis_of, common_shape, integers, operation
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
 
 __all__ = [
     "atleast_1d", "atleast_2d", "broadcast_tensors", "broadcast_to", "chunk", "flatten", "meshgrid",

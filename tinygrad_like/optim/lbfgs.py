@@ -9,8 +9,7 @@ import numpy as np
 
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
-from ..core.handle import wrap
-from ..tensor import Tensor
+from ..core.tensor import Tensor, wrap
 from .line_search import Point, strong_wolfe
 from .optimizer import Group, Optimizer, Params
 

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core.calls import composite
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
-from ..core.handle import wrap
-from ..core.modes import composite, consult, host, state
+from ..core.modes import consult, host, state
 from ..core.primitive import Primitive, Value
 from ..core.primitives.elementwise import cast, flush
 from ..core.primitives.shape import slice_
+from ..core.tensor import Tensor, wrap
 from ..core.writes import open_for_writing, write
-from ..tensor import Tensor
 from .optimizer import Group, Optimizer
 
 PIECE = 32768  # elements updated at a time: a few arrays of this size fit in a core's own cache

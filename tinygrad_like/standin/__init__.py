@@ -1,1 +1,11 @@
-"""What lets an unchanged PyTorch script run here: `python -m tinygrad_like script.py`."""
+"""All that is here only so that PyTorch's programs run.
+
+left_out      names for GPUs and the like, which answer truthfully and raise when used
+tensor_types  `FloatTensor` and its kin
+variable      `Variable`
+in_place      `tl.exp_(x)` for `x.exp_()`
+runner        `python -m tinygrad_like script.py`
+imports       makes `import torch` find this library
+objects       `torch.save(model)`
+torchvision   the digits, and their usual transforms
+"""

@@ -16,10 +16,10 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePath
 from typing import Any
 
-from .. import nn, ops, serialization
+from .. import nn, ops, saving
 from ..core import dtypes
-from ..devices import device
-from ..serialization import File
+from ..core.devices import device
+from ..saving.checkpoints import File
 
 TAG = "tinygrad_like.object"  # the key that marks a dict as standing for something else
 
@@ -41,14 +41,14 @@ def save(
 
     The options choose among PyTorch's file formats, which all load alike. Here there is one.
     """
-    serialization.save(_flatten(obj, {}), f)
+    saving.save(_flatten(obj, {}), f)
 
 
 def load(
     f: File, map_location: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None
 ) -> Any:
     """`tl.load`, for what `save` wrote. `mmap` is a hint about speed, and changes nothing."""
-    return _restore(serialization.load(f, map_location, weights_only=weights_only), {})
+    return _restore(saving.load(f, map_location, weights_only=weights_only), {})
 
 
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from ..autograd import GradcheckError, gradcheck, gradgradcheck
-from ..autograd.gradcheck.api import subject_of
-from ..autograd.gradcheck.report import message
 from ..autograd.trees import mapped
 from ..core.node import history
+from ..core.tensor import Tensor
 from ..nn import Module
-from ..tensor import Tensor
+from .gradcheck.api import subject_of
+from .gradcheck.report import message
 
 
 def check_module(module: Module, *example_inputs: Any, order: int = 1, **options: Any) -> bool:

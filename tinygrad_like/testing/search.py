@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 
 from ..autograd import GradcheckError
-from ..autograd.gradcheck.naming import positional_parameters
 from ..autograd.trees import tensors_in
+from .gradcheck.naming import positional_parameters
 from .modules import checker
 from .spelling import spell_call, spell_function
 from .strategies import Group, broadcastable

@@ -17,8 +17,8 @@ import numpy as np
 
 from .. import linalg, ops
 from ..core.source import user_line
+from ..core.tensor import Tensor
 from ..nn import functional
-from ..tensor import Tensor
 
 _NAMESPACES = {"tl": ops, "tl.linalg": linalg, "tl.nn.functional": functional, "tl.Tensor": Tensor}
 

@@ -16,8 +16,7 @@ from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes
 from hypothesis.strategies import DrawFn, SearchStrategy
 
 from ..core.dtypes import Shape
-from ..core.handle import wrap
-from ..tensor import Tensor
+from ..core.tensor import Tensor, wrap
 
 ShapeLike = int | Sequence[int] | SearchStrategy[Any] | None
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..autograd import GradcheckError
-from ..autograd.gradcheck.api import subject_of
-from ..autograd.gradcheck.report import NothingToCompare
 from ..autograd.trees import leaves, tensors_in
-from ..tensor import Tensor
+from ..core.tensor import Tensor
+from .gradcheck.api import subject_of
+from .gradcheck.report import NothingToCompare
 from .spelling import spell
 
 _PATIENCE = 100  # discarded draws, with none checked, after which a search is given up

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
 from ..core.modes import watched_by
-from ..creation import zeros
 from ..nn import Module, Parameter
-from ..random import get_rng_state, set_rng_state
+from ..ops.creation import zeros
+from ..ops.random import get_rng_state, set_rng_state
 from .graph import Graph, Step, read_graph
 from .naming import label
 from .recording import debug

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..autograd.trees import leaves, named_leaves
 from ..core.modes import watched_by
+from ..core.tensor import Tensor
 from ..nn import Module
-from ..tensor import Tensor
 from .faults import find_faults
 from .fitting import MOST_BOXES, fit
 from .graph import read_graph

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import Array, Shape
-from ..core.handle import Handle
 from ..core.node import Node
 from ..core.primitives.elementwise import copy
 from ..core.source import Line
+from ..core.tensor import Tensor
 from .recording import Frame, Note, shadow_of
 from .summary import Summary, combined, summarize, summarize_number
 
@@ -49,7 +49,7 @@ class Datum:
     step: int | None = None  # the position of the step that made it
     node: Node | None = None  # its history, if it needs a gradient
     array: Array | None = None  # what to recognise it by, if it needs none
-    tensor: Handle | None = None
+    tensor: Tensor | None = None
     names: tuple[str, ...] = ()
     is_number: bool = False
     maker: str = ""  # of a source, the like of `randn`
@@ -113,7 +113,7 @@ class Graph:
         return itertools.chain(self.sources, *(step.outputs for step in self.steps))
 
 
-def read_graph(roots: Sequence[Handle], wanted: Iterable[Handle]) -> Graph:
+def read_graph(roots: Sequence[Tensor], wanted: Iterable[Tensor]) -> Graph:
     """The graph behind `roots`. Those of `wanted` that are in it get a datum of their own."""
     ends = [root._history() or shadow_of(root._read()) or root._read() for root in roots]
     reader = _Reader([end for end in ends if isinstance(end, Node)])

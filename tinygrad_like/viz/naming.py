@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..core.dtypes import Array
-from ..core.handle import Handle
+from ..core.tensor import Tensor
 from ..nn import Module, Parameter
 from .graph import Datum, Graph, Role, Step
 from .guessing import guess_frames
@@ -17,7 +17,7 @@ from .summary import summarize
 from .targets import forget_disguise, is_copy, target_of, targets_like
 
 
-def label(graph: Graph, model: Module | None, names: Mapping[str, Handle]) -> None:
+def label(graph: Graph, model: Module | None, names: Mapping[str, Tensor]) -> None:
     """Without `model`, the modules that `debug` saw give the names."""
     finder = _Finder(graph)
     outermost = dict.fromkeys(step.frames[0].module() for step in graph.steps if step.frames)
@@ -40,13 +40,13 @@ class _Finder:
             if datum.array is not None and datum.node is None:
                 self.by_memory[_memory(datum.array)].append(datum)
 
-    def whole(self, tensor: Handle) -> list[Datum]:
+    def whole(self, tensor: Tensor) -> list[Datum]:
         if (node := tensor._history()) in self.by_node:
             return [self.by_node[node]]
         array = tensor._read()
         return [datum for datum in self.by_memory.get(_memory(array), ()) if datum.array is array]
 
-    def pieces(self, tensor: Handle) -> list[Datum]:
+    def pieces(self, tensor: Tensor) -> list[Datum]:
         """Sources that are views of a tensor, or copies that the engine had to take of it."""
         array = tensor._read()
         nearby = [d for d in self.by_memory.get(_memory(array), ()) if d.step is None]
@@ -89,7 +89,7 @@ def _name_state(graph: Graph, finder: _Finder, modules: list[Module]) -> None:
                     graph.unused.append(unused)
 
 
-def _name_tensors(graph: Graph, finder: _Finder, names: Mapping[str, Handle]) -> None:
+def _name_tensors(graph: Graph, finder: _Finder, names: Mapping[str, Tensor]) -> None:
     """A piece of memory that two tensors share goes to the one that it is all of, if any."""
     found = {name: finder.whole(tensor) for name, tensor in names.items()}
     claimed = set(itertools.chain.from_iterable(found.values()))

@@ -17,13 +17,13 @@ import numpy as np
 
 from ..autograd.trees import tensors_in
 from ..core.dtypes import Array
-from ..core.handle import Handle
 from ..core.modes import Call, Watcher, state, watching
 from ..core.node import Node, next_sequence_number
 from ..core.primitive import Primitive
 from ..core.primitives.elementwise import copy
 from ..core.source import Line, user_line
 from ..core.storage import Cell
+from ..core.tensor import Tensor
 from ..nn import Module
 from .summary import Summary, summarize
 
@@ -119,17 +119,17 @@ class _Recorder(Watcher):
             self.paths = {id(each): path for path, each in module.named_modules()}
         self.frames += (Frame(module, self.paths.get(id(module), "")),)
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         self._meet(_array_of(tensor), given=True)
 
-    def on_new(self, tensor: Handle) -> None:
+    def on_new(self, tensor: Tensor) -> None:
         array = _array_of(tensor)
         self._meet(array, given=False)
         fresh = tensor._node is None and array is not None and id(array) not in _SHADOWS
         if fresh and self.frames and state.call is None and tensor._cell.views is None:
             self._add_shadow(None, (), (), tensor._cell.array)  # a module's `zeros` is not an input
 
-    def on_detach(self, tensor: Handle) -> None:
+    def on_detach(self, tensor: Tensor) -> None:
         node = tensor._history()
         if node is None:
             return
@@ -142,7 +142,7 @@ class _Recorder(Watcher):
             self._meet(array, given=True)
             self.cut.append(node)
 
-    def on_escape(self, tensor: Handle, how: str) -> None:
+    def on_escape(self, tensor: Tensor, how: str) -> None:
         """What the call makes from now on depends on this tensor, as `x[mask]` does on the mask."""
         if state.call is not None:
             operand = self._operand(tensor._read(), tensor._history())
@@ -270,7 +270,7 @@ def _mark(gradient: Node | None, since: int, undoes: str) -> None:
             stack += node.parents
 
 
-def _array_of(tensor: Handle) -> Array | None:
+def _array_of(tensor: Tensor) -> Array | None:
     """The array of a tensor, without telling the watchers. None for a view that is out of date."""
     return tensor._cell.array if tensor._view is None else tensor._view.array
 

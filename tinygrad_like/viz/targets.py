@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from ..core.dtypes import Array, Shape
-from ..core.handle import Handle
+from ..core.tensor import Tensor
 from .graph import Datum, Graph, Step
 
 
@@ -22,7 +22,7 @@ def target_of(step: Step) -> Datum | None:
     return min(arrays, key=lambda datum: _kind(datum) == "b", default=None)
 
 
-def targets_like(graph: Graph, tensor: Handle, claimed: set[Datum]) -> list[Datum]:
+def targets_like(graph: Graph, tensor: Tensor, claimed: set[Datum]) -> list[Datum]:
     """The targets that have this tensor's values, or else the only one of its size and kind."""
     free = (step for step in graph.steps if claimed.isdisjoint(step.inputs.values()))
     targets, array = [each for each in map(target_of, free) if each], tensor._read()

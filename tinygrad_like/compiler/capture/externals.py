@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ...core.dtypes import Array
-from ...core.handle import Handle
 from ...core.node import Node
 from ...core.storage import Cell, View
+from ...core.tensor import Tensor
 from ..graph import Op
 
 
@@ -35,7 +35,7 @@ class Memory:
 class External:
     """A tensor from outside the step, as it was before."""
 
-    tensor: Handle
+    tensor: Tensor
     name: str  # of its variable in the guards
     memory: Memory
     view: View | None
@@ -63,4 +63,4 @@ class External:
     def rewind(self) -> None:
         tensor, place = self.tensor, self.moved_to or (self.memory.cell, self.view)
         self.moved_to = tensor._cell, tensor._view
-        tensor._cell, tensor._view = place
+        tensor._move_to(*place)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ...core.dtypes import Array
-from ...core.handle import Handle
 from ...core.modes import Undo, Watcher
 from ...core.storage import Cell
+from ...core.tensor import Tensor
 from ..graph import Op
 from ..verdict import Verdict
 from .externals import Memory
@@ -43,7 +43,7 @@ class HostWatcher(Watcher):
     def __init__(self, verdict: Verdict, memories: dict[Cell, Memory]) -> None:
         self.verdict, self.memories = verdict, memories
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         if (memory := self.memories.get(tensor._cell)) and memory.written:
             self.verdict.refuse("an optimizer or a schedule reads a tensor that it has written to")
 

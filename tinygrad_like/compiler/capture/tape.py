@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.handle import Handle
 from ...core.modes import Watcher, state, watched_by
 from ...core.node import Node
 from ...core.primitive import Primitive, Value
+from ...core.tensor import Tensor
 from ..graph import Op, constant, input_like
 from ..plan.lower import is_lowered
 
@@ -86,5 +86,5 @@ class Tape(Watcher):
     def on_backward(self, node: Node, gradient: Any) -> None:
         self._label = f"{node.name} backward" if node.op is not None else ""
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         self._label = ""

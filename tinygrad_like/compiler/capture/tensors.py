@@ -12,6 +12,7 @@ Anything else that a replay could not repeat is refused, as soon as it happens.
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,11 +20,11 @@ import numpy as np
 
 from ...core.dtypes import Array
 from ...core.grad_mode import GradMode
-from ...core.handle import Handle
 from ...core.modes import Undo, Watcher, state
 from ...core.node import Node, next_sequence_number
 from ...core.primitive import Primitive
 from ...core.storage import Cell
+from ...core.tensor import Tensor
 from ..guards.script import Check
 from ..guards.tracer import Tracer
 from ..guards.uses import Guards
@@ -44,15 +45,21 @@ class Capture(Tape):
         self.tracer = Tracer(self.guards, verdict, self)
         self.externals: dict[int, External] = {}  # by the id of the tensor
         self.memories: dict[Cell, Memory] = {}
-        self.locals: set[int] = set()  # an id that is used again is that of another local tensor
+        # Weak, as a gradient that is made when it is read may get the id of a local that has gone.
+        self._locals: dict[int, weakref.ref[Tensor]] = {}
         self.hosts: list[Host] = []
         self.used_old_graph = False
         self._consulted_at = self._checked_at = -1  # how many of the user's lines had run by then
         self._undo: Undo | None = None  # of the host that is running
 
-    def adopt(self, tensor: Handle, name: str) -> None:
+    def is_local(self, tensor: Tensor) -> bool:
+        """Whether the step made this tensor."""
+        reference = self._locals.get(id(tensor))
+        return reference is not None and reference() is tensor
+
+    def adopt(self, tensor: Tensor, name: str) -> None:
         """The guards have found a tensor. That is always before the step can use it."""
-        if id(tensor) in self.locals:
+        if self.is_local(tensor):
             return
         cell, view = tensor._cell, tensor._view
         if cell not in self.memories:
@@ -67,8 +74,8 @@ class Capture(Tape):
         external = External(tensor, name, self.memories[cell], view, node, op, array.strides)
         self.externals[id(tensor)] = external
 
-    def outside(self, tensor: Handle) -> External | None:
-        if id(tensor) not in self.locals and id(tensor) not in self.externals:
+    def outside(self, tensor: Tensor) -> External | None:
+        if not self.is_local(tensor) and id(tensor) not in self.externals:
             self.verdict.refuse(f"it uses a tensor {tensor._shape} by a way that cannot be guarded")
         return self.externals.get(id(tensor))
 
@@ -134,10 +141,10 @@ class Capture(Tape):
         if self.used_old_graph or (node.op is not None and node.seq < self.start):
             self.verdict.refuse("its backward pass can reach a graph from before the step")
 
-    def on_new(self, tensor: Handle) -> None:
-        self.locals.add(id(tensor))
+    def on_new(self, tensor: Tensor) -> None:
+        self._locals[id(tensor)] = weakref.ref(tensor)
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         super().on_read(tensor)
         if (external := self.outside(tensor)) and tensor._node is not None:
             external.nodes.add(tensor._node)
@@ -151,7 +158,7 @@ class Capture(Tape):
         if cell.shared:  # its array stays the same object
             self.bind(cell.array, self.op_of(array))
 
-    def on_grad(self, tensor: Handle, *, write: bool) -> None:
+    def on_grad(self, tensor: Tensor, *, write: bool) -> None:
         self._label = ""
         if external := self.outside(tensor):
             if not (write or external.grad_is_known):
@@ -159,11 +166,11 @@ class Capture(Tape):
             external.grad_is_known = True
             external.grad_is_replaced |= write
 
-    def on_change(self, tensor: Handle, what: str) -> None:
+    def on_change(self, tensor: Tensor, what: str) -> None:
         if self.outside(tensor) and what not in ("requires_grad", "data"):
             self.verdict.refuse(f"it changes the {what} of a tensor from outside the step")
 
-    def on_escape(self, tensor: Handle, how: str) -> None:
+    def on_escape(self, tensor: Tensor, how: str) -> None:
         if self.verdict.is_open and self.find(tensor._read()):  # a constant is the same every time
             self.verdict.refuse(f"{how} reads a tensor's values into Python")
 

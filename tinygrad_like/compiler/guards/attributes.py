@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.handle import Handle
+from ...core.tensor import Tensor
 from . import safe
 from .kinds import METHODS, is_compiled_class, is_ours, is_scalar, package_of
 from .script import MISSING, Check
@@ -41,7 +41,7 @@ class Attributes(Slots):
         own, reached = own_attributes(owner), self.reached.get(id(owner))
         inherited = self.of_class(type(owner), name, is_shadowed=name in own)
         if isinstance(inherited, _FIELDS) and reached is not None:
-            is_engine = isinstance(owner, Handle) and name not in ("__dict__", "__class__")
+            is_engine = isinstance(owner, Tensor) and name not in ("__dict__", "__class__")
             return UNKNOWN if is_engine else self._field(reached, name)
         if hasattr(type(inherited), "__set__"):
             return self._unless_bound(inherited)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...devices import device
+from ...core.devices import device
 from ...nn import Module
 
 PACKAGE = __name__.partition(".")[0]

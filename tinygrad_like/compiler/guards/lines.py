@@ -9,7 +9,7 @@ from dataclasses import replace
 from types import FrameType, ModuleType
 from typing import Any
 
-from ...core.handle import Handle
+from ...core.tensor import Tensor
 from ...nn import Module
 from . import safe
 from .attributes import member_of, own_attributes
@@ -127,7 +127,7 @@ class LibraryReader(Reader):
     def root(self, chain: Chain) -> Any:
         if not chain.is_global:
             value = self.variables.get(chain.name, UNKNOWN)
-            is_plain = isinstance(value, Handle) or is_scalar(value)
+            is_plain = isinstance(value, Tensor) or is_scalar(value)
             return UNKNOWN if is_plain or not self.is_users(value) else value
         value = self.frame.f_globals.get(chain.name)
         is_public = isinstance(value, ModuleType) and value.__name__ in safe.PUBLIC_MODULES
@@ -163,4 +163,4 @@ def _is_local(name: Any) -> bool:
 
 def _is_given_to_library(owner: Any, name: str) -> bool:
     """Whether `owner.name` is a method of an optimizer or the like, which shows `self` nobody."""
-    return not isinstance(owner, Module | Handle | type) and is_ours(member_of(type(owner), name))
+    return not isinstance(owner, Module | Tensor | type) and is_ours(member_of(type(owner), name))

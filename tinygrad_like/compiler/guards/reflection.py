@@ -10,7 +10,7 @@ from __future__ import annotations
 import types
 from typing import Any
 
-from ...core.handle import Handle
+from ...core.tensor import Tensor
 from ...nn import Module
 from ..verdict import Verdict
 from . import safe
@@ -72,8 +72,8 @@ class Reflection(Callables):
             self.add(
                 f"tuple({self.dict_of(reached)}) == {self.names.constant(tuple(own))}", subject
             )
-        for name in [*own, *([] if isinstance(value, Handle) else slot_names(type(value)))]:
-            if only_members and not isinstance(own.get(name), Module | Handle | None):
+        for name in [*own, *([] if isinstance(value, Tensor) else slot_names(type(value)))]:
+            if only_members and not isinstance(own.get(name), Module | Tensor | None):
                 self._expect_no_member(reached.value, name)
             elif not (is_special(name) and isinstance(value, types.ModuleType)):
                 self.use(self.attribute(value, name))

@@ -89,12 +89,11 @@ SIGNALS = (AttributeError, StopIteration, GeneratorExit)  # by which Python's pr
 # The parts of this library that a step may run. The engine reads nothing but its arguments, and
 # tells the capture what it does. In the framework, the tracer follows what is read of objects.
 _ENGINE = """
-    core compiler ops tensor in_place creation random generator devices limits size linalg
-    autograd.tape autograd.batching
+    core compiler ops linalg autograd.tape autograd.batching standin.tensor_types
 """
 _FRAMEWORK = """
-    nn optim distributions func left_out utils.data autograd.function autograd.context
-    autograd.functional autograd.vmap autograd.trees autograd.variable
+    nn optim distributions func standin.left_out standin.variable utils.data autograd.function
+    autograd.context autograd.functional autograd.vmap autograd.trees
 """
 _UNREPEATABLE = ("seed", "initial_seed", "set_state")
 # Users replace functions in these, so the library's own way through them is checked too.
@@ -118,7 +117,9 @@ def is_pure(code: Any) -> bool:
 def part_of_library(module: str, function: str) -> str | None:
     """Whether a function of ours is of the "engine" or the "framework". None if it is not safe."""
     path = f"{module}.".removeprefix(f"{PACKAGE}.")
-    if function in _UNREPEATABLE or (function == "__init__" and path.startswith("optim.")):
+    if function in _UNREPEATABLE or path == "ops.printing.":
+        return None
+    if function == "__init__" and path.startswith("optim."):
         return None
     if path.startswith("optim.") and not path.startswith("optim.lr_scheduler."):
         # An optimizer's step declares what it depends on, and leaves out what its hosts read.

@@ -13,7 +13,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ...core.handle import Handle
+from ...core.tensor import Tensor
 from ..verdict import Verdict
 from .kinds import SEQUENCES, described, is_compiled_class, is_data, is_scalar
 from .script import MISSING, Check, Namespace
@@ -78,7 +78,7 @@ class Slots:
 
     def pinned(self, value: Any, subject: str = "") -> Any:
         """Reach a value whose slot never changes, such as a builtin."""
-        if not (id(value) in self.reached or is_scalar(value) or isinstance(value, Handle)):
+        if not (id(value) in self.reached or is_scalar(value) or isinstance(value, Tensor)):
             name = self.names.constant(value)
             self.reached[id(value)] = Reached(value, name, subject or described(value))
         return value
@@ -95,7 +95,7 @@ class Slots:
                 self.add(f"{name} is {constant(value)} or same({name}, {constant(value)})", subject)
         elif id(value) in self.reached:
             self.add(f"{name} is {self.reached[id(value)].name}", subject)
-        elif isinstance(value, Handle):
+        elif isinstance(value, Tensor):
             self.reached[id(value)] = reached = Reached(value, name, subject)
             self.checks.append(TensorSlot(reached, self.place, self.for_library))
             self.found_tensor(reached)
@@ -207,4 +207,4 @@ class Slots:
 def _is_known_by_identity(value: Any) -> bool:
     if value is None or type(value) is bool:
         return True
-    return not (is_scalar(value) or isinstance(value, Handle) or is_data(value))
+    return not (is_scalar(value) or isinstance(value, Tensor) or is_data(value))

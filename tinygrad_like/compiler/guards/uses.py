@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.handle import Handle
+from ...core.tensor import Tensor
 from ..verdict import Verdict
 from . import safe
 from .attributes import has_attribute, is_opaque, own_attributes
@@ -39,7 +39,7 @@ _HIDDEN = {
 class Guards(Reflection):
     """`adopt` is told of each tensor, with the name of its variable."""
 
-    def __init__(self, verdict: Verdict, adopt: Callable[[Handle, str], None]) -> None:
+    def __init__(self, verdict: Verdict, adopt: Callable[[Tensor, str], None]) -> None:
         super().__init__(verdict)
         self.adopt = adopt
         self.arrays: list[Reached] = []  # NumPy's, in use
@@ -50,7 +50,7 @@ class Guards(Reflection):
         self.given = args, kwargs
         names = f"tuple(kwargs) == {tuple(kwargs)!r}" if kwargs else "not kwargs"
         self.add(f"len(args) == {len(args)} and {names}", "the arguments")
-        self.use_class(Handle.tensor_type)
+        self.use_class(Tensor)
         for position, value in enumerate(args):
             self.use(self.read(f"args[{position}]", value, f"argument {position}"))
         for name, value in kwargs.items():
@@ -83,7 +83,7 @@ class Guards(Reflection):
             source = f"{name}._node and {name}._node.hooks"
             self.use(self.read(source, node.hooks, f"the hooks of {subject}"))
 
-    def gradient(self, tensor: Handle) -> None:
+    def gradient(self, tensor: Tensor) -> None:
         start, (_, name, subject) = len(self.checks), self.reached[id(tensor)]
         self.read(f"{name}.grad", tensor._grad, f"{subject}.grad")
         self.of_gradients.update(range(start, len(self.checks)))
@@ -137,7 +137,7 @@ class Guards(Reflection):
     def _use_instance(self, reached: Reached) -> None:
         value, kind = reached.value, type(reached.value)
         has_memory = any(has_attribute(value, name) for name in safe.RAW_MEMORY)
-        if is_opaque(kind) or (has_memory and not isinstance(value, Handle)):
+        if is_opaque(kind) or (has_memory and not isinstance(value, Tensor)):
             what = f"{reached.subject}, a {kind.__name__}"
             self.verdict.refuse(f"it uses {what}, whose state cannot be checked")
             return

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.handle import Handle, wrap
 from ...core.modes import watched_by
+from ...core.tensor import Tensor, wrap
 from ..graph import Op, evaluate
 from ..runtime.program import Placed
 
@@ -43,7 +43,7 @@ class LazyGradient:
             if sum(each.size for each in operands) < op.size * 0.75:
                 self.needs = operands
 
-    def __call__(self, kept: Kept) -> Handle:
+    def __call__(self, kept: Kept) -> Tensor:
         with watched_by(()):  # it was there before anyone began to watch
             (array,) = evaluate([self.op], {op: kept.read(op) for op in self.needs})
             return wrap(np.array(array, order="C"))

@@ -17,20 +17,20 @@ import numpy as np
 
 from ...core.dtypes import Array
 from ...core.grad_mode import GradMode
-from ...core.handle import Handle, take_view, wrap
 from ...core.node import Node, history
 from ...core.storage import Cell, View, steps_between
+from ...core.tensor import Tensor, take_view, wrap
 from ..capture.externals import External
 from ..capture.tensors import Capture
 from ..graph import Op
 
-Recipe = Callable[[list[Any], list[Array], dict[int, Node]], Handle]  # made, results, live nodes
+Recipe = Callable[[list[Any], list[Array], dict[int, Node]], Tensor]  # made, results, live nodes
 
 
 class Outputs:
     """`exposed` has every tensor that can be reached after the step, once for each way."""
 
-    def __init__(self, capture: Capture, externals: list[External], exposed: list[Handle]) -> None:
+    def __init__(self, capture: Capture, externals: list[External], exposed: list[Tensor]) -> None:
         self.capture = capture
         self.results: list[Op] = []
         self.live: dict[Node, int] = {}  # numbers the histories that can still be differentiated
@@ -49,7 +49,7 @@ class Outputs:
             node = each.tensor._history() if each.tensor._cell is each.memory.cell else None
             self.anchors.setdefault(each.memory.cell, []).append((i, each.view, node))
 
-    def is_alone(self, tensor: Handle) -> bool:
+    def is_alone(self, tensor: Tensor) -> bool:
         """Whether the step made this tensor, and nothing else will see its memory."""
         cell = tensor._cell
         return (
@@ -58,7 +58,7 @@ class Outputs:
             and cell not in self.anchors
         )
 
-    def position(self, tensor: Handle) -> int:
+    def position(self, tensor: Tensor) -> int:
         if id(tensor) not in self.positions:
             self.positions[id(tensor)] = self.make(tensor)
         return self.positions[id(tensor)]
@@ -67,17 +67,13 @@ class Outputs:
         self.recipes.append(recipe)
         return self.count + len(self.recipes) - 1
 
-    def make(self, tensor: Handle) -> int:
+    def make(self, tensor: Tensor) -> int:
         cell, node = tensor._cell, tensor._history()
         self.refuse_extras(tensor, node)
         if self.is_alone(tensor):
             return self.fresh(tensor._read(), node)
         origin = tensor._origin
-        if (
-            origin is not None
-            and origin.base._cell is cell
-            and id(origin.base) in self.capture.locals
-        ):
+        if origin is not None and origin.base._cell is cell and self.capture.is_local(origin.base):
             self.position(origin.base)
         if cell not in self.anchors and tensor._view is None:
             position = self.fresh(cell.array, node)
@@ -88,12 +84,12 @@ class Outputs:
         self.anchors.setdefault(cell, []).append((position, tensor._view, node))
         return position
 
-    def refuse_extras(self, tensor: Handle, node: Node | None) -> None:
+    def refuse_extras(self, tensor: Tensor, node: Node | None) -> None:
         self.capture.outside(tensor)
         collects = node is not None and (node.owner is not None or node.op is None)
         if collects or tensor._grad is not None:
             self.capture.verdict.refuse("it returns a new tensor that collects a gradient", "")
-        elif type(tensor) is not Handle.tensor_type or vars(tensor):
+        elif type(tensor) is not Tensor or vars(tensor):
             self.capture.verdict.refuse(
                 "it returns a tensor with a class or attributes of its own", ""
             )
@@ -105,7 +101,7 @@ class Outputs:
         self.results.append(self.capture.op_of(array))
         return self.add(lambda _, results, live: wrap(results[result], history_of(live)))
 
-    def alias(self, tensor: Handle, node: Node | None) -> int:
+    def alias(self, tensor: Tensor, node: Node | None) -> int:
         """Take the views again: with gradients on, if that is where the history came from."""
         options = [
             (_ancestor(node, len(steps)) is source is not None and bool(steps), position, steps)
@@ -124,8 +120,8 @@ class Outputs:
         # A view that another output was computed from has to be the node that the other leads to.
         history_of = self.history(None if recorded and node not in self.ancestors else node)
 
-        def recipe(made: list[Any], _: list[Array], live: dict[int, Node]) -> Handle:
-            result: Handle = made[anchor] if recorded or is_unrecorded else made[anchor].detach()
+        def recipe(made: list[Any], _: list[Array], live: dict[int, Node]) -> Tensor:
+            result: Tensor = made[anchor] if recorded or is_unrecorded else made[anchor].detach()
             with GradMode(not is_unrecorded):
                 for op, params in views:
                     result = take_view(op, result, **params)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import DType
-from ...core.handle import Handle
+from ...core.tensor import Tensor
 from ..guards import kinds
 from ..guards.attributes import own_attributes, slot_names
 from ..guards.uses import Guards
@@ -23,22 +23,22 @@ DEEPEST = 32
 _BASES = (object, tuple, list, dict, OrderedDict, defaultdict, types.SimpleNamespace)
 
 
-def tensors_in(value: Any, guards: Guards) -> list[Handle]:
-    found: list[Handle] = []
+def tensors_in(value: Any, guards: Guards) -> list[Tensor]:
+    found: list[Tensor] = []
     builder(value, guards, lambda tensor: found.append(tensor) or 0)  # type: ignore[func-returns-value]
     return found
 
 
-def builder(value: Any, guards: Guards, position: Callable[[Handle], int]) -> Builder:
+def builder(value: Any, guards: Guards, position: Callable[[Tensor], int]) -> Builder:
     """`position` says where in the list a tensor will be."""
     return _builder(value, guards, position, {}, 0)
 
 
 def _builder(
-    value: Any, guards: Guards, position: Callable[[Handle], int], built: dict[int, int], depth: int
+    value: Any, guards: Guards, position: Callable[[Tensor], int], built: dict[int, int], depth: int
 ) -> Builder:
     """Each object that is built joins the end of the list, where a second mention finds it."""
-    if isinstance(value, Handle):
+    if isinstance(value, Tensor):
         return operator.itemgetter(position(value))
     if id(value) in built:
         return operator.itemgetter(built[id(value)] - len(built))

@@ -7,10 +7,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...core.calls import composite
 from ...core.dtypes import Shape
-from ...core.modes import composite
+from ...core.tensor import Tensor
 from ...core.writes import write
-from ...tensor import Tensor
 
 Sizes = int | Sequence[int]
 
@@ -24,9 +24,9 @@ def check_tensors(name: str, *given: object) -> None:
 def check_floats(name: str, input: Tensor, *others: Tensor | None) -> None:
     """All that are given must be tensors of one floating-point dtype."""
     check_tensors(name, input)
-    dtype = input._cell.array.dtype
+    dtype = input._dtype
     for each in others:
-        if each is not None and not (isinstance(each, Tensor) and each._cell.array.dtype == dtype):
+        if each is not None and not (isinstance(each, Tensor) and each._dtype == dtype):
             check_tensors(name, each)
             raise RuntimeError(
                 f"{name}: got {each.dtype.name} and {input.dtype.name}, needs one dtype; "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...tensor import Tensor
+from ...core.tensor import Tensor
 
 
 def chosen_reduction(reduction: str, size_average: bool | None, reduce: bool | None) -> str:

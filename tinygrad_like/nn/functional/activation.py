@@ -6,12 +6,11 @@ import math
 
 from ... import ops
 from ...core.dtypes import DType
-from ...core.handle import apply
 from ...core.primitives.elementwise import where
 from ...core.primitives.layers import gelu_tanh
+from ...core.tensor import Tensor, apply
 from ...ops._calls import operation
-from ...random import uniform_noise
-from ...tensor import Tensor
+from ...ops.random import uniform_noise
 from ._checks import check_floats, check_tensors, delivered
 
 

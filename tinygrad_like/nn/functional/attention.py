@@ -7,9 +7,8 @@ import math
 import numpy as np
 
 from ...core.dtypes import DType, bool_
-from ...core.handle import wrap
+from ...core.tensor import Tensor, wrap
 from ...ops._calls import operation
-from ...tensor import Tensor
 from ._checks import check_floats, expandable
 from .dropout import dropout
 

@@ -8,14 +8,13 @@ from __future__ import annotations
 import numpy as np
 
 from ...core.dtypes import int64, uint8
-from ...core.handle import apply, wrap
 from ...core.modes import state
 from ...core.primitives import layers
 from ...core.primitives.elementwise import ne, where
 from ...core.primitives.index import check_index
 from ...core.primitives.shape import reshape
+from ...core.tensor import Tensor, apply, wrap
 from ...ops._calls import operation
-from ...tensor import Tensor
 from ._checks import check_floats, check_shape, check_tensors
 from ._reduction import checked_reduction, reduced, weighted
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from ...core.dtypes import Shape
-from ...core.handle import apply
 from ...core.primitives.convolution import conv, conv_input_grad
 from ...core.primitives.shape import reshape, windows
+from ...core.tensor import Tensor, apply
 from ...ops._calls import operation
-from ...tensor import Tensor
 from ._checks import Sizes, check_floats, check_shape, per_axis
 from .padding import filled
 

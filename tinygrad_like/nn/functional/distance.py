@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ...core.tensor import Tensor
 from ...ops._calls import common_shape, operation
-from ...tensor import Tensor
 from ._checks import check_tensors
 from ._reduction import checked_reduction, reduced
 from .normalization import normalize

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ...core.dtypes import Shape
+from ...core.tensor import Tensor
 from ...ops._calls import operation
-from ...random import uniform_noise
-from ...tensor import Tensor
+from ...ops.random import uniform_noise
 from ._checks import check_floats, delivered
 
 

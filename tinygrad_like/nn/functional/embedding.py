@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...core.devices import refuse
 from ...core.dtypes import int32, int64
-from ...core.handle import apply, wrap
 from ...core.primitives.index import check_index, put_add, take
-from ...devices import refuse
+from ...core.tensor import Tensor, apply, wrap
 from ...ops._calls import operation
-from ...tensor import Tensor
 from ._checks import check_tensors
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ...core.handle import apply
 from ...core.primitives import layers
+from ...core.tensor import Tensor, apply
 from ...ops._calls import operation
-from ...tensor import Tensor
 from ._checks import check_floats, expandable
 
 

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.dtypes import Shape
-from ...core.handle import apply
 from ...core.primitives import moments
 from ...core.primitives.moments import standardize
+from ...core.tensor import Tensor, apply
 from ...core.writes import write
 from ...ops._calls import operation
-from ...tensor import Tensor
 from ._checks import Sizes, check_floats, check_shape
 
 

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.handle import apply, wrap
 from ...core.primitives.elementwise import copy
 from ...core.primitives.shape import along, concat, slice_, unslice
+from ...core.tensor import Tensor, apply, wrap
 from ...ops._calls import operation
-from ...tensor import Tensor
 
 Borders = Sequence[tuple[int, int]]  # what to add before and after each of the last axes
 

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array, Shape
-from ...core.handle import apply, wrap
 from ...core.primitives.index import take
 from ...core.primitives.pooling import max_pool
 from ...core.primitives.shape import windows
+from ...core.tensor import Tensor, apply, wrap
 from ...ops._calls import operation
-from ...tensor import Tensor
 from ._checks import Sizes, check_floats, per_axis
 from .convolution import spans
 from .padding import Borders, filled

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ...core.handle import apply
 from ...core.primitives.layers import binary_cross_entropy as _binary_cross_entropy
+from ...core.tensor import Tensor, apply
 from ...ops._calls import operation, require
-from ...tensor import Tensor
 from ._checks import check_floats, expandable
 from ._reduction import checked_reduction, reduced, weighted
 from .activation import softplus_tail

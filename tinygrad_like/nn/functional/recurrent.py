@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...core.handle import apply
 from ...core.primitives.layers import linear
 from ...core.primitives.shape import slice_
-from ...tensor import Tensor
+from ...core.tensor import Tensor, apply
 
 State = tuple[Tensor, ...]
 Step = Callable[[Tensor, State, Tensor, Tensor | None], State]

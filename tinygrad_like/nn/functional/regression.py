@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from ...core.tensor import Tensor
 from ...ops._calls import operation, require
-from ...tensor import Tensor
 from ._checks import check_floats, check_shape, check_tensors, expandable
 from ._reduction import checked_reduction, reduced
 

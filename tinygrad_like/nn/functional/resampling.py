@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.handle import apply
 from ...core.primitives.elementwise import copy, mul
 from ...core.primitives.index import take
+from ...core.tensor import Tensor, apply
 from ...ops._calls import operation
-from ...tensor import Tensor
 from ._checks import Sizes, check_floats
 
 _LINEAR_MODES = {"linear": 1, "bilinear": 2, "trilinear": 3}  # and how many axes each resizes

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ...core.dtypes import DType
-from ...creation import empty
-from ...tensor import Tensor
+from ...core.tensor import Tensor
+from ...ops.creation import empty
 from .. import functional as F
 from ..init import constant_
 from ..parameter import Parameter

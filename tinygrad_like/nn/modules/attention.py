@@ -6,10 +6,9 @@ import math
 from typing import Any
 
 from ...core.dtypes import DType
-from ...core.handle import apply
 from ...core.primitives.shape import concat
-from ...creation import empty
-from ...tensor import Tensor
+from ...core.tensor import Tensor, apply
+from ...ops.creation import empty
 from .. import functional as F
 from .. import init
 from ..functional._checks import called, check_floats, check_shape

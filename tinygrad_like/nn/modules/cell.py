@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from ...core.dtypes import DType, Shape
-from ...creation import empty
-from ...tensor import Tensor
+from ...core.tensor import Tensor
+from ...ops.creation import empty
 from .. import init
 from ..functional._checks import called, check_floats, check_shape
 from ..functional.linear import linear

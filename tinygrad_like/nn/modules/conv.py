@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ...core.dtypes import DType, Shape
-from ...tensor import Tensor
+from ...core.tensor import Tensor
 from ..functional._checks import Sizes, per_axis
 from ..functional.convolution import (
     conv1d,

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from ...autograd.function import Function
 from ...core.gradients import RemovableHandle
-from ...core.handle import with_detour
 from ...core.modes import state
-from ...tensor import Tensor
+from ...core.tensor import Tensor, with_detour
 
 Values = tuple[Any, ...]
 

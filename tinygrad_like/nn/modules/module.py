@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, TypeVar
 
+from ...core.devices import refuse
 from ...core.dtypes import float32, float64
-from ...creation import empty
-from ...devices import refuse
-from ...tensor import Tensor
+from ...core.tensor import Tensor
+from ...ops.creation import empty
 from .hooks import Hooked
 from .state import Stateful
 

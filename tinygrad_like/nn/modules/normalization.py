@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...core.dtypes import DType, Shape
-from ...creation import empty
-from ...tensor import Tensor
+from ...core.tensor import Tensor
+from ...ops.creation import empty
 from .. import functional as F
 from .. import init
 from ..functional._checks import Sizes

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...core.dtypes import DType
-from ...core.handle import apply
 from ...core.primitives.shape import concat, slice_
-from ...tensor import Tensor
+from ...core.tensor import Tensor, apply
 from ..functional._checks import called
 from ..functional.dropout import check_probability, dropout
 from ..functional.linear import linear

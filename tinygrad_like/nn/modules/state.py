@@ -11,7 +11,7 @@ import numpy as np
 from ...core.dtypes import Array
 from ...core.grad_mode import GradMode
 from ...core.storage import Cell, steps_between
-from ...tensor import Tensor
+from ...core.tensor import Tensor
 from ..parameter import Parameter
 from .tree import Tree, joined
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ...tensor import Tensor
+from ...core.tensor import Tensor
 from ..parameter import Buffer, Parameter
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ...core.calls import composite
 from ...core.grad_mode import GradMode
-from ...core.modes import composite
-from ...creation import zeros
+from ...core.tensor import Tensor
 from ...ops import stack
 from ...ops._calls import require
-from ...tensor import Tensor
+from ...ops.creation import zeros
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

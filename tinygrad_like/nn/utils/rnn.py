@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.handle import apply, wrap
 from ...core.primitives.index import put, take
 from ...core.primitives.shape import concat
-from ...tensor import Tensor
+from ...core.tensor import Tensor, apply, wrap
 from ..functional.padding import filled
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...creation import as_tensor
 from ...datasets.mnist import SOURCES, load_split
+from ...ops.creation import as_tensor
 from ...utils.data import Dataset
 
 DIGITS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"

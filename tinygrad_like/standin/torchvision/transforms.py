@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array, get_default_dtype
-from ...creation import as_tensor, tensor
-from ...tensor import Tensor
+from ...core.tensor import Tensor
+from ...ops.creation import as_tensor, tensor
 
 
 class Compose:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...creation import as_tensor
+from ...core.tensor import Tensor
 from ...ops import stack
-from ...tensor import Tensor
+from ...ops.creation import as_tensor
 
 
 def make_grid(

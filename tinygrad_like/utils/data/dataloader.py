@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ...creation import as_tensor
+from ...core.tensor import Tensor
 from ...ops import stack
-from ...random import Generator
-from ...tensor import Tensor
+from ...ops.creation import as_tensor
+from ...ops.random import Generator
 from .dataset import IterableDataset, Subset, TensorDataset, index_list
 from .sampler import BatchSampler, RandomSampler, SequentialSampler
 

@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from ...random import Generator, randperm
-from ...tensor import Tensor
+from ...core.tensor import Tensor
+from ...ops.random import Generator, randperm
 
 T = TypeVar("T", covariant=True)
 

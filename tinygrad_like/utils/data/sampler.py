@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
+from ...core.devices import refuse
 from ...core.dtypes import float64
-from ...creation import as_tensor
-from ...devices import refuse
-from ...random import Generator, multinomial, randint, randperm
+from ...ops.creation import as_tensor
+from ...ops.random import Generator, multinomial, randint, randperm
 from .dataset import size_of
 
 T = TypeVar("T", covariant=True)

@@ -8,17 +8,14 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .core.dtypes import Array
-from .core.handle import Handle, wrap
-from .core.modes import Undo, host
-from .devices import CPU, check_device
-
-if TYPE_CHECKING:
-    from .tensor import Tensor
+from ..core.devices import CPU, check_device
+from ..core.dtypes import Array
+from ..core.modes import Undo, host
+from ..core.tensor import Tensor, wrap
 
 _FIELD = 16  # bytes for each of the five numbers of a saved state
 
@@ -77,7 +74,7 @@ class Generator:
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Go back to where `get_state` was called. Returns the generator."""
-        if not isinstance(new_state, Handle) or new_state.dtype.name != "uint8":
+        if not isinstance(new_state, Tensor) or new_state.dtype.name != "uint8":
             raise TypeError("set_state: needs the uint8 tensor that get_state() returned")
         data = new_state._escape("set_state()").tobytes()
         numbers = [

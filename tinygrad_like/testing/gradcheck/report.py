@@ -6,9 +6,9 @@ import inspect
 import math
 from collections.abc import Iterable, Sequence
 
+from ...autograd.function import application_of
 from ...core.node import Node
 from ...core.source import Line, quoted
-from ..function import application_of
 from .subject import Subject
 from .trial import Mismatch
 

@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ...tensor import Tensor
-from ..function import Function
-from ..trees import named_leaves
+from ...autograd.function import Function
+from ...autograd.trees import named_leaves
+from ...core.tensor import Tensor
 from .report import NothingToCompare
 from .subject import Named
 

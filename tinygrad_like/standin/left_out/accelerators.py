@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from ..devices import refuse
+from ...core.devices import refuse
 from .amp import GradScaler, autocast
 
 

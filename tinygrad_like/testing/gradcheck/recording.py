@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...autograd.function import Application, application_of, by_output
 from ...core.backward import backpropagate
 from ...core.dtypes import Array
-from ...core.handle import Handle
 from ...core.modes import Watcher, state
 from ...core.node import Node
 from ...core.primitive import Primitive
 from ...core.source import Line, innermost, user_line
 from ...core.storage import Cell
-from ...tensor import Tensor
-from ..function import Application, application_of, by_output
+from ...core.tensor import Tensor
 from .report import BY_DESIGN
 from .subject import Subject
 
@@ -44,7 +43,7 @@ class Recording(Watcher):
         self.running: Node | None = None  # the last node that the backward pass came to
         self.forward = True
         self._detached: dict[Cell, tuple[Cut, Node]] = {}
-        self._last_read: Handle | None = None
+        self._last_read: Tensor | None = None
 
     def run(self) -> Recording:
         subject = self.subject
@@ -98,22 +97,22 @@ class Recording(Watcher):
         if op.name in ("eq", "ne") and written_by_the_user and np.equal(*args).any():
             self.equalities.append(user_line())
 
-    def on_detach(self, tensor: Handle) -> None:
+    def on_detach(self, tensor: Tensor) -> None:
         node = tensor._history()
         if self.forward and node is not None:
             inside = state.call.name if state.call else ""
             how = inside if inside in BY_DESIGN else "detach() or .data"
             self._detached[tensor._cell] = self._cut(how, node), node
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         self._last_read = tensor
 
-    def on_new(self, tensor: Handle) -> None:
+    def on_new(self, tensor: Tensor) -> None:
         source = self._last_read
         if self.forward and type(tensor) is not Tensor and source is not None and source._node:
             self._cut(f"making a new {type(tensor).__name__}", source._node)
 
-    def on_escape(self, tensor: Handle, how: str) -> None:
+    def on_escape(self, tensor: Tensor, how: str) -> None:
         if not self.forward or how.startswith("printing"):
             return
         if (node := tensor._history()) is not None:
@@ -123,7 +122,7 @@ class Recording(Watcher):
             self.cuts[cut].discard(node)
             self._cut(f"detach() and {how}", node)
 
-    def on_change(self, tensor: Handle, what: str) -> None:
+    def on_change(self, tensor: Tensor, what: str) -> None:
         if what == "hooks":
             self.hooks.append(user_line())
         elif what in ("data", "requires_grad") and (node := tensor._history()) is not None:

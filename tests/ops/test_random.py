@@ -6,7 +6,7 @@ import math
 import pytest
 
 import tinygrad_like as tl
-from tinygrad_like.random import uniform_noise
+from tinygrad_like.ops.random import uniform_noise
 
 N = 20_000
 WEIGHTS = [0.0, 1.0, 3.0, 0.0]

@@ -1,13 +1,14 @@
-"""What a Tensor is made of: a cell with its values, and a node with its history.
+"""The Tensor: a cell with its values, and a node with its history.
 
-Neither nodes nor the arrays that they hold ever change. A tensor is a handle that can be pointed
-at new ones, which is what an in-place operation does. `tensor.py` adds the methods that users see.
+The arrays that nodes hold never change. A tensor is a handle that can be pointed at a new array
+and a new node, which is what an in-place operation does. Its methods, such as `exp` and `+`, are
+the functions of `ops`, which `ops/methods.py` attaches.
 """
 
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,10 +18,13 @@ from .node import Node
 from .primitive import Primitive, Value
 from .primitives.elementwise import add, copy
 from .primitives.shape import reshape
+from .size import Size
 from .storage import Cell, View, steps_between
 
 if TYPE_CHECKING:
-    from ..tensor import Tensor
+    from ..ops.methods import Methods
+else:
+    Methods = object
 
 
 class Origin:
@@ -28,7 +32,7 @@ class Origin:
 
     __slots__ = ("base", "base_view", "base_node", "recorded", "detours")
 
-    def __init__(self, base: Handle, recorded: bool) -> None:
+    def __init__(self, base: Tensor, recorded: bool) -> None:
         self.base = base
         self.base_view = base._view
         self.base_node = base._node  # as it was when the view's history was last derived from it
@@ -36,26 +40,43 @@ class Origin:
         self.detours: tuple[tuple[View, Node], ...] = ()  # see `with_detour`
 
 
-class Handle:
-    """The part of Tensor that the engine works with."""
+class Tensor(Methods):
+    """An n-dimensional array that records what is done to it.
 
-    __slots__ = ("_cell", "_view", "_node", "_origin", "_grad", "__weakref__")
+    `Tensor(2, 3)` has that shape and `Tensor([2, 3])` those values; `tl.tensor` is the usual way.
+    """
+
+    __slots__ = (
+        *("_shape", "_dtype", "_cell", "_view", "_node", "_origin", "_grad"),
+        *("__dict__", "__weakref__"),
+    )
+    _shape: Shape
+    _dtype: np.dtype[Any]
     _cell: Cell
     _view: View | None
     _node: Node | None
     _origin: Origin | None
     _grad: Any  # a tensor, None, or (function, argument) for a tensor that is made when read
 
-    tensor_type: ClassVar[type[Tensor]]  # set by `tensor.py`, which is built on this module
+    @property
+    def shape(self) -> Size:
+        """The size of each dimension."""
+        return Size(self._shape)
 
     @property
-    def _shape(self) -> Shape:
-        return self._cell.array.shape if self._view is None else self._view.shape
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self._shape)
 
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
-        return dtype_of(self._cell.array.dtype)
+        return dtype_of(self._dtype)
+
+    def _move_to(self, cell: Cell, view: View | None) -> None:
+        """Look at other memory from now on."""
+        self._cell, self._view, self._dtype = cell, view, cell.array.dtype
+        self._shape = cell.array.shape if view is None else view.shape
 
     def _read(self) -> Array:
         """The values, for a primitive. Code that decides anything by them uses `_escape`."""
@@ -128,6 +149,17 @@ class Handle:
             node.owner = None
         self._node, self._origin = (self._new_leaf() if wanted else None), None
 
+    @property
+    def grad_fn(self) -> Node | None:
+        """The recorded operation that made this tensor, if there is one."""
+        node = self._history()
+        return None if node is None or node.op is None else node
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no recorded operation made this tensor."""
+        return self.grad_fn is None
+
     def _new_leaf(self) -> Node:
         leaf = Node(None, (), (), {}, self._read())
         leaf.out, leaf.call, leaf.owner = None, None, weakref.ref(self)
@@ -147,7 +179,7 @@ class Handle:
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
         if gradient is not None:
-            if not isinstance(gradient, Handle):
+            if not isinstance(gradient, Tensor):
                 raise TypeError(f"grad: got {type(gradient).__name__}, needs a tensor or None")
             if gradient._shape != self._shape or gradient.dtype is not self.dtype:
                 raise RuntimeError(
@@ -189,7 +221,7 @@ class Handle:
 
     @data.setter
     def data(self, other: Tensor) -> None:
-        if not isinstance(other, Handle):
+        if not isinstance(other, Tensor):
             raise TypeError(f"data: got {type(other).__name__}, needs a tensor")
         if other._cell is self._cell and other._view is self._view:
             return  # the assignment that ends `p.data -= step`
@@ -201,7 +233,8 @@ class Handle:
             raise RuntimeError(f"data: the result of {node.name} must keep its shape and dtype")
         other._read()
         self._announce_change("data" if alike else "shape or dtype")
-        self._cell, self._view, self._origin = other._cell, other._view, None
+        self._move_to(other._cell, other._view)
+        self._origin = None
         if not alike:
             self._grad = None
             if node is not None:
@@ -216,9 +249,11 @@ def _copied(value: Value) -> Value:
 
 def wrap(array: Array, node: Node | None = None, *, shared: bool = False) -> Tensor:
     """A new tensor of an array that nobody will change, or of the user's array if `shared`."""
-    tensor = object.__new__(Handle.tensor_type)
-    tensor._cell = Cell(array, shared)
-    tensor._node = node
+    tensor = object.__new__(Tensor)
+    tensor._cell = cell = Cell()
+    cell.array, tensor._shape, tensor._dtype, tensor._node = array, array.shape, array.dtype, node
+    if shared:
+        cell.shared = True
     tensor._view = tensor._origin = tensor._grad = None
     for watcher in state.watchers:
         watcher.on_new(tensor)
@@ -226,18 +261,21 @@ def wrap(array: Array, node: Node | None = None, *, shared: bool = False) -> Ten
 
 
 def alias(
-    source: Handle,
+    source: Tensor,
     view: View | None,
     node: Node | None,
     origin: Origin | None,
     kind: type[Tensor] | None = None,
 ) -> Tensor:
     """A new tensor, of the class `kind` if one is given, on the memory of `source`."""
-    tensor = object.__new__(kind or Handle.tensor_type)
-    tensor._cell, tensor._view, tensor._node = source._cell, view, node
-    tensor._origin, tensor._grad = origin, None
-    for watcher in state.watchers:
+    watchers = state.watchers
+    for watcher in watchers:
         watcher.on_read(source)
+    tensor = object.__new__(kind or Tensor)
+    tensor._cell, tensor._view, tensor._node = source._cell, view, node
+    tensor._origin, tensor._grad, tensor._dtype = origin, None, source._dtype
+    tensor._shape = source._cell.array.shape if view is None else view.shape
+    for watcher in watchers:
         watcher.on_new(tensor)
     return tensor
 
@@ -248,7 +286,7 @@ def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
     parents: list[Node | None] = []
     shared, watched = False, state.watchers
     for operand in operands:
-        if not isinstance(operand, Handle):
+        if not isinstance(operand, Tensor):
             args.append(operand)
             parents.append(None)
             continue
@@ -277,7 +315,7 @@ def _apply_to_shared(
     params: dict[str, Any],
 ) -> Tensor:
     """Neither the graph nor the result may hold memory that the user can still write to."""
-    borrowed = [i for i, x in enumerate(operands) if isinstance(x, Handle) and x._cell.shared]
+    borrowed = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and x._cell.shared]
     if state.grad_enabled and any(parents):
         for position in borrowed:
             args[position] = _copied(Value(args[position])).array
@@ -288,7 +326,7 @@ def _apply_to_shared(
     return wrap(result.array)
 
 
-def take_view(op: Primitive, x: Handle, **params: Any) -> Tensor:
+def take_view(op: Primitive, x: Tensor, **params: Any) -> Tensor:
     """Run `slice`, `reshape`, `permute`, `broadcast` or `copy`, for a result that aliases x."""
     array, node = op.run([x._read()], [x._history()], params)
     view = View(x._view, op, params, array)
@@ -301,7 +339,7 @@ def take_view(op: Primitive, x: Handle, **params: Any) -> Tensor:
     return alias(x, view, node, origin)
 
 
-def with_detour(x: Handle, node: Node) -> Tensor:
+def with_detour(x: Tensor, node: Node) -> Tensor:
     """A view of all of x, whose gradient goes by way of `node`, an identity of x.
 
     A write through the view makes the detour a part of the history of x itself.

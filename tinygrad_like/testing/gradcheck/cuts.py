@@ -9,11 +9,11 @@ from __future__ import annotations
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.handle import Handle
 from ...core.modes import Watcher
 from ...core.primitive import Value
 from ...core.source import Line, user_line
-from ...core.storage import Cell
+from ...core.storage import Cell, cell_of
+from ...core.tensor import Tensor
 from .differences import EPSILON
 from .recording import Cut, Recording
 from .subject import Subject
@@ -47,26 +47,26 @@ class _Nudge(Watcher):
     def __init__(self, line: Line, share: float) -> None:
         self.line, self.share = line, share
         self.rng = np.random.default_rng(0)
-        self.escaping: Handle | None = None
+        self.escaping: Tensor | None = None
         self.lent: tuple[Cell, Array] | None = None  # a nudged cell, and its true values
 
     def _nudged(self, array: Array) -> Array:
         sizes = np.where(np.isfinite(array) & (array != 0), abs(array), 1)
         return np.asarray(array + self.share * sizes * self.rng.uniform(0.5, 1, array.shape))
 
-    def _applies(self, tensor: Handle) -> bool:
+    def _applies(self, tensor: Tensor) -> bool:
         return tensor.dtype.is_floating_point and user_line() == self.line
 
-    def on_new(self, tensor: Handle) -> None:
+    def on_new(self, tensor: Tensor) -> None:
         if tensor._node is None and self._applies(tensor):
-            tensor._cell = Cell(self._nudged(tensor._read()))
-            tensor._view = tensor._origin = None
+            tensor._move_to(cell_of(self._nudged(tensor._read())), None)
+            tensor._origin = None
 
-    def on_escape(self, tensor: Handle, how: str) -> None:
+    def on_escape(self, tensor: Tensor, how: str) -> None:
         if self._applies(tensor):
             self.escaping = tensor
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         """Only the read that escapes sees nudged values. The graph goes on with the true ones."""
         if self.lent is not None:
             cell, values = self.lent

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .core.dtypes import DType, get_default_dtype
+from ..core.dtypes import DType, get_default_dtype
 
 
 class finfo:

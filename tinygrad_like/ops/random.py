@@ -5,22 +5,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .core.dtypes import Array, Shape, float64, int64
-from .core.handle import Handle, apply, wrap
-from .core.primitives.noise import noise
+from ..core.dtypes import Array, Shape, float64, int64
+from ..core.primitives.noise import noise
+from ..core.tensor import Tensor, apply, wrap
+from . import broadcast_tensors, searchsorted
+from ._calls import operation, require, require_floats, sizes_of
+from ._promotion import NumpyType
 from .creation import like, made, shape_of
 from .generator import Generator
-from .ops import broadcast_tensors, searchsorted
-from .ops._calls import operation, require, require_floats, sizes_of
-from .ops._promotion import NumpyType
-from .ops.inplace import assign
-
-if TYPE_CHECKING:
-    from .tensor import Tensor
+from .inplace import assign
 
 __all__ = [
     "Generator", "bernoulli", "default_generator", "get_rng_state", "initial_seed", "manual_seed",
@@ -144,10 +141,10 @@ def normal(
     mean: Any = 0.0, std: Any = 1.0, size: Sequence[int] | None = None, **options: Any
 ) -> Tensor:
     """Normal draws, one for each element of `mean` and `std`, or of `size` if both are numbers."""
-    tensors = [x for x in (mean, std) if isinstance(x, Handle.tensor_type)]
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
     if bool(tensors) == (size is not None):
         raise TypeError("normal: needs a size with two numbers, or else a tensor")
-    if isinstance(std, Handle.tensor_type):
+    if isinstance(std, Tensor):
         require(std >= 0, "normal: needs every std to be at least 0")
     elif not std >= 0:
         raise RuntimeError(f"normal: got std {std}, needs at least 0")
@@ -162,9 +159,7 @@ def normal(
 @operation
 def bernoulli(input: Tensor, p: Any = None, *, generator: Generator | None = None) -> Tensor:
     """1 with the probability in each element (or with probability `p`), and otherwise 0."""
-    chance = (
-        input if p is None else p if isinstance(p, Handle.tensor_type) else wrap(np.array(float(p)))
-    )
+    chance = input if p is None else p if isinstance(p, Tensor) else wrap(np.array(float(p)))
     require_floats("bernoulli", chance)
     require((chance >= 0) & (chance <= 1), "bernoulli: needs probabilities between 0 and 1")
     draws = rand(input._shape, dtype=chance.dtype, generator=generator)

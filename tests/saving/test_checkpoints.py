@@ -93,7 +93,7 @@ def test_awkward_items(path):
     assert exactly(tl.load(path, map_location="cpu", weights_only=True)) == exactly(awkward())
 
 
-@pytest.mark.parametrize("version", range(1, tl.serialization.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, tl.saving.checkpoints.VERSION + 1))
 def test_a_checkpoint_of_every_format_version_opens(version):
     """The files stand for those that users hold, so they must never be written again."""
     file = Path(__file__).with_name("checkpoints") / f"version-{version}.safetensors"

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.handle import Handle
 from ...core.modes import Undo, Watcher, state
 from ...core.node import Node
 from ...core.primitive import Primitive
 from ...core.primitives.elementwise import cast
-from ...core.storage import Cell
+from ...core.storage import Cell, cell_of
+from ...core.tensor import Tensor
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -45,16 +45,16 @@ class Sandbox(Watcher):
     that it called, and the random generators are all as they were.
     """
 
-    def __init__(self, inputs: Sequence[Handle]) -> None:
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
         self.inputs = inputs
         self.widening = False
         self.leaves: list[Node] = []  # of the inputs, in the latest run
         self._hooks = [node.hooks if (node := x._history()) else None for x in inputs]
         self.rewind: Undo | None = None  # for other libraries' generators, if they are drawn from
-        self._outer: dict[Cell, Handle] = {}  # float32 tensors from outside, found by earlier runs
+        self._outer: dict[int, Tensor] = {}  # float32 tensors from outside, found by earlier runs
         self._widened: dict[Cell, Array] = {}
         self._seen: set[Any] = set()  # the cells and ids of tensors that this run has dealt with
-        self._kept: list[Handle] = []  # so that no id is used twice
+        self._kept: list[Tensor] = []  # so that no id is used twice
         self._undo: list[Undo] = []
         self._narrowed: tuple[Array, Array] | None = None  # the last cast to float32, and its input
 
@@ -80,34 +80,38 @@ class Sandbox(Watcher):
     def _remember(self, thing: object, *names: str) -> None:
         self._undo.append(functools.partial(_restore, thing, names, attrgetter(*names)(thing)))
 
-    def _protect(self, tensor: Handle) -> None:
+    def _protect(self, tensor: Tensor) -> None:
         if id(tensor) not in self._seen:
             self._seen.add(id(tensor))
             self._kept.append(tensor)
-            self._remember(tensor, "_cell", "_view", "_node", "_origin", "_grad")
+            self._remember(tensor, "_shape", "_dtype", "_cell", "_view")
+            self._remember(tensor, "_node", "_origin", "_grad")
+            if tensor._dtype == _SINGLE:
+                self._outer[id(tensor)] = tensor
             if tensor._node is not None:
                 self._remember(tensor._node, "owner", "hooks", "dtype")
                 tensor._node.hooks = tensor._node.hooks and list(tensor._node.hooks)
 
-    def _become(self, tensor: Handle, array: Array, hooks: list[Any] | None) -> Node:
+    def _become(self, tensor: Tensor, array: Array, hooks: list[Any] | None) -> Node:
         self._protect(tensor)
-        tensor._cell = Cell(array)
-        tensor._view = tensor._origin = tensor._grad = None
+        tensor._move_to(cell_of(array), None)
+        tensor._origin = tensor._grad = None
         tensor._node = leaf = tensor._new_leaf()
         leaf.hooks = hooks and list(hooks)
         self._seen.add(tensor._cell)
         return leaf
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         self._protect(tensor)
         cell = tensor._cell
-        if cell in self._seen:
-            return
+        if cell not in self._seen:
+            self._take_over(tensor, cell)
+        tensor._dtype = cell.array.dtype
+
+    def _take_over(self, tensor: Tensor, cell: Cell) -> None:
         self._seen.add(cell)
         self._undo.append(cell.release_views)
         self._remember(cell, "array", "shared")
-        if cell.array.dtype == _SINGLE:
-            self._outer[cell] = tensor
         if self.widening and cell.array.dtype == _SINGLE:
             if cell not in self._widened:
                 self._widened[cell] = cell.array.astype(_DOUBLE)
@@ -117,10 +121,10 @@ class Sandbox(Watcher):
                 tensor._node.dtype = _DOUBLE
         cell.shared = False  # so that a write replaces the array, and leaves the user's alone
 
-    def on_grad(self, tensor: Handle, *, write: bool) -> None:
+    def on_grad(self, tensor: Tensor, *, write: bool) -> None:
         self._protect(tensor)
 
-    def on_change(self, tensor: Handle, what: str) -> None:
+    def on_change(self, tensor: Tensor, what: str) -> None:
         self._protect(tensor)
 
     def on_write(self, cell: Cell, array: Array) -> None:
@@ -138,7 +142,7 @@ class Sandbox(Watcher):
         if op is cast and out.dtype == _SINGLE:
             self._narrowed = out, args[0]
 
-    def on_new(self, tensor: Handle) -> None:
+    def on_new(self, tensor: Tensor) -> None:
         """A new float32 tensor becomes float64, and `float()` rounds nothing."""
         cell = tensor._cell
         self._seen.add(id(tensor))
@@ -149,7 +153,7 @@ class Sandbox(Watcher):
         if self.widening and cell.array.dtype == _SINGLE:
             rounded, exact = self._narrowed or (None, cell.array)
             cell.array = (exact if rounded is cell.array else cell.array).astype(_DOUBLE)
-            cell.shared = False
+            cell.shared, tensor._dtype = False, _DOUBLE
             if tensor._node is not None:
                 tensor._node.dtype = _DOUBLE
 

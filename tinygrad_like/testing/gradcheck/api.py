@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.handle import wrap
+from ...autograd.functional import pull_back
+from ...autograd.trees import leaves
 from ...core.modes import watched_by
-from ...tensor import Tensor
-from ..functional import pull_back
-from ..trees import leaves
+from ...core.tensor import Tensor, wrap
 from . import report
 from .blame import Inquiry
 from .differences import FIRST_STEP

@@ -11,15 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from ...autograd.function import application_of
+from ...autograd.trees import named_leaves
 from ...core.backward import backpropagate
 from ...core.dtypes import Array, Shape
-from ...core.handle import wrap
 from ...core.modes import Watcher
 from ...core.node import Node, history
 from ...core.primitive import Value
-from ...tensor import Tensor
-from ..function import application_of
-from ..trees import named_leaves
+from ...core.tensor import Tensor, wrap
 from .differences import EPSILON, Line
 from .sandbox import Generators, Sandbox
 

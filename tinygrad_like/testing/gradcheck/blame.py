@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ...autograd.function import application_of
 from ...core.node import Node
 from ...core.primitive import Primitive
-from ..function import application_of
 from . import report
 from .cuts import guilty_cuts
 from .foreign import require_histories, require_own_backward

@@ -8,15 +8,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .core.dtypes import Array, DType, Shape, dtype_of, get_default_dtype, int64
-from .core.handle import Handle, wrap
-from .devices import check_device
-from .ops._calls import sizes_of
-from .ops._promotion import (
+from ..core.devices import check_device
+from ..core.dtypes import Array, DType, Shape, dtype_of, get_default_dtype, int64
+from ..core.size import Size
+from ..core.tensor import Tensor, wrap
+from ._calls import sizes_of
+from ._promotion import (
     NumpyType,
     common_type,
     constant,
@@ -25,11 +26,7 @@ from .ops._promotion import (
     operand,
     widest,
 )
-from .ops.arithmetic import storable
-from .size import Size
-
-if TYPE_CHECKING:
-    from .tensor import Tensor
+from .arithmetic import storable
 
 __all__ = [
     "arange", "as_tensor", "empty", "empty_like", "eye", "from_numpy", "full", "full_like",
@@ -67,7 +64,7 @@ def made(
 
 def _gathered(data: Any, dtypes: set[NumpyType]) -> Any:
     """Nested data, with arrays in place of tensors. The dtypes of its leaves go in `dtypes`."""
-    if isinstance(data, Handle):
+    if isinstance(data, Tensor):
         data = data._escape("a tensor made from others")
     if isinstance(data, (np.ndarray, np.generic)) and data.dtype.kind in "biuf":
         dtypes.add(data.dtype.newbyteorder("="))
@@ -88,7 +85,7 @@ def _gathered(data: Any, dtypes: set[NumpyType]) -> Any:
 
 def _as_number(item: Any) -> Any:
     """In a list, a tensor of one element counts as a number, as it does in PyTorch."""
-    if isinstance(item, Handle) and math.prod(item._shape) == 1:
+    if isinstance(item, Tensor) and math.prod(item._shape) == 1:
         return item._escape("a tensor made from others").reshape(())
     return item
 
@@ -105,7 +102,7 @@ def _array(data: Any, dtype: NumpyType) -> Array:
 
 def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor. Python floats become float32."""
-    if isinstance(data, Handle):
+    if isinstance(data, Tensor):
         source = data.detach()
         result = source.to(dtype or source.dtype, copy=True)
         return made("tensor", lambda _: result._read(), **options)
@@ -127,7 +124,7 @@ def from_numpy(array: Array) -> Tensor:
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
     """Like `tensor`, but keeps a tensor's history and shares an array's memory where it can."""
     check_device("as_tensor", device)
-    if isinstance(data, Handle.tensor_type):
+    if isinstance(data, Tensor):
         return data.to(dtype=dtype)
     if isinstance(data, np.ndarray) and (
         dtype is None or data.dtype == numpy_type("as_tensor", dtype)
@@ -161,7 +158,7 @@ def empty(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Ten
 
 
 def _number(name: str, x: Any) -> Any:
-    return x.item() if isinstance(x, Handle.tensor_type) else operand(name, x)
+    return x.item() if isinstance(x, Tensor) else operand(name, x)
 
 
 def full(size: Sequence[int], fill_value: float, **options: Any) -> Tensor:
@@ -176,7 +173,7 @@ def full(size: Sequence[int], fill_value: float, **options: Any) -> Tensor:
 
 def like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     """The options, with the dtype of `input` as the default."""
-    if not isinstance(input, Handle):
+    if not isinstance(input, Tensor):
         raise TypeError(f"got {type(input).__name__}, needs a tensor to be like")
     return {**options, "dtype": options.get("dtype") or input.dtype}
 
@@ -282,7 +279,7 @@ def triu_indices(row: int, col: int, offset: int = 0, **options: Any) -> Tensor:
 def from_legacy_arguments(dtype: DType, *args: Any, device: Any = None) -> Tensor:
     """What `Tensor(...)` and `LongTensor(...)` make: integers are sizes, anything else is data."""
     check_device("Tensor", device)
-    if len(args) == 1 and isinstance(args[0], Handle.tensor_type):
+    if len(args) == 1 and isinstance(args[0], Tensor):
         return args[0].to(dtype)
     if len(args) == 1 and not isinstance(args[0], (int, np.integer, Size)):
         if isinstance(args[0], float):

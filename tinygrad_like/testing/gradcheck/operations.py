@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ...autograd.function import application_of
 from ...core.dtypes import Array
-from ...core.handle import apply, wrap
 from ...core.node import Node
 from ...core.primitive import Primitive, Value
 from ...core.primitives.shape import unbroadcast
-from ..function import application_of
+from ...core.tensor import apply, wrap
 from . import report
 from .differences import slopes
 from .naming import parameter_names

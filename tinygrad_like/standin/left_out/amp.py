@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import ContextDecorator
 from typing import Any, TypeVar
 
-from ..core.dtypes import DType, float32, float64
-from ..devices import refuse
+from ...core.devices import refuse
+from ...core.dtypes import DType, float32, float64
 
 T = TypeVar("T")
 

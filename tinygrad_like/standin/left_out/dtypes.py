@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..core.dtypes import DType
-from ..devices import refuse
+from ...core.devices import refuse
+from ...core.dtypes import DType
 
 
 class AbsentType(DType):

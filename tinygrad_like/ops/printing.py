@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .core.dtypes import Array, bool_, get_default_dtype, int64
-
-if TYPE_CHECKING:
-    from .tensor import Tensor
+from ..core.dtypes import Array, bool_, get_default_dtype, int64
+from ..core.tensor import Tensor
 
 _options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
 

@@ -1,33 +1,45 @@
-"""The Tensor that users hold. The engine is its base class; its methods are a table of `ops`."""
+"""The methods of Tensor: a table of the functions in this folder.
 
+They are written as a class, which type checkers take for a base of Tensor. When the program runs,
+its members are copied to Tensor itself.
+"""
+
+# mypy: disable-error-code="misc"
 from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator
 from typing import Any, overload
 
-from . import creation, ops, printing, random
-from .core import dtypes, gradients
-from .core.handle import Handle, alias
-from .core.node import Node
-from .core.primitives import elementwise
+from .. import ops
+from ..core import dtypes, gradients
+from ..core.devices import CPU, refuse
+from ..core.primitives import elementwise
+from ..core.size import Size
+from ..core.tensor import Tensor, alias
+from ..standin import tensor_types
+from . import (
+    arithmetic,
+    convert,
+    creation,
+    indexing,
+    inplace,
+    printing,
+    products,
+    protocols,
+    random,
+    rearrange,
+    views,
+)
+from ._calls import axis_of
+from .convert import converter
 from .creation import inheriting
-from .devices import CPU, refuse
-from .ops import arithmetic, convert, indexing, inplace, protocols, rearrange, views
-from .ops._calls import axis_of
-from .ops.convert import converter
-from .ops.inplace import in_place, reshaping_in_place
-from .ops.protocols import arithmetic_operators, operator, operators
-from .size import Size
+from .inplace import in_place, reshaping_in_place
+from .protocols import arithmetic_operators, operator, operators
 
 
-class Tensor(Handle):
-    """An n-dimensional array that records what is done to it.
-
-    `Tensor(2, 3)` has that shape and `Tensor([2, 3])` those values; `tl.tensor` is the usual way.
-    """
-
-    def __new__(cls, *args: Any, device: Any = None) -> Tensor:
+class Methods:
+    def __new__(cls: Any, *args: Any, device: Any = None) -> Any:
         made = creation.from_legacy_arguments(dtypes.get_default_dtype(), *args, device=device)
         return alias(made, made._view, made._history(), made._origin, cls)
 
@@ -36,60 +48,39 @@ class Tensor(Handle):
     is_cuda = is_mps = is_xpu = is_meta = is_sparse = is_quantized = is_nested = False
 
     @property
-    def shape(self) -> Size:
-        """The size of each dimension."""
-        return Size(self._shape)
-
-    @property
-    def ndim(self) -> builtins.int:
-        """The number of dimensions."""
-        return len(self._shape)
-
-    @property
-    def itemsize(self) -> builtins.int:
+    def itemsize(self: Tensor) -> builtins.int:
         """The bytes in one element."""
         return self.dtype.itemsize
 
     @property
-    def nbytes(self) -> builtins.int:
+    def nbytes(self: Tensor) -> builtins.int:
         """The bytes in all elements."""
         return self.numel() * self.itemsize
 
     @property
-    def T(self) -> Tensor:
+    def T(self: Tensor) -> Tensor:
         """A view with the dimensions in reverse order."""
         return ops.t(self) if self.ndim <= 2 else ops.permute(self, range(self.ndim)[::-1])
 
     @property
-    def mT(self) -> Tensor:
+    def mT(self: Tensor) -> Tensor:
         """A view with the last two dimensions swapped."""
         return ops.transpose(self, -2, -1)
 
-    @property
-    def grad_fn(self) -> Node | None:
-        """The recorded operation that made this tensor, if there is one."""
-        node = self._history()
-        return None if node is None or node.op is None else node
-
-    @property
-    def is_leaf(self) -> builtins.bool:
-        """Whether no recorded operation made this tensor."""
-        return self.grad_fn is None
-
     @overload
-    def size(self, dim: None = None) -> Size: ...
+    def size(self: Tensor, dim: None = None) -> Size: ...
     @overload
-    def size(self, dim: builtins.int) -> builtins.int: ...
-    def size(self, dim: builtins.int | None = None) -> Size | builtins.int:
+    def size(self: Tensor, dim: builtins.int) -> builtins.int: ...
+    def size(self: Tensor, dim: builtins.int | None = None) -> Size | builtins.int:
         """The shape, or the size of one dimension."""
         shape = self._shape
         return Size(shape) if dim is None else shape[axis_of("size", dim, len(shape))]
 
-    def dim(self) -> builtins.int:
+    def dim(self: Tensor) -> builtins.int:
         """The number of dimensions."""
         return len(self._shape)
 
-    def element_size(self) -> builtins.int:
+    def element_size(self: Tensor) -> builtins.int:
         """The bytes in one element."""
         return self.dtype.itemsize
 
@@ -98,7 +89,7 @@ class Tensor(Handle):
     # Gradients
 
     def backward(
-        self,
+        self: Tensor,
         gradient: Tensor | None = None,
         retain_graph: builtins.bool | None = None,
         create_graph: builtins.bool = False,
@@ -216,29 +207,24 @@ class Tensor(Handle):
     is_contiguous, cpu, cuda, item = convert.is_contiguous, convert.cpu, convert.cuda, convert.item
     tolist, numpy = convert.tolist, convert.numpy
 
-    def where(self, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
+    def where(self: Tensor, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
         """This tensor where the condition holds, and `other` elsewhere."""
         return ops.where(condition, self, other)
 
-    def new(self, *args: Any) -> Tensor:
+    def new(self: Tensor, *args: Any) -> Tensor:
         """`Tensor(...)`, in this tensor's dtype."""
         return creation.from_legacy_arguments(self.dtype, *args)
 
-    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
-        """Convert to a dtype, or a type such as `LongTensor`. With no argument, name the type."""
-        if dtype is None:
-            return f"torch.{TYPE_NAMES[self.dtype]}"
-        return self.to(dtype=_dtype_of_type(dtype))
-
+    type = tensor_types.convert_type
     float, double = converter(dtypes.float32), converter(dtypes.float64)
     int, long = converter(dtypes.int32), converter(dtypes.int64)
     byte, bool = converter(dtypes.uint8), converter(dtypes.bool_)
 
-    def half(self) -> Tensor:
+    def half(self: Tensor) -> Tensor:
         """Refused: there are no half-precision tensors."""
         refuse("half", "half precision is")
 
-    def to_sparse(self) -> Tensor:
+    def to_sparse(self: Tensor) -> Tensor:
         """Refused: there are no sparse tensors."""
         refuse("to_sparse", "sparse tensors are")
 
@@ -253,7 +239,7 @@ class Tensor(Handle):
     __floordiv__, __rfloordiv__ = operators(ops.floor_divide)
     __mod__, __rmod__ = operators(ops.remainder)
     __pow__, __rpow__ = operators(ops.pow)
-    __matmul__, __rmatmul__ = operators(ops.matmul)
+    __matmul__, __rmatmul__ = products.matmul_operator, operator(ops.matmul, reflected=True)
     __and__, __rand__ = operators(ops.bitwise_and)
     __or__, __ror__ = operators(ops.bitwise_or)
     __xor__, __rxor__ = operators(ops.bitwise_xor)
@@ -271,72 +257,36 @@ class Tensor(Handle):
     __array__, __array_wrap__ = protocols.to_array, protocols.from_array
     __array_priority__ = 1000  # makes `array * tensor` come to `__rmul__`
 
-    def __repr__(self) -> str:
+    def __repr__(self: Tensor) -> str:
         return printing.describe(self)
 
-    def __format__(self, spec: str) -> str:
+    def __format__(self: Tensor, spec: str) -> str:
         return format(str(self) if self._shape else self.item(), spec)
 
-    def __bool__(self) -> builtins.bool:
+    def __bool__(self: Tensor) -> builtins.bool:
         return builtins.bool(convert.only_element(self, "bool()"))
 
-    def __int__(self) -> builtins.int:
+    def __int__(self: Tensor) -> builtins.int:
         return builtins.int(convert.only_element(self, "int()", ValueError))
 
-    def __float__(self) -> builtins.float:
+    def __float__(self: Tensor) -> builtins.float:
         return builtins.float(convert.only_element(self, "float()", ValueError))
 
-    def __len__(self) -> builtins.int:
+    def __len__(self: Tensor) -> builtins.int:
         if not self._shape:
             raise TypeError("a tensor without dimensions has no length, and cannot be iterated")
         return self._shape[0]
 
-    def __iter__(self) -> Iterator[Tensor]:
+    def __iter__(self: Tensor) -> Iterator[Tensor]:
         return (views.part(self, 0, row) for row in range(len(self)))
 
-    def __reversed__(self) -> Tensor:
+    def __reversed__(self: Tensor) -> Tensor:
         return self.flip(0)
 
-    def __contains__(self, element: Tensor | builtins.float) -> builtins.bool:
+    def __contains__(self: Tensor, element: Tensor | builtins.float) -> builtins.bool:
         return builtins.bool(ops.eq(self, element).any())
 
 
-Handle.tensor_type = Tensor
-
-TYPE_NAMES = {
-    dtypes.float32: "FloatTensor",
-    dtypes.float64: "DoubleTensor",
-    dtypes.int32: "IntTensor",
-    dtypes.int64: "LongTensor",
-    dtypes.uint8: "ByteTensor",
-    dtypes.bool_: "BoolTensor",
-}
-
-
-def _dtype_of_type(kind: Any) -> Any:
-    """The dtype that `LongTensor` or "torch.LongTensor" stands for. Anything else is kept."""
-    named = {f"torch.{name}": dtype for dtype, name in TYPE_NAMES.items()}
-    return named.get(kind, getattr(kind, "dtype", kind))
-
-
-def set_default_tensor_type(t: TensorType | str) -> None:
-    """`set_default_dtype` as older scripts spell it, with a type such as `DoubleTensor`."""
-    dtypes.set_default_dtype(_dtype_of_type(t))
-
-
-class TensorType(type):
-    """The class of `FloatTensor` and its kin, each of which stands for the tensors of one dtype."""
-
-    dtype: dtypes.DType
-
-    def __call__(cls, *args: Any, device: Any = None) -> Tensor:
-        return creation.from_legacy_arguments(cls.dtype, *args, device=device)
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
-
-
-FloatTensor, DoubleTensor, IntTensor, LongTensor, ByteTensor, BoolTensor = (
-    TensorType(name, (), {"dtype": dtype, "__doc__": f"`Tensor(...)` in {dtype.name}."})
-    for dtype, name in TYPE_NAMES.items()
-)
+for _name, _member in vars(Methods).items():
+    if _name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__"):
+        setattr(Tensor, _name, _member)

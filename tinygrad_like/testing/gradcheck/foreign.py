@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from ...autograd.function import Function
 from ...core.dtypes import Array
-from ...core.handle import Handle
 from ...core.modes import Watcher, state
 from ...core.node import Node
 from ...core.primitive import Primitive
 from ...core.source import Line, user_line
-from ..function import Function
+from ...core.tensor import Tensor
 from . import report
 from .report import GradcheckError
 from .subject import Subject, random_signs
@@ -95,20 +95,20 @@ class _Trail(Watcher):
     def is_own(self, array: Any) -> bool:
         return self.arrays.get(id(array), (array, True))[1]
 
-    def on_detach(self, tensor: Handle) -> None:
+    def on_detach(self, tensor: Tensor) -> None:
         if state.call is None and tensor.requires_grad:
             self.exits.append(user_line())
 
-    def on_escape(self, tensor: Handle, how: str) -> None:
+    def on_escape(self, tensor: Tensor, how: str) -> None:
         if state.call is None and not how.startswith("printing"):
             self.escaped = True
             self.on_detach(tensor)
 
-    def on_new(self, tensor: Handle) -> None:
+    def on_new(self, tensor: Tensor) -> None:
         array = tensor._cell.array
         self.arrays.setdefault(id(array), (array, not self.escaped))
 
-    def on_read(self, tensor: Handle) -> None:
+    def on_read(self, tensor: Tensor) -> None:
         array = tensor._cell.array
         self.arrays.setdefault(id(array), (array, True))
 

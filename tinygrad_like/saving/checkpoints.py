@@ -18,9 +18,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from .core.dtypes import Array
-from .core.handle import wrap
-from .tensor import Tensor
+from ..core.dtypes import Array
+from ..core.tensor import Tensor, wrap
 
 VERSION = 2
 VERSION_KEY, STRUCTURE_KEY = "tinygrad_like.version", "tinygrad_like.structure"

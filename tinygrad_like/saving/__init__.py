@@ -1,0 +1,5 @@
+"""`save` and `load`."""
+
+from .checkpoints import load, save
+
+__all__ = ["load", "save"]
