@@ -9,7 +9,7 @@ from typing import Any
 from ..core.modes import watching
 from ..core.tensor import Tensor, wrap
 from ..ops import cat
-from .tape import Tape
+from .example import ExampleTape
 from .trees import leaves, rebuilt
 
 
@@ -62,7 +62,7 @@ def _run(
     func: Callable[..., Any], args: Any, batches: dict[int, Tensor], out_dims: Any, randomness: str
 ) -> Any:
     """`batches` has the mapped leaves of `args`, by their positions among the leaves."""
-    tape = Tape(len(next(iter(batches.values()))), randomness)
+    tape = ExampleTape(len(next(iter(batches.values()))), randomness)
     given = [tape.example_of(batches[i]) if i in batches else x for i, x in enumerate(leaves(args))]
     with watching(tape):
         result = func(*rebuilt(args, given))
@@ -73,7 +73,8 @@ def _run(
     for x, value, dim in zip(
         leaves(result), values, _dims("out_dims", out_dims, result), strict=True
     ):
-        operand = tape.operand(value.array, value.node) if isinstance(x, Tensor) else None
+        is_tensor = isinstance(x, Tensor)
+        operand = tape.operand(tape.op_of(value.array), value.node) if is_tensor else None
         if dim is None and not (operand and operand.batched):
             outputs.append(x)
         elif dim is None:

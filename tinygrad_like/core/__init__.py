@@ -5,10 +5,11 @@ primitive   how an operation and its derivative are declared
 primitives  the declarations
 backward    the loop that sends gradients through the graph
 storage     memory that several tensors share
-handle      what a Tensor is made of
+tensor      what a Tensor is made of
 writes      in-place operations
 gradients   `backward`, `grad` and hooks, as users call them
 grad_mode   `no_grad` and its kin
 modes       the switches of one thread, and the watchers that tools are built on
+tape        the recorder, for `vmap` and the compiler
 dtypes      element types
 """

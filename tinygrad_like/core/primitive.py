@@ -78,6 +78,8 @@ class Primitive:
 
     A primitive with a `twin` is a shortcut: `twin` computes the same from other primitives, and
     is what the compiler and `vmap` use. A `forward` written in primitives is its own twin.
+
+    `may_raise` says that `forward` raises for some values in its arrays.
     """
 
     def __init__(
@@ -86,11 +88,13 @@ class Primitive:
         forward: Callable[..., Any],
         *rules: Rule | None,
         twin: Callable[..., Any] | None = None,
+        may_raise: bool = False,
     ) -> None:
         self.name = name
         self.forward = forward
         self.rules = list(rules)
         self.twin = twin
+        self.may_raise = may_raise
         self._reads = [_values_read(rule) for rule in rules]
         self.reads_values = any(self._reads)
         self._plans: dict[tuple[bool, ...], tuple[bool, list[int]] | None] = {}

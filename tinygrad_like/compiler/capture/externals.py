@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from ...core.dtypes import Array
 from ...core.node import Node
 from ...core.storage import Cell, View
+from ...core.tape import Op
 from ...core.tensor import Tensor
-from ..graph import Op
 
 
 @dataclass(eq=False)

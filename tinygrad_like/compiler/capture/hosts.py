@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from ...core.dtypes import Array
 from ...core.modes import Undo, Watcher
 from ...core.storage import Cell
+from ...core.tape import Op
 from ...core.tensor import Tensor
-from ..graph import Op
 from ..verdict import Verdict
 from .externals import Memory
 

@@ -24,14 +24,15 @@ from ...core.modes import Undo, Watcher, state
 from ...core.node import Node, next_sequence_number
 from ...core.primitive import Primitive
 from ...core.storage import Cell
+from ...core.tape import Op, Tape
 from ...core.tensor import Tensor
 from ..guards.script import Check
 from ..guards.tracer import Tracer
 from ..guards.uses import Guards
+from ..plan.lower import is_lowered
 from ..verdict import Verdict
 from .externals import External, Memory
 from .hosts import Host, HostWatcher, taken_back
-from .tape import Tape
 
 LONGEST = 100_000  # primitives in a step; planning takes about 0.2 ms for each
 
@@ -118,6 +119,10 @@ class Capture(Tape):
     def close(self) -> None:
         """These refer back to the capture, and the cycle would keep the step's tensors alive."""
         del self.guards, self.tracer
+
+    def is_check(self, op: Op) -> bool:
+        """So is what NumPy computes in the middle of a program, which may run out of memory."""
+        return super().is_check(op) or not is_lowered(op)
 
     def on_primitive(
         self,

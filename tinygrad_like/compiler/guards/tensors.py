@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..graph import Op
+from ...core.tape import Op
 from .script import Check
 from .slots import TensorSlot
 

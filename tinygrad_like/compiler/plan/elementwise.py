@@ -10,7 +10,7 @@ import numpy as np
 from ...core.dtypes import Shape
 from ...core.primitives.elementwise import FLUSH_BELOW
 from ...core.primitives.noise import MULTIPLIERS, WEYL
-from ..graph import Op
+from ...core.tape import Op
 from .expressions import BOOL, INT32, INT64, DType, Lazy, cast, from_array
 from .statements import Statements, filled
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.primitives.shape import Key
-from ..graph import without_repeats
+from ...core.tape import without_repeats
 
 DType = np.dtype[Any]
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)

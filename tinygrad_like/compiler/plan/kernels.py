@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...core.dtypes import Shape
-from ..graph import Op
+from ...core.tape import Op
 from ..machine import Machine
 from .expressions import (
     Access,

@@ -14,7 +14,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..graph import VIEWS, Graph, Op, ordered
+from ...core.tape import VIEWS, Op, ordered
+from ..graph import Graph
 from ..machine import Machine
 from . import convolution, placing
 from .elementwise import elementwise, first_extreme, is_elementwise, noise

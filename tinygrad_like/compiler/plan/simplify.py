@@ -18,7 +18,8 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ...core.dtypes import Shape
-from ..graph import Graph, Op, ordered, without_repeats
+from ...core.tape import Op, ordered, without_repeats
+from ..graph import Graph
 
 FEW_ROWS = 64  # a longer sum is worth a kernel of its own
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from ...core.dtypes import Array
 from ...core.node import Node
+from ...core.tape import Op
 from ..capture.externals import External
 from ..capture.tensors import Capture
-from ..graph import Op
 from ..runtime.blocks import Blocks
 from .history import histories_of
 from .kept import Kept, LazyGradient

@@ -29,9 +29,9 @@ from ...core.modes import state, watched_by
 from ...core.node import Node, history
 from ...core.primitive import Primitive, Value
 from ...core.primitives.elementwise import copy
-from ..capture.tape import Tape
+from ...core.tape import Op, Tape, evaluate
 from ..capture.tensors import Capture
-from ..graph import Graph, Op, evaluate
+from ..graph import Graph
 from ..runtime.blocks import Blocks
 from ..runtime.program import Program
 from .kept import Kept

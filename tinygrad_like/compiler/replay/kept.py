@@ -14,8 +14,8 @@ import numpy as np
 
 from ...core.dtypes import Array
 from ...core.modes import watched_by
+from ...core.tape import Op, evaluate
 from ...core.tensor import Tensor, wrap
-from ..graph import Op, evaluate
 from ..runtime.program import Placed
 
 

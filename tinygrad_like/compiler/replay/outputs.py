@@ -19,10 +19,10 @@ from ...core.dtypes import Array
 from ...core.grad_mode import GradMode
 from ...core.node import Node, history
 from ...core.storage import Cell, View, steps_between
+from ...core.tape import Op
 from ...core.tensor import Tensor, take_view, wrap
 from ..capture.externals import External
 from ..capture.tensors import Capture
-from ..graph import Op
 
 Recipe = Callable[[list[Any], list[Array], dict[int, Node]], Tensor]  # made, results, live nodes
 

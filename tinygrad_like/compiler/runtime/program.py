@@ -12,8 +12,9 @@ import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.primitive import PRIMITIVES, Value
+from ...core.tape import evaluate
 from ..codegen.jit import host_machine, is_throttled
-from ..graph import Graph, evaluate
+from ..graph import Graph
 from ..machine import Machine
 from ..plan.expressions import Lazy
 from ..plan.fuse import fuse

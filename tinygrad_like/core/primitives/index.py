@@ -55,7 +55,7 @@ def _put_by_values(g: Any, _: Any, _x: Any, _values: Any, index: Any, *, axis: i
     return where(reshape(eq(last, serial), shape=shape), take(g, index, axis=axis), 0)
 
 
-check_index = Primitive("check_index", _check_index)
+check_index = Primitive("check_index", _check_index, may_raise=True)
 take = Primitive(
     "take",
     lambda x, index, *, axis: np.asarray(x[(*[slice(None)] * axis, index, ...)], order="C"),

@@ -50,8 +50,9 @@ solve: Primitive = Primitive(
     _lapack(np.linalg.solve),
     lambda g, out, a, _b: -matmul(solve(transposed(a), g), transposed(out)),
     lambda g, _, a, _b: solve(transposed(a), g),
+    may_raise=True,
 )
-cholesky = Primitive("cholesky", _lapack(np.linalg.cholesky), _cholesky_by_input)
+cholesky = Primitive("cholesky", _lapack(np.linalg.cholesky), _cholesky_by_input, may_raise=True)
 det = Primitive("det", np.linalg.det, lambda g, out, a: _by_determinant(g * out, a))
 det_sign = Primitive("det_sign", lambda a: np.linalg.slogdet(a).sign)
 log_abs_det = Primitive(
@@ -86,4 +87,4 @@ def _svd_by_input(g: Any, out: Any, _a: Any) -> Any:
     return matmul(left, transposed(v)) + matmul(u, transposed(right))
 
 
-svd = Primitive("svd", _lapack(_svd), _svd_by_input)
+svd = Primitive("svd", _lapack(_svd), _svd_by_input, may_raise=True)

@@ -1,7 +1,7 @@
 """The primitives that a function runs on one example, and their replay on the whole batch.
 
-Arrays that a watcher holds never change, so `id(array)` identifies a value. A history is followed
-apart from the array, as `detach` and `requires_grad_` give one array several.
+What is on the tape differs from example to example. A history is followed apart from the array, as
+`detach` and `requires_grad_` give one array several.
 """
 
 from __future__ import annotations
@@ -14,12 +14,13 @@ import numpy as np
 
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
-from ..core.modes import Call, Undo, Watcher, host, state
+from ..core.modes import Call, Undo, host, state
 from ..core.node import Node
-from ..core.primitive import Primitive, Value
+from ..core.primitive import PRIMITIVES, Primitive, Value
 from ..core.primitives.shape import reshape, sum_
 from ..core.source import quoted, user_line
 from ..core.storage import Cell
+from ..core.tape import Op, Tape
 from ..core.tensor import Tensor, wrap
 from .batching import RULES, Operand, one_by_one, stacked
 from .function import Application, application_of
@@ -28,10 +29,10 @@ from .trees import tensors_in
 
 @dataclass
 class _Step:
-    op: Primitive
-    args: Sequence[Any]
+    """An operation on the tape, with the histories of its arguments and of its result."""
+
+    op: Op
     parents: Sequence[Node | None]
-    params: dict[str, Any]
     out: Array
     call: Call | None
     node: Node | None = None
@@ -41,19 +42,19 @@ def _refuse(what: str, advice: str) -> NoReturn:
     raise RuntimeError(f"vmap: {what}; {advice}\n  at {quoted(user_line())}")
 
 
-class Tape(Watcher):
+class ExampleTape(Tape):
     """Records what depends on the example, and refuses what a replay would get wrong."""
 
     batches = True
     keeps_graph = True  # a custom Function's node then has its arguments
 
     def __init__(self, size: int, randomness: str) -> None:
+        super().__init__()
         self.size, self.randomness = size, randomness
         self.entries: list[Callable[[], None]] = []
         self.last: _Step | None = None  # which the next node belongs to
-        self.varying: dict[int, Array] = {}  # the arrays that differ from example to example
         self.outer_cells: dict[Cell, bool] = {}
-        self.arrays: dict[int, Array] = {}  # for the whole batch, filled by the replay
+        self.arrays: dict[Op, Array] = {}  # for the whole batch, filled by the replay
         self.nodes: dict[Node, Node | None] = {}
 
     def example_of(self, batch: Tensor) -> Tensor:
@@ -61,15 +62,19 @@ class Tape(Watcher):
         whole = batch._value()
         with GradMode(True):
             first = Operand(whole, True, self.size).example(0) if self.size else _blank(whole)
-        self.varying[id(first.array)], self.arrays[id(first.array)] = first.array, whole.array
+        self.arrays[self.new_input(first.array)] = whole.array
         if first.node is not None:
             self.nodes[first.node] = whole.node
         return wrap(first.array, first.node)
 
     def _varies(self, x: Any) -> bool:
-        return id(x._read() if isinstance(x, Tensor) else x) in self.varying
+        return self.knows_any([x._read() if isinstance(x, Tensor) else x])
 
     # Recording
+
+    def op_of(self, array: Array) -> Op:
+        """A constant, such as a weight, is not copied: the tape is replayed at once."""
+        return self.find(array) or Op("constant", (), {"array": array}, array.shape, array.dtype)
 
     def on_primitive(
         self,
@@ -80,13 +85,12 @@ class Tape(Watcher):
         out: Array,
     ) -> None:
         self.last = None
-        if not any(map(self._varies, args)):
+        if not self.knows_any(args):
             return
         if op.name not in RULES and op.twin is not None:
             result = op.twin(*map(_lifted, args, parents), **params)
             op, args, parents, params = reshape, [result.array], [result.node], {"shape": out.shape}
-        step = self.last = _Step(op, list(args), list(parents), params, out, state.call)
-        self.varying[id(out)] = out
+        step = self.last = _Step(self.record(op, args, params, out), list(parents), out, state.call)
         self.entries.append(lambda: self._replay_step(step))
 
     def on_node(self, node: Node) -> None:
@@ -95,7 +99,8 @@ class Tape(Watcher):
             if self.last is not None and self.last.out is node.out:
                 self.last.node = node
         elif any(map(self._varies, [*node.args, *application.arrays.values()])):
-            args, outputs = list(node.args), {i: ref() for i, ref in application.outputs.items()}
+            args = [self.op_of(x) if type(x) is np.ndarray else x for x in node.args]
+            outputs = {i: ref() for i, ref in application.outputs.items()}
             self.entries.append(lambda: self._replay_function(application, args, outputs))
 
     def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
@@ -105,14 +110,14 @@ class Tape(Watcher):
     def on_host(
         self, function: Callable[[], Any], checkpoint: Callable[[], Undo] | None, result: Any
     ) -> None:
-        def draw_the_rest() -> None:
+        def draw_the_rest(op: Op) -> None:
             rest = [host(function, checkpoint) for _ in range(self.size - 1)]
             draws = stacked([Value(each) for each in (result, *rest)])
-            self.arrays[id(result)] = draws.array if self.size else draws.array[:0]
+            self.arrays[op] = draws.array if self.size else draws.array[:0]
 
         if self.randomness == "different" and result is not None:
-            self.varying[id(result)] = result
-            self.entries.append(draw_the_rest)
+            op = self.new_input(result)
+            self.entries.append(lambda: draw_the_rest(op))
 
     def on_escape(self, tensor: Tensor, how: str) -> None:
         if self._varies(tensor):
@@ -160,21 +165,23 @@ class Tape(Watcher):
             self.entries.clear()  # they refer to the tape, and a cycle would keep the arrays
 
     def operand(self, arg: Any, parent: Node | None) -> Operand:
-        """What a value of the example is in the whole batch."""
-        if id(arg) in self.varying:
-            node = parent and self.nodes.get(parent)  # a leaf made inside has none outside
-            return Operand(Value(self.arrays[id(arg)], node), True, self.size)
+        """What an operation or a number of the example is in the whole batch."""
+        if type(arg) is Op:
+            if arg.name != "constant":
+                node = parent and self.nodes.get(parent)  # a leaf made inside has none outside
+                return Operand(Value(self.arrays[arg], node), True, self.size)
+            arg = arg.params["array"]
         if parent in self.nodes:
             same = Operand(Value(arg), False, self.size).expanded()
             return Operand(Value(same.array, self.nodes[parent]), True, self.size)
         return Operand(_lifted(arg, parent), False, self.size)
 
     def _replay_step(self, step: _Step) -> None:
-        state.call = step.call
+        state.call, op = step.call, step.op
         with GradMode(step.node is not None):
-            operands = list(map(self.operand, step.args, step.parents))
-            result = RULES.get(step.op.name, one_by_one)(step.op, operands, **step.params)
-        self.arrays[id(step.out)] = result.array
+            operands = list(map(self.operand, op.args, step.parents))
+            result = RULES.get(op.name, one_by_one)(PRIMITIVES[op.name], operands, **op.params)
+        self.arrays[op] = result.array
         if step.node is not None:
             self.nodes[step.node] = result.node
 
