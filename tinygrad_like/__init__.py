@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401, F403, I001
 import importlib
+import sys
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,11 @@ float, double, half = float32, float64, float16
 int, long, short = int32, int64, int16
 cfloat, cdouble = complex64, complex128
 newaxis = None
+
+# A pickle names a class by its file. Those of version 0.1.0 name these, whose classes are all here.
+for _file in ("tensor", "size", "devices", "generator", "creation", "random", "limits"):
+    sys.modules[f"{__name__}.{_file}"] = sys.modules[__name__]
+sys.modules[f"{__name__}.left_out.amp"] = amp
 
 # These two parts would double the time that importing takes, so each loads when it is first used.
 _PART_OF = {

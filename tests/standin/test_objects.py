@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import tinygrad_like as tl
+from tests.released import samples
 from tinygrad_like import nn
 from tinygrad_like.standin import objects
 
@@ -87,3 +88,50 @@ def test_a_file_can_neither_import_nor_make_other_objects(place):
 def test_a_file_can_name_no_other_function():
     with pytest.raises(ValueError, match="unknown object"):
         round_trip({objects.TAG: "constant", "name": "os.system"}, tl.save)
+
+
+def stored_names(item):
+    """The classes and functions that a file names, as dotted paths."""
+    if isinstance(item, dict):
+        if item.get(objects.TAG) == "instance":
+            yield ".".join(item["class"])
+        elif item.get(objects.TAG) == "constant":
+            yield f"tinygrad_like.{item['name']}"
+        item = list(item.values())
+    if isinstance(item, list | tuple):
+        for each in item:
+            yield from stored_names(each)
+
+
+def test_the_library_is_stored_by_its_public_names(tmp_path):
+    public = {
+        f"{space.__name__}.{name}": getattr(space, name)
+        for space in (tl, nn, nn.functional, nn.init, nn.utils, tl.linalg, tl.func, tl.autograd)
+        for name in getattr(space, "__all__", dir(space))
+        if not name.startswith("_")
+    }
+    stored = set()
+    for path, item in public.items():
+        if isinstance(item, type) and issubclass(item, nn.Module):
+            item = object.__new__(item)
+        elif not (callable(item) or isinstance(item, tl.dtype)):
+            continue
+        try:
+            objects.save(item, tmp_path / "file")
+        except TypeError:
+            assert not isinstance(item, nn.Module)
+            continue
+        (name,) = stored_names(tl.load(tmp_path / "file"))
+        loaded = objects.load(tmp_path / "file")
+        assert public[name] is public[path]
+        assert public[path] is (type(loaded) if isinstance(item, nn.Module) else loaded)
+        stored.add(name.removeprefix("tinygrad_like."))
+    assert {"tanh", "float32", "nn.functional.gelu", "nn.LSTM", "nn.DataParallel"} <= stored
+
+
+def test_no_layer_holds_anything_with_an_inner_path(tmp_path):
+    objects.save([samples.modules(), tl.compile(tl.tanh).report()], tmp_path / "file")
+    names = set(stored_names(tl.load(tmp_path / "file")))
+    homes = {name.rpartition(".")[0] for name in names}
+    ours = {"tinygrad_like", "tinygrad_like.nn", "tinygrad_like.nn.functional"}
+    assert homes == {*ours, "argparse", samples.__name__}

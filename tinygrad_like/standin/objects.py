@@ -3,6 +3,8 @@
 Such an object is stored in an ordinary checkpoint as the name of its class and its attributes.
 Loading imports nothing and calls no constructor: it fills in a blank instance of a class that the
 script has already defined, and only of a Module, a Namespace or a dataclass.
+
+The library's own classes and functions are stored under their public names, so its files can move.
 """
 
 from __future__ import annotations
@@ -23,10 +25,11 @@ from ..saving.checkpoints import File
 
 TAG = "tinygrad_like.object"  # the key that marks a dict as standing for something else
 
-# Library objects that a model may hold as attributes, such as its activation function.
+# Library objects that a model may hold as attributes, such as its activation function, each under
+# its path from `tinygrad_like`.
 CONSTANTS: dict[str, Any] = {
-    **{f"ops.{name}": each for name, each in vars(ops).items() if callable(each)},
-    **{f"functional.{name}": getattr(nn.functional, name) for name in nn.functional.__all__},
+    **{name: getattr(ops, name) for name in vars(ops)["__all__"] if callable(getattr(ops, name))},
+    **{f"nn.functional.{name}": getattr(nn.functional, name) for name in nn.functional.__all__},
     **{each.name: each for each in vars(dtypes).values() if isinstance(each, dtypes.DType)},
 }
 _CONSTANT_NAMES = {id(item): name for name, item in CONSTANTS.items()}
@@ -92,17 +95,28 @@ def _flatten(item: Any, seen: dict[int, int]) -> Any:
     seen[id(item)] = len(seen)
     if isinstance(item, nn.Parameter):
         return {TAG: "parameter", "data": item}
-    place = type(item).__module__, type(item).__qualname__
-    if _find_class(*place) is not type(item):
-        raise TypeError(f"save: {place[1]} could not be found again; save its state_dict()")
-    return {TAG: "instance", "class": place, "attributes": _flatten(vars(item), seen)}
+    return {TAG: "instance", "class": _place(type(item)), "attributes": _flatten(vars(item), seen)}
+
+
+def _place(kind: type) -> tuple[str, str]:
+    """The module and the name under which `load` will find a class."""
+    module, name = kind.__module__, kind.__qualname__
+    if module.startswith("tinygrad_like."):
+        if not issubclass(kind, nn.Module):  # a record, such as a report, has no public class
+            return _place(Namespace)
+        module = nn.__name__
+    if _find_class(module, name) is not kind:
+        raise TypeError(f"save: {name} could not be found again; save its state_dict()")
+    return module, name
 
 
 def _restore(item: Any, made: dict[int, Any]) -> Any:
     """The reverse of `_flatten`."""
     match item:
-        case {"tinygrad_like.object": "constant", "name": name} if name in CONSTANTS:
-            return CONSTANTS[name]
+        case {"tinygrad_like.object": "constant", "name": str(name)}:
+            if (found := CONSTANTS.get(_current_name(name))) is None:
+                raise ValueError(f"load: the file holds a damaged or unknown object: {name!r}")
+            return found
         case {"tinygrad_like.object": "device" | "path" as kind, "text": text}:
             return _FROM_TEXT[kind](text)
         case {"tinygrad_like.object": "set", "items": items}:
@@ -112,7 +126,7 @@ def _restore(item: Any, made: dict[int, Any]) -> Any:
         case {"tinygrad_like.object": "parameter", "data": data}:
             return made.setdefault(len(made), nn.Parameter(data, data.requires_grad))
         case {"tinygrad_like.object": "instance", "class": (module, name), "attributes": saved}:
-            kind = _find_class(module, name)
+            kind = _find_class(*_current_place(module, name))
             if not _is_plain(kind):
                 raise ValueError(
                     f"load: the file holds a {module}.{name}, and this program has defined or "
@@ -132,3 +146,19 @@ def _find_class(module: str, name: str) -> Any:
     for part in name.split("."):
         found = getattr(found, "__dict__", {}).get(part)
     return found
+
+
+# Version 0.1.0 stored inner paths. The attributes of its modules are still today's; a change to
+# them needs a migration here, and tests/released finds it.
+
+
+def _current_name(constant: str) -> str:
+    if constant.startswith("functional."):
+        return f"nn.{constant}"
+    return constant.removeprefix("ops.")
+
+
+def _current_place(module: str, name: str) -> tuple[str, str]:
+    if module == "tinygrad_like.compiler.report":
+        return _place(Namespace)
+    return nn.__name__ if module.startswith("tinygrad_like.nn.") else module, name
