@@ -71,6 +71,20 @@ def test_the_compiler_and_the_diagrams_load_when_first_used(loaded):
     assert {"compile", "draw"} <= set(dir(tl))
 
 
+@pytest.mark.parametrize("large", ["tl.zeros(64, 64)", "tl.from_numpy(np.zeros(2048))"])
+def test_the_allocator_is_steered_once_at_the_first_large_tensor(python, large):
+    code = f"""if True:
+        import numpy as np
+        sizes, empty = [], np.empty
+        np.empty = lambda shape, *args, **kw: sizes.append(shape) or empty(shape, *args, **kw)
+        import tinygrad_like as tl
+        for line in "tl.ones(8, 8) + 1", "{large}", "{large}":
+            eval(line)
+            print(sizes.count(31 << 20))
+    """
+    assert python("-c", code).stdout.split() == ["0", "1", "1"]
+
+
 def test_imports_point_up_the_list():
     for part, package, tree in sources():
         for module in imports(tree, package):

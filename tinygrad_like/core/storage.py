@@ -8,6 +8,7 @@ holders of an object, and a NumPy view holds the array that it looks into.
 
 from __future__ import annotations
 
+import functools
 import weakref
 from sys import getrefcount
 from typing import Any
@@ -18,10 +19,17 @@ from .dtypes import Array
 from .modes import state
 from .primitive import Primitive, Value
 
-# Once glibc has freed a block this large, it keeps freed memory for reuse. Otherwise it returns a
-# step's activations to the system, and the next step spends a fifth of its time on page faults.
-# The block is never touched, so it costs nothing.
-np.empty(31 << 20, np.uint8)
+LARGE = 1 << 14  # bytes; the first tensor of this size is the sign of a program with large steps
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it keeps freed memory for reuse.
+
+    Otherwise it returns a step's activations to the system, and the next step spends up to a
+    quarter of its time on page faults. The block is never touched, so it takes no memory.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _count_holders(array: Array) -> tuple[int, int]:

@@ -15,6 +15,7 @@ import numpy as np
 from ..core.devices import check_device
 from ..core.dtypes import Array, DType, Shape, dtype_of, get_default_dtype, int64
 from ..core.size import Size
+from ..core.storage import LARGE, keep_freed_memory
 from ..core.tensor import Tensor, wrap
 from ._calls import sizes_of
 from ._promotion import (
@@ -56,7 +57,10 @@ def made(
     check_device(name, device)
     if layout != strided:
         raise NotImplementedError(f"{name}: got layout {layout}, and only dense tensors exist")
-    result = wrap(make(numpy_type(name, dtype or default or get_default_dtype())))
+    array = make(numpy_type(name, dtype or default or get_default_dtype()))
+    if array.nbytes >= LARGE:
+        keep_freed_memory()
+    result = wrap(array)
     if requires_grad:
         result.requires_grad = True
     return result
@@ -118,6 +122,8 @@ def from_numpy(array: Array) -> Tensor:
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: got {type(array).__name__}, needs a NumPy array")
     dtype_of(array.dtype)
+    if array.nbytes >= LARGE:
+        keep_freed_memory()
     return wrap(array if type(array) is np.ndarray else np.asarray(array), shared=True)
 
 
