@@ -8,6 +8,7 @@ plan       a graph -> fused kernels, stages for the threads, and memory
 codegen    a kernel -> LLVM IR -> machine code
 runtime    runs all the kernels in one native call
 replay     the arrays that come back -> tensors, gradients and histories
+cost       what it takes to compile a graph, from counts alone
 report     what `explain()` prints
 """
 

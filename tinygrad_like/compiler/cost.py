@@ -1,0 +1,22 @@
+"""What it costs to compile a graph, so that a caller can tell whether that will pay.
+
+The estimate rests on counts alone. If a clock or a cache had a say in what runs natively, the last
+bits of a result would differ from run to run.
+"""
+
+from __future__ import annotations
+
+from ..core.tape import ordered
+from .graph import Graph
+
+# Seconds, fitted to training and inference steps of 26 to 8,000 primitives on a 2.4 GHz Zen 3.
+FIXED, EACH, EACH_KIND = 0.01, 0.00018, 0.0035
+
+
+def compile_cost(graph: Graph) -> float:
+    """Seconds to make a `Program` with nothing cached, to within about a factor of two.
+
+    Every primitive has to be planned, but those of one name and shape share their machine code.
+    """
+    ops = ordered(graph.roots, known=graph.inputs)
+    return FIXED + EACH * len(ops) + EACH_KIND * len({(op.name, op.shape) for op in ops})
