@@ -26,7 +26,7 @@ LAYERS = [
 LAYER_OF = {part: n for n, line in enumerate(LAYERS) for part in line.split()}
 LOADED_WHEN_USED = {
     *("graphviz", "tqdm", "safetensors", "llvmlite", "hypothesis", "pooch", "pygraphviz"),
-    *("matplotlib", "PIL", "torch", "jax", "scipy"),
+    *("matplotlib", "PIL", "torch", "jax", "scipy", "tensorboardX"),
 }
 
 

@@ -1,28 +1,46 @@
-"""Curves for TensorBoard, which need not be installed to write them.
+"""Logs for TensorBoard, which need not be installed to write them.
 
-An event file is a series of records, each a protocol buffer with its length and checksums.
+tensorboardX encodes the events. Its own writer is not used: that one queues them for a thread, so
+`flush` can miss some, and two writers that start in the same second overwrite one file.
 """
 
 from __future__ import annotations
 
 import os
-import struct
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..core.dtypes import Array
+from ..core.tensor import Tensor
+
 
 class SummaryWriter:
-    """Logs scalars and text to a file in `log_dir`, by default a new folder under `runs/`."""
+    """Logs curves, text, histograms and images to `log_dir`, by default a new folder in `runs/`.
 
-    def __init__(self, log_dir: str | os.PathLike[str] | None = None, comment: str = "") -> None:
+    It needs tensorboardX, and Pillow for images. Each event is written at once, so `max_queue`
+    and `flush_secs` change nothing.
+    """
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str] | None = None,
+        comment: str = "",
+        *,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+        filename_suffix: str = "",
+    ) -> None:
+        _library()
         self.log_dir = os.fspath(log_dir or Path("runs", time.strftime("%b%d_%H-%M-%S") + comment))
         os.makedirs(self.log_dir, exist_ok=True)
-        name = f"events.out.tfevents.{time.time():.0f}.{os.urandom(4).hex()}"
+        name = f"events.out.tfevents.{time.time():.0f}.{os.urandom(4).hex()}{filename_suffix}"
         self._path = Path(self.log_dir, name).absolute()
-        self._write(time.time(), _nested(3, b"brain.Event:2"))
+        self._curves: dict[str, SummaryWriter] = {}
+        self._write(None, file_version="brain.Event:2")
 
     def add_scalar(
         self,
@@ -32,7 +50,21 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """Add a point to the curve named `tag`."""
-        self._add(tag, b"\x15" + _float32(float(scalar_value)), global_step, walltime)
+        self._add(tag, _library().summary.scalar(tag, float(scalar_value)), global_step, walltime)
+
+    def add_scalars(
+        self,
+        main_tag: str,
+        tag_scalar_dict: Mapping[str, Any],
+        global_step: int | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Add a point to each of several curves in one chart. Each curve has its own folder."""
+        for tag, value in tag_scalar_dict.items():
+            folder = f"{main_tag.replace('/', '_')}_{tag}"
+            if folder not in self._curves:
+                self._curves[folder] = SummaryWriter(self._path.parent / folder)
+            self._curves[folder].add_scalar(main_tag, value, global_step, walltime)
 
     def add_text(
         self,
@@ -42,24 +74,67 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """Add a piece of Markdown, such as the settings of the run."""
-        one_string = b"\x08\x07" + _nested(2, _nested(2, b"\x08\x01"))  # the dtype and the shape
-        tensor = _nested(8, one_string + _nested(8, text_string.encode()))
-        plugin = _nested(9, _nested(1, _nested(1, b"text")))
-        self._add(f"{tag}/text_summary", tensor + plugin, global_step, walltime)
+        summary = _library().summary.text(tag, text_string)
+        self._add(f"{tag}/text_summary", summary, global_step, walltime)
 
-    def _add(self, tag: str, value: bytes, global_step: int | None, walltime: float | None) -> None:
-        step = b"\x10" + _varint(int(global_step or 0) % 2**64)
-        summary = _nested(5, _nested(1, _nested(1, tag.encode()) + value))
-        self._write(time.time() if walltime is None else walltime, step + summary)
+    def add_histogram(
+        self,
+        tag: str,
+        values: Any,
+        global_step: int | None = None,
+        bins: Any = "tensorflow",
+        walltime: float | None = None,
+        max_bins: int | None = None,
+    ) -> None:
+        """Add the distribution of `values`. `bins` is NumPy's; by default they grow by a tenth."""
+        if isinstance(bins, str) and bins == "tensorflow":
+            edges = 1e-12 * 1.1 ** np.arange(774)  # up to 1e20
+            bins = np.concatenate([-edges[::-1], [0], edges])
+        summary = _library().summary.histogram(tag, _array(values), bins, max_bins)
+        self._add(tag, summary, global_step, walltime)
 
-    def _write(self, walltime: float, fields: bytes) -> None:
-        event = b"\x09" + struct.pack("<d", walltime) + fields
-        length = struct.pack("<Q", len(event))
+    def add_image(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: int | None = None,
+        walltime: float | None = None,
+        dataformats: str = "CHW",
+    ) -> None:
+        """Add a picture of bytes, or of numbers from 0 for black to 1 for white."""
+        pixels = _array(img_tensor)
+        if pixels.ndim != len(dataformats):
+            raise ValueError(f"{tag}: got an image of shape {pixels.shape}, needs {dataformats}")
+        if pixels.dtype != np.uint8:
+            pixels = pixels.clip(0, 1)  # or brighter than white would wrap round to black
+        summary = _library().summary.image(tag, pixels, dataformats=dataformats)
+        self._add(tag, summary, global_step, walltime)
+
+    def add_images(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: int | None = None,
+        walltime: float | None = None,
+        dataformats: str = "NCHW",
+    ) -> None:
+        """Add a batch of pictures as one, with eight to a row."""
+        self.add_image(tag, img_tensor, global_step, walltime, dataformats)
+
+    def _add(self, tag: str, summary: Any, step: int | None, walltime: float | None) -> None:
+        summary.value[0].tag = tag  # as it was given: tensorboardX replaces spaces and signs
+        self._write(walltime, step=int(step or 0), summary=summary)
+
+    def _write(self, walltime: float | None, **fields: Any) -> None:
+        """A record is the length of an event and then the event, each with its checksum."""
+        library, when = _library(), time.time() if walltime is None else walltime
+        event = library.proto.event_pb2.Event(wall_time=when, **fields).SerializeToString()
         with open(self._path, "ab") as file:
-            file.write(length + _checksum(length) + event + _checksum(event))
+            for part in len(event).to_bytes(8, "little"), event:
+                file.write(part + library.record_writer.masked_crc32c(part).to_bytes(4, "little"))
 
     def flush(self) -> None:
-        """Each point is written at once, so nothing is left to do."""
+        """Each event is written at once, so nothing is left to do."""
 
     close = flush
 
@@ -70,26 +145,13 @@ class SummaryWriter:
         self.close()
 
 
-def _float32(number: float) -> bytes:
-    with np.errstate(over="ignore"):
-        return np.array(number, "<f4").tobytes()
+def _library() -> Any:
+    try:
+        import tensorboardX
+    except ImportError as error:
+        raise ImportError("SummaryWriter needs tensorboardX: pip install tensorboardX") from error
+    return tensorboardX
 
 
-def _varint(number: int) -> bytes:
-    """Seven bits to a byte, lowest first; the eighth bit says that more follow."""
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def _nested(field: int, content: bytes) -> bytes:
-    return _varint(field << 3 | 2) + _varint(len(content)) + content
-
-
-def _checksum(data: bytes) -> bytes:
-    """CRC-32C, rotated and offset as TensorFlow's records have it."""
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
-    crc ^= 0xFFFFFFFF
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+def _array(values: Any) -> Array:
+    return np.asarray(values.detach() if isinstance(values, Tensor) else values)
