@@ -3,6 +3,8 @@
 The operation is Huber's loss: r²/2 for a residual r up to 1 in size, and |r| - 1/2 beyond.
 """
 
+import argparse
+
 import tinygrad_like as tl
 
 
@@ -43,6 +45,7 @@ def show(title, check, *args, **options):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     innocent = tl.tensor([0.3, 2.5], requires_grad=True), tl.tensor([0.1, 0.4])
     show(
         "1. At one innocent input, the check passes:", tl.autograd.gradcheck, Huber.apply, innocent

@@ -1,6 +1,10 @@
 """One pass through a 2-3-2 network, small enough to check by hand."""
 
+import argparse
+
 import tinygrad_like as tl
+
+argparse.ArgumentParser(description=__doc__).parse_args()
 
 x = tl.tensor([0.1, 0.2])
 w1, b1 = tl.tensor([[0.6, 0.4], [0.2, 0.3], [0.4, 0.7]]), tl.tensor([0.5, 0.2, 0.8])

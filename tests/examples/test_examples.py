@@ -50,6 +50,18 @@ def last_number(printed, label):
     return float(re.match(rf"{label}: (\d\.\d+)", printed.splitlines()[-1])[1])
 
 
+@pytest.mark.parametrize(
+    "name", [*sorted(f.stem for f in EXAMPLES.glob("*.py")), "benchmarks/race"]
+)
+def test_help_describes_an_example_and_does_not_run_it(name, example, capsys, monkeypatch):
+    file = EXAMPLES / f"{name}.py"
+    monkeypatch.syspath_prepend(file.parent)
+    with pytest.raises(SystemExit, match="^0$"):
+        example(name, "--help")
+    printed, first_words = capsys.readouterr().out, file.read_text("utf-8")[3:].split()[:3]
+    assert printed.startswith("usage:") and " ".join(first_words) in printed
+
+
 def test_forward_pass(example):
     assert example("forward_pass") == "1.166 0.872\n"
 
