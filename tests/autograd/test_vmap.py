@@ -7,8 +7,6 @@ import pytest
 import tinygrad_like as tl
 from tinygrad_like import nn
 from tinygrad_like.autograd import Function, grad
-from tinygrad_like.autograd.batching import RULES
-from tinygrad_like.core.primitive import PRIMITIVES
 from tinygrad_like.nn import functional as F
 from tinygrad_like.testing import assert_close
 
@@ -87,10 +85,6 @@ def test_values_and_gradients_are_those_of_a_loop(name, in_dims):
     assert_close(*[grad(y, args, u, materialize_grads=True) for y in (mapped, looped)])
     with tl.no_grad():
         assert_close(tl.vmap(func, in_dims, -1, chunk_size=3)(*args), looped)
-
-
-def test_every_rule_is_for_a_primitive():
-    assert RULES.keys() <= PRIMITIVES.keys()
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,14 @@ from hypothesis import strategies as st
 
 import tinygrad_like as tl
 from tinygrad_like import nn
-from tinygrad_like.core.primitive import PRIMITIVES
+from tinygrad_like.core.primitive import PRIMITIVES, Kind
 from tinygrad_like.core.tensor import apply
 from tinygrad_like.testing import broadcastable, indices, matmul_operands, shapes, tensors
 
 SMALL = shapes(max_dims=2, max_side=3)
 ANY = tensors(SMALL)
-MODERATE = tensors(SMALL, min_value=-30, max_value=30)
 POSITIVE = tensors(SMALL, min_value=1e-6)
-UNIT = tensors(SMALL, min_value=-1, max_value=1)
-PAIR, TRIPLE = broadcastable(2, shape=SMALL), broadcastable(3, shape=SMALL)
+TRIPLE = broadcastable(3, shape=SMALL)
 MATRIX = tensors((2, 3))
 AXES = st.sampled_from([(0,), (1,), (0, 1)])
 KEYS = st.sampled_from([np.s_[:, 1:, ...], np.s_[::-1, ::2, ...]])
@@ -57,20 +55,11 @@ def unpool(op, g, x):
     return op(g, x, run("max_pool", x, **POOL))
 
 
-WHOLE_LINE = "neg sin cos tan atan tanh sigmoid erf gelu_tanh abs relu copy sign floor ceil round"
-
 PRIMITIVE_ROWS = dict([
-    *[row(name, ANY) for name in WHOLE_LINE.split()],
-    *[row(name, MODERATE) for name in ("exp", "expm1", "sinh", "cosh")],
-    *[row(name, POSITIVE) for name in ("log", "sqrt")],
-    *[row(name, UNIT) for name in ("asin", "acos")],
-    *[row(name, PAIR) for name in ("add", "sub", "mul", "div", "atan2", "maximum", "minimum")],
-    *[row(name, PAIR) for name in ("floor_divide", "trunc_divide", "remainder", "tanh_slope")],
     *map(reduction, ["sum", "max", "min", "softmax", "log_softmax", "logsumexp", "norm"]),
     reduction("standardize", eps=1e-2),
     reduction("mean"),
     *[reduction(name, freedom=1.0) for name in ("variance", "deviation")],
-    row("log1p", tensors(SMALL, min_value=-1)),
     row("logarithm", POSITIVE, st.sampled_from([2, 10]), call=lambda op, x, base: op(x, base=base)),
     row("pow", tensors((2, 1), min_value=1e-3, max_value=9), tensors(2, min_value=-3, max_value=3)),
     row("clamp", tensors(4), tensors(4), tensors((2, 1))),
@@ -106,12 +95,35 @@ PRIMITIVE_ROWS = dict([
     row("svd", SQUARE, call=lambda op, a: op(regular(a))),
 ])  # fmt: skip
 
-# Their results are no floats, or do not change with their arguments.
-WITHOUT_RULES = {
-    *("eq", "ne", "lt", "le", "and", "or", "xor", "invert", "left_shift", "right_shift"),
-    *("argmax", "argmin", "argsort", "searchsorted", "check_index", "noise", "det_sign"),
+# Any other elementwise primitive gets its row from its declaration: it is checked on the first of
+# these ranges in which it is finite.
+
+DOMAINS = [(None, None), (-30, 30), (-1, None), (1e-6, None), (-1, 1), (1, None)]
+
+
+def domain_of(op):
+    for low, high in DOMAINS:
+        points = np.linspace(-3e3 if low is None else low, high or 3e3, 100_000)[1:-1]
+        if run(op.name, *[tl.tensor(points)] * len(op.rules)).isfinite().all():
+            return {"min_value": low, "max_value": high}
+    raise AssertionError(f"{op.name} is finite on none of the usual ranges, and needs a row")
+
+
+DOMAIN_OF = {
+    name: domain_of(op)
+    for name, op in PRIMITIVES.items()
+    if op.kind is Kind.ELEMENTWISE and op.rules and name not in PRIMITIVE_ROWS
 }
-ZERO_RULES = {"sign", "floor", "ceil", "round", "floor_divide", "trunc_divide"}
+
+
+def elementwise_row(name):
+    count, domain = len(PRIMITIVES[name].rules), DOMAIN_OF[name]
+    if count == 1:
+        return row(name, tensors(SMALL, **domain))
+    return row(name, broadcastable(count, shape=SMALL, **domain))
+
+
+PRIMITIVE_ROWS |= dict(map(elementwise_row, DOMAIN_OF))
 
 # A layer's row has the arguments of its constructor, and then its inputs. A shape stands for
 # normal random numbers.

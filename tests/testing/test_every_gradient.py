@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 import tinygrad_like as tl
-from tests.testing.table import LAYER_ROWS, NO_LAYERS, PRIMITIVE_ROWS, WITHOUT_RULES, ZERO_RULES
+from tests.testing.table import LAYER_ROWS, NO_LAYERS, PRIMITIVE_ROWS
 from tinygrad_like import nn
 from tinygrad_like.autograd import GradcheckError
 from tinygrad_like.core.primitive import PRIMITIVES, Variadic
@@ -14,13 +14,12 @@ RULES = [
     (name, position)
     for name, primitive in PRIMITIVES.items()
     for position, rule in enumerate(primitive.rules)
-    if rule is not None and name not in ZERO_RULES
+    if rule is not None and rule.__code__.co_names != ("flat",)  # zeros have no sign or scale
 ]
 
 
-def test_every_primitive_has_a_row():
+def test_every_primitive_with_a_rule_has_a_row():
     assert PRIMITIVE_ROWS.keys() == {name for name, each in PRIMITIVES.items() if any(each.rules)}
-    assert PRIMITIVES.keys() - PRIMITIVE_ROWS.keys() == WITHOUT_RULES
 
 
 def test_every_layer_has_a_row():

@@ -18,10 +18,9 @@ from ..core.backward import backpropagate
 from ..core.dtypes import Array, Shape
 from ..core.modes import Call, Watcher, state, watched_by
 from ..core.node import Node
-from ..core.primitive import Primitive, Variadic
+from ..core.primitive import Kind, Primitive, Variadic
 from ..core.source import Line, innermost, quoted, user_line
 from ..core.tensor import Tensor
-from .batching import ELEMENTWISE
 from .function import Application, by_output
 from .trees import leaves, tensors_in
 
@@ -52,7 +51,7 @@ class _Detector(Watcher):
         out: Array,
     ) -> None:
         self.last_args, call = args, state.call
-        place = _worsened(out, args, by_element=op.name in ELEMENTWISE)
+        place = _worsened(out, args, by_element=op.kind is Kind.ELEMENTWISE)
         if place is None or innermost(*_RULES, backpropagate) in _RULES:
             return  # a rule is judged by the gradients that it returns
         what = f"{_made(out, place)} from {_shown(args, out.shape, place)}"
@@ -109,7 +108,7 @@ class _Detector(Watcher):
 
 def _backward_anomaly(node: Node, out: Array, received: list[Array], origin: _Origin) -> str:
     assert node.op is not None
-    by_element = isinstance(node.op, Primitive) and node.op.name in ELEMENTWISE
+    by_element = isinstance(node.op, Primitive) and node.op.kind is Kind.ELEMENTWISE
     place = _worsened(out, [*received, *origin.args], by_element)
     if place is None:
         return ""

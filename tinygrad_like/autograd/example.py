@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..core.batching import Operand, one_by_one, stacked
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
 from ..core.modes import Call, Undo, host, state
@@ -22,7 +23,6 @@ from ..core.source import quoted, user_line
 from ..core.storage import Cell
 from ..core.tape import Op, Tape
 from ..core.tensor import Tensor, wrap
-from .batching import RULES, Operand, one_by_one, stacked
 from .function import Application, application_of
 from .trees import tensors_in
 
@@ -87,7 +87,7 @@ class ExampleTape(Tape):
         self.last = None
         if not self.knows_any(args):
             return
-        if op.name not in RULES and op.twin is not None:
+        if op.batching is None and op.twin is not None:
             result = op.twin(*map(_lifted, args, parents), **params)
             op, args, parents, params = reshape, [result.array], [result.node], {"shape": out.shape}
         step = self.last = _Step(self.record(op, args, params, out), list(parents), out, state.call)
@@ -180,7 +180,8 @@ class ExampleTape(Tape):
         state.call, op = step.call, step.op
         with GradMode(step.node is not None):
             operands = list(map(self.operand, op.args, step.parents))
-            result = RULES.get(op.name, one_by_one)(PRIMITIVES[op.name], operands, **op.params)
+            primitive = PRIMITIVES[op.name]
+            result = (primitive.batching or one_by_one)(primitive, operands, **op.params)
         self.arrays[op] = result.array
         if step.node is not None:
             self.nodes[step.node] = result.node

@@ -3,6 +3,7 @@
 node        what the graph remembers of an operation
 primitive   how an operation and its derivative are declared
 primitives  the declarations
+batching    what the declarations share for `vmap`
 backward    the loop that sends gradients through the graph
 storage     memory that several tensors share
 tensor      what a Tensor is made of

@@ -1,6 +1,6 @@
 """How an operation and its derivative are declared.
 
-    mul = Primitive("mul", np.multiply, lambda g, _, _a, b: g * b, lambda g, _, a, _b: g * a)
+    mul = elementwise("mul", np.multiply, lambda g, _, _a, b: g * b, lambda g, _, a, _b: g * a)
 
 After the NumPy function comes one rule for each argument. `rule(g, out, *args, **params)` turns
 g, the gradient of the output, into the gradient of that argument. A rule names with an
@@ -8,10 +8,14 @@ underscore whatever it needs at most the shape of, and the graph then does not k
 
 Rules are written in primitives and operators. So the same rule runs on plain arrays, which is
 fast, and on `Value`s, which records it: that is all there is to higher derivatives.
+
+A declaration holds all that `vmap`, the compiler and the other readers know of a primitive.
+`elementwise` and its kin, in `primitives/kinds.py`, fill in what is usual for a kind.
 """
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +28,18 @@ from .node import Node
 Rule = Callable[..., Any]
 PRIMITIVES: dict[str, Primitive] = {}
 SMALL = 16  # results of up to this many elements stay in the graph, for diagrams to show
+C_CALL = 60  # the cost of calling the C library for each lane of a vector
+
+
+class Kind(enum.Enum):
+    """How the elements of a result come from those of the arguments."""
+
+    ELEMENTWISE = enum.auto()  # each from those at its own position, after broadcasting
+    REDUCTION = enum.auto()  # each sums up many
+    VIEW = enum.auto()  # they are those of the first argument, where they lie in memory
+    MOVE = enum.auto()  # they are copied to other positions, with no arithmetic
+    PRODUCT = enum.auto()  # each is a sum of products
+    OTHER = enum.auto()
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Any]:
@@ -76,10 +92,12 @@ class Primitive:
     Arguments already have the dtype to compute in. `forward` must not write to them. A rule may
     return a gradient of the broadcast shape: `backward` sums it down.
 
-    A primitive with a `twin` is a shortcut: `twin` computes the same from other primitives, and
-    is what the compiler and `vmap` use. A `forward` written in primitives is its own twin.
-
-    `may_raise` says that `forward` raises for some values in its arrays.
+    twin        computes the same from other primitives, and is what a tape records. `forward` is
+                then a shortcut, or, if it is written in primitives, its own twin.
+    batching    its rule for `vmap`: see `batching.py`. Without one, the twin runs, or a loop.
+    cost        roughly the vector instructions for an element, or for a term of a sum
+    c_function  the function of the C library that machine code calls for each element
+    may_raise   whether `forward` raises for some of the values that its arrays can hold
     """
 
     def __init__(
@@ -87,13 +105,21 @@ class Primitive:
         name: str,
         forward: Callable[..., Any],
         *rules: Rule | None,
+        kind: Kind = Kind.OTHER,
         twin: Callable[..., Any] | None = None,
+        batching: Rule | None = None,
+        cost: int | None = None,
+        c_function: str | None = None,
         may_raise: bool = False,
     ) -> None:
         self.name = name
         self.forward = forward
         self.rules = list(rules)
+        self.kind = kind
         self.twin = twin
+        self.batching = batching
+        self.cost = cost if cost is not None else C_CALL if c_function else 1
+        self.c_function = c_function
         self.may_raise = may_raise
         self._reads = [_values_read(rule) for rule in rules]
         self.reads_values = any(self._reads)

@@ -21,10 +21,8 @@ import numpy as np
 from .dtypes import Array, Shape
 from .modes import Watcher, state, watched_by
 from .node import Node
-from .primitive import PRIMITIVES, Primitive, Value
+from .primitive import PRIMITIVES, Kind, Primitive, Value
 from .tensor import Tensor
-
-VIEWS = frozenset({"reshape", "permute", "broadcast", "slice", "windows"})
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +38,11 @@ class Op:
     serial: int = field(default_factory=itertools.count().__next__)  # arguments come first
 
     @property
+    def kind(self) -> Kind | None:
+        """That of its primitive, if it has one."""
+        return PRIMITIVES[self.name].kind if self.name in PRIMITIVES else None
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -51,7 +54,7 @@ class Op:
     def base(self) -> Op:
         """What this is a view of, or else itself."""
         op = self
-        while op.name in VIEWS:
+        while op.kind is Kind.VIEW:
             op = op.args[0]
         return op
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -44,6 +44,21 @@ def _call_by_conventions(function: Callable[..., R], /, *args: Any, **kwargs: An
         result = type(result)(*out) if several else out
     returned: R = result
     return returned
+
+
+def in_place(
+    function: Callable[Concatenate[Tensor, P], Tensor],
+) -> Callable[Concatenate[Tensor, P], Tensor]:
+    """The in-place form of an operation."""
+    name = f"{function.__name__}_"
+
+    @functools.wraps(function)
+    def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        return overwrite(name, input, function(input, *args, **kwargs))
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"`{function.__name__}`, in place."
+    return composite(method)
 
 
 def overwrite(name: str, target: Tensor, result: Tensor) -> Tensor:

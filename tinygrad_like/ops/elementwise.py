@@ -11,14 +11,18 @@ from ..core.primitive import Primitive
 from ..core.primitives import elementwise as prim
 from ..core.primitives import special
 from ..core.tensor import Tensor, apply
-from ._calls import operation
+from ._calls import in_place, operation
 from ._promotion import floating
 
 __all__ = [
-    "abs", "absolute", "acos", "arccos", "arcsin", "arctan", "asin", "atan", "atanh", "ceil", "cos",
-    "cosh", "deg2rad", "erf", "exp", "exp2", "expm1", "floor", "frac", "log", "log10", "log1p",
-    "log2", "logit", "nan_to_num", "neg", "negative", "positive", "rad2deg", "reciprocal", "relu",
-    "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh", "trunc",
+    "abs", "abs_", "absolute", "acos", "acos_", "arccos", "arcsin", "arctan", "asin", "asin_",
+    "atan", "atan_", "atanh", "ceil", "ceil_", "cos", "cos_", "cosh", "cosh_", "deg2rad", "erf",
+    "erf_", "exp", "exp2", "exp_", "expm1", "expm1_", "floor", "floor_", "frac", "log", "log10",
+    "log10_", "log1p", "log1p_", "log2", "log2_", "log_", "logit", "nan_to_num", "nan_to_num_",
+    "neg", "neg_", "negative", "positive", "rad2deg", "reciprocal", "reciprocal_", "relu", "relu_",
+    "round", "round_", "rsqrt", "rsqrt_", "sigmoid", "sigmoid_", "sign", "sin", "sin_", "sinh",
+    "sinh_", "sqrt", "sqrt_", "square", "square_", "tan", "tan_", "tanh", "tanh_", "trunc",
+    "trunc_",
 ]  # fmt: skip
 
 
@@ -274,3 +278,30 @@ def nan_to_num(
 
 
 absolute, arccos, arcsin, arctan, negative = abs, acos, asin, atan, neg
+
+abs_, acos_, asin_, atan_ = in_place(abs), in_place(acos), in_place(asin), in_place(atan)
+ceil_, cos_, cosh_, erf_ = in_place(ceil), in_place(cos), in_place(cosh), in_place(erf)
+exp_, expm1_, floor_, log_ = in_place(exp), in_place(expm1), in_place(floor), in_place(log)
+log10_, log1p_, log2_ = in_place(log10), in_place(log1p), in_place(log2)
+nan_to_num_, neg_, reciprocal_ = in_place(nan_to_num), in_place(neg), in_place(reciprocal)
+relu_, round_, rsqrt_ = in_place(relu), in_place(round), in_place(rsqrt)
+sigmoid_, sin_, sinh_, sqrt_ = in_place(sigmoid), in_place(sin), in_place(sinh), in_place(sqrt)
+square_, tan_, tanh_, trunc_ = in_place(square), in_place(tan), in_place(tanh), in_place(trunc)
+
+
+class ElementwiseMethods:
+    """These functions as methods of Tensor: see `methods.py`."""
+
+    abs, abs_, acos, acos_, asin, asin_ = abs, abs_, acos, acos_, asin, asin_
+    atan, atan_, ceil, ceil_, cos, cos_ = atan, atan_, ceil, ceil_, cos, cos_
+    cosh, cosh_, erf, erf_, exp, exp_ = cosh, cosh_, erf, erf_, exp, exp_
+    expm1, expm1_, floor, floor_, log, log_ = expm1, expm1_, floor, floor_, log, log_
+    log10, log10_, log1p, log1p_, log2, log2_ = log10, log10_, log1p, log1p_, log2, log2_
+    nan_to_num, nan_to_num_, neg, neg_ = nan_to_num, nan_to_num_, neg, neg_
+    reciprocal, reciprocal_, relu, relu_ = reciprocal, reciprocal_, relu, relu_
+    round, round_, rsqrt, rsqrt_ = round, round_, rsqrt, rsqrt_
+    sigmoid, sigmoid_, sin, sin_, sinh, sinh_ = sigmoid, sigmoid_, sin, sin_, sinh, sinh_
+    sqrt, sqrt_, square, square_, tan, tan_ = sqrt, sqrt_, square, square_, tan, tan_
+    tanh, tanh_, trunc, trunc_ = tanh, tanh_, trunc, trunc_
+    atanh, deg2rad, exp2, frac, logit, rad2deg = atanh, deg2rad, exp2, frac, logit, rad2deg
+    sign, sign_ = sign, in_place(sign)

@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
-from ..core.calls import composite
 from ..core.grad_mode import GradMode
 from ..core.modes import quiet, state
 from ..core.primitive import Primitive
@@ -25,21 +24,6 @@ from ._promotion import constant, converted, operand
 from .arithmetic import Operand
 
 P = ParamSpec("P")
-
-
-def in_place(
-    function: Callable[Concatenate[Tensor, P], Tensor],
-) -> Callable[Concatenate[Tensor, P], Tensor]:
-    """The in-place form of an operation."""
-    name = f"{function.__name__}_"
-
-    @functools.wraps(function)
-    def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
-        return overwrite(name, input, function(input, *args, **kwargs))
-
-    method.__name__ = method.__qualname__ = name
-    method.__doc__ = f"`{function.__name__}`, in place."
-    return composite(method)
 
 
 def reshaping_in_place(

@@ -31,14 +31,15 @@ from . import (
     rearrange,
     views,
 )
-from ._calls import axis_of
+from ._calls import axis_of, in_place
 from .convert import converter
 from .creation import inheriting
-from .inplace import in_place, reshaping_in_place
+from .elementwise import ElementwiseMethods
+from .inplace import reshaping_in_place
 from .protocols import arithmetic_operators, operator, operators
 
 
-class Methods:
+class Methods(ElementwiseMethods):
     def __new__(cls: Any, *args: Any, device: Any = None) -> Any:
         made = creation.from_legacy_arguments(dtypes.get_default_dtype(), *args, device=device)
         return alias(made, made._view, made._history(), made._origin, cls)
@@ -100,7 +101,7 @@ class Methods:
 
     retain_grad, register_hook = gradients.retain_grad, gradients.register_hook
 
-    # Element by element
+    # Element by element, for several tensors. Those for one are inherited.
 
     add, sub, mul, div, pow = ops.add, ops.sub, ops.mul, ops.div, ops.pow
     floor_divide, remainder, fmod, atan2 = ops.floor_divide, ops.remainder, ops.fmod, ops.atan2
@@ -109,13 +110,6 @@ class Methods:
     addcdiv, logaddexp, xlogy, masked_fill = ops.addcdiv, ops.logaddexp, ops.xlogy, ops.masked_fill
     subtract, multiply, divide = ops.subtract, ops.multiply, ops.divide
     true_divide = ops.true_divide
-    neg, abs, sign, relu, square, sqrt = ops.neg, ops.abs, ops.sign, ops.relu, ops.square, ops.sqrt
-    rsqrt, reciprocal, exp, exp2, expm1 = ops.rsqrt, ops.reciprocal, ops.exp, ops.exp2, ops.expm1
-    log, log1p, log2, log10, sin, cos = ops.log, ops.log1p, ops.log2, ops.log10, ops.sin, ops.cos
-    tan, asin, acos, atan, sinh, cosh = ops.tan, ops.asin, ops.acos, ops.atan, ops.sinh, ops.cosh
-    tanh, atanh, erf, sigmoid, logit = ops.tanh, ops.atanh, ops.erf, ops.sigmoid, ops.logit
-    floor, ceil, round, trunc, frac = ops.floor, ops.ceil, ops.round, ops.trunc, ops.frac
-    nan_to_num, deg2rad, rad2deg = ops.nan_to_num, ops.deg2rad, ops.rad2deg
     eq, ne, lt, le, gt, ge, equal = ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge, ops.equal
     isclose, allclose, isnan, isinf = ops.isclose, ops.allclose, ops.isnan, ops.isinf
     isfinite, logical_and, logical_or = ops.isfinite, ops.logical_and, ops.logical_or
@@ -166,17 +160,7 @@ class Methods:
     remainder_, fmod_, atan2_ = in_place(ops.remainder), in_place(ops.fmod), in_place(ops.atan2)
     clamp_min_, clamp_max_ = in_place(ops.clamp_min), in_place(ops.clamp_max)
     lerp_, addcmul_, addcdiv_ = in_place(ops.lerp), in_place(ops.addcmul), in_place(ops.addcdiv)
-    masked_fill_, neg_, abs_ = in_place(ops.masked_fill), in_place(ops.neg), in_place(ops.abs)
-    sign_, relu_, square_ = in_place(ops.sign), in_place(ops.relu), in_place(ops.square)
-    sqrt_, rsqrt_, reciprocal_ = in_place(ops.sqrt), in_place(ops.rsqrt), in_place(ops.reciprocal)
-    exp_, expm1_, log_ = in_place(ops.exp), in_place(ops.expm1), in_place(ops.log)
-    log1p_, log2_, log10_ = in_place(ops.log1p), in_place(ops.log2), in_place(ops.log10)
-    sin_, cos_, tan_ = in_place(ops.sin), in_place(ops.cos), in_place(ops.tan)
-    asin_, acos_, atan_ = in_place(ops.asin), in_place(ops.acos), in_place(ops.atan)
-    sinh_, cosh_, tanh_ = in_place(ops.sinh), in_place(ops.cosh), in_place(ops.tanh)
-    erf_, sigmoid_, floor_ = in_place(ops.erf), in_place(ops.sigmoid), in_place(ops.floor)
-    ceil_, round_, trunc_ = in_place(ops.ceil), in_place(ops.round), in_place(ops.trunc)
-    nan_to_num_, eq_, ne_ = in_place(ops.nan_to_num), in_place(ops.eq), in_place(ops.ne)
+    masked_fill_, eq_, ne_ = in_place(ops.masked_fill), in_place(ops.eq), in_place(ops.ne)
     lt_, le_, gt_, ge_ = in_place(ops.lt), in_place(ops.le), in_place(ops.gt), in_place(ops.ge)
     logical_and_, logical_or_ = in_place(ops.logical_and), in_place(ops.logical_or)
     logical_xor_, logical_not_ = in_place(ops.logical_xor), in_place(ops.logical_not)
@@ -287,6 +271,6 @@ class Methods:
         return builtins.bool(ops.eq(self, element).any())
 
 
-for _name, _member in vars(Methods).items():
+for _name, _member in (vars(ElementwiseMethods) | vars(Methods)).items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__"):
         setattr(Tensor, _name, _member)

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import Array, Shape
-from ..core.node import Node
-from ..core.primitives.elementwise import copy
+from ..core.node import Node, Operation
+from ..core.primitive import Kind, Primitive
+from ..core.primitives.elementwise import cast, copy
+from ..core.primitives.shape import slice_
 from ..core.source import Line
 from ..core.tensor import Tensor
 from .recording import Frame, Note, shadow_of
 from .summary import Summary, combined, summarize, summarize_number
 
 _NO_NOTE = Note()
-_REARRANGING = {"reshape", "permute", "broadcast", "cast", "copy"}
 # Calls that hand their tensors straight to one primitive of another name.
 _DIRECT = {"masked_fill", "gather", "index", "index_select", "embedding", "cat", "stack", "einsum"}
 _DIRECT |= {"linear", "mm", "bmm", "mv", "dot", "outer"}
@@ -196,9 +197,15 @@ def _calls(nodes: list[Node]) -> list[list[Node]]:
     return calls
 
 
+def _only_rearranges(op: Operation) -> bool:
+    """Whether it gives all of its argument again, in another shape, dtype or place."""
+    is_view = isinstance(op, Primitive) and op.kind is Kind.VIEW
+    return op in (cast, copy) or (is_view and op is not slice_)
+
+
 def _is_simple(call: list[Node]) -> bool:
     """Whether a call is one primitive in effect, so that its operands are the user's."""
-    names = [node.op.name for node in call if node.op and node.op.name not in _REARRANGING]
+    names = [node.op.name for node in call if node.op and not _only_rearranges(node.op)]
     name = call[0].name.rstrip("_")
     return len(names) == 1 and (name == names[0] or name in _DIRECT)
 

@@ -20,7 +20,7 @@ from ..plan.kernels import Assign, Loop
 from .builder import BOOL, Int, Variable, Vector, power_of_two
 from .functions import any_lane
 from .memory import KernelCode
-from .operations import OPERATIONS, across_lanes, cast, identity
+from .operations import OPERATIONS, across_lanes, cast, identity, operate
 
 
 def write_loop(code: KernelCode, loop: Loop) -> None:
@@ -131,9 +131,7 @@ class _LoopWriter:
         code, access = self.code, expr.access
         if access is None:
             args = [self.vector(arg, lanes, values) for arg in expr.args]
-            return (
-                cast(args[0], expr.dtype) if expr.name == "cast" else OPERATIONS[expr.name](*args)
-            )
+            return operate(expr.name, expr.dtype, *args)
         if access.lookup is None or not self.is_scattered(access):
             pointer = self.address(access, indices, values)
             return code.load(pointer, expr.dtype, lanes, access.strides[-1])

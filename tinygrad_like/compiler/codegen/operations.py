@@ -13,6 +13,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...core.primitive import PRIMITIVES
+from ...core.primitives.elementwise import FLUSH_BELOW
 from . import functions
 from .builder import BOOL, DType, Vector
 
@@ -84,6 +86,10 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "remainder": lambda a, b: _divide(a, b)[1],
     "maximum": functools.partial(_extreme, "le"),
     "minimum": functools.partial(_extreme, "ge"),
+    "relu": lambda x: _extreme("le", x, x.like(0)),
+    # Of 0 and -0 the second wins, and that is to be x.
+    "clamp": lambda x, low, high: _extreme("ge", high, _extreme("le", low, x)),
+    "flush": lambda x: x.unless(abs(x) < float(FLUSH_BELOW[x.dtype]), 0),
     "abs": _absolute,
     "sign": _sign,
     "sqrt": lambda x: x.intrinsic("sqrt"),
@@ -101,11 +107,24 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
         name: getattr(functions, name)
         for name in ("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "sin", "cos")
     },
-    **{
-        name: functools.partial(functions.library, name)
-        for name in ("pow", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh")
-    },
 }
+
+
+def has_code(name: str, dtype: DType) -> bool:
+    """Whether there is machine code for an elementwise primitive whose result has this dtype."""
+    in_c = dtype.kind == "f" and PRIMITIVES[name].c_function is not None
+    return in_c or name in OPERATIONS or name in ("cast", "copy")
+
+
+def operate(name: str, dtype: DType, *args: Vector) -> Vector:
+    """An elementwise operation whose result has this dtype."""
+    if name == "cast":
+        return cast(args[0], dtype)
+    if name in OPERATIONS:
+        return OPERATIONS[name](*args)
+    c_function = PRIMITIVES[name].c_function
+    assert c_function is not None
+    return functions.library(c_function, *args)
 
 
 def identity(combine: str, dtype: DType) -> float:

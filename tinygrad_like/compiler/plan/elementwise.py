@@ -1,4 +1,4 @@
-"""Elementwise primitives as formulas. Those made of others are spelled out here."""
+"""Elementwise primitives as formulas."""
 
 from __future__ import annotations
 
@@ -8,26 +8,21 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Shape
-from ...core.primitives.elementwise import FLUSH_BELOW
+from ...core.primitive import Kind
 from ...core.primitives.noise import MULTIPLIERS, WEYL
 from ...core.tape import Op
+from ..codegen.operations import has_code
 from .expressions import BOOL, INT32, INT64, DType, Lazy, cast, from_array
 from .statements import Statements, filled
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
-NAMES = COMPARISONS | {
-    *("add", "sub", "mul", "div", "neg", "floor_divide", "remainder", "pow", "sqrt", "abs"),
-    *("exp", "expm1", "log", "log1p", "erf", "sigmoid", "tanh", "sinh", "cosh"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sign", "floor", "ceil", "round"),
-    *("where", "relu", "maximum", "minimum", "clamp", "flush", "cast", "copy"),
-    *("and", "or", "xor", "invert"),
-}
 
 
 def is_elementwise(op: Op) -> bool:
+    """Whether machine code can compute this as a formula."""
     if op.name == "pow" and op.dtype.kind != "f":
         return type(op.args[1]) is int and 0 <= op.args[1] <= 8
-    return op.name in NAMES
+    return op.kind is Kind.ELEMENTWISE and has_code(op.name, op.dtype)
 
 
 def elementwise(out: Statements, op: Op, args: list[Any]) -> Lazy:
@@ -40,13 +35,6 @@ def elementwise(out: Statements, op: Op, args: list[Any]) -> Lazy:
             return x
         case "floor" | "ceil" | "round" if dtype.kind != "f":
             return x
-        case "relu":
-            return out.apply("maximum", x, 0)
-        case "clamp":  # of 0 and -0 the second wins, and that is to be x
-            return out.apply("minimum", others[1], out.apply("maximum", others[0], x))
-        case "flush":
-            tiny = out.apply("lt", out.apply("abs", x), float(FLUSH_BELOW[dtype]))
-            return out.apply("where", tiny, 0, x)
         case "pow" if others[0].expr.name == "number":
             return _power(out, x, others[0].expr.number)
     return out.apply(op.name, x, *others)

@@ -18,18 +18,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.dtypes import Array, Shape
+from ...core.primitive import PRIMITIVES
 from ...core.primitives.shape import Key
 from ...core.tape import without_repeats
 
 DType = np.dtype[Any]
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-
-# Roughly the vector instructions that an operation takes. Those not listed take one.
-COSTS = {"load": 0, "number": 0, "div": 4, "sqrt": 6, "sigmoid": 20, "tanh": 24, "erf": 24}
-COSTS |= dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos"), 16)
-COSTS |= dict.fromkeys(("pow", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh"), 60)
-COSTS |= dict.fromkeys(("floor_divide", "remainder"), 60)
 
 
 @dataclass(eq=False)
@@ -120,7 +115,9 @@ def loads(roots: Iterable[Expr]) -> list[Access]:
 
 
 def cost(roots: Iterable[Expr]) -> int:
-    return sum(COSTS.get(expr.name, 1) for expr in nodes(roots))
+    """Roughly the vector instructions that some formulas take."""
+    names = [expr.name for expr in nodes(roots) if expr.args]
+    return sum(PRIMITIVES[name].cost if name in PRIMITIVES else 1 for name in names)
 
 
 def rewritten(root: Expr, change: Callable[[Access], Expr], done: dict[Expr, Expr]) -> Expr:

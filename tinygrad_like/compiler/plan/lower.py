@@ -14,7 +14,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.tape import VIEWS, Op, ordered
+from ...core.primitive import Kind
+from ...core.tape import Op, ordered
 from ..graph import Graph
 from ..machine import Machine
 from . import convolution, placing
@@ -28,9 +29,9 @@ from .statements import LARGEST_FORMULA, Statements, filled
 COMBINES = {"sum": "add", "max": "maximum", "min": "minimum"}
 CONVOLUTIONS = ("conv", "conv_input_grad", "conv_weight_grad")
 LOWERED = {
-    *(*VIEWS, *COMBINES, *CONVOLUTIONS, "input", "constant", "matmul", "argmax", "argmin", "noise"),
+    *(*COMBINES, *CONVOLUTIONS, "input", "constant", "matmul", "argmax", "argmin", "noise"),
     *("concat", "unslice", "unslices", "put_slice", "unwindows", "check_index", "take", "put"),
-    "put_add",
+    *("put_add", "reshape", "permute", "broadcast", "slice", "windows"),
 }
 
 
@@ -38,7 +39,7 @@ def is_lowered(op: Op) -> bool:
     """Whether machine code can compute this, or NumPy has to."""
     if op.name == "concat":
         return all(piece.dtype == op.dtype for piece in op.sources)
-    if op.name in ("matmul", *CONVOLUTIONS) and op.dtype.kind != "f":
+    if op.kind is Kind.PRODUCT and op.dtype.kind != "f":
         return False
     return (op.name in LOWERED or is_elementwise(op)) and all(x.size for x in op.sources)
 
@@ -135,7 +136,7 @@ class _Lowering:
             return from_array(params["array"])
         if is_elementwise(op):
             return elementwise(out, op, [self.operand(arg, op) for arg in op.args])
-        if op.name in VIEWS:
+        if op.kind is Kind.VIEW:
             return self.view(op)
         first = self.values.get(op.args[0]) or self.lazy(op.args[0], op)
         match op.name:

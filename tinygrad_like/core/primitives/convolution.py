@@ -11,11 +11,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from ..batching import (
+    Operands,
+    folded,
+    one_by_one,
+    unfolded,
+)
 from ..dtypes import Array, Shape
 from ..primitive import Primitive
+from .kinds import product
 from .shape import windows
 
 BAND = 1 << 17  # elements of columns made at a time, so that they are used while in the cache
@@ -103,21 +112,34 @@ def _conv_input_grad(
     return inside
 
 
-conv: Primitive = Primitive(
+def _as_groups(axes: Shape, op: Primitive, args: Operands, *, groups: int, **layout: Any) -> Any:
+    """A batch, with each example as a group. `axes` has the channels of operands and result."""
+    size = args[0].size
+    if not size:
+        return one_by_one(op, args)
+    joined = [folded(arg.expanded(), axis) for arg, axis in zip(args, axes, strict=False)]
+    result = op(*joined, groups=groups * size, **layout)
+    return unfolded(result, axes[2], size, result.shape[axes[2]] // size)
+
+
+conv: Primitive = product(
     "conv",
     _conv,
     lambda g, _, _x, w, **layout: conv_input_grad(g, w, size=_x.shape[2:], **layout),
     lambda g, _, x, _w, **layout: conv_weight_grad(x, g, size=_w.shape[2:], **layout),
+    batching=partial(_as_groups, (1, 0, 1)),
 )
-conv_input_grad: Primitive = Primitive(
+conv_input_grad: Primitive = product(
     "conv_input_grad",
     _conv_input_grad,
     lambda h, _, _g, w, *, size, **layout: conv(h, w, **layout),
     lambda h, _, g, _w, *, size, **layout: conv_weight_grad(h, g, size=_w.shape[2:], **layout),
+    batching=partial(_as_groups, (1, 0, 1)),
 )
-conv_weight_grad: Primitive = Primitive(
+conv_weight_grad: Primitive = product(
     "conv_weight_grad",
     _conv_weight_grad,
     lambda h, _, _x, g, *, size, **layout: conv_input_grad(g, h, size=_x.shape[2:], **layout),
     lambda h, _, x, _g, *, size, **layout: conv(x, h, **layout),
+    batching=partial(_as_groups, (1, 1, 0)),
 )

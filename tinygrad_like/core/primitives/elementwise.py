@@ -9,19 +9,30 @@ import numpy as np
 
 from ..dtypes import Array
 from ..primitive import Primitive
+from .kinds import elementwise
 
 # Arithmetic
 
-add = Primitive("add", np.add, lambda g, _, _a, _b: g, lambda g, _, _a, _b: g)
-sub = Primitive("sub", np.subtract, lambda g, _, _a, _b: g, lambda g, _, _a, _b: -g)
-mul = Primitive("mul", np.multiply, lambda g, _, _a, b: g * b, lambda g, _, a, _b: g * a)
-div = Primitive("div", np.divide, lambda g, _, _a, b: g / b, lambda g, out, _a, b: -g * out / b)
-neg = Primitive("neg", np.negative, lambda g, _, _x: -g)
-floor_divide = Primitive(
-    "floor_divide", np.floor_divide, lambda g, _, _a, _b: flat(g), lambda g, _, _a, _b: flat(g)
+add = elementwise("add", np.add, lambda g, _, _a, _b: g, lambda g, _, _a, _b: g)
+sub = elementwise("sub", np.subtract, lambda g, _, _a, _b: g, lambda g, _, _a, _b: -g)
+mul = elementwise("mul", np.multiply, lambda g, _, _a, b: g * b, lambda g, _, a, _b: g * a)
+div = elementwise(
+    "div", np.divide, lambda g, _, _a, b: g / b, lambda g, out, _a, b: -g * out / b, cost=4
 )
-remainder = Primitive(
-    "remainder", np.remainder, lambda g, _, _a, _b: g, lambda g, _, a, b: -g * floor_divide(a, b)
+neg = elementwise("neg", np.negative, lambda g, _, _x: -g)
+floor_divide = elementwise(
+    "floor_divide",
+    np.floor_divide,
+    lambda g, _, _a, _b: flat(g),
+    lambda g, _, _a, _b: flat(g),
+    cost=60,
+)
+remainder = elementwise(
+    "remainder",
+    np.remainder,
+    lambda g, _, _a, _b: g,
+    lambda g, _, a, b: -g * floor_divide(a, b),
+    cost=60,
 )
 
 
@@ -31,16 +42,18 @@ def _trunc_divide(a: Any, b: Any) -> Any:
 
 
 # Of floats. As a composite, its gradient of 0 would be divided by b, and be NaN where b is 0.
-trunc_divide = Primitive(
+trunc_divide = elementwise(
     "trunc_divide",
     _trunc_divide,
     lambda g, _, _a, _b: flat(g),
     lambda g, _, _a, _b: flat(g),
     twin=_trunc_divide,
+    cost=8,
 )
 
 
 def _power(base: Any, exponent: Any) -> Any:
+    """NumPy would refuse integers to a negative power, but `ops.pow` never passes those on."""
     if type(exponent) in (int, float) and exponent in (1, 2, 3):  # np.power is 20 times slower
         return +base if exponent == 1 else base * base if exponent == 2 else base * base * base
     return np.power(base, exponent)
@@ -61,7 +74,7 @@ def _power_by_exponent(g: Any, out: Any, base: Any, exponent: Any) -> Any:
     return g * out * log(where(eq(base, 0) & (exponent >= 0), 1, base))
 
 
-power = Primitive("pow", _power, _power_by_base, _power_by_exponent)
+power = elementwise("pow", _power, _power_by_base, _power_by_exponent, c_function="pow")
 
 # Smooth functions
 
@@ -79,27 +92,28 @@ def _squared_radius(y: Any, x: Any) -> Any:
     return where(eq(square, 0), math.inf, square)
 
 
-exp = Primitive("exp", np.exp, lambda g, out, _x: g * out)
-expm1 = Primitive("expm1", np.expm1, lambda g, _, x: g * exp(x))
-log = Primitive("log", np.log, lambda g, _, x: g / x)
-log1p = Primitive("log1p", np.log1p, lambda g, _, x: g / (1 + x))
-sqrt = Primitive("sqrt", np.sqrt, lambda g, out, _x: g / (2 * out))
-sin = Primitive("sin", np.sin, lambda g, _, x: g * cos(x))
-cos: Primitive = Primitive("cos", np.cos, lambda g, _, x: -g * sin(x))
-tan = Primitive("tan", np.tan, lambda g, out, _x: g * (1 + out * out))
-asin = Primitive("asin", np.arcsin, lambda g, _, x: g / sqrt(1 - x * x))
-acos = Primitive("acos", np.arccos, lambda g, _, x: -g / sqrt(1 - x * x))
-atan = Primitive("atan", np.arctan, lambda g, _, x: g / (1 + x * x))
-atan2 = Primitive(
+exp = elementwise("exp", np.exp, lambda g, out, _x: g * out, cost=16)
+expm1 = elementwise("expm1", np.expm1, lambda g, _, x: g * exp(x), cost=16)
+log = elementwise("log", np.log, lambda g, _, x: g / x, cost=16)
+log1p = elementwise("log1p", np.log1p, lambda g, _, x: g / (1 + x), cost=16)
+sqrt = elementwise("sqrt", np.sqrt, lambda g, out, _x: g / (2 * out), cost=6)
+sin = elementwise("sin", np.sin, lambda g, _, x: g * cos(x), cost=16)
+cos: Primitive = elementwise("cos", np.cos, lambda g, _, x: -g * sin(x), cost=16)
+tan = elementwise("tan", np.tan, lambda g, out, _x: g * (1 + out * out), c_function="tan")
+asin = elementwise("asin", np.arcsin, lambda g, _, x: g / sqrt(1 - x * x), c_function="asin")
+acos = elementwise("acos", np.arccos, lambda g, _, x: -g / sqrt(1 - x * x), c_function="acos")
+atan = elementwise("atan", np.arctan, lambda g, _, x: g / (1 + x * x), c_function="atan")
+atan2 = elementwise(
     "atan2",
     np.arctan2,
     lambda g, _, y, x: g * x / _squared_radius(y, x),
     lambda g, _, y, x: -g * y / _squared_radius(y, x),
+    c_function="atan2",
 )
-sinh = Primitive("sinh", np.sinh, lambda g, _, x: g * cosh(x))
-cosh: Primitive = Primitive("cosh", np.cosh, lambda g, _, x: g * sinh(x))
-tanh = Primitive("tanh", np.tanh, lambda g, out, _x: tanh_slope(g, out))
-sigmoid = Primitive("sigmoid", _sigmoid, lambda g, out, _x: g * (out * (1 - out)))
+sinh = elementwise("sinh", np.sinh, lambda g, _, x: g * cosh(x), c_function="sinh")
+cosh: Primitive = elementwise("cosh", np.cosh, lambda g, _, x: g * sinh(x), c_function="cosh")
+tanh = elementwise("tanh", np.tanh, lambda g, out, _x: tanh_slope(g, out), cost=24)
+sigmoid = elementwise("sigmoid", _sigmoid, lambda g, out, _x: g * (out * (1 - out)), cost=20)
 
 
 def _tanh_slope(g: Any, y: Any) -> Any:
@@ -107,12 +121,13 @@ def _tanh_slope(g: Any, y: Any) -> Any:
     return g * (1 - y * y)
 
 
-tanh_slope: Primitive = Primitive(
+tanh_slope: Primitive = elementwise(
     "tanh_slope",
     _tanh_slope,
     lambda g, _, _factor, y: tanh_slope(g, y),
     lambda g, _, factor, y: g * factor * y * -2,
     twin=_tanh_slope,
+    cost=3,
 )
 
 # Corners and jumps. A gradient is selected, never multiplied by a mask, as 0·∞ would be NaN.
@@ -140,56 +155,57 @@ def _share(g: Any, loses: Any, ties: Any) -> Any:
     return where(~loses, where(ties, g * 0.5, g), 0)
 
 
-where: Primitive = Primitive(
+where: Primitive = elementwise(
     "where",
     _where,
     None,
     lambda g, _, condition, _a, _b: where(condition, g, 0),
     lambda g, _, condition, _a, _b: where(invert(condition), g, 0),
 )
-absolute = Primitive("abs", np.abs, lambda g, _, x: g * sign(x))
-relu = Primitive("relu", _relu, lambda g, out, _x: where(ne(out, 0), g, 0))
-maximum = Primitive(
+absolute = elementwise("abs", np.abs, lambda g, _, x: g * sign(x))
+relu = elementwise("relu", _relu, lambda g, out, _x: where(ne(out, 0), g, 0))
+maximum = elementwise(
     "maximum",
     np.maximum,
     lambda g, _, a, b: _share(g, a < b, eq(a, b)),
     lambda g, _, a, b: _share(g, b < a, eq(a, b)),
 )
-minimum = Primitive(
+minimum = elementwise(
     "minimum",
     np.minimum,
     lambda g, _, a, b: _share(g, b < a, eq(a, b)),
     lambda g, _, a, b: _share(g, a < b, eq(a, b)),
 )
-clamp = Primitive(
+clamp = elementwise(
     "clamp",
     lambda x, low, high, out=None: x.clip(low, high, out=out),
     lambda g, _, x, low, high: where((x >= low) & (x <= high), g, 0),
     lambda g, _, x, low, high: where((x < low) & (low <= high), g, 0),
     lambda g, _, x, low, high: where((x > high) | (high < low), g, 0),
+    cost=2,
 )
-sign: Primitive = Primitive("sign", np.sign, lambda g, _, _x: flat(g))
-floor = Primitive("floor", np.floor, lambda g, _, _x: flat(g))
-ceil = Primitive("ceil", np.ceil, lambda g, _, _x: flat(g))
-rint = Primitive("round", np.rint, lambda g, _, _x: flat(g))
+sign: Primitive = elementwise("sign", np.sign, lambda g, _, _x: flat(g))
+floor = elementwise("floor", np.floor, lambda g, _, _x: flat(g))
+ceil = elementwise("ceil", np.ceil, lambda g, _, _x: flat(g))
+rint = elementwise("round", np.rint, lambda g, _, _x: flat(g))
 
 # Comparisons and logic, which have no derivative. On integers, the last four work bit by bit.
 
-eq: Primitive = Primitive("eq", np.equal)
-ne: Primitive = Primitive("ne", np.not_equal)
-lt = Primitive("lt", np.less)
-le = Primitive("le", np.less_equal)
-and_ = Primitive("and", np.bitwise_and)
-or_ = Primitive("or", np.bitwise_or)
-xor = Primitive("xor", np.bitwise_xor)
-invert: Primitive = Primitive("invert", np.invert)
+eq: Primitive = elementwise("eq", np.equal)
+ne: Primitive = elementwise("ne", np.not_equal)
+lt = elementwise("lt", np.less)
+le = elementwise("le", np.less_equal)
+and_ = elementwise("and", np.bitwise_and)
+or_ = elementwise("or", np.bitwise_or)
+xor = elementwise("xor", np.bitwise_xor)
+invert: Primitive = elementwise("invert", np.invert)
 
 # The same numbers, stored differently
 
-cast: Primitive = Primitive(
+cast: Primitive = elementwise(
     "cast", lambda x, *, dtype: x.astype(dtype), lambda g, _, _x, *, dtype: cast(g, dtype=_x.dtype)
 )
-copy = Primitive(
+copy = elementwise(
     "copy", lambda x, *, order="C": np.array(x, order=order), lambda g, _, _x, *, order="C": g
 )
 
@@ -201,4 +217,4 @@ def _flush(x: Array, out: Array | None = None) -> Any:
 # Decaying averages end up as subnormal numbers, on which many processors are a hundred times
 # slower. `flush` turns those into zero, and the ones that a learning rate would make subnormal.
 FLUSH_BELOW = {np.dtype(each): np.finfo(each).tiny * 2.0**12 for each in (np.float32, np.float64)}
-flush = Primitive("flush", _flush, lambda g, _, _x: g)
+flush = elementwise("flush", _flush, lambda g, _, _x: g, cost=3)

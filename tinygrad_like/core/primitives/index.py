@@ -1,7 +1,7 @@
 """Primitives whose addresses are data: integer arrays that pick positions along one axis.
 
 With x of shape (*before, n, *after), `take` gives (*before, *index.shape, *after). Every index
-that reaches them is in [0, n), which `check_index` sees to.
+that reaches them is in [0, n), which `check_index` sees to: it alone may raise.
 """
 
 from __future__ import annotations
@@ -11,9 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import (
+    Operand,
+    Operands,
+    folded,
+    moved,
+    unfolded,
+)
 from ..dtypes import Array, Shape
-from ..primitive import Primitive
+from ..primitive import Primitive, Value
 from .elementwise import eq, where
+from .kinds import elementwise, move
 from .shape import reshape
 
 
@@ -55,18 +63,55 @@ def _put_by_values(g: Any, _: Any, _x: Any, _values: Any, index: Any, *, axis: i
     return where(reshape(eq(last, serial), shape=shape), take(g, index, axis=axis), 0)
 
 
-check_index = Primitive("check_index", _check_index, may_raise=True)
-take = Primitive(
+def _addresses(index: Operand, length: int) -> Any:
+    """Each example's indices, counted from its own start in the examples laid end to end."""
+    starts = np.arange(index.size).reshape(index.size, *[1] * len(index.shape)) * length
+    return Value(starts) + index.value
+
+
+def _take_batch(op: Primitive, args: Operands, *, axis: int) -> Any:
+    x, index = args
+    if not index.batched:
+        return op(x.value, index.value, axis=axis + 1)
+    if not x.batched:
+        return moved(op(x.value, index.value, axis=axis), axis, 0)
+    return moved(op(folded(x.value, axis), _addresses(index, x.shape[axis]), axis=axis), axis, 0)
+
+
+def _put_add_batch(op: Primitive, args: Operands, *, axis: int, size: int) -> Any:
+    values, index = args
+    spread = moved(values.expanded(), 0, axis)
+    total = op(spread, _addresses(index, size), axis=axis, size=index.size * size)
+    return unfolded(total, axis, index.size, size)
+
+
+def _put_batch(op: Primitive, args: Operands, *, axis: int) -> Any:
+    x, values, index = args
+    length, new = x.shape[axis], values.value
+    if type(new) is Value:
+        shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
+        new = moved(values.expanded(shape), 0, axis)
+    result = op(folded(x.expanded(), axis), new, _addresses(index, length), axis=axis)
+    return unfolded(result, axis, x.size, length)
+
+
+check_index = elementwise("check_index", _check_index, may_raise=True)
+take = move(
     "take",
     lambda x, index, *, axis: np.asarray(x[(*[slice(None)] * axis, index, ...)], order="C"),
     lambda g, _, _x, index, *, axis: put_add(g, index, axis=axis, size=_x.shape[axis]),
+    batching=_take_batch,
 )
 put_add: Primitive = Primitive(
-    "put_add", _put_add, lambda g, _, _values, index, *, axis, size: take(g, index, axis=axis)
+    "put_add",
+    _put_add,
+    lambda g, _, _values, index, *, axis, size: take(g, index, axis=axis),
+    batching=_put_add_batch,
 )
-put: Primitive = Primitive(
+put: Primitive = move(
     "put",
     _put,
     lambda g, _, _x, _values, index, *, axis: put(g, 0, index, axis=axis),
     _put_by_values,
+    batching=_put_batch,
 )

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Array
-from ..primitive import Primitive
+from ..primitive import Kind, Primitive
 from .elementwise import cast, eq, exp, log, log1p, maximum, sigmoid, where
+from .kinds import elementwise, product
 from .matmul import matmul
 from .reduce import max_
 from .shape import permute, reshape, sum_
@@ -42,7 +43,7 @@ def _linear_by_input(g: Any, _: Any, _x: Any, w: Any, _b: Any) -> Any:
     return matmul(g, w) if g.ndim == 2 else reshape(matmul(_rows(g), w), shape=_x.shape)
 
 
-linear = Primitive(
+linear = product(
     "linear",
     _linear,
     _linear_by_input,
@@ -89,7 +90,12 @@ def _cross_entropy_by_logits(g: Any, _: Any, x: Any, labels: Any, counted: Any) 
 
 
 cross_entropy = Primitive(
-    "cross_entropy", _cross_entropy, _cross_entropy_by_logits, twin=_cross_entropy_twin
+    "cross_entropy",
+    _cross_entropy,
+    _cross_entropy_by_logits,
+    twin=_cross_entropy_twin,
+    kind=Kind.REDUCTION,
+    cost=24,
 )
 
 # gelu_tanh(x) = x·(1 + tanh u) / 2 = x·sigmoid(2u), with u = √(2/π)·(x + 0.044715·x³)
@@ -127,7 +133,7 @@ def _gelu_tanh_by_input(g: Any, _: Any, x: Any) -> Any:
     return slope
 
 
-gelu_tanh = Primitive("gelu_tanh", _gelu_tanh, _gelu_tanh_by_input, twin=_gelu_tanh)
+gelu_tanh = elementwise("gelu_tanh", _gelu_tanh, _gelu_tanh_by_input, twin=_gelu_tanh, cost=24)
 
 # binary_cross_entropy(p, t) = -t·log p - (1 - t)·log(1 - p). The logarithms are held above -100,
 # but a prediction that is certain and wrong must still get a gradient, and a finite one.
@@ -149,10 +155,11 @@ def _binary_cross_entropy_by_target(g: Any, _: Any, p: Any, _t: Any) -> Any:
     return g * (no - yes)
 
 
-binary_cross_entropy = Primitive(
+binary_cross_entropy = elementwise(
     "binary_cross_entropy",
     _binary_cross_entropy,
     lambda g, _, p, t: g * (p - t) / maximum(p * (1 - p), _LEAST_VARIANCE),
     _binary_cross_entropy_by_target,
     twin=_binary_cross_entropy,
+    cost=40,
 )

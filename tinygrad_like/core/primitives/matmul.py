@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import (
+    broadcasting,
+)
 from ..dtypes import Array
 from ..primitive import Primitive
+from .kinds import product
 from .shape import permute
 
 
@@ -29,9 +33,10 @@ def _matmul(a: Array, b: Array) -> Any:
     return np.matmul(a, b)
 
 
-matmul: Primitive = Primitive(
+matmul: Primitive = product(
     "matmul",
     _matmul,
     lambda g, _, _a, b: matmul(g, transposed(b)),
     lambda g, _, a, _b: matmul(transposed(a), g),
+    batching=broadcasting,
 )

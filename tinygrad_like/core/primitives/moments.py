@@ -15,9 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import (
+    along_axes,
+)
 from ..dtypes import Array, Shape
 from ..primitive import Primitive
 from .elementwise import cast, eq, maximum, sqrt, where
+from .kinds import reduction
 from .shape import broadcast, sum_
 
 FAR = 16  # a mean of up to so many standard deviations costs the deviations only four bits
@@ -137,12 +141,19 @@ def _standardize_by_input(
     return result
 
 
-mean = Primitive(
+mean = reduction(
     "mean",
     _mean,
     lambda g, _, _x, *, axes: broadcast(g / _count(_x, axes), shape=_x.shape),
     twin=_mean_twin,
 )
-variance = Primitive("variance", _variance, _variance_by_input, twin=_variance)
-deviation = Primitive("deviation", _deviation, _deviation_by_input, twin=_deviation)
-standardize = Primitive("standardize", _standardize, _standardize_by_input, twin=_standardize)
+variance = reduction("variance", _variance, _variance_by_input, twin=_variance, cost=8)
+deviation = reduction("deviation", _deviation, _deviation_by_input, twin=_deviation, cost=8)
+standardize = Primitive(
+    "standardize",
+    _standardize,
+    _standardize_by_input,
+    twin=_standardize,
+    batching=along_axes,
+    cost=8,
+)

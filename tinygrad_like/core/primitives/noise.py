@@ -27,4 +27,4 @@ def _noise(key: Array, *, shape: Shape) -> Array:
     return (bits.view(np.int32).astype(np.float32) * 2.0**-24).reshape(shape)
 
 
-noise = Primitive("noise", _noise)
+noise = Primitive("noise", _noise, cost=12)

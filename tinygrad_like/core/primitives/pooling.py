@@ -15,9 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import (
+    along_axes,
+)
 from ..dtypes import Array, Shape
 from ..primitive import Primitive
 from .elementwise import eq, ne, where
+from .kinds import reduction
 from .reduce import max_, min_
 from .shape import Key, reshape, sum_, unwindows, windows
 
@@ -58,9 +62,9 @@ def _max_unpool(g: Array, x: Array, out: Array, *, border: Shape, **layout: Shap
     return result
 
 
-def _over_windows(reduction: Primitive, x: Any, size: Shape) -> Any:
+def _over_windows(op: Primitive, x: Any, size: Shape) -> Any:
     lead = x.ndim - len(size)
-    return reshape(reduction(x, axes=tuple(range(lead, x.ndim))), shape=x.shape[:lead])
+    return reshape(op(x, axes=tuple(range(lead, x.ndim))), shape=x.shape[:lead])
 
 
 def _for_windows(x: Any, size: Shape) -> Any:
@@ -97,8 +101,10 @@ def _max_unpool_by_gradient(
     return _over_windows(sum_, chosen, layout["size"])
 
 
-max_unpool = Primitive("max_unpool", _max_unpool, _max_unpool_by_gradient, twin=_max_unpool_twin)
-max_pool = Primitive(
+max_unpool = Primitive(
+    "max_unpool", _max_unpool, _max_unpool_by_gradient, twin=_max_unpool_twin, batching=along_axes
+)
+max_pool = reduction(
     "max_pool",
     _max_pool,
     lambda g, out, x, **layout: max_unpool(g, x, out, **layout),

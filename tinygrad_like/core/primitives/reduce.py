@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Shape
-from ..primitive import Primitive
 from .elementwise import cast, eq, ne, where
+from .kinds import reduction
 from .shape import sum_
 
 
@@ -17,11 +17,11 @@ def _share_among_ties(g: Any, out: Any, x: Any, *, axes: Shape) -> Any:
     return where(winners, g / sum_(cast(winners, dtype=g.dtype), axes=axes), 0)
 
 
-max_ = Primitive(
+max_ = reduction(
     "max", lambda x, *, axes: np.maximum.reduce(x, axes, keepdims=True), _share_among_ties
 )
-min_ = Primitive(
+min_ = reduction(
     "min", lambda x, *, axes: np.minimum.reduce(x, axes, keepdims=True), _share_among_ties
 )
-argmax = Primitive("argmax", lambda x, *, axis: x.argmax(axis, keepdims=True).astype(np.int64))
-argmin = Primitive("argmin", lambda x, *, axis: x.argmin(axis, keepdims=True).astype(np.int64))
+argmax = reduction("argmax", lambda x, *, axis: x.argmax(axis, keepdims=True).astype(np.int64))
+argmin = reduction("argmin", lambda x, *, axis: x.argmin(axis, keepdims=True).astype(np.int64))

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import (
+    along_axes,
+)
 from ..dtypes import Array
 from ..primitive import Primitive
 from .shape import along, slice_
@@ -54,6 +57,7 @@ cumsum: Primitive = Primitive(
     "cumsum",
     _cumsum,
     lambda g, _, _x, *, axis: _reversed(cumsum(_reversed(g, axis), axis=axis), axis),
+    batching=along_axes,
 )
-argsort = Primitive("argsort", _argsort)
+argsort = Primitive("argsort", _argsort, batching=along_axes)
 searchsorted = Primitive("searchsorted", _searchsorted)

@@ -13,8 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ..batching import (
+    Operands,
+    along_axes,
+)
 from ..dtypes import Array, Shape
-from ..primitive import Primitive, Variadic
+from ..primitive import Kind, Primitive, Variadic
+from .kinds import move, reduction, view
 
 Key = tuple[Any, ...]
 
@@ -28,18 +33,30 @@ def along(axis: int, item: int | slice) -> Key:
     return (slice(None),) * axis + (item, ...)
 
 
-reshape: Primitive = Primitive(
+def _permute_batch(op: Primitive, args: Operands, *, axes: Shape) -> Any:
+    return op(args[0].value, axes=(0, *[axis + 1 for axis in axes]))
+
+
+def _broadcast_batch(op: Primitive, args: Operands, *, shape: Shape) -> Any:
+    return op(args[0].aligned(len(shape)), shape=(args[0].size, *shape))
+
+
+reshape: Primitive = view(
     "reshape",
     lambda x, *, shape: x.reshape(shape),
     lambda g, _, _x, *, shape: reshape(g, shape=_x.shape),
 )
-permute: Primitive = Primitive(
+permute: Primitive = view(
     "permute",
     lambda x, *, axes: x.transpose(axes),
     lambda g, _, _x, *, axes: permute(g, axes=inverse_permutation(axes)),
+    batching=_permute_batch,
 )
-broadcast = Primitive(
-    "broadcast", lambda x, *, shape: np.broadcast_to(x, shape), lambda g, _, _x, *, shape: g
+broadcast = view(
+    "broadcast",
+    lambda x, *, shape: np.broadcast_to(x, shape),
+    lambda g, _, _x, *, shape: g,
+    batching=_broadcast_batch,
 )
 
 
@@ -86,8 +103,8 @@ def _adds_pairwise(x: Array, axes: Shape) -> bool:
 def _sum(x: Array, *, axes: Shape) -> Any:
     """Sum over the sorted `axes`, which stay with size 1."""
     suited = x.size >= 512 and x.dtype in _ONES and x.flags.c_contiguous
-    if suited and (product := _as_product(x.shape, axes)):
-        terms, leading, shape = product
+    if suited and (found := _as_product(x.shape, axes)):
+        terms, leading, shape = found
         if leading:
             return _sum_of_rows(x.reshape(terms, -1)).reshape(shape)
         return x.reshape(-1, terms).dot(_ONES[x.dtype][:terms]).reshape(shape)
@@ -96,7 +113,7 @@ def _sum(x: Array, *, axes: Shape) -> Any:
     return np.add.reduce(x, axes, x.dtype, keepdims=True)
 
 
-sum_ = Primitive("sum", _sum, lambda g, _, _x, *, axes: broadcast(g, shape=_x.shape))
+sum_ = reduction("sum", _sum, lambda g, _, _x, *, axes: broadcast(g, shape=_x.shape))
 
 
 @functools.lru_cache(256)
@@ -139,21 +156,40 @@ def _split(g: Any, _: Any, *_pieces: Any, axis: int) -> list[Any]:
     return gradients
 
 
-slice_ = Primitive(
+def _slice_batch(op: Primitive, args: Operands, *, key: Key, **params: Any) -> Any:
+    """`slice`, `unslice` and `put_slice`. The last two broadcast what they write."""
+    values = [arg.expanded() for arg in args]
+    if op is not slice_:
+        whole = params.get("shape", args[0].shape)
+        values[-1] = args[-1].expanded(np.broadcast_to(0, whole)[key].shape)
+    if params:
+        params["shape"] = (args[0].size, *params["shape"])
+    return op(*values, key=(slice(None), *key), **params)
+
+
+slice_: Primitive = view(
     "slice",
     lambda x, *, key: x[key],
     lambda g, _, _x, *, key: unslice(g, key=key, shape=_x.shape),
+    batching=_slice_batch,
 )
-unslice: Primitive = Primitive(
-    "unslice", _unslice, lambda g, _, _x, *, key, shape: slice_(g, key=key)
+unslice: Primitive = move(
+    "unslice", _unslice, lambda g, _, _x, *, key, shape: slice_(g, key=key), batching=_slice_batch
 )
-put_slice: Primitive = Primitive(
+put_slice: Primitive = move(
     "put_slice",
     _put_slice,
     lambda g, _, _x, _values, *, key: put_slice(g, 0, key=key),
     lambda g, _, _x, _values, *, key: slice_(g, key=key),
+    batching=_slice_batch,
 )
-concat = Variadic("concat", lambda *pieces, axis: np.concatenate(pieces, axis), _split)
+concat = Variadic(
+    "concat",
+    lambda *pieces, axis: np.concatenate(pieces, axis),
+    _split,
+    kind=Kind.MOVE,
+    batching=along_axes,
+)
 
 # Sliding windows over the last len(size) axes
 
@@ -183,7 +219,7 @@ def _unwindows(x: Array, *, shape: Shape, stride: Shape, dilation: Shape) -> Arr
     return out
 
 
-windows = Primitive(
+windows = view(
     "windows",
     _windows,
     lambda g, _, _x, *, size, **steps: unwindows(g, shape=_x.shape, **steps),
@@ -192,4 +228,5 @@ unwindows: Primitive = Primitive(
     "unwindows",
     _unwindows,
     lambda g, _, _x, *, shape, **steps: windows(g, size=_x.shape[len(shape) :], **steps),
+    batching=along_axes,
 )

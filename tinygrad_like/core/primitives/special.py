@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Array
-from ..primitive import Primitive
 from .elementwise import exp, log
+from .kinds import elementwise
 
 SLOPE = 2 / math.sqrt(math.pi)  # of erf at 0
 
@@ -51,16 +51,18 @@ def _erf_double(x: Array) -> Any:
     return np.copysign(_erf_table()[steps.astype(np.intp)] + SLOPE * np.exp(-s) * series, x)
 
 
-erf = Primitive(
+erf = elementwise(
     "erf",
     lambda x: _erf_single(x) if x.dtype == np.float32 else _erf_double(x),
     lambda g, _, x: g * (SLOPE * exp(-(x * x))),
+    cost=24,
 )
-logarithm = Primitive(
+logarithm = elementwise(
     "logarithm",
     lambda x, *, base: {2: np.log2, 10: np.log10}[base](x),
     lambda g, _, x, *, base: g / (x * math.log(base)),
     twin=lambda x, *, base: log(x) / math.log(base),
+    cost=20,
 )
-left_shift = Primitive("left_shift", np.left_shift)
-right_shift = Primitive("right_shift", np.right_shift)
+left_shift = elementwise("left_shift", np.left_shift)
+right_shift = elementwise("right_shift", np.right_shift)

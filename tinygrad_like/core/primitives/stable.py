@@ -10,9 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ..batching import (
+    along_axes,
+)
 from ..dtypes import Array, Shape
 from ..primitive import Primitive
 from .elementwise import absolute, eq, exp, log, sqrt, where
+from .kinds import reduction
 from .reduce import max_
 from .shape import sum_
 
@@ -44,19 +48,24 @@ def _logsumexp(x: Any, *, axes: Shape) -> Any:
     return log(sum_(exp(x - shift), axes=axes)) + shift
 
 
-softmax = Primitive("softmax", _softmax, _softmax_by_input, twin=_softmax)
+softmax = Primitive(
+    "softmax", _softmax, _softmax_by_input, twin=_softmax, batching=along_axes, cost=24
+)
 log_softmax = Primitive(
     "log_softmax",
     _log_softmax,
     lambda g, out, _x, *, axes: g - exp(out) * sum_(g, axes=axes),
     twin=_log_softmax,
+    batching=along_axes,
+    cost=20,
 )
-logsumexp = Primitive(
+logsumexp = reduction(
     "logsumexp",
     _logsumexp,
     # A row that is all -∞ gets no gradient, where -∞ - -∞ would give it NaN.
     lambda g, out, x, *, axes: g * exp(x - where(out > -math.inf, out, 0)),
     twin=_logsumexp,
+    cost=20,
 )
 
 
@@ -76,9 +85,10 @@ def _norm(x: Array, *, axes: Shape) -> Any:
     return _scaled_norm(x, axes=axes)
 
 
-norm = Primitive(
+norm = reduction(
     "norm",
     _norm,
     lambda g, out, x, *, axes: g * (x / where(eq(out, 0), math.inf, out)),
     twin=_scaled_norm,
+    cost=8,
 )

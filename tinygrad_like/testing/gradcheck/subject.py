@@ -16,16 +16,15 @@ from ...autograd.trees import named_leaves
 from ...core.backward import backpropagate
 from ...core.dtypes import Array, Shape
 from ...core.modes import Watcher
-from ...core.node import Node, history
-from ...core.primitive import Value
+from ...core.node import Node, Operation, history
+from ...core.primitive import Kind, Primitive, Value
+from ...core.primitives import elementwise
 from ...core.tensor import Tensor, wrap
 from .differences import EPSILON, Line
 from .sandbox import Generators, Sandbox
 
 Named = dict[str, Tensor]
 _REMEMBERED = 1 << 20  # output elements that a line keeps, to spare evaluating a point twice
-# These only move numbers, so they round nothing.
-_EXACT = ("broadcast", "concat", "copy", "permute", "reshape", "slice", "take")
 
 
 class BackwardFailed(Exception):
@@ -204,13 +203,19 @@ class _KeepingGraph(Watcher):
     keeps_graph = True
 
 
+def _is_exact(op: Operation) -> bool:
+    """Whether it only moves numbers, and so rounds nothing."""
+    moves = isinstance(op, Primitive) and op.kind in (Kind.VIEW, Kind.MOVE)
+    return moves or op is elementwise.copy
+
+
 class _Rounding(_KeepingGraph):
     """To first order, each intermediate value adds its own rounding times its gradient."""
 
     total = 0.0
 
     def on_backward(self, node: Node, gradient: Any) -> None:
-        if node.op is not None and node.out is not None and node.op.name not in _EXACT:
+        if node.op is not None and node.out is not None and not _is_exact(node.op):
             effects = abs(gradient.array * node.out)
             self.total += EPSILON * math.sqrt(np.square(effects[np.isfinite(effects)]).sum())
 
