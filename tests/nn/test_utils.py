@@ -82,3 +82,14 @@ def test_packing():
     for lengths in ([1, 2], [4, 1], [1, 0], [1]):
         with pytest.raises(RuntimeError, match="pack_padded_sequence"):
             nn.utils.rnn.pack_padded_sequence(tl.ones(3, 2), lengths)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32", "bool", "uint8"])
+@pytest.mark.parametrize("options", [(), (True,), (False, 3, "left"), (True, 1.5, "left")])
+def test_pad_sequence_of_data(torch, options, dtype):
+    rows = [np.arange(1, 2 * n + 1).reshape(n, 2).astype(dtype) for n in (2, 0, 3)]
+    ours, theirs = (
+        each.nn.utils.rnn.pad_sequence([each.tensor(row) for row in rows], *options).numpy()
+        for each in (tl, torch)
+    )
+    np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -6,14 +6,16 @@ Each function also takes the options `dtype=`, `requires_grad=` and `device=` (t
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.devices import check_device
 from ..core.dtypes import Array, DType, Shape, dtype_of, get_default_dtype, int64
+from ..core.modes import state
 from ..core.size import Size
 from ..core.storage import LARGE, keep_freed_memory
 from ..core.tensor import Tensor, wrap
@@ -36,6 +38,7 @@ __all__ = [
 ]  # fmt: skip
 
 strided = "strided"  # the one layout
+_NUMBERS = {bool, int, float, *[np.dtype(code).type for code in "?bhilqBHILQefd"]}
 
 
 def made(
@@ -75,16 +78,26 @@ def _gathered(data: Any, dtypes: set[NumpyType]) -> Any:
     elif isinstance(data, (bool, int, float)):
         dtypes.add(number_type(operand("tensor", data)))
     elif isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
-        examples = dict(zip(map(type, data), data, strict=True))
-        if not examples.keys() <= {bool, int, float}:
+        if (examples := _examples(data)) is None:
             return [_gathered(each, dtypes) for each in map(_as_number, data)]
-        dtypes.update(map(number_type, examples.values()))
+        for each in examples:
+            _gathered(each, dtypes)
     elif hasattr(data, "__array__") and not isinstance(data, (np.ndarray, np.generic)):
         return _gathered(np.asarray(data), dtypes)
     else:
         kind = getattr(data, "dtype", type(data).__name__)
         raise TypeError(f"tensor: got {kind}, needs real numbers, arrays, or lists of them")
     return data
+
+
+def _examples(data: Sequence[Any]) -> Iterable[Any] | None:
+    """One item of each dtype, if this is a list or a table that NumPy can read as it is."""
+    if len(data) and type(data[0]) in (list, tuple) and set(map(type, data)) <= {list, tuple}:
+        data = list(itertools.chain.from_iterable(data))
+    examples = dict(zip(map(type, data), data, strict=True))
+    if examples.keys() == {np.ndarray}:
+        return {each.dtype: each for each in data}.values()
+    return examples.values() if examples.keys() <= _NUMBERS else None
 
 
 def _as_number(item: Any) -> Any:
@@ -137,6 +150,16 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tens
     ):
         return from_numpy(data)
     return tensor(data, dtype)
+
+
+def plain_arrays(tensors: Sequence[Any]) -> list[Array] | None:
+    """The values of tensors that are mere data: no gradient is needed, and nobody is watching.
+
+    NumPy can then put many small ones together, without an operation for each.
+    """
+    if state.watchers or not all(isinstance(x, Tensor) and not x.requires_grad for x in tensors):
+        return None
+    return [x._read() for x in tensors]
 
 
 def shape_of(name: str, sizes: tuple[Any, ...], size: Sequence[int] | None) -> Shape:

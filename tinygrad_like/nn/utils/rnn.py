@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.dtypes import Array
+from ...core.dtypes import Array, dtype_of
 from ...core.primitives.index import put, take
 from ...core.primitives.shape import concat
 from ...core.tensor import Tensor, apply, wrap
+from ...ops.creation import full, plain_arrays
 from ..functional.padding import filled
 
 
@@ -49,6 +50,9 @@ def pad_sequence(
             f"pad_sequence: got padding_side {padding_side!r}, needs 'left' or 'right'"
         )
     longest, axis, columns = max(map(len, given)), 0 if batch_first else 1, []
+    arrays = None if isinstance(padding_value, Tensor) else plain_arrays(given)
+    if arrays and len({each.dtype for each in arrays}) == 1:
+        return _padded_data(arrays, batch_first, padding_value, padding_side == "left")
     for each in given:
         border = (0, longest - len(each)) if padding_side == "right" else (longest - len(each), 0)
         padded = filled(
@@ -56,6 +60,19 @@ def pad_sequence(
         )
         columns.append(padded.unsqueeze(axis))
     return apply(concat, *columns, axis=axis)
+
+
+def _padded_data(rows: list[Array], batch_first: bool, value: float, left: bool) -> Tensor:
+    """`pad_sequence` for rows of one dtype that need no gradient, such as tokens."""
+    first, lengths = rows[0], [len(row) for row in rows]
+    longest = max(lengths)
+    sides = (len(rows), longest) if batch_first else (longest, len(rows))
+    padded = np.empty(sides + first.shape[1:], first.dtype)
+    if min(lengths) < longest:
+        padded[...] = full((), value, dtype=dtype_of(first.dtype))._read()
+    for line, row in zip(padded if batch_first else padded.swapaxes(0, 1), rows, strict=True):
+        line[slice(longest - len(row), None) if left else slice(len(row))] = row
+    return wrap(padded)
 
 
 def _places(present: Array, order: Array) -> Array:

@@ -7,9 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ...core.tensor import Tensor
 from ...datasets.mnist import SOURCES, load_split
-from ...ops.creation import as_tensor
-from ...utils.data import Dataset
+from ...ops.creation import as_tensor, tensor
+from ...utils.data import Dataset, default_collate
+from ...utils.data.batches import READERS, have_rows
+from .transforms import Compose, on_batch
 
 DIGITS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
 
@@ -51,6 +54,30 @@ class MNIST(Dataset[tuple[Any, Any]]):
 
     def __len__(self) -> int:
         return len(self.data)
+
+
+def _read_batch(digits: MNIST, indices: list[int], alone: bool) -> list[Any] | None:
+    """The collated `digits[index]` for each index. Only the user's functions go image by image."""
+    data, targets = digits.data, digits.targets
+    if not have_rows([data, targets], indices) or (data.ndim, targets.ndim) != (3, 1):
+        return None
+    if targets.dtype.is_floating_point:
+        return None
+    images, steps = on_batch(digits.transform, data[indices].numpy())
+    labels, relabel = targets[indices].long(), digits.target_transform
+    if not steps and relabel is None:
+        return [images if isinstance(images, Tensor) else tensor(images), labels]
+    if not alone:
+        return None
+    rest = Compose(steps)
+    pairs = zip(images, labels.tolist(), strict=True)
+    batch: list[Any] = default_collate(
+        [(rest(x), y if relabel is None else relabel(y)) for x, y in pairs]
+    )
+    return batch
+
+
+READERS[MNIST.__getitem__] = _read_batch
 
 
 class FashionMNIST(MNIST):

@@ -63,10 +63,13 @@ class ToTensor:
         pixels = np.asarray(image)
         if pixels.ndim not in (2, 3):
             raise ValueError(f"ToTensor: got shape {pixels.shape}, needs (H, W) or (H, W, C)")
-        pixels = np.atleast_3d(pixels).transpose(2, 0, 1)
-        if pixels.dtype == np.uint8:
-            pixels = pixels.astype(get_default_dtype().numpy) / 255
-        return tensor(pixels)
+        return _scaled(np.atleast_3d(pixels).transpose(2, 0, 1))
+
+
+def _scaled(pixels: Array) -> Tensor:
+    if pixels.dtype == np.uint8:
+        pixels = pixels.astype(get_default_dtype().numpy) / 255
+    return tensor(pixels)
 
 
 class Normalize:
@@ -88,3 +91,30 @@ class Normalize:
                 f"Normalize: got {len(mean)} means and {len(std)} stds for {x.shape[-3]} channels"
             )
         return (x - as_tensor(mean)) / as_tensor(std)
+
+
+def on_batch(transform: Any, images: Array) -> tuple[Tensor | Array, list[Any]]:
+    """Transform grey images (N, H, W) together as far as possible, and return the steps left.
+
+    Only the very classes of this file are known to treat every image alike.
+    """
+    batch: Any = images
+    steps = [] if transform is None else _steps(transform)
+    while steps:
+        kind, is_tensor = type(steps[0]), isinstance(batch, Tensor)
+        if kind is Resize and not is_tensor:
+            batch = np.stack([steps[0](image) for image in batch])
+        elif kind is ToTensor and not is_tensor:
+            batch = _scaled(batch[:, None])
+        elif kind is Normalize and is_tensor:
+            batch = steps[0](batch)
+        else:
+            break
+        del steps[0]
+    return batch, steps
+
+
+def _steps(transform: Any) -> list[Any]:
+    if type(transform) is not Compose:
+        return [transform]
+    return [step for each in transform.transforms for step in _steps(each)]

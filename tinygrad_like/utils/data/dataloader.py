@@ -7,11 +7,13 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ...core.tensor import Tensor
+from ...core.dtypes import Array, dtype_of
+from ...core.tensor import Tensor, wrap
 from ...ops import stack
-from ...ops.creation import as_tensor
+from ...ops.creation import as_tensor, plain_arrays
 from ...ops.random import Generator
-from .dataset import IterableDataset, Subset, TensorDataset, index_list
+from .batches import whole_batch
+from .dataset import IterableDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler
 
 T = TypeVar("T", covariant=True)
@@ -23,6 +25,9 @@ class DataLoader(Generic[T]):
     `collate_fn` makes a batch from a list of examples. With `batch_size=None` examples come
     one by one, as they are. All work happens in this process, so `num_workers`, `pin_memory`,
     `timeout`, `prefetch_factor` and `persistent_workers` are hints that change nothing.
+
+    A `TensorDataset` or torchvision's digits are read a whole batch at a time, also through
+    `Subset` and `ConcatDataset`, unless there is a `collate_fn` or a `__getitem__` of your own.
     """
 
     def __init__(
@@ -80,8 +85,8 @@ class DataLoader(Generic[T]):
             return map(collate, order)
         if self.batch_sampler is None:
             return (collate(dataset[index]) for index in order)
-        if collate is default_collate and _is_tensors(dataset):
-            return (list(dataset[index_list(indices)]) for indices in order)
+        if collate is default_collate:
+            return (_default_batch(dataset, list(indices)) for indices in order)
         return (collate([dataset[index] for index in indices]) for indices in order)
 
     def __len__(self) -> int:
@@ -102,11 +107,8 @@ class _Epoch(Iterator[Any]):
         return len(self.loader)
 
 
-def _is_tensors(dataset: Any) -> bool:
-    """Whether indexing by a list gives the batch. A subclass may index in a way of its own."""
-    while type(dataset).__getitem__ is Subset.__getitem__:
-        dataset = dataset.dataset
-    return type(dataset).__getitem__ is TensorDataset.__getitem__
+def _default_batch(dataset: Any, indices: list[Any]) -> Any:
+    return whole_batch(dataset, indices) or default_collate([dataset[each] for each in indices])
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -115,11 +117,14 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, Tensor):
-        return stack(list(batch))
+        arrays = plain_arrays(batch)
+        return _fresh(np.array(arrays)) if arrays and _are_alike(arrays) else stack(list(batch))
     if isinstance(first, np.ndarray):
+        if _are_alike(batch):
+            return _fresh(np.array(batch, first.dtype))
         return stack([as_tensor(each) for each in batch])
     if isinstance(first, int | float | np.generic):
-        return as_tensor(np.array(batch))
+        return _fresh(np.array(batch))
     if isinstance(first, Mapping):
         return {key: default_collate([each[key] for each in batch]) for key in first}
     if not isinstance(first, Sequence):
@@ -131,6 +136,19 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if len(lengths) > 1:
         raise RuntimeError(f"default_collate: got examples of lengths {lengths}, needs one length")
     return _sequence_like(first, [default_collate(field) for field in zip(*batch, strict=True)])
+
+
+def _are_alike(arrays: Sequence[Any]) -> bool:
+    """Whether NumPy can stack these with nothing to convert, and nothing to refuse."""
+    if set(map(type, arrays)) != {np.ndarray}:
+        return False
+    return len({(each.shape, each.dtype) for each in arrays}) == 1
+
+
+def _fresh(array: Array) -> Tensor:
+    """A tensor of an array that nobody else has."""
+    dtype_of(array.dtype)
+    return wrap(array)
 
 
 def _converted(example: Any) -> Any:

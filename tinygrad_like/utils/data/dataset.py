@@ -73,11 +73,17 @@ class ConcatDataset(Dataset[T]):
         self.cumulative_sizes = list(itertools.accumulate(map(size_of, self.datasets)))
 
     def __getitem__(self, index: int) -> T:
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"ConcatDataset: got index {index} for {len(self)} examples")
-        index = int(index) % len(self)
+        part, inner = self._locate(index)
+        return self.datasets[part][inner]
+
+    def _locate(self, index: int) -> tuple[int, int]:
+        """Which data set has an example, and at which index."""
+        size = len(self)
+        if not -size <= index < size:
+            raise IndexError(f"ConcatDataset: got index {index} for {size} examples")
+        index = int(index) % size
         part = bisect.bisect_right(self.cumulative_sizes, index)
-        return self.datasets[part][index - (self.cumulative_sizes[part - 1] if part else 0)]
+        return part, index - (self.cumulative_sizes[part - 1] if part else 0)
 
     def __len__(self) -> int:
         return self.cumulative_sizes[-1] if self.datasets else 0

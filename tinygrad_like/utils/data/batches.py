@@ -1,0 +1,95 @@
+"""Reading a batch from the library's own data sets at once, and not example by example.
+
+The result is what `default_collate` would make of the examples. Wherever that is in doubt the
+answer is None, and the loader reads them one by one, which also raises any error as usual.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...core.tensor import Tensor
+from ...ops import cat
+from .dataset import ConcatDataset, Subset, TensorDataset, index_list
+
+# `reader(dataset, indices, alone)` gives the fields of a batch. It may call the user's code only if
+# it is `alone` in filling that batch, or the calls and their random draws would change order.
+Reader = Callable[[Any, list[int], bool], "list[Any] | None"]
+# Each stands for one `__getitem__`, so a subclass that overrides that has no reader.
+READERS: dict[Any, Reader] = {}
+Source = tuple[Any, list[int], list[int]]  # a data set, indices in it, their places in the batch
+
+
+def whole_batch(dataset: Any, indices: list[Any]) -> list[Any] | None:
+    """The collated examples at `indices`, or None."""
+    try:
+        sources = _sources(dataset, indices, list(range(len(indices))))
+    except (LookupError, TypeError):
+        return None
+    readers = {_reader_of(source) for source, _, _ in sources}
+    if len(readers) != 1 or (read := readers.pop()) is None:
+        return None
+    parts = [read(source, inner, len(sources) == 1) for source, inner, _ in sources]
+    if len(parts) == 1:
+        return parts[0]
+    return _joined(parts, [place for _, _, places in sources for place in places])
+
+
+def _sources(dataset: Any, indices: list[Any], places: list[int]) -> list[Source]:
+    """Follow the indices through subsets and concatenations."""
+    indexing = _indexing(dataset)
+    if indexing not in (Subset.__getitem__, ConcatDataset.__getitem__) and not _reader_of(dataset):
+        return [(dataset, indices, places)]
+    indices = _integers(indices)
+    if indexing is Subset.__getitem__:
+        return _sources(dataset.dataset, [dataset.indices[each] for each in indices], places)
+    if indexing is not ConcatDataset.__getitem__:
+        return [(dataset, indices, places)]
+    shares: dict[int, tuple[list[int], list[int]]] = {}
+    for (part, index), place in zip(map(dataset._locate, indices), places, strict=True):
+        inner, outer = shares.setdefault(part, ([], []))
+        inner.append(index)
+        outer.append(place)
+    return [each for n, share in shares.items() for each in _sources(dataset.datasets[n], *share)]
+
+
+def _integers(indices: list[Any]) -> list[int]:
+    """A list of anything else, such as of bools or of lists, would be another kind of index."""
+    if set(map(type, indices)) == {int}:
+        return indices
+    indices = index_list(indices)
+    if not indices or not all(type(x) is int or isinstance(x, np.integer) for x in indices):
+        raise TypeError("not a list of integers")
+    return list(map(int, indices))
+
+
+def _indexing(dataset: Any) -> Any:
+    return getattr(type(dataset), "__getitem__", None)
+
+
+def _reader_of(dataset: Any) -> Reader | None:
+    indexing = _indexing(dataset)
+    return _rows if indexing is TensorDataset.__getitem__ else READERS.get(indexing)
+
+
+def _rows(dataset: TensorDataset, indices: list[int], alone: bool) -> list[Any] | None:
+    return list(dataset[indices]) if have_rows(dataset.tensors, indices) else None
+
+
+def have_rows(tensors: Any, indices: list[int]) -> bool:
+    """Whether these are all tensors, with a row for each index."""
+    needed = max(max(indices) + 1, -min(indices))
+    return all(isinstance(x, Tensor) and x._shape[:1] >= (needed,) for x in tensors)
+
+
+def _joined(parts: list[Any], places: list[int]) -> list[Any] | None:
+    """One batch from the batches of several data sets, whose rows belong at `places`."""
+    if any(part is None for part in parts):
+        return None
+    if len({tuple(field._shape[1:] for field in part) for part in parts}) > 1:
+        return None
+    order = np.argsort(places)
+    return [cat(fields)[order] for fields in zip(*parts, strict=True)]
