@@ -3,7 +3,7 @@
 left_out      names for GPUs and the like, which answer truthfully and raise when used
 tensor_types  `FloatTensor` and its kin
 variable      `Variable`
-in_place      `tl.exp_(x)` for `x.exp_()`
+in_place      `tl.zero_(x)` for `x.zero_()`
 runner        `python -m tinygrad_like script.py`
 imports       makes `import torch` find this library
 objects       `torch.save(model)`
