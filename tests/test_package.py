@@ -28,6 +28,9 @@ LOADED_WHEN_USED = {
     *("graphviz", "tqdm", "safetensors", "llvmlite", "hypothesis", "pooch", "pygraphviz"),
     *("matplotlib", "PIL", "torch", "jax", "scipy", "tensorboardX"),
 }
+LATE_PARTS = {
+    f"tinygrad_like.{part}" for part in ("compiler", "viz", "testing", "saving", "datasets")
+}
 
 
 @pytest.fixture
@@ -65,10 +68,29 @@ def test_importing_loads_no_dependency_but_numpy(loaded):
     assert LOADED_WHEN_USED.isdisjoint(loaded)
 
 
-def test_the_compiler_and_the_diagrams_load_when_first_used(loaded):
-    assert {"tinygrad_like.compiler", "tinygrad_like.viz"}.isdisjoint(loaded)
+def test_the_tools_load_when_first_used(loaded):
+    assert LATE_PARTS.isdisjoint(loaded)
     assert (tl.compile, tl.draw) == (tl.compiler.compile, tl.viz.draw)
-    assert {"compile", "draw"} <= set(dir(tl))
+    assert {"compile", "draw", "save", "datasets", "testing"} <= set(dir(tl))
+
+
+def test_a_star_import_has_the_names_that_load_late(python):
+    code = "from tinygrad_like import *; print(save.__name__, testing.__name__, 'sys' in dir())"
+    assert python("-c", code).stdout == "save tinygrad_like.testing False\n"
+
+
+def test_the_runner_starts_without_the_tools(python, tmp_path):
+    (tmp_path / "script.py").write_text("import sys, torch, torch.nn; print(*sys.modules)")
+    loaded = set(python("-m", "tinygrad_like", "script.py").stdout.split())
+    assert "torch.nn.functional" in loaded
+    assert loaded.isdisjoint({*LATE_PARTS, *LOADED_WHEN_USED, "torch.core"} - {"torch"})
+
+
+def test_a_light_file_of_the_compiler_loads_alone(python):
+    code = "import sys, tinygrad_like.compiler.machine; print(*sys.modules)"
+    loaded = {name for name in python("-c", code).stdout.split() if ".compiler." in name}
+    assert loaded == {"tinygrad_like.compiler.machine"}
+    assert all(getattr(tl.compiler, name).__name__ == name for name in tl.compiler.__all__)
 
 
 @pytest.mark.parametrize("large", ["tl.zeros(64, 64)", "tl.from_numpy(np.zeros(2048))"])

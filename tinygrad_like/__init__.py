@@ -23,12 +23,11 @@ from .ops.limits import finfo, iinfo
 from .ops.printing import set_printoptions
 from .ops.random import *
 
-from . import autograd, datasets, distributions, func, linalg, nn, optim, testing, utils
+from . import autograd, distributions, func, linalg, nn, optim, utils
 from .autograd import is_anomaly_enabled
 from .autograd.vmap import vmap
 from .linalg import det, logdet, slogdet
 from .linalg import inv as inverse
-from .saving import load, save
 
 from .standin.in_place import *
 from .standin.left_out import amp
@@ -42,7 +41,9 @@ from .standin.tensor_types import BoolTensor, ByteTensor, DoubleTensor, FloatTen
 from .standin.tensor_types import LongTensor, set_default_tensor_type
 
 if TYPE_CHECKING:
+    from . import datasets, testing
     from .compiler import compile, get_num_threads, set_num_threads
+    from .saving import load, save
     from .viz import debug, draw, draw_network
 
 __version__ = "0.1.0"
@@ -57,10 +58,13 @@ for _file in ("tensor", "size", "devices", "generator", "creation", "random", "l
     sys.modules[f"{__name__}.{_file}"] = sys.modules[__name__]
 sys.modules[f"{__name__}.left_out.amp"] = amp
 
-# These two parts would double the time that importing takes, so each loads when it is first used.
+# These parts would double the time that importing takes, so each loads when it is first used.
 _PART_OF = {
     **dict.fromkeys(("compiler", "compile", "get_num_threads", "set_num_threads"), "compiler"),
     **dict.fromkeys(("viz", "debug", "draw", "draw_network"), "viz"),
+    **dict.fromkeys(("load", "save"), "saving"),
+    "datasets": "datasets",
+    "testing": "testing",
 }
 
 
@@ -69,6 +73,8 @@ def __dir__() -> list[str]:
 
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
+    _INNER = {"importlib", "sys", "Any", "TYPE_CHECKING", "core", "ops", "standin"}
+    __all__ = [name for name in (*globals(), *_PART_OF) if name[0] != "_" and name not in _INNER]
 
     def __getattr__(name: str) -> Any:
         if name not in _PART_OF:

@@ -12,9 +12,28 @@ cost       what it takes to compile a graph, from counts alone
 report     what `explain()` prints
 """
 
-from .api import compile
-from .function import Compiled
-from .runtime.threads import get_num_threads, set_num_threads
-from .verdict import NotCompilable
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __all__ = ["Compiled", "NotCompilable", "compile", "get_num_threads", "set_num_threads"]
+
+if TYPE_CHECKING:
+    from .api import compile
+    from .function import Compiled
+    from .runtime.threads import get_num_threads, set_num_threads
+    from .verdict import NotCompilable
+else:
+    _FILE_OF = {
+        "Compiled": "function",
+        "NotCompilable": "verdict",
+        "compile": "api",
+        "get_num_threads": "runtime.threads",
+        "set_num_threads": "runtime.threads",
+    }
+
+    def __getattr__(name: str) -> Any:
+        """Each name loads when it is used, so importing one file here does not load the rest."""
+        if name not in _FILE_OF:
+            raise AttributeError(f"compiler.{name} is not in tinygrad_like")
+        file = importlib.import_module(f".{_FILE_OF[name]}", __name__)
+        return globals().setdefault(name, getattr(file, name))

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 import sys
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from .. import distributions, nn, optim
 from ..utils import data
-from . import objects
 
 PACKAGES = {"torch": "tinygrad_like", "torchvision": "tinygrad_like.standin.torchvision"}
+# What is imported only when a script names it.
+LATE = PACKAGES | {
+    "torch.save": "tinygrad_like.standin.objects:save",
+    "torch.load": "tinygrad_like.standin.objects:load",
+    "torch.serialization": "tinygrad_like.standin.objects",
+}
+INNER = {"torch.core", "torch.ops", "torch.saving", "torch.standin"}  # no step names these
 # Names that scripts see differently from programs that import tinygrad_like.
 REPLACED: dict[str, Any] = {
     "torch.__version__": "2.13.0+tinygrad_like",  # scripts choose their branches by it
-    "torch.save": objects.save,
-    "torch.load": objects.load,
-    "torch.serialization": objects,
     "torch.nn.modules.linear.NonDynamicallyQuantizableLinear": nn.Linear,
 }
 # Scripts also name a class by the file in which PyTorch defines it. Here each such file stands
@@ -47,8 +50,8 @@ def install() -> None:
 
 def _look_up(name: str) -> Any:
     """What stands for a dotted name such as "torch.nn.Linear"."""
-    if name in PACKAGES:
-        return importlib.import_module(PACKAGES[name])
+    if name in LATE:
+        return pkgutil.resolve_name(LATE[name])
     if name in REPLACED:
         return REPLACED[name]
     parent, _, attribute = name.rpartition(".")
@@ -73,7 +76,9 @@ class _StandIn(ModuleType):
         return dir(_look_up(self.__name__))
 
 
-class _Finder(MetaPathFinder, Loader):
+class _Finder:
+    """A finder and a loader. Their base classes in `importlib.abc` are slow to import."""
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] not in PACKAGES:
             return None
@@ -82,7 +87,7 @@ class _Finder(MetaPathFinder, Loader):
         except AttributeError as error:
             # With no `name=`, `from torch import missing` passes this message on too.
             raise ModuleNotFoundError(str(error)) from None
-        return ModuleSpec(name, self, is_package=True)
+        return ModuleSpec(name, cast(Any, self), is_package=True)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _StandIn(spec.name)
@@ -93,7 +98,9 @@ class _Finder(MetaPathFinder, Loader):
         public = [name for name in vars(ours) if not name.startswith("_")]
         vars(module)["__all__"] = getattr(ours, "__all__", public)
         for name in public:
-            found = vars(ours)[name]
+            found, path = vars(ours)[name], f"{module.__name__}.{name}"
             stray = isinstance(found, ModuleType) and found.__name__ != f"{ours.__name__}.{name}"
-            if not stray and f"{module.__name__}.{name}" not in REPLACED:
-                getattr(module, name)
+            if stray or path in REPLACED or path in LATE or path in INNER:
+                continue
+            is_space = isinstance(found, ModuleType | SimpleNamespace)
+            setattr(module, name, importlib.import_module(path) if is_space else found)
