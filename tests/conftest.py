@@ -47,6 +47,14 @@ def audited_plans():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """It starts empty, so every plan is made, and audited, at least once. Children inherit it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TINYGRAD_LIKE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def torch():
     """PyTorch, for a test that compares with it. Without it, the test is skipped."""

@@ -11,9 +11,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tinygrad_like.compiler.plan import fuse
+from tinygrad_like.compiler.plan import fuse, passes
 from tinygrad_like.compiler.plan.kernels import Foreign, Loop, Product
-from tinygrad_like.compiler.runtime import program
 from tinygrad_like.compiler.runtime.blocks import Blocks
 
 
@@ -110,7 +109,7 @@ def members(kernel):
 
 @contextmanager
 def auditing():
-    real_joined, real_fuse, real_schedule = fuse._joined, program.fuse, program.schedule
+    real_joined, real_fuse, real_schedule = fuse._joined, passes.fuse, passes.schedule
     real_pruned, real_take = fuse._without_dead_stores, Blocks.take
 
     def numbered_fuse(kernels, failed):
@@ -147,7 +146,7 @@ def auditing():
 
     with (
         mock.patch.multiple(fuse, _joined=joined, _without_dead_stores=loud(pruned)),
-        mock.patch.multiple(program, fuse=numbered_fuse, schedule=loud(schedule)),
+        mock.patch.multiple(passes, fuse=numbered_fuse, schedule=loud(schedule)),
         mock.patch.object(Blocks, "take", take),
     ):
         yield

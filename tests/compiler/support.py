@@ -1,12 +1,14 @@
 """Ways to compare a compiled function with the eager one."""
 
 import dataclasses
+import os
 from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 
 import tinygrad_like as tl
+from tinygrad_like.compiler import cache
 from tinygrad_like.compiler.plan import products, schedule
 from tinygrad_like.compiler.runtime import program
 
@@ -39,6 +41,7 @@ def planned_for(machine, finely=False):
     """Compile for another vector width. `finely` cuts even small work into parts and blocks."""
     machine = dataclasses.replace(machine, cache=2048) if finely else machine
     with (
+        mock.patch.dict(os.environ, {cache.VARIABLE: "off"}),  # its keys know nothing of mocks
         mock.patch.object(program, "host_machine", lambda: machine),
         mock.patch.object(program, "is_throttled", lambda: False),
         mock.patch.object(schedule, "BARRIER", -1e9 if finely else schedule.BARRIER),

@@ -68,8 +68,8 @@ def report_of(name: str, programs: list[Program], notes: list[str]) -> Report:
     kernels: list[KernelReport] = []
     for program in programs:
         times, start = program.times(), len(kernels)
-        steps = [(stage, step.kernel) for stage in program.stages for step in stage.steps]
-        waits = dependencies([kernel for _, kernel in steps], program.failed)
+        steps = [(stage, step.kernel) for stage in program.plan.stages for step in stage.steps]
+        waits = dependencies([kernel for _, kernel in steps], program.plan.failed)
         for (stage, kernel), before in zip(steps, waits, strict=True):
             threads = min(program.threads, stage.parts) if stage.threaded else 1
             after = [start + position for position in sorted(before)]
@@ -84,7 +84,7 @@ def report_of(name: str, programs: list[Program], notes: list[str]) -> Report:
         each.share /= total
     if not programs:
         return Report(name, kernels, notes)
-    stages = sum(len(program.stages) for program in programs)
+    stages = sum(len(program.plan.stages) for program in programs)
     memory = max(program.arena_size for program in programs) / 1024
     timed = all(program.calls for program in programs)
     time = f"{total * 1e6:,.0f} µs in the last timed call" if timed else "times are estimates"

@@ -6,12 +6,12 @@ import pytest
 
 COLLECTED_AT_ANY_MOMENT = """
 import ctypes, gc
-from tinygrad_like.compiler.codegen.jit import Engine
+from tinygrad_like.compiler.codegen.jit import Engine, object_code
 
 gc.freeze()
 for n in range(1, 80):
     gc.set_threshold(n, n % 5 + 1)  # which puts LLVM's objects in different generations
-    cycle = [Engine(f"define i32 @f() {{ ret i32 {n} }}")]
+    cycle = [Engine([object_code(f"define i32 @f() {{ ret i32 {n} }}")])]
     cycle.append(cycle)
     print(ctypes.CFUNCTYPE(ctypes.c_int)(cycle[0].address_of("f"))())
     del cycle

@@ -11,7 +11,7 @@ from tests.compiler.support import planned_for, training_step
 from tinygrad_like import nn
 from tinygrad_like.compiler.codegen import jit
 from tinygrad_like.compiler.machine import AVX512, NEON
-from tinygrad_like.compiler.runtime import driver, table
+from tinygrad_like.compiler.runtime import driver, image, libraries
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -7.0, np.inf, -np.inf, np.nan]
 UNARY = (
@@ -106,18 +106,18 @@ def test_powers_with_a_fixed_exponent(dtype):
 def test_the_code_builds_for_other_processors(
     monkeypatch, machine, triple, cpu, instruction, counter
 ):
-    sources = set()
-    monkeypatch.setattr(table, "functions_for", lambda x: sources.update(x) or jit.functions_for(x))
+    functions, real = set(), libraries.libraries_for
+    monkeypatch.setattr(image, "libraries_for", lambda x, n: functions.update(x) or real(x, n))
     model = nn.Sequential(nn.Conv1d(2, 19, 3), nn.GELU(), nn.Linear(5, 11), nn.LogSoftmax(-1))
     with planned_for(machine):
         tl.compile(training_step(model, tl.optim.SGD(model.parameters(), 0.1)))(tl.ones(3, 2, 7))
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(triple).create_target_machine(cpu=cpu)
-    kernels = binding.parse_assembly(jit.module_text(sources))
+    kernels = binding.parse_assembly(libraries.module_text(functions))
     assert instruction in target.emit_assembly(jit.optimized(kernels, target))
     monkeypatch.setattr(driver, "host_triple", lambda: triple)
-    module = jit.optimized(binding.parse_assembly(driver.driver_text(4096)), target)
+    module = jit.optimized(binding.parse_assembly(driver.driver_text()), target)
     assert counter in target.emit_assembly(module).lower()
 
 

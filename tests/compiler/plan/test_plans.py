@@ -31,7 +31,7 @@ def test_the_gradient_of_a_large_weight_is_never_stored(rows):
     model = nn.Linear(600, 500, bias=False)
     step = training_step(model, tl.optim.SGD(model.parameters(), 0.1, momentum=0.9))
     program, _ = program_of(step, tl.ones(rows, 600))
-    assert program.layout.arena + program.layout.kept < model.weight.numel() * 4 / 3
+    assert program.plan.layout.arena + program.plan.layout.kept < model.weight.numel() * 4 / 3
 
 
 def test_the_time_steps_of_a_weight_gradient_are_one_product():
@@ -44,7 +44,7 @@ def test_the_time_steps_of_a_weight_gradient_are_one_product():
 
     program, kernels = program_of(function, tl.ones(4, 32))
     assert [kernel.shape for kernel in kernels if kernel.kind == "product"][19:] == [(32, 40, 32)]
-    assert len({function.address for function in program.segments[0].functions}) < 15
+    assert len(program.image.functions) < 15
 
 
 def test_the_time_steps_of_a_recurrent_layer_need_no_barriers_and_no_code_of_their_own():
@@ -54,7 +54,7 @@ def test_the_time_steps_of_a_recurrent_layer_need_no_barriers_and_no_code_of_the
             model, tl.optim.SGD(model.parameters(), 0.1), lambda m, x: m(x)[0].sum()
         )
         program, _ = program_of(step, tl.ones(steps, 6, 5))
-        return len(program.stages), len({each.address for each in program.segments[0].functions})
+        return len(program.plan.stages), len(program.image.functions)
 
     (stages, functions), (more_stages, more_functions) = size_of_plan(8), size_of_plan(24)
     assert more_stages < stages + 8 and more_functions < functions + 8
@@ -64,7 +64,7 @@ def test_a_batch_goes_through_all_layers_without_a_barrier_or_a_whole_activation
     model = nn.Sequential(nn.MLP([64] * 5), nn.LayerNorm(64), nn.Softmax(1)).requires_grad_(False)
     x = tl.ones(4000, 64)
     program, _ = program_of(model.forward, x)
-    (stage,) = [stage for stage in program.stages if stage.threaded and len(stage.steps) > 4]
+    (stage,) = [stage for stage in program.plan.stages if stage.threaded and len(stage.steps) > 4]
     assert stage.parts > 2 and program.arena_size < x.numel() * 4
 
 

@@ -14,6 +14,7 @@ import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.compiler.support import assert_same, state_of, training_step
 from tinygrad_like import nn
+from tinygrad_like.compiler.runtime import libraries
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -261,9 +262,10 @@ def test_code_and_arenas_are_freed_with_the_function():
     step = compiled(training_step(model, tl.optim.SGD(model.parameters(), 0.123)))
     step(tl.ones(23, 31))
     program = step._entries[0].replay.program
-    held = [*program.arenas._blocks, program.segments[0].functions[-1], program]
+    held = [*program.arenas._blocks, program.image.libraries[-1].engine, program]
     held = [weakref.ref(each) for each in held]
     del step, program
+    libraries.recent.clear()
     gc.collect()
     assert [each() for each in held] == [None] * 3
     assert model.weight.grad.shape == (29, 31)

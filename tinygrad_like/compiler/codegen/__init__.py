@@ -3,8 +3,12 @@
 builder      writes one function: instructions, loops, variables and vectors
 operations   an elementwise operation on vectors
 functions    exp, log, tanh and their kin, as polynomials
+memory       how a kernel is called, and reaches its buffers
+kernels      a kernel of any kind -> functions, and the numbers that they are told
+forms        what the code of a `Loop` depends on
 loops        a `Loop`
 transposing  a `Loop` that only copies, across the grain
-products     a `Product`
-jit          text -> machine code, kept for as long as some program uses it
+products     a `Product`: the loops over its blocks
+strips       a `Product`: the sums of one block
+jit          text -> object code -> executable memory
 """

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,18 @@ def _mask(*lanes: int) -> str:
 
 def power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
+
+
+class Extent(NamedTuple):
+    """The length of an axis that is gone through in chunks."""
+
+    whole: Int  # elements in the chunks that a loop goes through
+    rest: int  # in one more, which has code of its own
+
+    @classmethod
+    def of(cls, size: int, width: int, name: str) -> Extent:
+        """The same for every size with the same rest. `name` is to be `size - rest` at run time."""
+        return cls(0, size) if size <= width else cls(name, size % width)
 
 
 class Code:
@@ -77,15 +89,17 @@ class Code:
 
     # Integers and control flow
 
-    def linear(self, start: Int, terms: Sequence[tuple[Int, int]]) -> Int:
+    def linear(self, start: Int, terms: Iterable[tuple[Int, Int]]) -> Int:
         """start + Σ index·stride."""
         names = [start] if isinstance(start, str) else []
         known = start if isinstance(start, int) else 0
         for index, stride in terms:
-            if isinstance(index, int):
+            if isinstance(index, int) and isinstance(stride, int):
                 known += index * stride
-            elif stride:
-                names.append(index if stride == 1 else self.value(f"mul nsw i64 {index}, {stride}"))
+            elif 1 in (index, stride):
+                names.append(str(index if stride == 1 else stride))
+            elif index and stride:
+                names.append(self.value(f"mul nsw i64 {index}, {stride}"))
         total: Int = names[0] if names else known
         for term in [*names[1:], *[known] * bool(names and known)]:
             total = self.value(f"add nsw i64 {total}, {term}")
@@ -95,6 +109,9 @@ class Code:
         if offset == 0:
             return pointer
         return self.value(f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, i64 {offset}")
+
+    def select(self, condition: str, a: Int, b: Int) -> str:
+        return self.value(f"select i1 {condition}, i64 {a}, i64 {b}")
 
     def compare(self, a: Int, relation: str, b: Int) -> str:
         return self.value(f"icmp {relation} i64 {a}, {b}")
@@ -112,9 +129,13 @@ class Code:
         self.label(after)
 
     @contextmanager
-    def loop(self, start: Int, stop: Int, step: int = 1) -> Iterator[Int]:
-        """`for i in range(start, stop, step)`, which must not be empty."""
-        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+    def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Int]:
+        """`for i in range(start, stop, step)`, which must not be empty.
+
+        The `freeze` hides from LLVM that the index counts. It would spend a quarter of its time on
+        other ways to form addresses, which are no quicker than those written here.
+        """
+        if type(start) is type(stop) is type(step) is int and stop - start <= step:
             yield start
             return
         before, body, latch, after = (self.fresh(x) for x in ("before", "body", "latch", "after"))
@@ -122,7 +143,8 @@ class Code:
         self.do(f"br label %{before}\n{before}:\nbr label %{body}\n{body}:")
         self.do(f"{index} = phi i64 [{start}, %{before}], [{following}, %{latch}]")
         yield index
-        self.do(f"br label %{latch}\n{latch}:\n{following} = add nsw i64 {index}, {step}")
+        self.do(f"br label %{latch}\n{latch}:")
+        self.do(f"{following} = freeze i64 {self.linear(index, [(step, 1)])}")
         self.do(f"br i1 {self.compare(following, 'slt', stop)}, label %{body}, label %{after}")
         self.label(after)
 
@@ -131,14 +153,14 @@ class Code:
         with ExitStack() as nest:
             yield [nest.enter_context(self.loop(0, size)) for size in sizes]
 
-    def chunks(self, size: int, width: int) -> Iterator[tuple[Int, int]]:
+    def chunks(self, extent: Extent, width: int) -> Iterator[tuple[Int, int]]:
         """(start, length): once inside a loop over the whole chunks, and once for the rest."""
-        whole = size - size % width
+        whole, rest = extent
         if whole:
             with self.loop(0, whole, width) as start:
                 yield start, width
-        if whole < size:
-            yield whole, size - whole
+        if rest:
+            yield whole, rest
 
     # Vectors
 

@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib.util
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 from ..machine import AVX2, AVX512, NEON, SSE, Machine
-from .kernels import Source
 
 _THROTTLED = ("skylake-avx512", "cascadelake", "cooperlake")
-
-
-@dataclass
-class Function:
-    """Machine code. It is freed with the last function that was compiled with it."""
-
-    address: int
-    engine: Engine
-
-
-_compiled: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
 
 
 @functools.cache
@@ -42,18 +30,19 @@ def _llvm() -> Any:
 
 
 @functools.cache
-def _host_features() -> str:
-    features: str = _llvm().get_host_cpu_features().flatten()
-    return features
+def _host() -> tuple[str, str]:
+    """The processor's name, and its features."""
+    return _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
 
 
+@functools.cache
 def host_triple() -> str:
     triple: str = _llvm().get_process_triple()
     return triple
 
 
 def host_machine() -> Machine:
-    features = _host_features().split(",")
+    features = _host()[1].split(",")
     if "+avx512vl" in features:
         return AVX512
     if "+avx2" in features:
@@ -63,16 +52,20 @@ def host_machine() -> Machine:
 
 def is_throttled() -> bool:
     """Whether the processor lowers its clock for a while after any instruction of 64 bytes."""
-    return _llvm().get_host_cpu_name() in _THROTTLED
+    return _host()[0] in _THROTTLED
 
 
-def module_text(sources: Iterable[Source]) -> str:
-    """One module, in which the functions are named kernel0, kernel1 and so on."""
-    texts, declarations = [], set[str]()
-    for number, source in enumerate(sources):
-        texts.append(source.text.replace("@kernel(", f"@kernel{number}(", 1))
-        declarations |= source.declarations
-    return "\n".join([*texts, *sorted(declarations)])
+def toolchain() -> tuple[Any, ...]:
+    """All that the machine code of a text depends on, outside this library."""
+    import llvmlite
+
+    return llvmlite.__version__, _llvm().llvm_version_info, host_triple(), *_host()
+
+
+def _target(level: int) -> Any:
+    cpu, features = _host()
+    target = _llvm().Target.from_triple(host_triple())
+    return target.create_target_machine(cpu=cpu, features=features, opt=level, jit=True)
 
 
 def optimized(module: Any, target: Any) -> Any:
@@ -87,32 +80,59 @@ def optimized(module: Any, target: Any) -> Any:
     return module
 
 
-class Engine:
-    """The machine code of one module, which lasts as long as this object."""
+def object_code(text: str, hasty: bool = False) -> bytes:
+    """Several threads can be in here at once.
 
-    def __init__(self, text: str) -> None:
+    `hasty` code takes a third of the time to make, and computes the same bits more slowly.
+    """
+    llvm = _llvm()
+    # Elsewhere than on x86, level 0 means another instruction selector, less tried on wide vectors.
+    level = 2 if not hasty else 0 if host_triple().startswith("x86") else 1
+    with (
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+        _target(level) as target,
+    ):
+        return _emitted(optimized(module, target), target)
+
+
+def _emitted(module: Any, target: Any) -> bytes:
+    """`target.emit_object(module)`, but outside the lock that llvmlite holds round every call.
+
+    LLVM needs none, as long as no two threads share a context or a target machine.
+    """
+    ffi = _llvm().ffi
+    with ffi.OutputString() as error:
+        if not (buffer := _unlocked_emit()(target, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+@functools.cache
+def _unlocked_emit() -> Any:
+    library = _llvm().ffi.lib
+    locked = library.LLVMPY_TargetMachineEmitToMemory
+    prototype = ctypes.CFUNCTYPE(locked.restype, *locked.argtypes)
+    return prototype(("LLVMPY_TargetMachineEmitToMemory", library))
+
+
+class Engine:
+    """Object code in executable memory, which lasts as long as this object."""
+
+    def __init__(self, objects: Iterable[bytes]) -> None:
         # LLVM crashes if a context is freed before what was made in it, and the garbage collector
         # finalizes in any order. So a stack that it cannot collect frees them, the last first.
         llvm, owned = _llvm(), ExitStack()
         llvm.check_jit_execution()  # raises OSError where to run the code would crash
         weakref.finalize(self, owned.close).atexit = False  # at exit, workers are still in it
         context = owned.enter_context(llvm.create_context())
-        module = owned.enter_context(llvm.parse_assembly(text, context))
-        target = llvm.Target.from_triple(host_triple()).create_target_machine(
-            cpu=llvm.get_host_cpu_name(), features=_host_features(), opt=2, jit=True
-        )
-        engine = owned.enter_context(llvm.create_mcjit_compiler(optimized(module, target), target))
+        empty = owned.enter_context(llvm.parse_assembly("", context))
+        engine = owned.enter_context(llvm.create_mcjit_compiler(empty, _target(0)))
+        for code in objects:
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         self.address_of: Callable[[str], int] = engine.get_function_address
-
-
-def functions_for(sources: Sequence[Source]) -> list[Function]:
-    """Machine code for each. Only those that no living program has are compiled."""
-    found = {source: _compiled.get(source.text) for source in sources}
-    known = {source: function for source, function in found.items() if function is not None}
-    if missing := [source for source in found if source not in known]:
-        engine = Engine(module_text(missing))
-        for number, source in enumerate(missing):
-            function = Function(engine.address_of(f"kernel{number}"), engine)
-            known[source] = _compiled[source.text] = function
-    return [known[source] for source in sources]

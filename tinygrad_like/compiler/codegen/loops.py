@@ -13,25 +13,73 @@ registers wide, which gives the core independent work to overlap.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
-from ..plan.expressions import Access, Expr, nodes
-from ..plan.kernels import Assign, Loop
-from .builder import BOOL, Int, Variable, Vector, power_of_two
+from ..machine import Machine
+from .builder import BOOL, Extent, Int, Variable, Vector, power_of_two
+from .forms import Form, Place, Store, Term
 from .functions import any_lane
-from .memory import KernelCode
+from .memory import KernelCode, Source, number_name, pointer_name
 from .operations import OPERATIONS, across_lanes, cast, identity, operate
 
+Values = dict[int, Vector]  # of terms, by their positions
 
-def write_loop(code: KernelCode, loop: Loop) -> None:
-    _LoopWriter(code, loop).write()
+
+@functools.lru_cache(maxsize=1024)
+def loop_code(form: Form, machine: Machine) -> LoopCode:
+    return LoopCode(form, machine)
+
+
+class LoopCode:
+    """The functions of one form: one for each length that the last vector of a row has."""
+
+    def __init__(self, form: Form, machine: Machine) -> None:
+        self.form, self.machine, self.inner = form, machine, form.rank - 1
+        self.levels: list[int] = []  # for each term, the innermost axis on which it depends
+        for term in form.terms:
+            self.levels.append(self.level(term))
+        self.width = self.choose_width()
+        self.sources: dict[Extent, Source] = {}
+
+    def sized(self, shape: tuple[int, ...]) -> tuple[Source, list[int]]:
+        """The function for a shape, and the sizes that it has to be told."""
+        extent = Extent.of(shape[-1], self.width, number_name(self.inner))
+        if extent not in self.sources:
+            self.sources[extent] = _LoopWriter(self, extent).write()
+        return self.sources[extent], [*shape[:-1], shape[-1] - extent.rest]
+
+    def level(self, term: Term) -> int:
+        place = term.place
+        if place is None:
+            return max((self.levels[arg] for arg in term.args), default=-1)
+        strides = (*place.outer, place.stride)
+        moving = max((axis for axis, stride in enumerate(strides) if stride), default=-1)
+        return moving if place.lookup is None else max(moving, self.levels[place.lookup])
+
+    def choose_width(self) -> int:
+        terms, stores = self.form.terms, self.form.stores
+        if any(x.place.lookup is not None and x.place.stride == 0 for x in stores):
+            return 1  # two lanes might write to one place
+        varying = [x for x, level in zip(terms, self.levels, strict=True) if level == self.inner]
+        dtypes = [term.dtype for term in varying] + [terms[x.value].dtype for x in stores]
+        floats = [dtype for dtype in dtypes if dtype.kind == "f"]
+        lanes = min(self.machine.lanes(dtype) for dtype in floats or dtypes)
+        places = [term.place for term in varying if term.place] + [x.place for x in stores]
+        if any(x.stride not in (0, 1) or self.is_scattered(x) for x in places):
+            return lanes
+        return lanes * (4 if self.form.is_light else 2)
+
+    def is_scattered(self, place: Place) -> bool:
+        return place.lookup is not None and self.levels[place.lookup] == self.inner
 
 
 @dataclass
 class _Reduction:
     """A total is held in a register inside axis `level`, or if that is None, in its target."""
 
-    assign: Assign
+    target: Place
+    value: int
     combine: str
     level: int | None
     revisited: bool  # whether the target is reached more than once, and so must be set first
@@ -39,131 +87,113 @@ class _Reduction:
 
 
 class _LoopWriter:
-    def __init__(self, code: KernelCode, loop: Loop) -> None:
-        self.code, self.loop, self.inner = code, loop, len(loop.shape) - 1
-        self.nodes = nodes(loop.formulas)
-        self.levels: dict[Expr, int] = {}  # the innermost axis on which each depends
-        for expr in self.nodes:
-            self.levels[expr] = self.level(expr)
-        self.width = self.choose_width()
-        self.reductions = [self.reduction(assign) for assign in loop.assigns if assign.reduces]
-        self.values: dict[Expr, Vector] = {}  # of one lane, for those outside the innermost loop
+    def __init__(self, loop: LoopCode, extent: Extent) -> None:
+        self.code, self.loop, self.extent = KernelCode(loop.machine), loop, extent
+        self.terms, self.stores, self.inner = loop.form.terms, loop.form.stores, loop.inner
+        self.width = loop.width if extent.whole else power_of_two(extent.rest)
+        self.reductions = [self.reduction(store) for store in self.stores if store.reduces]
+        self.values: Values = {}  # of one lane, for those outside the innermost loop
+        places = [x.place for x in self.terms if x.place] + [x.place for x in self.stores]
+        self.places = {place.pointer: place for place in places}
+        # Where each pointer is, inside the loops that are open.
+        self.rows = {pointer: pointer_name(pointer) for pointer in self.places}
 
-    def level(self, expr: Expr) -> int:
-        access = expr.access
-        if access is None:
-            return max((self.levels[arg] for arg in expr.args), default=-1)
-        moving = max((axis for axis, stride in enumerate(access.strides) if stride), default=-1)
-        return moving if access.lookup is None else max(moving, self.levels[access.lookup])
-
-    def choose_width(self) -> int:
-        loop = self.loop
-        if any(x.lookup is not None and x.strides[-1] == 0 for x in loop.writes):
-            return 1  # two lanes might write to one place
-        varying = [expr for expr in self.nodes if self.levels[expr] == self.inner]
-        dtypes = [expr.dtype for expr in varying] + [x.value.dtype for x in loop.assigns]
-        floats = [dtype for dtype in dtypes if dtype.kind == "f"]
-        lanes = min(self.code.machine.lanes(dtype) for dtype in floats or dtypes)
-        accesses = [expr.access for expr in varying if expr.access] + loop.writes
-        if any(x.strides[-1] not in (0, 1) or self.is_scattered(x) for x in accesses):
-            registers = 1
-        else:
-            registers = 4 if loop.cost <= 8 else 2
-        return min(lanes * registers, power_of_two(loop.shape[-1]))
-
-    def is_scattered(self, access: Access) -> bool:
-        return access.lookup is not None and self.levels[access.lookup] == self.inner
-
-    def reduction(self, assign: Assign) -> _Reduction:
-        strides, shape = assign.target.strides, self.loop.shape
-        assert assign.combine is not None
-        if strides[-1] and shape[-1] > self.width:
-            return _Reduction(assign, assign.combine, None, revisited=True)
+    def reduction(self, store: Store) -> _Reduction:
+        target, value, combine = store
+        assert combine is not None
+        if target.stride and self.extent.whole:
+            return _Reduction(target, value, combine, None, revisited=True)
         level = self.inner
-        while level and not strides[level - 1]:
+        while level and not target.outer[level - 1]:
             level -= 1
-        return _Reduction(assign, assign.combine, level, revisited=not all(strides[:level]))
+        return _Reduction(target, value, combine, level, revisited=not all(target.outer[:level]))
 
-    def write(self) -> None:
+    def write(self) -> Source:
         for reduction in self.reductions:
             if reduction.revisited:
                 self.clear(reduction)
-        self.nest([])
+        self.nest(0)
+        return self.code.finished()
 
-    def nest(self, indices: list[Int]) -> None:
-        """Everything inside the axes that `indices` stand for."""
-        axis = len(indices)
-        for expr in self.nodes:
-            if self.levels[expr] == axis - 1 and expr.name != "number":
-                self.values[expr] = self.compute(expr, indices, 1, self.values)
+    def nest(self, axis: int) -> None:
+        """The loop along an axis, with all that is inside it."""
+        self.compute_level(axis - 1, 0, 1, self.values)
         held = [reduction for reduction in self.reductions if reduction.level == axis]
         for reduction in held:
             self.start(reduction)
         if axis < self.inner:
-            with self.code.loop(0, self.loop.shape[axis]) as index:
-                self.nest([*indices, index])
+            before = self.rows
+            with self.code.loop(0, number_name(axis)) as index:
+                self.rows = self.moved(axis, index)
+                self.nest(axis + 1)
+            self.rows = before
         else:
-            for start, lanes in self.code.chunks(self.loop.shape[-1], self.width):
-                self.body([*indices, start], lanes)
+            for start, lanes in self.code.chunks(self.extent, self.width):
+                self.body(start, lanes)
         for reduction in held:
-            self.finish(reduction, indices)
+            self.finish(reduction)
 
-    def body(self, indices: list[Int], lanes: int) -> None:
+    def moved(self, axis: int, index: Int) -> dict[int, str]:
+        code, places = self.code, self.places
+        strides = dict.fromkeys(place.outer[axis] for place in places.values())
+        offsets = {stride: code.linear(0, [(index, stride)]) for stride in strides}
+        return {
+            i: code.at(self.rows[i], x.dtype, offsets[x.outer[axis]]) for i, x in places.items()
+        }
+
+    def body(self, start: Int, lanes: int) -> None:
         values = dict(self.values)
-        for expr in self.nodes:
-            if self.levels[expr] == self.inner:
-                values[expr] = self.compute(expr, indices, lanes, values)
-        for assign in self.loop.assigns:
-            if not assign.reduces:
-                self.put(assign, self.vector(assign.value, lanes, values), indices, lanes, values)
+        self.compute_level(self.inner, start, lanes, values)
+        for store in self.stores:
+            if not store.reduces:
+                pointer = self.address(store.place, start, values)
+                self.put(store, pointer, self.vector(store.value, lanes, values), lanes)
         for reduction in self.reductions:
-            self.add(reduction, self.vector(reduction.assign.value, lanes, values), indices, lanes)
+            self.add(reduction, self.vector(reduction.value, lanes, values), start, lanes)
 
-    def vector(self, expr: Expr, lanes: int, values: dict[Expr, Vector]) -> Vector:
-        width = power_of_two(lanes)
-        if expr.name == "number":
-            return self.code.constant(expr.number, expr.dtype, width)
-        return values[expr] if values[expr].width == width else values[expr].splat(width)
+    def compute_level(self, level: int, start: Int, lanes: int, values: Values) -> None:
+        for position, term in enumerate(self.terms):
+            if self.loop.levels[position] == level and term.name != "number":
+                values[position] = self.compute(term, start, lanes, values)
 
-    def compute(
-        self, expr: Expr, indices: list[Int], lanes: int, values: dict[Expr, Vector]
-    ) -> Vector:
-        code, access = self.code, expr.access
-        if access is None:
-            args = [self.vector(arg, lanes, values) for arg in expr.args]
-            return operate(expr.name, expr.dtype, *args)
-        if access.lookup is None or not self.is_scattered(access):
-            pointer = self.address(access, indices, values)
-            return code.load(pointer, expr.dtype, lanes, access.strides[-1])
-        start, offsets = code.address(access, indices), values[access.lookup]
-        places = [code.linear(offsets.lane(i), [(i, access.strides[-1])]) for i in range(lanes)]
-        return code.gather([code.at(start, expr.dtype, place) for place in places], expr.dtype)
+    def vector(self, position: int, lanes: int, values: Values) -> Vector:
+        term, width = self.terms[position], power_of_two(lanes)
+        if term.name == "number":
+            return self.code.constant(term.number, term.dtype, width)
+        value = values[position]
+        return value if value.width == width else value.splat(width)
 
-    def address(self, access: Access, indices: list[Int], values: dict[Expr, Vector]) -> str:
+    def compute(self, term: Term, start: Int, lanes: int, values: Values) -> Vector:
+        code, place, dtype = self.code, term.place, term.dtype
+        if place is None:
+            return operate(term.name, dtype, *[self.vector(x, lanes, values) for x in term.args])
+        if place.lookup is None or not self.loop.is_scattered(place):
+            return code.load(self.address(place, start, values), dtype, lanes, place.stride)
+        first, offsets = self.element(place, start), values[place.lookup]
+        places = [code.linear(offsets.lane(i), [(i, place.stride)]) for i in range(lanes)]
+        return code.gather([code.at(first, dtype, each) for each in places], dtype)
+
+    def element(self, place: Place, start: Int) -> str:
+        """The address at a position of the current row. The lookup is left out."""
+        row = self.rows[place.pointer]
+        return self.code.moved(row, place.dtype, (place.offset, 1), (start, place.stride))
+
+    def address(self, place: Place, start: Int, values: Values) -> str:
         """Of the first lane."""
-        pointer = self.code.address(access, indices)
-        if access.lookup is None:
+        pointer = self.element(place, start)
+        if place.lookup is None:
             return pointer
-        offset = self.vector(access.lookup, 1, values).lane(0)
-        return self.code.at(pointer, access.buffer.dtype, offset)
+        return self.code.at(pointer, place.dtype, self.vector(place.lookup, 1, values).lane(0))
 
-    def put(
-        self,
-        assign: Assign,
-        value: Vector,
-        indices: list[Int],
-        lanes: int,
-        values: dict[Expr, Vector],
-    ) -> None:
-        code, stride = self.code, assign.target.strides[-1]
-        pointer = self.address(assign.target, indices, values)
-        if assign.combine == "check":
+    def put(self, store: Store, pointer: str, value: Vector, lanes: int) -> None:
+        code, stride = self.code, store.place.stride
+        if store.combine == "check":
             with code.when(any_lane(value.resized(value.width, lanes))):
                 code.store(pointer, code.constant(1, BOOL, 1), 1)
-        elif assign.combine is None:
+        elif store.combine is None:
             code.store(pointer, value, lanes, stride)
         else:
-            self.combine_into(pointer, assign.combine, value, lanes, stride)
+            self.combine_into(pointer, store.combine, value, lanes, stride)
 
     def combine_into(
         self, pointer: str, combine: str, value: Vector, lanes: int, stride: int
@@ -174,41 +204,37 @@ class _LoopWriter:
     # Reductions
 
     def clear(self, reduction: _Reduction) -> None:
-        code, target = self.code, reduction.assign.target
-        dtype, pairs = target.buffer.dtype, zip(self.loop.shape, target.strides, strict=True)
-        *outer, last = (size if stride else 1 for size, stride in pairs)
-        with code.loops(outer) as indices:
-            for start, lanes in code.chunks(last, self.width):
-                first = code.constant(
-                    identity(reduction.combine, dtype), dtype, power_of_two(lanes)
-                )
-                code.store(
-                    code.address(target, [*indices, start]), first, lanes, target.strides[-1]
-                )
+        code, target = self.code, reduction.target
+        sizes = [number_name(axis) if stride else 1 for axis, stride in enumerate(target.outer)]
+        first = identity(reduction.combine, target.dtype)
+        with code.loops(sizes) as indices:
+            steps = list(zip(indices, target.outer, strict=True))
+            for i, lanes in code.chunks(self.extent, self.width) if target.stride else [(0, 1)]:
+                pointer = code.moved(self.element(target, i), target.dtype, *steps)
+                vector = code.constant(first, target.dtype, power_of_two(lanes))
+                code.store(pointer, vector, lanes, target.stride)
 
     def start(self, reduction: _Reduction) -> None:
-        dtype = reduction.assign.target.buffer.dtype
+        dtype = reduction.target.dtype
         first = self.code.constant(identity(reduction.combine, dtype), dtype, self.width)
         reduction.total = self.code.variable(first)
 
-    def add(self, reduction: _Reduction, value: Vector, indices: list[Int], lanes: int) -> None:
-        target, combine, total = reduction.assign.target, reduction.combine, reduction.total
-        value = cast(value, target.buffer.dtype)
+    def add(self, reduction: _Reduction, value: Vector, start: Int, lanes: int) -> None:
+        target, combine, total = reduction.target, reduction.combine, reduction.total
+        value = cast(value, target.dtype)
         if total is None:
-            pointer = self.code.address(target, indices)
-            self.combine_into(pointer, combine, value, lanes, target.strides[-1])
+            self.combine_into(self.element(target, start), combine, value, lanes, target.stride)
         else:
             value = value.resized(self.width, lanes, identity(combine, value.dtype))
             total.set(OPERATIONS[combine](total.get(), value))
 
-    def finish(self, reduction: _Reduction, indices: list[Int]) -> None:
+    def finish(self, reduction: _Reduction) -> None:
         assert reduction.total is not None
-        target, total = reduction.assign.target, reduction.total.get()
-        stride, lanes = target.strides[-1], self.loop.shape[-1]
-        if not stride:
+        target, total, lanes = reduction.target, reduction.total.get(), self.extent.rest
+        if not target.stride:
             total, lanes = across_lanes(reduction.combine, total), 1
-        pointer = self.code.address(target, indices)
+        pointer = self.element(target, 0)
         if reduction.revisited:
-            self.combine_into(pointer, reduction.combine, total, lanes, stride)
+            self.combine_into(pointer, reduction.combine, total, lanes, target.stride)
         else:
-            self.code.store(pointer, total, lanes, stride)
+            self.code.store(pointer, total, lanes, target.stride)

@@ -1,54 +1,70 @@
 """How a kernel reaches its buffers.
 
-A kernel is `void kernel(ptr pointers)`. Its text has strides but no addresses, so kernels that
-differ only in where their data lies, such as the steps of a recurrence, are the same machine code.
+A kernel is `void kernel(ptr pointers, ptr numbers)`. Addresses, and most sizes and strides, are not
+in its text, so kernels that differ only in those are the same machine code.
 """
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..machine import Machine
-from ..plan.expressions import Access
 from .builder import BOOL, Code, DType, Int, Vector, power_of_two, scalar_type, vector_type
 
 BYTE = np.dtype(np.uint8)  # how a bool is stored
+_ARGUMENTS = {"p": ("ptr", "%pointers"), "n": ("i64", "%numbers")}
+
+
+class Source(NamedTuple):
+    """A function named `@kernel`, and the declarations that it needs."""
+
+    digest: str  # of the text
+    text: str
+    declarations: frozenset[str]
+
+
+class Invocation(NamedTuple):
+    """How a kernel is called."""
+
+    words: list[int | Source]  # the function, then its numbers; a Source stands for its address
+    cycles: list[tuple[Source, float]]  # an estimate of the time spent in each function
+
+
+def pointer_name(position: int) -> str:
+    return f"%p{position}"
+
+
+def number_name(position: int) -> str:
+    return f"%n{position}"
 
 
 class KernelCode(Code):
-    """`arguments` has an access for each pointer that the kernel is to be given."""
+    """Its instructions may use any `pointer_name` and `number_name`."""
 
     def __init__(self, machine: Machine) -> None:
         super().__init__()
         self.machine = machine
-        self.arguments: list[Access] = []
-        self._pointers: dict[Any, tuple[str, int]] = {}
 
-    def finished(self) -> str:
+    def finished(self, parameters: str = "ptr %pointers, ptr %numbers") -> Source:
         self.do("ret void")
+        for letter, position in sorted(set(re.findall(r"%([pn])(\d+)", " ".join(self.lines)))):
+            (kind, array), slot = _ARGUMENTS[letter], self.fresh()
+            self.entry.append(f"{slot} = getelementptr i64, ptr {array}, i64 {position}")
+            self.entry.append(f"%{letter}{position} = load {kind}, ptr {slot}")
         bits = 8 * self.machine.vector_bytes
         widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        return self.text(f"void @kernel(ptr %pointers) nounwind {widths}")
+        text = self.text(f"void @kernel({parameters}) nounwind {widths}")
+        digest = hashlib.sha256(text.encode()).hexdigest()[:32]
+        return Source(digest, text, frozenset(self.declarations))
 
-    def address(self, access: Access, indices: Sequence[Int]) -> str:
-        """Of the element at these indices; later ones count as 0. The lookup is left out."""
-        key = access.buffer, access.strides
-        if key not in self._pointers:
-            slot, name = self.fresh(), self.fresh("%p")
-            self.entry.append(
-                f"{slot} = getelementptr ptr, ptr %pointers, i64 {len(self.arguments)}"
-            )
-            self.entry.append(f"{name} = load ptr, ptr {slot}")
-            self._pointers[key] = name, access.offset
-            self.arguments.append(access)
-        pointer, start = self._pointers[key]
-        offset = self.linear(
-            access.offset - start, list(zip(indices, access.strides, strict=False))
-        )
-        return self.at(pointer, access.buffer.dtype, offset)
+    def moved(self, pointer: str, dtype: DType, *terms: tuple[Int, Int]) -> str:
+        """pointer + Σ index·stride, in elements."""
+        return self.at(pointer, dtype, self.linear(0, terms))
 
     def load(self, pointer: str, dtype: DType, lanes: int, stride: int = 1) -> Vector:
         """`lanes` elements, followed by zeros up to a width that is a power of two."""

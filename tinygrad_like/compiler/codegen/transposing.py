@@ -10,31 +10,53 @@ several rows, and the small squares that they make are transposed side by side:
 
 from __future__ import annotations
 
+import functools
+
+from ...core.dtypes import Shape
+from ..machine import Machine
 from ..plan.kernels import Loop
-from .builder import Int, Vector, power_of_two
-from .memory import KernelCode
+from .builder import DType, Extent, Vector, power_of_two
+from .memory import KernelCode, Source, number_name, pointer_name
+
+ROWS, COLUMNS, SOURCE_STRIDE, TARGET_STRIDE = map(number_name, range(4))
 
 
-def write_transposing(code: KernelCode, loop: Loop, across: int) -> None:
-    """`across` is the axis along which the source is contiguous."""
+def transposing(
+    loop: Loop, across: int, shape: Shape, machine: Machine
+) -> tuple[Source, list[int]]:
+    """The function and its numbers. The source is contiguous along the axis `across`.
+
+    After the four named above come, for each other axis, its size and the two strides.
+    """
     (source,), (target,) = loop.reads, loop.writes
-    dtype = source.buffer.dtype
-    side = 16 // dtype.itemsize
-    outer = [1 if axis == across else size for axis, size in enumerate(loop.shape[:-1])]
+    dtype, others = source.buffer.dtype, [i for i in range(len(shape) - 1) if i != across]
+    rows = Extent.of(shape[across], 16 // dtype.itemsize, ROWS)
+    columns = Extent.of(shape[-1], machine.lanes(dtype), COLUMNS)
+    numbers = [shape[across] - rows.rest, shape[-1] - columns.rest]
+    numbers += source.strides[-1], target.strides[across]
+    numbers += [each[axis] for axis in others for each in (shape, source.strides, target.strides)]
+    return _written(dtype, len(others), rows, columns, machine), numbers
 
-    def moved(indices: list[Int], row: Int, column: Int) -> list[Int]:
-        return [*indices[:across], row, *indices[across + 1 :], column]
 
-    with code.loops(outer) as indices:
-        for row, height in code.chunks(loop.shape[across], side):
-            for column, lanes in code.chunks(loop.shape[-1], code.machine.lanes(dtype)):
-                start = code.address(source, moved(indices, row, column))
-                places = [code.at(start, dtype, i * source.strides[-1]) for i in range(lanes)]
+@functools.lru_cache(maxsize=256)
+def _written(dtype: DType, others: int, rows: Extent, columns: Extent, machine: Machine) -> Source:
+    code, side = KernelCode(machine), 16 // dtype.itemsize
+    sizes, *strides = ([number_name(first + 3 * i) for i in range(others)] for first in (4, 5, 6))
+    with code.loops(sizes) as indices:
+        source, target = (
+            code.moved(pointer_name(i), dtype, *zip(indices, each, strict=True))
+            for i, each in enumerate(strides)
+        )
+        for row, height in code.chunks(rows, side):
+            for column, lanes in code.chunks(columns, machine.lanes(dtype)):
+                start = code.moved(source, dtype, (row, 1), (column, SOURCE_STRIDE))
+                places = [code.moved(start, dtype, (i, SOURCE_STRIDE)) for i in range(lanes)]
                 runs = [code.load(place, dtype, height).resized(side) for place in places]
                 runs += [code.constant(0, dtype, side)] * (max(side, power_of_two(lanes)) - lanes)
-                corner = code.address(target, moved(indices, row, column))
+                corner = code.moved(target, dtype, (row, TARGET_STRIDE), (column, 1))
                 for i, vector in enumerate(_transposed(runs, side)[:height]):
-                    code.store(code.at(corner, dtype, i * target.strides[across]), vector, lanes)
+                    code.store(code.moved(corner, dtype, (i, TARGET_STRIDE)), vector, lanes)
+    return code.finished()
 
 
 def _transposed(runs: list[Vector], side: int) -> list[Vector]:

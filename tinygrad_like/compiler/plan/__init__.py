@@ -6,5 +6,5 @@ fuse         assignments -> loops that do several at once
 schedule     kernels -> stages, whose parts run on different threads
 memory       buffers -> places in an arena
 
-`expressions` and `kernels` have the types that pass between these.
+`passes` runs them in turn. `expressions` and `kernels` have the types that pass between these.
 """

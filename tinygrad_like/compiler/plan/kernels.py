@@ -67,6 +67,10 @@ class Loop:
         return [formula for assign in self.assigns for formula in assign.formulas]
 
     @cached_property
+    def nodes(self) -> list[Expr]:
+        return nodes(self.formulas)
+
+    @cached_property
     def reads(self) -> list[Access]:
         return list(dict.fromkeys(loads(self.formulas)))
 

@@ -1,8 +1,12 @@
 """Runs a planned graph: one native call goes through a table of all its kernels.
 
-program   a graph, ready to be run on arrays
-table     stages -> the numbers that the driver reads
-driver    the native loop over a table, and the loop of a worker thread
-threads   starts the workers, and says how many there are
-cpus      how many CPUs the process may keep busy
+program     a graph, ready to be run on arrays
+image       a plan -> all that running it takes, as plain data
+saved       images in the cache on disk
+libraries   the machine code that a process has, and the threads that compile it
+table       stages -> the numbers that the driver reads
+driver      the native loop over a table, and the loop of a worker thread
+threads     starts the workers, and says how many there are
+cpus        how many CPUs the process may keep busy
+blocks      memory that is used again from call to call
 """

@@ -4,7 +4,9 @@ A table is an array of 64-bit words, which hold numbers and addresses:
 
     header   threads, arrays, scratch start, scratch size, (parts, threaded, starts)..., 0
     starts   for each part, the address of its first call
-    calls    (function, ticks, pointers, (array, offset)...)..., 0
+    calls    (ticks, words, pointers, (array, offset)..., function, numbers...)..., 0, 0
+
+where `words` counts the function and its numbers.
 
 For a threaded stage the caller posts a ticket, and every thread claims parts: first its own, then
 any that are left. Parts are fixed, so who runs them does not change the result, and a worker that
@@ -27,8 +29,9 @@ THREADS, ARRAYS, SCRATCH_START, SCRATCH_SIZE, STAGES = range(5)
 LINE = 16
 TICKET, JOB_STARTS, JOB_CALL = range(3)  # a ticket is serial << 24 | threads << 12 | parts
 DONE, BUSY = LINE, 2 * LINE
-# Addresses of functions: the last three let go of the GIL, take it back, and make a bool.
+# Addresses of functions, of which the last three let go of the GIL, take it back, and make a bool.
 YIELD, WAIT, WAKE, LEAVE, RETURN, MAKE_BOOL = range(3 * LINE, 3 * LINE + 6)
+FALSE = MAKE_BOOL + 1  # the address of that object
 ASLEEP = 4 * LINE  # one word for each thread
 LOCKS = ASLEEP + MOST_THREADS
 CLAIMS = LOCKS + MOST_THREADS  # for each part, the serial of the last ticket that claimed it
@@ -43,9 +46,7 @@ SPINS, YIELDS = 128, 100  # a waiting thread looks SPINS times, yields, and afte
 class _Words(Code):
     """Code over arrays of words. An address is held as an integer."""
 
-    def __init__(self, pool: int) -> None:
-        super().__init__()
-        self.pool = pool
+    pool = "ptrtoint (ptr @pool to i64)"
 
     def op(self, instruction: str, a: Int, b: Int) -> str:
         return self.value(f"{instruction} i64 {a}, {b}")
@@ -55,6 +56,10 @@ class _Words(Code):
 
     def get(self, base: Int, index: Int = 0) -> str:
         return self.value(f"load atomic i64, ptr {self.word(base, index)} acquire, align 8")
+
+    def fixed(self, base: Int, index: Int = 0) -> str:
+        """A word that no thread changes meanwhile."""
+        return self.value(f"load i64, ptr {self.word(base, index)}")
 
     def set(self, base: Int, index: Int, value: Int) -> None:
         self.do(f"store atomic i64 {value}, ptr {self.word(base, index)} release, align 8")
@@ -150,23 +155,22 @@ def _part(code: _Words) -> str:
         code.local("%first"),
         code.local(0),
     )
-    with code.while_(lambda: code.compare(code.get(code.read(cursor)), "ne", 0)):
+    with code.while_(lambda: code.compare(code.fixed(code.read(cursor), 1), "ne", 0)):
         entry = code.read(cursor)
-        count = code.get(entry, 2)
+        count = code.fixed(entry, 2)
         with code.loop(0, count) as i:
-            array, offset = (code.get(entry, code.linear(n, [(i, 2)])) for n in (3, 4))
-            data = code.get("%call", code.linear(CALL_ARRAYS, [(array, 1)]))
-            base = code.value(
-                f"select i1 {code.compare(array, 'slt', 0)}, i64 {scratch}, i64 {data}"
-            )
+            array, offset = (code.fixed(entry, code.linear(n, [(i, 2)])) for n in (3, 4))
+            data = code.fixed("%call", code.linear(CALL_ARRAYS, [(array, 1)]))
+            base = code.select(code.compare(array, "slt", 0), scratch, data)
             slot = code.value(f"getelementptr i64, ptr {pointers}, i64 {i}")
             code.put(slot, code.op("add", base, offset))
+        own_words = code.linear(entry, [(3, 8), (count, 16)])
+        code.put(cursor, code.linear(own_words, [(code.fixed(entry, 1), 8)]))
         with code.when(timed):
             code.put(began, code.ticks())
-        code.invoke(code.get(entry), f"ptr {pointers}")
+        code.invoke(code.fixed(own_words), f"ptr {pointers}", f"ptr {code.word(own_words, 1)}")
         with code.when(timed):
-            code.set(entry, 1, code.op("sub", code.ticks(), code.read(began)))
-        code.put(cursor, code.linear(entry, [(3, 8), (count, 16)]))
+            code.set(entry, 0, code.op("sub", code.ticks(), code.read(began)))
     code.do("ret void")
     return code.text("void @part(i64 %first, i64 %call, i64 %thread)")
 
@@ -250,7 +254,7 @@ def _run(code: _Words) -> str:
     room = code.value(f"alloca i64, i64 {code.op('add', arrays, CALL_ARRAYS)}, align 64")
     call = code.value(f"ptrtoint ptr {room} to i64")
     code.set(call, CALL_TABLE, table)
-    code.set(call, CALL_TIMED, code.op("sub", argument(1), id(False)))
+    code.set(call, CALL_TIMED, code.op("sub", argument(1), code.get(code.pool, FALSE)))
     with code.loop(0, arrays) as i:
         code.set(call, code.linear(CALL_ARRAYS, [(i, 1)]), data(code.op("add", i, 2)))
     arena, shares = code.get(call, CALL_ARRAYS), code.local(0)
@@ -278,11 +282,12 @@ def _run(code: _Words) -> str:
     return code.text("i64 @run(i64 %module, i64 %tuple)")
 
 
-def driver_text(pool: int) -> str:
-    """The module, for a pool of POOL_WORDS at this address."""
-    texts, declarations = [], set[str]()
+def driver_text() -> str:
+    """The module. It has the pool in it, and no address, so it can be cached."""
+    texts = [f"@pool = global [{POOL_WORDS} x i64] zeroinitializer, align {8 * LINE}"]
+    declarations = set[str]()
     for write in (_part, _help, _work, _share, _run):
-        code = _Words(pool)
+        code = _Words()
         texts.append(write(code))
         declarations |= code.declarations
     return "\n".join([*texts, *sorted(declarations)])

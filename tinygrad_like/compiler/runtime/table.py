@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codegen.jit import functions_for
-from ..codegen.kernels import Source, Sources
+from ...core.dtypes import Array
+from ..codegen.kernels import code_of
+from ..codegen.memory import Invocation, Source
 from ..machine import Machine
 from ..plan.expressions import Access
 from ..plan.kernels import Foreign
@@ -17,69 +19,85 @@ from ..plan.schedule import Stage, Step, resized
 from .driver import STAGES
 
 
-class Call(NamedTuple):
-    """One part of one step."""
+class Table(NamedTuple):
+    """A table with no address in it yet, so it can be saved. The other arrays index `words`."""
 
-    step: Step
-    source: Source
-    pointers: list[int]  # an array and an offset for each
+    words: Array
+    links: Array  # words that hold positions in the table
+    functions: Array  # words that hold positions in the program's list of functions
+    ticks: Array  # a word for each call: stage by stage, then part by part
+
+    def linked(self, addresses: Array) -> Array:
+        """The words for the driver, given the address of each function."""
+        words = self.words.copy()
+        words[self.links] = words.ctypes.data + 8 * words[self.links]
+        words[self.functions] = addresses[words[self.functions]]
+        return words
 
 
-StageCalls = tuple[Stage, list[list[Call]]]  # with the calls of each part
+class TableWriter:
+    """For the tables of one program, which share a list of functions."""
 
+    def __init__(self, header: list[int], layout: Layout, machine: Machine, threads: int) -> None:
+        self.header, self.layout, self.machine, self.threads = header, layout, machine, threads
+        self.sources: dict[Source, int] = {}  # with their positions
+        self.cycles: Any = Counter[Source]()  # what each adds to the time of a call
 
-def calls_of(stages: Iterable[Stage], layout: Layout, machine: Machine) -> list[StageCalls]:
-    sources = Sources(machine)
-    return [(stage, _calls_of(stage, layout, sources)) for stage in stages]
+    def table(self, stages: Sequence[Stage]) -> Table:
+        words = [*self.header, *[0] * (3 * len(stages) + 1)]
+        links, functions, ticks = list[int](), list[int](), list[int]()
+        for number, stage in enumerate(stages):
+            row, starts = STAGES + 3 * number, len(words)
+            words[row : row + 3] = stage.parts, stage.threaded, starts
+            words += [0] * stage.parts
+            links += [row + 2, *range(starts, len(words))]
+            steps = [self.calls(stage, step) for step in stage.steps]
+            for part, calls in enumerate(zip(*steps, strict=True)):
+                words[starts + part] = len(words)
+                for pointers, (own, slots) in calls:
+                    ticks.append(len(words))
+                    words += 0, len(own), len(pointers) // 2, *pointers
+                    functions += [len(words) + slot for slot in slots]
+                    words += own
+                words += 0, 0
+        return Table(*[np.array(each, np.int64) for each in (words, links, functions, ticks)])
 
-
-def _calls_of(stage: Stage, layout: Layout, sources: Sources) -> list[list[Call]]:
-    parts: list[list[Call]] = [[] for _ in range(stage.parts)]
-    for step in stage.steps:
-        kernel, by_size = step.kernel, {}
+    def calls(self, stage: Stage, step: Step) -> Iterable[tuple[list[int], Any]]:
+        """For each part: an array and an offset for each pointer, and what `numbered` gives."""
+        kernel, places = step.kernel, self.layout.places
         assert not isinstance(kernel, Foreign)
-        for part, calls in enumerate(parts):
-            start, size = stage.bounds(step, part)
-            if size not in by_size:
-                by_size[size] = sources.of(kernel, resized(kernel.shape, step.axis, size))
-            source, arguments = by_size[size]
+        arguments, invocation = code_of(kernel, self.machine)
+        bounds = [stage.bounds(step, part) for part in range(stage.parts)]
+        share = 1 / min(self.threads, stage.parts) if stage.threaded else 1
+        by_size = {
+            size: self.numbered(invocation(resized(kernel.shape, step.axis, size)), count * share)
+            for size, count in Counter([size for _, size in bounds]).items()
+        }
+        for part, (start, size) in enumerate(bounds):
             pointers: list[int] = []
             for access in arguments:
-                array, offset = layout.places[access.buffer]
-                shift = 0 if array == SCRATCH else _shift(access, step, start, part, stage.parts)
+                array, offset = places[access.buffer]
+                shift = (
+                    _shift(access, step, start, part, stage.parts)
+                    if part and array != SCRATCH
+                    else 0
+                )
                 pointers += array, offset + (access.offset + shift) * access.buffer.dtype.itemsize
-            calls.append(Call(step, source, pointers))
-    return parts
+            yield pointers, by_size[size]
+
+    def numbered(self, invocation: Invocation, calls: float) -> tuple[list[int], list[int]]:
+        """Its words with a position for each function, and which words those are."""
+        for source, cycles in invocation.cycles:
+            self.sources.setdefault(source, len(self.sources))
+            self.cycles[source] += calls * cycles
+        words: list[Any] = invocation.words
+        slots = [i for i, word in enumerate(words) if type(word) is Source]
+        for slot in slots:
+            words[slot] = self.sources[words[slot]]
+        return words, slots
 
 
 def _shift(access: Access, step: Step, start: int, part: int, parts: int) -> int:
     if access.buffer in step.partial:
         return part * access.buffer.size // parts
     return start * access.strides[step.axis]
-
-
-class Table:
-    """`header` is the words before the stages. The machine code lives as long as the table."""
-
-    def __init__(self, header: list[int], stages: list[StageCalls]) -> None:
-        calls = [call for _, parts in stages for part in parts for call in part]
-        self.functions = functions_for([call.source for call in calls])
-        addresses = (function.address for function in self.functions)
-        words = [*header, *[0] * (3 * len(stages) + 1)]
-        links, self.ticks_at = [], list[int]()  # the words that hold positions in the table
-        for number, (stage, parts) in enumerate(stages):
-            row, starts = STAGES + 3 * number, len(words)
-            words[row : row + 3] = stage.parts, stage.threaded, starts
-            words += [0] * len(parts)
-            links += [row + 2, *range(starts, len(words))]
-            for part, own in enumerate(parts):
-                words[starts + part] = len(words)
-                for call in own:
-                    self.ticks_at.append(len(words) + 1)
-                    words += [next(addresses), 0, len(call.pointers) // 2, *call.pointers]
-                words.append(0)
-        self.words = np.array(words, np.int64)
-        self.words[links] = self.words.ctypes.data + 8 * self.words[links]
-        # Both have an item for each call.
-        self.kernels = [call.step.kernel for call in calls]
-        self.stages = [stage for stage, parts in stages for part in parts for _ in part]

@@ -10,8 +10,8 @@ import threading
 
 import numpy as np
 
-from ..codegen.jit import Engine
-from ..plan.memory import aligned_bytes
+from .. import cache
+from ..codegen.jit import Engine, object_code
 from . import driver
 from .cpus import usable_cpus
 
@@ -54,13 +54,22 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
 )
 
 
+def _driver_code() -> list[bytes]:
+    text = driver.driver_text()
+    key = cache.key_of(text.encode())
+    if (objects := cache.read(key)) is None:
+        cache.write(key, objects := [object_code(text)])
+    return objects
+
+
 class Pool:
     """The driver, and the memory through which its threads talk. There is one in a process."""
 
     def __init__(self) -> None:
-        self.words = aligned_bytes(8 * driver.POOL_WORDS).view(np.int64)
-        self.engine = Engine(driver.driver_text(self.words.ctypes.data))
+        self.engine = Engine(_driver_code())
         find = self.engine.address_of
+        memory = (ctypes.c_int64 * driver.POOL_WORDS).from_address(find("pool"))
+        self.words = np.frombuffer(memoryview(memory), np.int64)
         self.work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(find("work"))
         # A built-in function, since a call through ctypes takes longer than a small step's kernels.
         self.definition = _MethodDef(b"run", find("run"), _TAKES_A_TUPLE, None)
@@ -81,6 +90,7 @@ class Pool:
         self.words[driver.LEAVE] = _address(ctypes.pythonapi.PyEval_SaveThread)
         self.words[driver.RETURN] = _address(ctypes.pythonapi.PyEval_RestoreThread)
         self.words[driver.MAKE_BOOL] = _address(ctypes.pythonapi.PyBool_FromLong)
+        self.words[driver.FALSE] = id(False)
         if sys.platform == "win32":
             self.words[driver.YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
         else:

@@ -1,0 +1,146 @@
+"""The code that sums one block of a product, in tiles of one shape. See `products.py`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..machine import Machine
+from ..plan.memory import LINE
+from .builder import DType, Int, Variable, power_of_two
+from .memory import BYTE, KernelCode, Source, number_name
+from .operations import cast
+
+AHEAD = 8  # steps along k by which b is fetched early
+TALL = 6  # rows of a that are reached from one pointer, with an offset in a register for each
+# `progress` is 0 in the first block of k, which sets the result. The others add to it.
+PARAMETERS = "ptr %a, ptr %b, ptr %out, ptr %numbers, i64 %panels, i64 %depth, i64 %progress"
+# The numbers, with strides in bytes. Then come, for each axis of k, its size and two strides.
+OUTER, A_OUTER, OUT_OUTER, ROWS, A_ROW, OUT_ROW, B_PANEL = map(number_name, range(7))
+
+
+class Tile(NamedTuple):
+    """All that the code depends on."""
+
+    dtype: DType
+    out_dtype: DType
+    height: int
+    columns: int
+    k_axes: int
+    short: int  # the size of the innermost of these, if it is written out with no loop, or 0
+    room: int  # steps along k for which a strip of a is first copied together, or 0
+
+
+class _Strip(NamedTuple):
+    """Some rows of a."""
+
+    pointer: str
+    row_stride: Int
+    k_strides: Sequence[Int]
+
+
+@functools.lru_cache(maxsize=256)
+def strips(tile: Tile, machine: Machine) -> Source:
+    return _StripWriter(tile, machine).write()
+
+
+class _StripWriter:
+    def __init__(self, tile: Tile, machine: Machine) -> None:
+        self.code, self.tile, self.dtype = KernelCode(machine), tile, tile.dtype
+        lanes = machine.lanes(tile.dtype)
+        # The start and the length of each vector in a row of the tile.
+        self.vectors = [(i, min(lanes, tile.columns - i)) for i in range(0, tile.columns, lanes)]
+        self.k_sizes, self.a_strides, self.b_strides = (
+            list[Int](number_name(first + 3 * i) for i in range(tile.k_axes)) for first in (7, 8, 9)
+        )
+        self.k_sizes[0] = "%depth"
+
+    def at(self, pointer: str, indices: Sequence[Int], strides: Sequence[Int]) -> str:
+        return self.code.moved(pointer, BYTE, *zip(indices, strides, strict=False))
+
+    def write(self) -> Source:
+        code, tile = self.code, self.tile
+        with code.loop(0, OUTER) as outer, code.loop(0, ROWS, tile.height) as row:
+            strip = _Strip(self.at("%a", [outer, row], [A_OUTER, A_ROW]), A_ROW, self.a_strides)
+            strip = self.copied(strip) if tile.room else strip
+            out = self.at("%out", [outer, row], [OUT_OUTER, OUT_ROW])
+            with code.loop(0, "%panels") as panel:
+                totals = self.sums(strip, self.at("%b", [panel], [B_PANEL]))
+                self.add_to_result(totals, code.moved(out, tile.out_dtype, (panel, tile.columns)))
+        return code.finished(PARAMETERS)
+
+    def copied(self, strip: _Strip) -> _Strip:
+        """Columns that lie a page or so apart would crowd each other out of the cache."""
+        code, height, itemsize = self.code, self.tile.height, self.dtype.itemsize
+        width = power_of_two(height)
+        room = code.stack(f"[{self.tile.room * width * itemsize} x i8]")
+        strides: list[Int] = [width * itemsize]
+        for size in reversed(self.k_sizes[1:]):
+            strides.insert(0, code.linear(0, [(strides[0], size)]))
+        with code.loops(self.k_sizes) as k:
+            column = code.load(self.at(strip.pointer, k, strip.k_strides), self.dtype, height)
+            code.store(self.at(room, k, strides), column, width)
+        return _Strip(room, itemsize, strides)
+
+    def sums(self, strip: _Strip, b: str) -> list[Variable]:
+        """One tile, row by row."""
+        code, height = self.code, self.tile.height
+        zeros = [code.constant(0, self.dtype, power_of_two(lanes)) for _, lanes in self.vectors]
+        variables = [code.variable(zero) for zero in zeros * height]
+        offsets = [code.linear(0, [(i, strip.row_stride)]) for i in range(min(height, TALL))]
+        with code.loops(self.k_sizes[:-1]) as outer:
+            a, b = self.at(strip.pointer, outer, strip.k_strides), self.at(b, outer, self.b_strides)
+            bases = [self.at(a, [i], [strip.row_stride]) for i in range(0, height, TALL)]
+            strides = [self.b_strides[-1], *[strip.k_strides[-1]] * len(bases)]
+            for b_row, *firsts in self.steps([b, *bases], strides):
+                column = [code.at(first, BYTE, offset) for first in firsts for offset in offsets]
+                self.step(variables, column[:height], b_row)
+        return variables
+
+    def steps(self, pointers: list[str], strides: list[Int]) -> Iterator[list[str]]:
+        """The pointers at each step along the innermost axis of k."""
+        code = self.code
+        if self.tile.short:
+            for i in range(self.tile.short):
+                yield [
+                    self.at(x, [i], [stride]) for x, stride in zip(pointers, strides, strict=True)
+                ]
+            return
+        cursors = [code.stack("ptr") for _ in pointers]
+        for cursor, pointer in zip(cursors, pointers, strict=True):
+            code.do(f"store ptr {pointer}, ptr {cursor}")
+        with code.loop(code.linear(0, [(self.k_sizes[-1], -1)]), 0):
+            pointers = [code.value(f"load ptr, ptr {cursor}") for cursor in cursors]
+            yield pointers
+            for cursor, pointer, stride in zip(cursors, pointers, strides, strict=True):
+                moved = code.value(f"freeze ptr {code.at(pointer, BYTE, stride)}")
+                code.do(f"store ptr {moved}, ptr {cursor}")
+
+    def step(self, variables: list[Variable], column: list[str], b: str) -> None:
+        """Add the outer product of a column of a and a row of b."""
+        code, dtype, totals = self.code, self.dtype, iter(variables)
+        row = [code.load(code.at(b, dtype, start), dtype, lanes) for start, lanes in self.vectors]
+        for pointer in column:
+            factor = functools.cache(code.load(pointer, dtype, 1).splat)
+            for vector, total in zip(row, totals, strict=False):
+                total.set(factor(vector.width).fma(vector, total.get()))
+        ahead = self.at(b, [AHEAD], self.b_strides[-1:])
+        for start in range(0, self.tile.columns * dtype.itemsize, LINE):
+            code.prefetch(code.at(ahead, BYTE, start))
+
+    def add_to_result(self, totals: list[Variable], corner: str) -> None:
+        code, dtype, rows = self.code, self.tile.out_dtype, [corner]
+        while len(rows) < self.tile.height:
+            rows.append(code.at(rows[-1], BYTE, OUT_ROW))
+        vectors = itertools.product(rows, self.vectors)
+        places = [
+            (code.variable(cast(total.get(), dtype)), code.at(row, dtype, start), lanes)
+            for total, (row, (start, lanes)) in zip(totals, vectors, strict=True)
+        ]
+        with code.when(code.compare("%progress", "ne", 0)):
+            for total, place, lanes in places:
+                total.set(total.get() + code.load(place, dtype, lanes))
+        for total, place, lanes in places:
+            code.store(place, total.get(), lanes)
