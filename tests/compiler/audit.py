@@ -90,8 +90,8 @@ def assert_parts_are_apart(stage, failed):
     def views(accesses_of):
         for step in stage.steps:
             for access in (each for each in accesses_of(step.kernel) if each.buffer in targets):
-                for part in range(stage.parts):
-                    where = step.axis, *stage.bounds(step, part)
+                for part, bounds in enumerate(stage.bounds(step)):
+                    where = step.axis, *bounds
                     for view in touched(writers[access.buffer], step.kernel, access, *where):
                         yield part, view
 

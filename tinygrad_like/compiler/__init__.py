@@ -8,6 +8,8 @@ plan       a graph -> fused kernels, stages for the threads, and memory
 codegen    a kernel -> LLVM IR -> machine code
 runtime    runs all the kernels in one native call
 replay     the arrays that come back -> tensors, gradients and histories
+cache      keeps plans and machine code on disk
+collector  holds the garbage collector back
 cost       what it takes to compile a graph, from counts alone
 report     what `explain()` prints
 """

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..core.tape import Op, ordered
 
 
 @dataclass
 class Graph:
-    """What to compute from `inputs`, and where to leave it."""
+    """What to compute from `inputs`, and where to leave it. It must not be changed."""
 
     inputs: list[Op]
     results: list[Op]  # each goes into a new array
@@ -33,7 +33,12 @@ class Graph:
             [new[op] for op in self.checks],
         )
 
+    @cached_property
+    def ops(self) -> list[Op]:
+        """The inputs, the roots and all between them, arguments first."""
+        return ordered([*self.inputs, *self.roots])
+
+    @cached_property
     def uses(self) -> Counter[Op]:
         """How many operations read each one, with one more for being a root."""
-        readers = (set(op.sources) for op in ordered(self.roots))
-        return Counter(itertools.chain(self.roots, *readers))
+        return Counter([*self.roots, *[x for op in self.ops for x in {*op.args} if type(x) is Op]])

@@ -21,5 +21,4 @@ reflection  attributes whose owner or name is not known in advance
 uses        a value that was used -> checks of what is inside it
 script      checks -> a Python function
 tensors     the checks of the tensors, which also collect their arrays
-collector   keeps finalizers out of the step
 """

@@ -19,10 +19,10 @@ from typing import Any
 
 from ...core.modes import Watcher, state
 from ...core.source import quoted
+from ..collector import held_back
 from ..verdict import NotCompilable, Verdict
 from . import safe
 from .bytecode import Line, lines_of
-from .collector import held_back
 from .kinds import PACKAGE, is_standard
 from .lines import LibraryReader, Reader
 from .uses import Guards

@@ -41,9 +41,9 @@ def elementwise(out: Statements, op: Op, args: list[Any]) -> Lazy:
 
 
 def _as(arg: Any, shape: Shape, dtype: DType) -> Lazy:
-    return (
-        Lazy(shape, cast(arg.expr, dtype)) if isinstance(arg, Lazy) else filled(shape, arg, dtype)
-    )
+    if not isinstance(arg, Lazy):
+        return filled(shape, arg, dtype)
+    return arg if arg.expr.dtype is dtype else Lazy(shape, cast(arg.expr, dtype))
 
 
 def _compared_as(args: list[Any]) -> DType:

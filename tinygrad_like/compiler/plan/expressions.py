@@ -8,10 +8,11 @@ A view moves no data. It changes the strides of the reads at the leaves of the f
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,8 +27,11 @@ DType = np.dtype[Any]
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
+# A step has thousands of accesses, but few different shapes and strides.
+remembered = functools.lru_cache(maxsize=4096)
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, slots=True)
 class Buffer:
     """A run of memory with room for `size` elements."""
 
@@ -58,9 +62,7 @@ class Access(NamedTuple):
 
     def span(self, shape: Shape) -> int:
         """How many different elements this reaches, at most."""
-        if self.lookup is not None:
-            return math.prod(shape)
-        return math.prod(size for size, stride in zip(shape, self.strides, strict=True) if stride)
+        return math.prod(shape if self.lookup else itertools.compress(shape, self.strides))
 
 
 @dataclass(eq=False, slots=True)
@@ -76,15 +78,21 @@ class Expr:
 
 
 def number(value: Any, dtype: DType) -> Expr:
+    return Expr("number", dtype, (), _converted(value, repr(value), dtype))
+
+
+@remembered
+def _converted(value: Any, _text: str, dtype: DType) -> Any:
+    """The text keeps 0 and -0 apart."""
     with np.errstate(all="ignore"):
-        return Expr("number", dtype, number=np.asarray(value).astype(dtype).item())
+        return np.asarray(value).astype(dtype).item()
 
 
 def load(access: Access) -> Expr:
     buffer = access.buffer
     if buffer.constant is not None and access.lookup is None and not any(access.strides):
         return number(buffer.constant[access.offset], buffer.dtype)
-    return Expr("load", buffer.dtype, access=access)
+    return Expr("load", buffer.dtype, (), None, access)
 
 
 def cast(x: Expr, dtype: DType) -> Expr:
@@ -96,51 +104,52 @@ def cast(x: Expr, dtype: DType) -> Expr:
 def nodes(roots: Iterable[Expr]) -> list[Expr]:
     """Every part of some formulas once, arguments first."""
     found: dict[Expr, None] = {}
-
-    def visit(expr: Expr) -> None:
-        if expr not in found:
-            for arg in expr.args:
-                visit(arg)
-            if expr.access is not None and expr.access.lookup is not None:
-                visit(expr.access.lookup)
-            found[expr] = None
-
-    for root in roots:
-        visit(root)
+    _visit(roots, found)
     return list(found)
 
 
-def loads(roots: Iterable[Expr]) -> list[Access]:
-    return [expr.access for expr in nodes(roots) if expr.access is not None]
+def _visit(exprs: Iterable[Expr], found: dict[Expr, None]) -> None:
+    for expr in exprs:
+        if expr not in found:
+            if expr.args:
+                _visit(expr.args, found)
+            elif expr.access and expr.access.lookup:
+                _visit([expr.access.lookup], found)
+            found[expr] = None
 
 
-def cost(roots: Iterable[Expr]) -> int:
-    """Roughly the vector instructions that some formulas take."""
-    names = [expr.name for expr in nodes(roots) if expr.args]
-    return sum(PRIMITIVES[name].cost if name in PRIMITIVES else 1 for name in names)
+def loads(parts: list[Expr]) -> list[Access]:
+    """What some `nodes` read."""
+    return [expr.access for expr in parts if expr.access]
+
+
+def cost(parts: list[Expr]) -> int:
+    """Roughly the vector instructions that some `nodes` take."""
+    return sum([PRIMITIVES[x.name].cost if x.name in PRIMITIVES else 1 for x in parts if x.args])
 
 
 def rewritten(root: Expr, change: Callable[[Access], Expr], done: dict[Expr, Expr]) -> Expr:
     """The formula with `change(access)` for each load. `done` keeps shared parts shared."""
-    if root not in done:
-        if root.access is not None:
-            access = root.access
-            if access.lookup is not None:
-                access = access._replace(lookup=rewritten(access.lookup, change, done))
-            done[root] = change(access)
-        elif root.args:
-            args = tuple([rewritten(arg, change, done) for arg in root.args])
-            done[root] = Expr(root.name, root.dtype, args, label=root.label)
-        else:
-            done[root] = root
-    return done[root]
+    if root in done:
+        return done[root]
+    if access := root.access:
+        if access.lookup:
+            access = access._replace(lookup=rewritten(access.lookup, change, done))
+        new = change(access)
+    elif root.args:
+        args = tuple([rewritten(arg, change, done) for arg in root.args])
+        new = Expr(root.name, root.dtype, args, None, None, root.label)
+    else:
+        return root
+    done[root] = new
+    return new
 
 
 class NeedsCopy(Exception):
     """No strides can express this reshape."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Lazy:
     """An array of `shape` whose elements are `expr`."""
 
@@ -169,22 +178,30 @@ class Lazy:
         assert self.expr.access is not None
         return self.expr.access
 
+    @property
+    def cost(self) -> int:
+        return cost(nodes([self.expr]))
+
     def view(
         self, shape: Shape, steps: Sequence[tuple[int, int] | None], start: Shape = ()
     ) -> Lazy:
         """Each new axis moves along an old one, as (axis, step), or stays put, as None."""
+        moves = [step if size > 1 else None for size, step in zip(shape, steps, strict=True)]
 
         def change(access: Access) -> Expr:
-            old = access.strides
-            offset = access.offset + sum(i * stride for i, stride in zip(start, old, strict=False))
-            pairs = zip(shape, steps, strict=True)
-            strides = tuple([old[s[0]] * s[1] if s and size > 1 else 0 for size, s in pairs])
-            return load(Access(access.buffer, offset, strides, access.lookup))
+            buffer, offset, old, lookup = access
+            strides = tuple([old[move[0]] * move[1] if move else 0 for move in moves])
+            offset += sum(map(operator.mul, start, old))
+            return load(Access(buffer, offset, strides, lookup))
 
         return Lazy(shape, rewritten(self.expr, change, {}))
 
     def permute(self, axes: Sequence[int]) -> Lazy:
-        return self.view(tuple(self.shape[axis] for axis in axes), [(axis, 1) for axis in axes])
+        moving = [axis for axis in axes if self.shape[axis] != 1]
+        shape = tuple([self.shape[axis] for axis in axes])
+        if shape == self.shape and moving == sorted(moving):
+            return self
+        return self.view(shape, [(axis, 1) for axis in axes])
 
     def broadcast(self, shape: Shape) -> Lazy:
         if shape == self.shape:
@@ -223,14 +240,18 @@ class Lazy:
 
     def order(self) -> list[int]:
         """The axes from outermost to innermost, as most of the data that is read has them."""
-        votes: Counter[Shape] = Counter()
-        for access in loads([self.expr]):
-            votes[memory_order(access.strides)] += access.span(self.shape)
-        # In a tie the plain order loses, as another was chosen for a product that gains by it.
         plain = tuple(range(len(self.shape)))
+        if len(plain) < 2:
+            return list(plain)
+        votes: dict[Shape, int] = {}
+        for access in loads(nodes([self.expr])):
+            order = memory_order(access.strides)
+            votes[order] = votes.get(order, 0) + access.span(self.shape)
+        # In a tie the plain order loses, as another was chosen for a product that gains by it.
         return list(max(votes, key=lambda order: (votes[order], order), default=plain))
 
 
+@remembered
 def memory_order(strides: Shape) -> Shape:
     """The axes by falling stride. Those that do not move keep their places."""
     moving = iter(sorted((i for i, s in enumerate(strides) if s), key=lambda i: -abs(strides[i])))
@@ -256,7 +277,8 @@ def from_array(array: Array) -> Lazy:
     return Lazy.of(array.shape, access)
 
 
-def runs(shape: Shape, strides: Shape) -> list[tuple[int, int]]:
+@remembered
+def runs(shape: Shape, strides: Shape) -> tuple[tuple[int, int], ...]:
     """The same walk through memory in as few axes as possible, each as (size, stride)."""
     found: list[tuple[int, int]] = []
     for size, stride in zip(shape, strides, strict=True):
@@ -264,12 +286,18 @@ def runs(shape: Shape, strides: Shape) -> list[tuple[int, int]]:
             found[-1] = found[-1][0] * size, stride
         elif size > 1:
             found.append((size, stride))
-    return found
+    return tuple(found)
 
 
 def reshaped(access: Access, old: Shape, new: Shape) -> Access:
     """The same elements in the same order, counted by the axes of `new`."""
-    remaining: Iterator[tuple[int, int]] = iter(runs(old, access.strides))
+    buffer, offset, strides, lookup = access
+    return Access(buffer, offset, _reshaped(strides, old, new), lookup)
+
+
+@remembered
+def _reshaped(before: Shape, old: Shape, new: Shape) -> Shape:
+    remaining = iter(runs(old, before))
     strides, left, stride = [], 1, 0
     for size in new:
         if size > 1 and left == 1:
@@ -278,14 +306,19 @@ def reshaped(access: Access, old: Shape, new: Shape) -> Access:
             raise NeedsCopy
         left //= size
         strides.append(left * stride if size > 1 else 0)
-    return access._replace(strides=tuple(strides))
+    return tuple(strides)
 
 
 def fewest_axes(shape: Shape, accesses: Iterable[Access]) -> Shape:
     """`shape` with neighbouring axes joined wherever all the accesses allow it."""
+    return _fewest_axes(shape, frozenset([access.strides for access in accesses]))
+
+
+@remembered
+def _fewest_axes(shape: Shape, walks: frozenset[Shape]) -> Shape:
     cuts = {math.prod(shape)}
-    for access in accesses:
-        cuts |= cuts_of([size for size, _ in runs(shape, access.strides)])
+    for strides in walks:
+        cuts |= cuts_of([size for size, _ in runs(shape, strides)])
     return shape_of(cuts)
 
 

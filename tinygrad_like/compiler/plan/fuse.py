@@ -15,7 +15,6 @@ the order stays valid, and no cycle can form.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from typing import Any
 
 from .expressions import (
@@ -29,7 +28,7 @@ from .expressions import (
     runs,
     shape_of,
 )
-from .kernels import Hazards, Kernel, Loop, dependencies
+from .kernels import Assign, Hazards, Kernel, Loop, dependencies
 
 LARGEST_LOOP = 300  # in instructions for each position
 
@@ -93,6 +92,8 @@ def _joined(first: Kernel, second: Kernel, hazards: Hazards, siblings: bool = Fa
         return None
     if not _meet_at_one_position(first, second):
         return None
+    if first.shape == second.shape:
+        return _followed_by(first, second)
     try:
         shape = shape_of(cuts_of(first.shape) | cuts_of(second.shape))
     except NeedsCopy:
@@ -106,25 +107,22 @@ def _can_join(loop: Loop) -> bool:
 
 def _walks(loop: Loop, accesses: list[Access]) -> set[Any]:
     """What the accesses visit and in which order, however the axes are divided."""
-    return {(x.buffer, x.offset, x.lookup, *runs(loop.shape, x.strides)) for x in accesses}
+    return {(x.buffer, x.offset, x.lookup, runs(loop.shape, x.strides)) for x in accesses}
 
 
 def _meet_at_one_position(first: Loop, second: Loop) -> bool:
     """Whether each element that one writes and the other uses is used at that same position."""
-    reads = {x.buffer for x in first.reads + second.reads}
-    uses: dict[Buffer, list[set[Any]]] = defaultdict(list)
+    both = first.reads + first.writes, second.reads + second.writes
     written = {x.buffer for x in first.writes + second.writes}
-    for loop in (first, second):
-        accesses = loop.reads + loop.writes
-        for buffer in written & {x.buffer for x in accesses}:
-            uses[buffer].append(_walks(loop, [x for x in accesses if x.buffer is buffer]))
-    reduced = {a.target.buffer for a in first.assigns + second.assigns if a.reduces}
-    return all(
-        len(walks) == 1
-        or (buffer.pieces and buffer not in reads)
-        or (buffer not in reduced and len(walks[0] | walks[1]) == 1)
-        for buffer, walks in uses.items()
-    )
+    for buffer in written.intersection(*[[x.buffer for x in accesses] for accesses in both]):
+        if buffer.pieces and all(x.buffer is not buffer for x in first.reads + second.reads):
+            continue
+        own, other = ([x for x in accesses if x.buffer is buffer] for accesses in both)
+        if len(_walks(first, own) | _walks(second, other)) > 1:
+            return False
+        if any(a.target.buffer is buffer and a.reduces for a in first.assigns + second.assigns):
+            return False
+    return True
 
 
 def _followed_by(first: Loop, second: Loop) -> Loop:
@@ -132,8 +130,8 @@ def _followed_by(first: Loop, second: Loop) -> Loop:
     stored = {assign.target: assign.value for assign in first.assigns if not assign.combine}
     done: dict[Expr, Expr] = {}
     later = [
-        assign._replace(value=rewritten(assign.value, lambda x: stored.get(x) or load(x), done))
-        for assign in second.assigns
+        Assign(target, rewritten(value, lambda x: stored.get(x) or load(x), done), combine, label)
+        for target, value, combine, label in second.assigns
     ]
     overwritten = {assign.target for assign in later if not assign.combine}
     return Loop(first.shape, [a for a in first.assigns if a.target not in overwritten] + later)
@@ -153,7 +151,8 @@ def _without_dead_stores(kernels: list[Kernel]) -> list[Kernel]:
             ]
             if not assigns:
                 continue
-            kernel = Loop(kernel.shape, assigns).flattened()
+            kernel = kernel if assigns == kernel.assigns else Loop(kernel.shape, assigns)
+            kernel = kernel.flattened()
         needed.update(access.buffer for access in kernel.reads)
         left.append(kernel)
     return left[::-1]

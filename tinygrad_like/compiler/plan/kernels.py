@@ -7,9 +7,9 @@ share of the work, for one thread, is the same kernel with a shorter axis and mo
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...core.dtypes import Shape
@@ -50,49 +50,25 @@ class Assign(NamedTuple):
     def reduces(self) -> bool:
         return self.combine in REDUCTIONS and self.target.lookup is None
 
-    @property
-    def formulas(self) -> list[Expr]:
-        return [self.value] if self.target.lookup is None else [self.value, self.target.lookup]
 
-
-@dataclass(eq=False)
 class Loop:
     """Assignments that share a loop. At each position, all loads come before all stores."""
 
-    shape: Shape
-    assigns: list[Assign]
-
-    @cached_property
-    def formulas(self) -> list[Expr]:
-        return [formula for assign in self.assigns for formula in assign.formulas]
-
-    @cached_property
-    def nodes(self) -> list[Expr]:
-        return nodes(self.formulas)
-
-    @cached_property
-    def reads(self) -> list[Access]:
-        return list(dict.fromkeys(loads(self.formulas)))
-
-    @cached_property
-    def writes(self) -> list[Access]:
-        return [assign.target for assign in self.assigns]
-
-    @cached_property
-    def cost(self) -> int:
-        """Instructions for each vector of positions."""
-        return cost(self.formulas) + len(self.reads) + len(self.writes)
+    def __init__(self, shape: Shape, assigns: list[Assign]) -> None:
+        self.shape, self.assigns = shape, assigns
+        self.nodes = nodes([x for a in assigns for x in (a.value, a.target.lookup) if x])
+        self.reads = list(dict.fromkeys(loads(self.nodes)))
+        self.writes = [assign.target for assign in assigns]
+        # Instructions for each vector of positions.
+        self.cost = cost(self.nodes) + len(self.reads) + len(self.writes)
+        target, value, combine, _ = assigns[0]
+        self.is_copy = len(assigns) == 1 and not (combine or target.lookup)
+        self.is_copy &= value.access is not None and value.access.lookup is None
 
     @property
     def labels(self) -> list[str]:
-        found = [*(e.label for e in nodes(self.formulas)), *(a.label for a in self.assigns)]
+        found = [*(e.label for e in self.nodes), *(a.label for a in self.assigns)]
         return [label for label in dict.fromkeys(found) if label]
-
-    @property
-    def is_copy(self) -> bool:
-        (target, value, combine, _), *others = self.assigns
-        source = value.access
-        return not (others or combine or source is None or source.lookup or target.lookup)
 
     @property
     def transposed_axis(self) -> int | None:
@@ -117,11 +93,11 @@ class Loop:
             return rewritten(expr, lambda access: load(change(access)), done)
 
         assigns = []
-        for assign in self.assigns:
-            target = change(assign.target)
+        for target, value, combine, label in self.assigns:
+            target = change(target)
             if target.lookup is not None:
                 target = target._replace(lookup=moved(target.lookup))
-            assigns.append(assign._replace(target=target, value=moved(assign.value)))
+            assigns.append(Assign(target, moved(value), combine, label))
         return Loop(shape, assigns)
 
     def reshaped(self, shape: Shape) -> Loop:
@@ -144,7 +120,7 @@ class Loop:
 
     def reductions(self, axis: int) -> list[tuple[Access, str]]:
         """The targets that are reduced along an axis, and how."""
-        across = (a for a in self.assigns if a.reduces and not a.target.strides[axis])
+        across = [a for a in self.assigns if a.combine and a.reduces and not a.target.strides[axis]]
         return [(assign.target, assign.combine or "") for assign in across]
 
     def cycles(self, shape: Shape, machine: Machine) -> float:
@@ -250,30 +226,32 @@ class Hazards:
 
     def __init__(self, failed: Buffer) -> None:
         self.failed = failed
-        self.readers: dict[Buffer, set[int]] = {}  # since the last write
-        self.writers: dict[Buffer, set[int]] = {}
+        self.readers: dict[Buffer, set[int]] = defaultdict(set)  # since the last write
+        self.writers: dict[Buffer, set[int]] = defaultdict(set)
 
-    def read_by(self, kernel: Kernel) -> set[Buffer]:
+    def read_by(self, kernel: Kernel) -> list[Buffer]:
         """To write to the caller's arrays, a kernel has to know that no check has failed."""
-        buffers = {access.buffer for access in kernel.reads}
-        if any(access.buffer.is_state for access in kernel.writes):
-            buffers.add(self.failed)
+        buffers = [access.buffer for access in kernel.reads]
+        for access in kernel.writes:
+            if access.buffer.is_state:
+                return [*buffers, self.failed]
         return buffers
 
     def before(self, kernel: Kernel) -> set[int]:
         found: set[int] = set()
         for buffer in self.read_by(kernel):
-            found |= self.writers.get(buffer, set())
-        for buffer in {access.buffer for access in kernel.writes if not access.buffer.pieces}:
-            found |= self.writers.get(buffer, set()) | self.readers.get(buffer, set())
+            found.update(self.writers.get(buffer, ()))
+        for buffer, *_ in kernel.writes:
+            if not buffer.pieces:
+                found.update(self.writers.get(buffer, ()), self.readers.get(buffer, ()))
         return found
 
     def add(self, kernel: Kernel, position: int) -> None:
         for buffer in self.read_by(kernel):
-            self.readers.setdefault(buffer, set()).add(position)
-        for buffer in {access.buffer for access in kernel.writes}:
+            self.readers[buffer].add(position)
+        for buffer, *_ in kernel.writes:
             if buffer.pieces:
-                self.writers.setdefault(buffer, set()).add(position)
+                self.writers[buffer].add(position)
             else:
                 self.writers[buffer], self.readers[buffer] = {position}, set()
 

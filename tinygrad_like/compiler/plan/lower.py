@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.primitive import Kind
-from ...core.tape import Op, ordered
+from ...core.tape import Op
 from ..graph import Graph
 from ..machine import Machine
 from . import convolution, placing
 from .elementwise import elementwise, first_extreme, is_elementwise, noise
-from .expressions import INT64, Access, Buffer, Lazy, allocate, cast, cost, from_array, loads
+from .expressions import INT64, Access, Buffer, Lazy, allocate, cast, cost, from_array, loads, nodes
 from .expressions import memory_order as order_of
 from .kernels import Foreign, Kernel
 from .products import matmul
@@ -41,7 +41,8 @@ def is_lowered(op: Op) -> bool:
         return all(piece.dtype == op.dtype for piece in op.sources)
     if op.kind is Kind.PRODUCT and op.dtype.kind != "f":
         return False
-    return (op.name in LOWERED or is_elementwise(op)) and all(x.size for x in op.sources)
+    is_empty = any(0 in x.shape for x in op.args if type(x) is Op)
+    return not is_empty and (op.name in LOWERED or is_elementwise(op))
 
 
 @dataclass
@@ -60,7 +61,7 @@ class _Lowering:
     def __init__(self, graph: Graph, machine: Machine) -> None:
         self.graph = graph
         self.out = Statements(machine)
-        self.uses = graph.uses()
+        self.uses = graph.uses
         self.values = {op: self.input(op, slot) for slot, op in enumerate(graph.inputs)}
         # Storing these at once, laid out as their destination is, makes the last copy free.
         self.orders: dict[Op, Any] = dict.fromkeys(graph.kept)
@@ -76,7 +77,7 @@ class _Lowering:
         return Lazy.of(op.shape, Access(buffer, 0, strides))
 
     def run(self) -> Lowered:
-        for op in ordered(self.graph.roots, known=self.graph.inputs):
+        for op in [op for op in self.graph.ops if op.name != "input"]:
             self.out.label = op.label
             value = self.compute(op) if is_lowered(op) else self.foreign(op)
             if not value.is_stored and (op in self.orders or self.worth_storing(op, value)):
@@ -93,7 +94,8 @@ class _Lowering:
 
     def worth_storing(self, op: Op, value: Lazy) -> bool:
         """Doing a little arithmetic again costs less than another trip through memory."""
-        work, reads = cost([value.expr]), set(loads([value.expr]))
+        parts = nodes([value.expr])
+        work, reads = cost(parts), set(loads(parts))
         if work > LARGEST_FORMULA or len(reads) > 32:
             return True
         if self.uses[op] == 1:
@@ -116,11 +118,13 @@ class _Lowering:
     def repeated(self, op: Op) -> Lazy:
         """The value of an operand of which each element will be read many times."""
         value = self.values[op]
-        return self.stored(op) if value.size > 1 and cost([value.expr]) > 2 else value
+        return self.stored(op) if value.size > 1 and value.cost > 2 else value
 
     def operand(self, arg: Any, reader: Op) -> Any:
         if type(arg) is not Op:
             return arg
+        if arg.shape == reader.shape:
+            return self.values[arg]
         value = self.repeated(arg) if arg.size < reader.size else self.values[arg]
         return value.broadcast(reader.shape)
 

@@ -15,14 +15,16 @@ and a small kernel adds these up afterwards, always in the same order.
 
 from __future__ import annotations
 
+import functools
 import heapq
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...core.dtypes import Shape
 from ..machine import Machine
-from .expressions import Access, Buffer, load
+from .expressions import Access, Buffer, load, remembered
 from .kernels import Assign, Foreign, Kernel, Loop, Product, dependencies
 
 BARRIER = 4000  # cycles that handing a stage to other threads costs, with the data that they fetch
@@ -47,11 +49,11 @@ class Stage:
     parts: int = 1
     threaded: bool = False
 
-    def bounds(self, step: Step, part: int) -> tuple[int, int]:
-        """Where a part starts along the axis of a step, and how long it is."""
+    def bounds(self, step: Step) -> list[tuple[int, int]]:
+        """Where each part starts along the axis of a step, and how long it is."""
         unit = step.kernel.shape[step.axis] // self.units
-        start, stop = (self.units * each // self.parts * unit for each in (part, part + 1))
-        return start, stop - start
+        cuts = [self.units * part // self.parts * unit for part in range(self.parts + 1)]
+        return [(start, stop - start) for start, stop in itertools.pairwise(cuts)]
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
@@ -60,14 +62,18 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 
 def is_banded(kernel: Kernel, axis: int, access: Access) -> bool:
     """Whether each fraction of the axis stays within the same fraction of the buffer."""
-    if access.lookup is not None or not access.strides:
+    buffer, offset, strides, lookup = access
+    if lookup is not None or not strides or strides[axis] * kernel.shape[axis] != buffer.size:
         return False
-    band = access.strides[axis]
-    reach = [(size - 1) * stride for size, stride in zip(kernel.shape, access.strides, strict=True)]
-    del reach[axis]
-    lowest = access.offset + sum(each for each in reach if each < 0)
-    highest = access.offset + sum(each for each in reach if each > 0)
-    return band * kernel.shape[axis] == access.buffer.size and lowest >= 0 and highest < band
+    lowest, highest = _reach(resized(kernel.shape, axis, 1), strides)
+    return offset + lowest >= 0 and offset + highest < strides[axis]
+
+
+@remembered
+def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """The lowest and the highest offset."""
+    reach = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(each for each in reach if each < 0), sum(each for each in reach if each > 0)
 
 
 def schedule(kernels: list[Kernel], failed: Buffer, machine: Machine, threads: int) -> list[Stage]:
@@ -75,10 +81,18 @@ def schedule(kernels: list[Kernel], failed: Buffer, machine: Machine, threads: i
     return _Scheduler(kernels, failed, _Costs(machine, threads)).run()
 
 
-@dataclass
+class _Traffic(NamedTuple):
+    """The bytes that a kernel reaches."""
+
+    read: int
+    written: int
+    either: int
+
+
 class _Costs:
-    machine: Machine
-    threads: int
+    def __init__(self, machine: Machine, threads: int) -> None:
+        self.machine, self.threads = machine, threads
+        self.traffic = functools.cache(_traffic)
 
     def cycles(self, kernel: Kernel) -> float:
         return kernel.cycles(kernel.shape, self.machine)
@@ -90,36 +104,51 @@ class _Costs:
     def axes(self, kernel: Kernel) -> list[int]:
         """Those that give the threads even shares, and partial results that are small."""
         axes = [axis for axis in kernel.axes() if self.partials_are_small(kernel, axis)]
-        best = max((self.balance(kernel.shape[axis]) for axis in axes), default=0)
+        if len(axes) < 2:
+            return axes
+        best = max(self.balance(kernel.shape[axis]) for axis in axes)
         return [axis for axis in axes if self.balance(kernel.shape[axis]) >= 0.8 * best]
 
     def partials_are_small(self, kernel: Kernel, axis: int, footprint: int = 0) -> bool:
         """For as many parts as it takes to fit the kernel, or `footprint` bytes, in the cache."""
-        read = _bytes(kernel, kernel.reads)
+        if not (reductions := kernel.reductions(axis)):
+            return True
+        read = self.traffic(kernel).read
         parts = max(self.threads, 2 * max(read, footprint) / self.machine.cache)
-        each = sum(target.buffer.nbytes for target, _ in kernel.reductions(axis))
-        return 2 * parts * each <= max(read, 8192)
+        return 2 * parts * sum(target.buffer.nbytes for target, _ in reductions) <= max(read, 8192)
 
-    def stage_cycles(self, stage: Stage, parts: int, threads: int) -> float:
-        """More parts keep data in the cache, but each has to fetch what all of them share."""
-        longest, each, moved, footprint = math.ceil(stage.units / parts), 0.0, 0, 0.0
-        for kernel, axis, _ in stage.steps:
+    def stage_cycles(self, stage: Stage, owns: list[int], parts: int, threads: int) -> float:
+        """More parts keep data in the cache, but each has to fetch what all of them share.
+
+        `owns` are the bytes of each step that are divided among the parts.
+        """
+        longest, each = math.ceil(stage.units / parts), 0.0
+        for (kernel, axis, _), own in zip(stage.steps, owns, strict=True):
             shape = resized(kernel.shape, axis, kernel.shape[axis] // stage.units * longest)
-            accesses = kernel.reads + kernel.writes
-            own = _bytes(kernel, [x for x in accesses if x.strides[axis]])
-            shared = _bytes(kernel, accesses) - own
+            shared = self.traffic(kernel).either - own
             each += kernel.cycles(shape, self.machine) + 50 + shared / BANDWIDTH
-            moved, footprint = moved + own, max(footprint, own / parts)
-        missed = min(1, max(0, footprint / self.machine.cache - 0.4))
-        each += missed * moved / parts / BANDWIDTH
+        missed = min(1, max(0, max(owns) / parts / self.machine.cache - 0.4))
+        each += missed * sum(owns) / parts / BANDWIDTH
         return each * math.ceil(parts / threads) + (BARRIER if threads > 1 else 0)
 
     def divide(self, stage: Stage) -> None:
+        kernels = [step.kernel for step in stage.steps]
+        alone = (self.cycles(x) + self.traffic(x).either / BANDWIDTH for x in kernels)
+        if stage.units == 1 or sum(alone) < BARRIER:
+            return
+        owns = [
+            _bytes(kernel, [x for x in kernel.reads + kernel.writes if x.strides[axis]])
+            for kernel, axis, _ in stage.steps
+        ]
         counts = {min(stage.units, self.threads * n) for n in (1, 2, 3, 4, 6, 8, 12, 16, 32)}
         choices = [(1, 1), *[(n, self.threads) for n in sorted(counts) if n > 1]]
-        if len(choices) > 1:
-            stage.parts, threads = min(choices, key=lambda pair: self.stage_cycles(stage, *pair))
-            stage.threaded = threads > 1
+        stage.parts, threads = min(choices, key=lambda pair: self.stage_cycles(stage, owns, *pair))
+        stage.threaded = threads > 1
+
+
+def _traffic(kernel: Kernel) -> _Traffic:
+    reads, writes = kernel.reads, kernel.writes
+    return _Traffic(_bytes(kernel, reads), _bytes(kernel, writes), _bytes(kernel, reads + writes))
 
 
 def _bytes(kernel: Kernel, accesses: list[Access]) -> int:
@@ -129,7 +158,7 @@ def _bytes(kernel: Kernel, accesses: list[Access]) -> int:
     spans: dict[Buffer, int] = {}
     for access in accesses:
         spans[access.buffer] = spans.get(access.buffer, 0) + access.span(kernel.shape)
-    return sum(min(span, buffer.size) * buffer.dtype.itemsize for buffer, span in spans.items())
+    return sum([min(span, buffer.size) * buffer.dtype.itemsize for buffer, span in spans.items()])
 
 
 class _Scheduler:
@@ -165,7 +194,7 @@ class _Scheduler:
         for position, kernel in enumerate(self.kernels):
             if type(kernel) is Loop and self.before[position] <= early:
                 early.add(position)
-                size = _bytes(kernel, kernel.writes)
+                size = self.costs.traffic(kernel).written
                 if size <= room and not all(self.feeds(position, x) for x in self.after[position]):
                     prelude.add(position)
                     room -= size
@@ -184,24 +213,23 @@ class _Scheduler:
     def fill(self, ready: set[int], group: set[int]) -> Stage:
         stage, placed, waiting = Stage(), dict[int, Step](), 0
         candidates = heapq.nsmallest(32, ready)
-        while candidates:
+        while candidates and stage.units != 1:
             position = heapq.heappop(candidates)
             kernel = self.kernels[position]
+            traffic = self.costs.traffic(kernel)
             inputs = [placed[each] for each in self.before[position] if each in placed]
             # Past the limit, take only loops that finish off what the stage has made.
             is_copy = type(kernel) is Loop and kernel.is_copy
             late = waiting > WAITING and (type(kernel) is Product or is_copy or not inputs)
             step = None if late else self.step_for(position, stage, inputs)
             if step is None:
-                waiting += _bytes(kernel, kernel.reads)
+                waiting += traffic.read
                 continue
             if waiting and is_copy:
-                waiting += 4 * _bytes(
-                    kernel, kernel.writes
-                )  # made early, and long out of the cache
+                waiting += 4 * traffic.written  # made early, and long out of the cache
             placed[position] = step
             stage.steps.append(step)
-            stage.footprint = max(stage.footprint, _bytes(kernel, kernel.reads + kernel.writes))
+            stage.footprint = max(stage.footprint, traffic.either)
             stage.units = (
                 math.gcd(stage.units, kernel.shape[step.axis]) if self.axes[position] else 1
             )
@@ -218,14 +246,14 @@ class _Scheduler:
         kernel, axes, balance = self.kernels[position], self.axes[position], self.costs.balance
         if not stage.steps:
             return Step(kernel, axes[0] if axes else 0)
-        if stage.units == 1 or (not inputs and self.costs.cycles(kernel) > SMALL):
+        if not inputs and self.costs.cycles(kernel) > SMALL:
             return None
         for axis in axes if inputs else axes[:1]:
             units, step = math.gcd(stage.units, kernel.shape[axis]), Step(kernel, axis)
             even = units > 1 and balance(units) >= 0.8 * balance(stage.units)
             fits = units == stage.units or (inputs and even)
-            is_cheap = self.costs.partials_are_small(kernel, axis, stage.footprint)
-            if fits and is_cheap and all(self.are_local(each, step) for each in inputs):
+            fits = fits and self.costs.partials_are_small(kernel, axis, stage.footprint)
+            if fits and all(self.are_local(each, step) for each in inputs):
                 return step
         return None
 

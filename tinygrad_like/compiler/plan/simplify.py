@@ -18,7 +18,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ...core.dtypes import Shape
-from ...core.tape import Op, ordered, without_repeats
+from ...core.tape import Op, without_repeats
 from ..graph import Graph
 
 FEW_ROWS = 64  # a longer sum is worth a kernel of its own
@@ -34,12 +34,12 @@ class _Rewriter:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.uses = graph.uses()
+        self.uses = graph.uses
         self.new: dict[Op, Op] = {}
         self.made: dict[Any, Op] = {}
 
     def run(self) -> Graph:
-        for op in ordered(self.graph.roots):
+        for op in self.graph.ops:
             self.new[op] = op if op.name == "input" else self.rewrite(op)
         return self.graph.replaced(self.new)
 
@@ -59,11 +59,9 @@ class _Rewriter:
 
     def make(self, like: Op, name: str, shape: Shape, /, *args: Any, **params: Any) -> Op:
         """An operation with the dtype and label of `like`, or the one that already does this."""
-        arguments = tuple(arg if type(arg) is Op else repr(arg) for arg in args)
-        key = (name, shape, like.dtype, arguments, _params_key(name, params))
-        if key not in self.made:
-            self.made[key] = Op(name, args, params, shape, like.dtype, like.label)
-        return self.made[key]
+        arguments = [arg if type(arg) is Op else repr(arg) for arg in args]
+        key = (name, shape, like.dtype, _params_key(name, params) if params else None, *arguments)
+        return self.made.setdefault(key, Op(name, args, params, shape, like.dtype, like.label))
 
     def permute(self, x: Op, axes: Shape) -> Op:
         if x.name == "permute":
@@ -99,14 +97,17 @@ class _Sums(_Rewriter):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self.inner: Counter[Op] = Counter()  # additions that only a larger sum reads
-        for op in ordered(graph.roots):
-            if _is_plain_sum(op):
-                self.inner.update(x for x in op.args if _is_plain_sum(x) and self.uses[x] == 1)
+        sums = {op for op in graph.ops if op.name == "add" and _is_plain_sum(op)}
+        read = Counter([x for op in sums for x in op.args if x in sums and self.uses[x] == 1])
+        self.inner = {op for op in read if read[op] == 1}  # additions that only a larger sum reads
+        self.outer = sums - self.inner
 
     def rewrite(self, op: Op) -> Op:
-        if not _is_plain_sum(op) or self.inner[op] == 1:
+        if op.name in ("permute", "reshape"):
             return super().rewrite(op)
+        if op not in self.outer:  # the first pass has found its repeats
+            args = tuple([self.new[arg] if type(arg) is Op else arg for arg in op.args])
+            return Op(op.name, args, op.params, op.shape, op.dtype, op.label)
         groups: dict[Any, list[Op]] = defaultdict(list)
         for term in self.terms(op):
             groups[self.kind(term)].append(self.new[term])
@@ -122,7 +123,7 @@ class _Sums(_Rewriter):
         found, stack = [], list(op.args)
         while stack:
             term = stack.pop()
-            if self.inner[term] == 1:
+            if term in self.inner:
                 stack.extend(term.args)
             else:
                 found.append(term)
@@ -171,11 +172,8 @@ def _summed_rows(op: Op) -> Op | None:
     return matrix if len(matrix.shape) == 2 and matrix.shape[0] > 1 else None
 
 
-def _is_plain_sum(op: Any) -> bool:
+def _is_plain_sum(add: Op) -> bool:
     """Whether this adds two floating-point arrays without broadcasting."""
-    return (
-        type(op) is Op
-        and op.name == "add"
-        and op.dtype.kind == "f"
-        and all(type(x) is Op and (x.shape, x.dtype) == (op.shape, op.dtype) for x in op.args)
+    return add.dtype.kind == "f" and all(
+        type(x) is Op and x.shape == add.shape and x.dtype == add.dtype for x in add.args
     )

@@ -25,7 +25,6 @@ from .expressions import (
     NeedsCopy,
     allocate,
     cast,
-    cost,
     memory_order,
     number,
 )
@@ -55,7 +54,7 @@ class Statements:
         exprs = [arg.expr if isinstance(arg, Lazy) else number(arg, last.dtype) for arg in args]
         if dtype is None:
             dtype = BOOL if name in ("eq", "ne", "lt", "le") else last.dtype
-        return Lazy(last.shape, Expr(name, dtype, tuple(exprs), label=self.label))
+        return Lazy(last.shape, Expr(name, dtype, tuple(exprs), None, None, self.label))
 
     def assign(
         self,
@@ -118,7 +117,7 @@ class Statements:
         order, terms = value.order(), value.size // math.prod(shape)
         innermost = [axis for axis in order if value.shape[axis] > 1][-1:]
         few = 3 if set(innermost) & set(axes) else 25
-        if terms <= few and terms * (cost([value.expr]) + 2) <= LARGEST_FORMULA:
+        if terms <= few and terms * (value.cost + 2) <= LARGEST_FORMULA:
             return self._unrolled(combine, value, axes)
         is_long = combine == "add" and terms > LONG_SUM
         if is_long and value.dtype == FLOAT64:

@@ -241,22 +241,22 @@ def _share(code: _Words) -> str:
 
 
 def _run(code: _Words) -> str:
-    """`run(table, timed, *arrays)` for Python. Returns True, at once, if a stage fails a check."""
+    """`run(table, timed, arrays)` for Python. Returns True, at once, if a stage fails a check."""
 
-    def argument(position: Int) -> str:  # a tuple's items follow its header
-        return code.get("%tuple", code.linear(tuple.__basicsize__ // 8, [(position, 1)]))
+    def data(objects: Int, position: Int) -> str:  # the first field of an array is that address
+        return code.fixed(code.fixed(objects, position), object.__basicsize__ // 8)
 
-    def data(position: Int) -> str:  # the first field of a NumPy array is its data's address
-        return code.get(argument(position), object.__basicsize__ // 8)
-
-    table, interpreter = data(0), code.ask(LEAVE)
+    # A list ends with the address of its items, and their room.
+    items = code.fixed(code.fixed("%args", 2), list.__basicsize__ // 8 - 2)
+    table = data("%args", 0)
     threads, arrays = code.get(table, THREADS), code.get(table, ARRAYS)
     room = code.value(f"alloca i64, i64 {code.op('add', arrays, CALL_ARRAYS)}, align 64")
     call = code.value(f"ptrtoint ptr {room} to i64")
     code.set(call, CALL_TABLE, table)
-    code.set(call, CALL_TIMED, code.op("sub", argument(1), code.get(code.pool, FALSE)))
+    code.set(call, CALL_TIMED, code.op("sub", code.fixed("%args", 1), code.get(code.pool, FALSE)))
     with code.loop(0, arrays) as i:
-        code.set(call, code.linear(CALL_ARRAYS, [(i, 1)]), data(code.op("add", i, 2)))
+        code.set(call, code.linear(CALL_ARRAYS, [(i, 1)]), data(items, i))
+    interpreter = code.ask(LEAVE)
     arena, shares = code.get(call, CALL_ARRAYS), code.local(0)
     code.set(arena, 0, 0)
     with code.when(code.compare(threads, "sgt", 1)):
@@ -279,7 +279,7 @@ def _run(code: _Words) -> str:
         code.set(code.pool, BUSY, 0)
     code.invoke(code.get(code.pool, RETURN), f"i64 {interpreter}")
     code.do(f"ret i64 {code.ask(MAKE_BOOL, f'i64 {code.get(arena)}')}")
-    return code.text("i64 @run(i64 %module, i64 %tuple)")
+    return code.text("i64 @run(i64 %module, i64 %args, i64 %count)")
 
 
 def driver_text() -> str:

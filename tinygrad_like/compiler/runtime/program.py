@@ -14,6 +14,7 @@ from ...core.dtypes import Array
 from ...core.primitive import PRIMITIVES, Value
 from ...core.tape import Op, evaluate
 from ..codegen.jit import host_machine, is_throttled
+from ..collector import held_back
 from ..graph import Graph
 from ..plan.kernels import Foreign, Kernel
 from ..plan.passes import Plan, plan_of
@@ -37,10 +38,11 @@ class Program:
     def __init__(self, graph: Graph, arenas: Blocks) -> None:
         self.graph, self.arenas, self.kept_blocks, self.pool = graph, arenas, Blocks(), pool()
         self.setting = host_machine(), is_throttled(), get_num_threads()
-        shelf = Shelf(graph, self.setting)
-        if (image := shelf.load()) is None:
-            image = image_of(graph, self.plan, self.setting[-1])
-            shelf.save(image)
+        with held_back():
+            shelf = Shelf(graph, self.setting)
+            if (image := shelf.load()) is None:
+                image = image_of(graph, plan_of(graph, *self.setting), self.setting[-1])
+                shelf.save(image)
         self.image, self.threads, self.arena_size = image, image.threads, image.arena_size
         self.kept: dict[Op, Placed] = dict(zip(graph.kept, image.kept, strict=True))
         self.state_bytes = sum(op.size * op.dtype.itemsize for op in graph.writes)
@@ -52,7 +54,7 @@ class Program:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        """A program from the cache is planned only if somebody asks what it consists of."""
+        """It is large, so it is not kept, but made again if somebody asks what a call does."""
         return plan_of(self.graph, *self.setting)
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], Array]:
@@ -65,14 +67,14 @@ class Program:
         results = [*itertools.starmap(np.empty, self.results)]
         arena, image = self.arenas.take(self.arena_size), self.image
         kept = self.kept_blocks.take(image.kept_size) if image.kept_size else _NOTHING
-        arrays = (arena, image.constants, kept, *inputs, *results)
-        timed = self.calls < 4 or self.calls % TIMED_EVERY == 0
-        self.calls += 1
+        arrays = [arena, image.constants, kept, *inputs, *results]
+        self.calls = calls = self.calls + 1
+        timed = calls < 5 or calls % TIMED_EVERY == 0
         for segment in self.segments:
             began = time.perf_counter() if timed else 0
             if type(segment) is NumPyCall:
                 _call_numpy(segment, arrays)
-            elif self.pool.run(segment, timed, *arrays):
+            elif self.pool.run(segment, timed, arrays):
                 self._run_with_numpy(inputs, results, kept)
                 break
             if timed:
@@ -113,7 +115,7 @@ class Program:
         return result
 
 
-def _call_numpy(call: NumPyCall, arrays: tuple[Array, ...]) -> None:
+def _call_numpy(call: NumPyCall, arrays: list[Array]) -> None:
     def view(operand: Operand) -> Array:
         return operand.placed.view(arrays[operand.array])
 

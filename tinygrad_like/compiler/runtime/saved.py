@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...core.primitive import PRIMITIVES
-from ...core.tape import Op, ordered, without_repeats
+from ...core.tape import Op, without_repeats
 from .. import cache
 from ..graph import Graph
 from ..plan.memory import aligned_bytes
@@ -23,7 +23,7 @@ class Shelf:
     """The place in the cache of one graph. `setting` is all else that its plan depends on."""
 
     def __init__(self, graph: Graph, setting: object) -> None:
-        self.ops = ordered([*graph.inputs, *graph.roots])
+        self.ops = graph.ops
         try:
             self.key: str | None = cache.key_of(_description(graph, self.ops, setting))
         except (pickle.PicklingError, AttributeError, TypeError):  # a parameter that is no data

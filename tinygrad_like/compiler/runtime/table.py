@@ -12,7 +12,6 @@ from ...core.dtypes import Array
 from ..codegen.kernels import code_of
 from ..codegen.memory import Invocation, Source
 from ..machine import Machine
-from ..plan.expressions import Access
 from ..plan.kernels import Foreign
 from ..plan.memory import SCRATCH, Layout
 from ..plan.schedule import Stage, Step, resized
@@ -67,23 +66,25 @@ class TableWriter:
         kernel, places = step.kernel, self.layout.places
         assert not isinstance(kernel, Foreign)
         arguments, invocation = code_of(kernel, self.machine)
-        bounds = [stage.bounds(step, part) for part in range(stage.parts)]
+        bounds = stage.bounds(step)
         share = 1 / min(self.threads, stage.parts) if stage.threaded else 1
         by_size = {
             size: self.numbered(invocation(resized(kernel.shape, step.axis, size)), count * share)
             for size, count in Counter([size for _, size in bounds]).items()
         }
+        pointers, moves = list[int](), list[tuple[int, int, int]]()
+        for buffer, offset, strides, _ in arguments:
+            (array, place), itemsize = places[buffer], buffer.dtype.itemsize
+            pointers += array, place + offset * itemsize
+            if buffer in step.partial:
+                moves.append((len(pointers) - 1, 0, buffer.nbytes // stage.parts))
+            elif stage.parts > 1 and array != SCRATCH and strides[step.axis]:
+                moves.append((len(pointers) - 1, strides[step.axis] * itemsize, 0))
         for part, (start, size) in enumerate(bounds):
-            pointers: list[int] = []
-            for access in arguments:
-                array, offset = places[access.buffer]
-                shift = (
-                    _shift(access, step, start, part, stage.parts)
-                    if part and array != SCRATCH
-                    else 0
-                )
-                pointers += array, offset + (access.offset + shift) * access.buffer.dtype.itemsize
-            yield pointers, by_size[size]
+            moved = pointers.copy()
+            for word, by_start, by_part in moves:
+                moved[word] += start * by_start + part * by_part
+            yield moved, by_size[size]
 
     def numbered(self, invocation: Invocation, calls: float) -> tuple[list[int], list[int]]:
         """Its words with a position for each function, and which words those are."""
@@ -95,9 +96,3 @@ class TableWriter:
         for slot in slots:
             words[slot] = self.sources[words[slot]]
         return words, slots
-
-
-def _shift(access: Access, step: Step, start: int, part: int, parts: int) -> int:
-    if access.buffer in step.partial:
-        return part * access.buffer.size // parts
-    return start * access.strides[step.axis]

@@ -48,7 +48,7 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-_TAKES_A_TUPLE = 1  # METH_VARARGS
+_TAKES_AN_ARRAY = 0x80  # METH_FASTCALL
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
     _address(ctypes.pythonapi.PyCFunction_NewEx)
 )
@@ -72,7 +72,7 @@ class Pool:
         self.words = np.frombuffer(memoryview(memory), np.int64)
         self.work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(find("work"))
         # A built-in function, since a call through ctypes takes longer than a small step's kernels.
-        self.definition = _MethodDef(b"run", find("run"), _TAKES_A_TUPLE, None)
+        self.definition = _MethodDef(b"run", find("run"), _TAKES_AN_ARRAY, None)
         self.run = _new_builtin(ctypes.addressof(self.definition), None, None)
         self.reset()
         # Workers never return, so their code has to outlive even the interpreter's last clean-up.

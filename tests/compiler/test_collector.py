@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tinygrad_like.compiler.guards.collector import held_back
+from tinygrad_like.compiler.collector import held_back
 
 
 @pytest.mark.parametrize("was_running", [True, False])

@@ -1,6 +1,7 @@
-"""Holds the garbage collector back while any thread traces a step.
+"""Holds the garbage collector back while any thread traces a step or compiles one.
 
-It would run finalizers that are no part of the step, and the tracer would take them for it.
+It would run finalizers that are no part of the step, and the tracer would take them for it. And the
+planner makes so many objects, none of them in a cycle, that it would search all of memory in vain.
 """
 
 from __future__ import annotations
