@@ -1,5 +1,7 @@
 """The optimisations happen. That they keep results right is tested on random programs."""
 
+import math
+
 import pytest
 
 import tinygrad_like as tl
@@ -66,6 +68,23 @@ def test_a_batch_goes_through_all_layers_without_a_barrier_or_a_whole_activation
     program, _ = program_of(model.forward, x)
     (stage,) = [stage for stage in program.plan.stages if stage.threaded and len(stage.steps) > 4]
     assert stage.parts > 2 and program.arena_size < x.numel() * 4
+
+
+def test_groups_of_a_few_channels_fill_whole_vectors():
+    model = nn.Sequential(nn.Conv2d(2, 32, 1), nn.GroupNorm(8, 32), nn.Upsample(scale_factor=2))
+    step = training_step(model, tl.optim.SGD(model.parameters(), 0.1))
+    _, kernels = program_of(step, tl.randn(3, 2, 20, 20))
+    rows = [x.shape[-1] for x in kernels if x.kind == "loop" and math.prod(x.shape) >= 38400]
+    assert rows and min(rows) >= 32
+
+
+def test_threads_do_not_share_out_the_channels_of_a_large_image():
+    model = nn.Sequential(nn.Conv2d(1, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2))
+    step = training_step(model, tl.optim.SGD(model.parameters(), 0.1))
+    program, _ = program_of(step, tl.randn(16, 1, 26, 26))
+    steps = [step for stage in program.plan.stages for step in stage.steps]
+    large = [x for x in steps if math.prod(x.kernel.shape) >= 16 * 24 * 24 * 16]
+    assert large and all(math.prod(x.kernel.shape[x.axis :]) > 500 for x in large)
 
 
 def test_writes_to_slices_do_not_copy_the_whole():

@@ -14,7 +14,10 @@ registers wide, which gives the core independent work to overlap.
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..machine import Machine
 from .builder import BOOL, Extent, Int, Variable, Vector, power_of_two
@@ -24,6 +27,15 @@ from .memory import KernelCode, Source, number_name, pointer_name
 from .operations import OPERATIONS, across_lanes, cast, identity, operate
 
 Values = dict[int, Vector]  # of terms, by their positions
+BLOCK = 128  # terms that a lane adds up in float32, before they go into a total in float64
+
+
+class _Variant(NamedTuple):
+    """What the code depends on, besides the form."""
+
+    width: int
+    extent: Extent
+    blocks: tuple[int, int] | None  # the axis along which sums go a block at a time, and its steps
 
 
 @functools.lru_cache(maxsize=1024)
@@ -32,46 +44,74 @@ def loop_code(form: Form, machine: Machine) -> LoopCode:
 
 
 class LoopCode:
-    """The functions of one form: one for each length that the last vector of a row has."""
+    """The functions of one form: about one for each length that the last vector of a row has."""
 
     def __init__(self, form: Form, machine: Machine) -> None:
         self.form, self.machine, self.inner = form, machine, form.rank - 1
-        self.levels: list[int] = []  # for each term, the innermost axis on which it depends
+        self.moves: list[set[int]] = []  # for each term, the axes on which it depends
         for term in form.terms:
-            self.levels.append(self.level(term))
-        self.width = self.choose_width()
-        self.sources: dict[Extent, Source] = {}
+            self.moves.append(self.axes_of(term))
+        self.width, self.widest = self.choose_widths()
+        self.sources: dict[_Variant, Source] = {}
 
     def sized(self, shape: tuple[int, ...]) -> tuple[Source, list[int]]:
         """The function for a shape, and the sizes that it has to be told."""
-        extent = Extent.of(shape[-1], self.width, number_name(self.inner))
-        if extent not in self.sources:
-            self.sources[extent] = _LoopWriter(self, extent).write()
-        return self.sources[extent], [*shape[:-1], shape[-1] - extent.rest]
+        size = shape[-1]
+        width = power_of_two(size) if size <= self.widest else self.width
+        extent = Extent.of(size, width, number_name(self.inner))
+        variant = _Variant(width, extent, self.blocks([*shape[:-1], -(-size // width)], extent))
+        if variant not in self.sources:
+            self.sources[variant] = _LoopWriter(self, variant).write()
+        return self.sources[variant], [*shape[:-1], size - extent.rest]
 
-    def level(self, term: Term) -> int:
+    def is_widened(self, store: Store) -> bool:
+        return store.reduces and self.form.terms[store.value].dtype != store.place.dtype
+
+    def held_inside(self, target: Place, extent: Extent) -> int | None:
+        """The outermost axis inside which a total can stay in registers."""
+        if target.stride and extent.whole:
+            return None
+        level = self.inner
+        while level and not target.outer[level - 1]:
+            level -= 1
+        return level
+
+    def blocks(self, steps: list[int], extent: Extent) -> tuple[int, int] | None:
+        """To widen every term would take longer than the rest of most loops."""
+        levels = [self.held_inside(x.place, extent) for x in self.form.stores if self.is_widened(x)]
+        outermost = max([level for level in levels if level is not None], default=None)
+        if outermost is None:
+            return None
+        axis, terms = self.inner, 1
+        while axis > outermost and terms * steps[axis] <= BLOCK // 4:
+            axis, terms = axis - 1, terms * steps[axis]
+        return axis, BLOCK // power_of_two(terms)
+
+    def axes_of(self, term: Term) -> set[int]:
         place = term.place
         if place is None:
-            return max((self.levels[arg] for arg in term.args), default=-1)
-        strides = (*place.outer, place.stride)
-        moving = max((axis for axis, stride in enumerate(strides) if stride), default=-1)
-        return moving if place.lookup is None else max(moving, self.levels[place.lookup])
+            return set[int]().union(*[self.moves[arg] for arg in term.args])
+        moving = {axis for axis, stride in enumerate((*place.outer, place.stride)) if stride}
+        return moving if place.lookup is None else moving | self.moves[place.lookup]
 
-    def choose_width(self) -> int:
+    def choose_widths(self) -> tuple[int, int]:
+        """Of the vectors of a long row, and of the longest row that is one vector."""
         terms, stores = self.form.terms, self.form.stores
         if any(x.place.lookup is not None and x.place.stride == 0 for x in stores):
-            return 1  # two lanes might write to one place
-        varying = [x for x, level in zip(terms, self.levels, strict=True) if level == self.inner]
+            return 1, 1  # two lanes might write to one place
+        varying = [x for x, axes in zip(terms, self.moves, strict=True) if self.inner in axes]
         dtypes = [term.dtype for term in varying] + [terms[x.value].dtype for x in stores]
         floats = [dtype for dtype in dtypes if dtype.kind == "f"]
         lanes = min(self.machine.lanes(dtype) for dtype in floats or dtypes)
         places = [term.place for term in varying if term.place] + [x.place for x in stores]
         if any(x.stride not in (0, 1) or self.is_scattered(x) for x in places):
-            return lanes
-        return lanes * (4 if self.form.is_light else 2)
+            return lanes, lanes
+        width = lanes * (4 if self.form.is_light else 2)
+        sums_rows = any(x.reduces and x.place.stride for x in stores)  # then in registers
+        return width, 4 * lanes if sums_rows else width
 
     def is_scattered(self, place: Place) -> bool:
-        return place.lookup is not None and self.levels[place.lookup] == self.inner
+        return place.lookup is not None and self.inner in self.moves[place.lookup]
 
 
 @dataclass
@@ -84,15 +124,19 @@ class _Reduction:
     level: int | None
     revisited: bool  # whether the target is reached more than once, and so must be set first
     total: Variable | None = None
+    block: Variable | None = None  # the latest terms of a total that has a wider dtype
 
 
 class _LoopWriter:
-    def __init__(self, loop: LoopCode, extent: Extent) -> None:
-        self.code, self.loop, self.extent = KernelCode(loop.machine), loop, extent
+    def __init__(self, loop: LoopCode, variant: _Variant) -> None:
+        self.code, self.loop = KernelCode(loop.machine), loop
         self.terms, self.stores, self.inner = loop.form.terms, loop.form.stores, loop.inner
-        self.width = loop.width if extent.whole else power_of_two(extent.rest)
+        self.width, self.extent, self.blocks = variant
+        # A row of one vector needs no loop, so what all rows share is computed outside theirs.
+        unlooped = set() if self.extent.whole else {self.inner}
+        self.levels = [max(axes - unlooped, default=-1) for axes in loop.moves]
         self.reductions = [self.reduction(store) for store in self.stores if store.reduces]
-        self.values: Values = {}  # of one lane, for those outside the innermost loop
+        self.values: Values = {}  # of those outside the innermost loop
         places = [x.place for x in self.terms if x.place] + [x.place for x in self.stores]
         self.places = {place.pointer: place for place in places}
         # Where each pointer is, inside the loops that are open.
@@ -101,12 +145,9 @@ class _LoopWriter:
     def reduction(self, store: Store) -> _Reduction:
         target, value, combine = store
         assert combine is not None
-        if target.stride and self.extent.whole:
-            return _Reduction(target, value, combine, None, revisited=True)
-        level = self.inner
-        while level and not target.outer[level - 1]:
-            level -= 1
-        return _Reduction(target, value, combine, level, revisited=not all(target.outer[:level]))
+        level = self.loop.held_inside(target, self.extent)
+        revisited = level is None or not all(target.outer[:level])
+        return _Reduction(target, value, combine, level, revisited)
 
     def write(self) -> Source:
         for reduction in self.reductions:
@@ -117,21 +158,41 @@ class _LoopWriter:
 
     def nest(self, axis: int) -> None:
         """The loop along an axis, with all that is inside it."""
-        self.compute_level(axis - 1, 0, 1, self.values)
+        whole, rest = self.extent
+        self.compute_level(axis - 1, 0, rest, self.values)
         held = [reduction for reduction in self.reductions if reduction.level == axis]
         for reduction in held:
             self.start(reduction)
         if axis < self.inner:
             before = self.rows
-            with self.code.loop(0, number_name(axis)) as index:
+            with self.along(axis, number_name(axis), 1) as index:
                 self.rows = self.moved(axis, index)
                 self.nest(axis + 1)
             self.rows = before
         else:
-            for start, lanes in self.code.chunks(self.extent, self.width):
-                self.body(start, lanes)
+            if whole:
+                with self.along(axis, whole, self.width) as start:
+                    self.body(start, self.width)
+            if rest:
+                self.body(whole, rest)
+                self.end_block(axis)
         for reduction in held:
             self.finish(reduction)
+
+    @contextmanager
+    def along(self, axis: int, stop: Int, step: int) -> Iterator[Int]:
+        code = self.code
+        if self.blocks is None or axis != self.blocks[0]:
+            with code.loop(0, stop, step) as index:
+                yield index
+            return
+        with code.loop(0, stop, length := step * self.blocks[1]) as first:
+            end = code.linear(first, [(length, 1)])
+            with code.loop(
+                first, code.select(code.compare(end, "slt", stop), end, stop), step
+            ) as i:
+                yield i
+            self.end_block(axis)
 
     def moved(self, axis: int, index: Int) -> dict[int, str]:
         code, places = self.code, self.places
@@ -153,8 +214,9 @@ class _LoopWriter:
 
     def compute_level(self, level: int, start: Int, lanes: int, values: Values) -> None:
         for position, term in enumerate(self.terms):
-            if self.loop.levels[position] == level and term.name != "number":
-                values[position] = self.compute(term, start, lanes, values)
+            if self.levels[position] == level and term.name != "number":
+                varies = self.inner in self.loop.moves[position]
+                values[position] = self.compute(term, start, lanes if varies else 1, values)
 
     def vector(self, position: int, lanes: int, values: Values) -> Vector:
         term, width = self.terms[position], power_of_two(lanes)
@@ -217,12 +279,21 @@ class _LoopWriter:
     def start(self, reduction: _Reduction) -> None:
         dtype = reduction.target.dtype
         first = self.code.constant(identity(reduction.combine, dtype), dtype, self.width)
-        reduction.total = self.code.variable(first)
+        reduction.total, narrow = self.code.variable(first), self.terms[reduction.value].dtype
+        if narrow != dtype:
+            reduction.block = self.code.variable(self.code.constant(0, narrow, self.width))
+
+    def end_block(self, axis: int) -> None:
+        for each in self.reductions if self.blocks and axis == self.blocks[0] else ():
+            if each.total and each.block:
+                each.total.set(each.total.get() + cast(each.block.get(), each.target.dtype))
+                each.block.set(each.block.first)
 
     def add(self, reduction: _Reduction, value: Vector, start: Int, lanes: int) -> None:
         target, combine, total = reduction.target, reduction.combine, reduction.total
-        value = cast(value, target.dtype)
+        total = reduction.block or total
         if total is None:
+            value = cast(value, target.dtype)
             self.combine_into(self.element(target, start), combine, value, lanes, target.stride)
         else:
             value = value.resized(self.width, lanes, identity(combine, value.dtype))

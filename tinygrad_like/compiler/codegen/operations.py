@@ -20,9 +20,9 @@ from .builder import BOOL, DType, Vector
 
 
 def _extreme(relation: str, a: Vector, b: Vector) -> Vector:
-    """b where `a relation b` holds, or b is a NaN. A NaN in a stays."""
-    result = a.unless(a.compare(relation, b), b)
-    return result.unless(b.compare("ne", b), b) if b.is_float else result
+    """a where `a relation b` holds, or a is a NaN, and else b. x86 has the first step built in."""
+    result = b.unless(a.compare(relation, b), a)
+    return result.unless(a.compare("ne", a), a) if a.is_float else result
 
 
 def _absolute(x: Vector) -> Vector:
@@ -84,11 +84,11 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "neg": operator.neg,
     "floor_divide": lambda a, b: _divide(a, b)[0],
     "remainder": lambda a, b: _divide(a, b)[1],
-    "maximum": functools.partial(_extreme, "le"),
-    "minimum": functools.partial(_extreme, "ge"),
-    "relu": lambda x: _extreme("le", x, x.like(0)),
+    "maximum": functools.partial(_extreme, "gt"),
+    "minimum": functools.partial(_extreme, "lt"),
+    "relu": lambda x: x.unless(x.compare("le", 0), 0),
     # Of 0 and -0 the second wins, and that is to be x.
-    "clamp": lambda x, low, high: _extreme("ge", high, _extreme("le", low, x)),
+    "clamp": lambda x, low, high: _extreme("lt", high, _extreme("gt", low, x)),
     "flush": lambda x: x.unless(abs(x) < float(FLUSH_BELOW[x.dtype]), 0),
     "abs": _absolute,
     "sign": _sign,

@@ -30,7 +30,6 @@ from .strips import Tile, strips
 
 LONGEST_BLOCK = 1024  # steps along k that may be summed in a register without losing digits
 FAR = 256  # bytes between the columns of a, from which a strip is copied together before use
-SHORT = 5  # steps along k that are written out, with no loop
 CALL = 40  # cycles that the loops here take for each call of a piece
 
 
@@ -116,9 +115,8 @@ class _Blocks:
             a.strides[self.first_k - 1] == 1 and abs(a.strides[-2]) * self.dtype.itemsize >= FAR
         )
         is_copied = is_far and columns == self.product.panel and self.panels > 2
-        short = sizes[-1] if len(sizes) > 1 and sizes[-1] <= SHORT else 0
         room = max(DEPTH, power_of_two(self.steps)) if is_copied else 0
-        return Tile(self.dtype, out.buffer.dtype, height, columns, len(sizes), short, room)
+        return Tile(self.dtype, out.buffer.dtype, height, columns, len(sizes), room)
 
 
 def _even_block(size: int, largest: int, granule: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..machine import Machine
@@ -29,7 +30,6 @@ class Tile(NamedTuple):
     height: int
     columns: int
     k_axes: int
-    short: int  # the size of the innermost of these, if it is written out with no loop, or 0
     room: int  # steps along k for which a strip of a is first copied together, or 0
 
 
@@ -94,20 +94,15 @@ class _StripWriter:
             a, b = self.at(strip.pointer, outer, strip.k_strides), self.at(b, outer, self.b_strides)
             bases = [self.at(a, [i], [strip.row_stride]) for i in range(0, height, TALL)]
             strides = [self.b_strides[-1], *[strip.k_strides[-1]] * len(bases)]
-            for b_row, *firsts in self.steps([b, *bases], strides):
+            with self.steps([b, *bases], strides) as (b_row, *firsts):
                 column = [code.at(first, BYTE, offset) for first in firsts for offset in offsets]
                 self.step(variables, column[:height], b_row)
         return variables
 
+    @contextmanager
     def steps(self, pointers: list[str], strides: list[Int]) -> Iterator[list[str]]:
         """The pointers at each step along the innermost axis of k."""
         code = self.code
-        if self.tile.short:
-            for i in range(self.tile.short):
-                yield [
-                    self.at(x, [i], [stride]) for x, stride in zip(pointers, strides, strict=True)
-                ]
-            return
         cursors = [code.stack("ptr") for _ in pointers]
         for cursor, pointer in zip(cursors, pointers, strict=True):
             code.do(f"store ptr {pointer}, ptr {cursor}")

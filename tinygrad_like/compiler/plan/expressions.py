@@ -245,17 +245,25 @@ class Lazy:
             return list(plain)
         votes: dict[Shape, int] = {}
         for access in loads(nodes([self.expr])):
-            order = memory_order(access.strides)
-            votes[order] = votes.get(order, 0) + access.span(self.shape)
+            order, weight = _vote(self.shape, access.strides)
+            votes[order] = votes.get(order, 0) + weight * access.span(self.shape)
         # In a tie the plain order loses, as another was chosen for a product that gains by it.
         return list(max(votes, key=lambda order: (votes[order], order), default=plain))
 
 
 @remembered
+def _vote(shape: Shape, strides: Shape) -> tuple[Shape, int]:
+    """The order of an access, and how well its innermost run would fill a vector."""
+    order = memory_order(strides)
+    walk = runs(tuple(shape[i] for i in order), tuple(strides[i] for i in order))
+    return order, min(walk[-1][0], 8) ** 2 if walk else 1
+
+
+@remembered
 def memory_order(strides: Shape) -> Shape:
-    """The axes by falling stride. Those that do not move keep their places."""
-    moving = iter(sorted((i for i, s in enumerate(strides) if s), key=lambda i: -abs(strides[i])))
-    return tuple([next(moving) if stride else axis for axis, stride in enumerate(strides)])
+    """The axes by falling stride. One that does not move stays behind the one before it."""
+    ranks = list(itertools.accumulate(strides, lambda rank, x: -abs(x) or rank, initial=-math.inf))
+    return tuple(sorted(range(len(strides)), key=lambda axis: ranks[axis + 1]))
 
 
 def allocate(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Lazy:

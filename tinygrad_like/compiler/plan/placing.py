@@ -71,7 +71,7 @@ def _overlap(keys: list[Key], shape: Shape) -> bool:
 def unwindows(out: Statements, x: Lazy, shape: Shape, stride: Shape, dilation: Shape) -> Lazy:
     """Add windows (..., OH, OW, KH, KW) back into the places that they came from."""
     rank, size = len(shape), x.shape[len(shape) :]
-    whole = allocate(shape, x.dtype, x.slice(_tap(rank, (0,) * len(size))).order())
+    whole = allocate(shape, x.dtype, [axis for axis in x.order() if axis < rank])
     places = whole.windows(x.shape, stride, dilation)
     apart = all(d * (k - 1) < s for k, s, d in zip(size, stride, dilation, strict=True))
     if not apart or x.size < whole.size:

@@ -29,6 +29,11 @@ from .kernels import Assign, Foreign, Kernel, Loop, Product, dependencies
 
 BARRIER = 4000  # cycles that handing a stage to other threads costs, with the data that they fetch
 SMALL = 10000  # cycles of a kernel that is not worth a stage of its own
+PARTS_FOR_EACH, MOST_PARTS = (
+    (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128),
+    2048,
+)  # for each thread; in all
+RUN = 256  # neighbouring elements that a part should have, or threads would share cache lines
 WAITING = 3 << 20  # bytes that kernels left for a later stage may hold, or ones run early may make
 BANDWIDTH = 12  # bytes a cycle from beyond a core's own cache
 
@@ -107,7 +112,10 @@ class _Costs:
         if len(axes) < 2:
             return axes
         best = max(self.balance(kernel.shape[axis]) for axis in axes)
-        return [axis for axis in axes if self.balance(kernel.shape[axis]) >= 0.8 * best]
+        first, *others = [x for x in axes if self.balance(kernel.shape[x]) >= 0.8 * best]
+        if type(kernel) is Loop and self.cycles(kernel) > SMALL:
+            others = [x for x in others if math.prod(kernel.shape[x:]) >= RUN * self.threads]
+        return [first, *others]
 
     def partials_are_small(self, kernel: Kernel, axis: int, footprint: int = 0) -> bool:
         """For as many parts as it takes to fit the kernel, or `footprint` bytes, in the cache."""
@@ -140,7 +148,7 @@ class _Costs:
             _bytes(kernel, [x for x in kernel.reads + kernel.writes if x.strides[axis]])
             for kernel, axis, _ in stage.steps
         ]
-        counts = {min(stage.units, self.threads * n) for n in (1, 2, 3, 4, 6, 8, 12, 16, 32)}
+        counts = {min(stage.units, MOST_PARTS, self.threads * n) for n in PARTS_FOR_EACH}
         choices = [(1, 1), *[(n, self.threads) for n in sorted(counts) if n > 1]]
         stage.parts, threads = min(choices, key=lambda pair: self.stage_cycles(stage, owns, *pair))
         stage.threaded = threads > 1

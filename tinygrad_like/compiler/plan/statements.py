@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from .expressions import (
     NeedsCopy,
     allocate,
     cast,
+    cuts_of,
     memory_order,
     number,
 )
@@ -38,15 +40,43 @@ def filled(shape: Shape, value: Any, dtype: DType) -> Lazy:
     return Lazy(shape, number(value, dtype))
 
 
+def _moving(shape: Shape, access: Access) -> Shape:
+    """The shape of what an access reaches, without repeats."""
+    return tuple(size if stride else 1 for size, stride in zip(shape, access.strides, strict=True))
+
+
+def _is_mostly_across(loop: Loop) -> bool:
+    """Whether transposing the result is less work than transposing what is read."""
+    size, (target,) = math.prod(loop.shape), loop.writes
+    if size < 256 or target.lookup or len(loop.reads) < 2:
+        return False
+    across = [x for x in loop.reads if x.strides[-1] not in (0, 1) and 1 in x.strides]
+    along = [x for x in loop.reads if x.strides[-1] == 1]
+    turned, straight = (sum(x.span(loop.shape) for x in each) for each in (across, along))
+    return turned > size + straight and not any(x.lookup for x in loop.reads)
+
+
+def _joined_order(value: Lazy, shape: Shape) -> list[int]:
+    """The value's own order, but with the axes together that a reshape would join."""
+    cuts, groups = cuts_of(shape), list[list[int]]()
+    for axis in range(len(value.shape)):
+        if not groups or math.prod(value.shape[axis:]) in cuts:
+            groups.append([])
+        groups[-1].append(axis)
+    order = value.order()
+    return [axis for group in sorted(groups, key=lambda x: order.index(x[0])) for axis in group]
+
+
 class Statements:
     """Kernels of one assignment or product each, in an order in which they can run."""
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
+        self.short_row = machine.vector_bytes // 2  # elements: two vectors of float32
         self.kernels: list[Kernel] = []
         self.label = ""  # of the operation that is being lowered
         self.failed = Access(Buffer(1, BOOL, pieces=True), 0, ())  # set by a check that fails
-        self.copies: dict[Any, Any] = {}  # packed and padded operands, to be used again
+        self.copies: dict[Any, Any] = {}  # packed, padded and spread operands, to be used again
 
     def apply(self, name: str, *args: Lazy | float, dtype: DType | None = None) -> Lazy:
         """An elementwise operation on arrays of one shape. Numbers get the last array's dtype."""
@@ -64,13 +94,44 @@ class Statements:
         order: Sequence[int] | None = None,
     ) -> None:
         """Write `value` to a view of a buffer, going through the axes in `order`."""
-        if target.size:
-            order = memory_order(target.access.strides) if order is None else order
-            target, value = target.permute(order), value.broadcast(target.shape).permute(order)
-            label = self.label if combine or value.expr.access else ""
-            loop = Loop(target.shape, [Assign(target.access, value.expr, combine, label)])
-            loop = self._along_the_grain(loop.flattened())
-            self.kernels.append(loop)
+        if not target.size:
+            return
+        order = memory_order(target.access.strides) if order is None else order
+        target, value = target.permute(order), value.broadcast(target.shape).permute(order)
+        loop = self._loop(target, value, combine)
+        if combine is None and _is_mostly_across(loop):
+            own = allocate(value.shape, value.dtype, order := value.order())
+            self._add(self._loop(own.permute(order), value.permute(order), None))
+            loop = self._loop(target, own, None)
+        self._add(loop)
+
+    def _loop(self, target: Lazy, value: Lazy, combine: str | None) -> Loop:
+        label = self.label if combine or value.expr.access else ""
+        return Loop(target.shape, [Assign(target.access, value.expr, combine, label)]).flattened()
+
+    def _add(self, loop: Loop) -> None:
+        self.kernels.append(self._along_the_grain(self._with_longer_rows(loop)))
+
+    def _with_longer_rows(self, loop: Loop) -> Loop:
+        """Short rows are joined if only small operands keep them apart, which are spread first.
+
+        y[n, i, g, c] = x[n, i, g, c]·s[n, g]    ->    y[n, i, gc] = x[n, i, gc]·spread[n, gc]
+        """
+        shape = loop.shape
+        if len(shape) < 3 or shape[-1] >= self.short_row:
+            return loop
+        apart = [x for x in loop.reads + loop.writes if x.strides[-2] != x.strides[-1] * shape[-1]]
+        sources = {x: Lazy.of(_moving(shape, x)[:-2] + shape[-2:], x) for x in apart}
+        largest = math.prod(shape) // 16
+        if any(x.lookup or x in loop.writes or each.size > largest for x, each in sources.items()):
+            return loop
+        spread = {}
+        for access, source in sources.items():
+            if (key := (access, source.shape)) not in self.copies:
+                self.copies[key] = target = allocate(source.shape, source.dtype)
+                self.kernels.append(self._loop(target, source, None))
+            spread[access] = self.copies[key].access
+        return loop.mapped(shape, lambda x: spread.get(x, x)).flattened()
 
     def _along_the_grain(self, loop: Loop) -> Loop:
         """Transposing an array first is quicker than gathering each vector of it."""
@@ -79,8 +140,7 @@ class Statements:
         turned = {}
         for access in loop.reads:
             if access.lookup is None and access.strides[-1] not in (0, 1) and 1 in access.strides:
-                pairs = zip(loop.shape, access.strides, strict=True)
-                source = Lazy.of(tuple(size if stride else 1 for size, stride in pairs), access)
+                source = Lazy.of(_moving(loop.shape, access), access)
                 target = allocate(source.shape, source.dtype)
                 copy = Loop(source.shape, [Assign(target.access, source.expr, None, self.label)])
                 if source.size >= 256 and copy.transposed_axis is not None:
@@ -98,14 +158,10 @@ class Statements:
         return value if value.is_stored else self.copy(value)
 
     def reshape(self, value: Lazy, shape: Shape) -> Lazy:
-        """Without a copy if it can be, else with one in the value's own layout if that will do."""
+        """Without a copy if it can be, else with one that keeps most of the value's layout."""
         with suppress(NeedsCopy):
             return value.reshape(shape)
-        try:
-            allocate(value.shape, value.dtype, value.order()).reshape(shape)
-        except NeedsCopy:
-            return self.copy(value, range(len(value.shape))).reshape(shape)
-        return self.copy(value).reshape(shape)
+        return self.copy(value, _joined_order(value, shape)).reshape(shape)
 
     def check(self, fails: Lazy) -> None:
         """Leave the call to NumPy if any element is true."""
@@ -115,10 +171,14 @@ class Statements:
         """Reduce over `axes`, which stay with size 1. A long float32 sum is made in float64."""
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(value.shape))
         order, terms = value.order(), value.size // math.prod(shape)
-        innermost = [axis for axis in order if value.shape[axis] > 1][-1:]
-        few = 3 if set(innermost) & set(axes) else 25
+        moving = [axis for axis in order if value.shape[axis] > 1]
+        few = 3 if set(moving[-1:]) & set(axes) else 25
         if terms <= few and terms * (value.cost + 2) <= LARGEST_FORMULA:
             return self._unrolled(combine, value, axes)
+        inner = tuple(itertools.takewhile(axes.__contains__, reversed(moving)))
+        outer = tuple(axis for axis in axes if axis not in inner)
+        if 1 < math.prod(value.shape[i] for i in inner) < min(self.short_row, terms // 16):
+            return self.reduce(combine, self.reduce(combine, value, outer), inner)  # whole vectors
         is_long = combine == "add" and terms > LONG_SUM
         if is_long and value.dtype == FLOAT64:
             return self._sum_of_sums(value, axes)

@@ -21,8 +21,9 @@ from contextlib import contextmanager
 
 from ..codegen.builder import Code, Int
 from ..codegen.jit import host_triple
+from ..plan.schedule import MOST_PARTS
 
-MOST_THREADS, MOST_PARTS, MOST_POINTERS = 64, 2048, 512
+MOST_THREADS, MOST_POINTERS = 64, 512
 THREADS, ARRAYS, SCRATCH_START, SCRATCH_SIZE, STAGES = range(5)
 
 # The words of the pool. What different threads write is 128 bytes apart.
