@@ -41,7 +41,9 @@ POOL_WORDS = CLAIMS + MOST_PARTS * LINE
 # The words that one call keeps on its stack: then comes the address of each array's data.
 CALL_TABLE, CALL_TIMED, CALL_ARRAYS = range(3)
 
-SPINS, YIELDS = 128, 100  # a waiting thread looks SPINS times, yields, and after YIELDS sleeps
+# A waiting thread looks SPINS times, yields, and after YIELDS sleeps. That is some milliseconds, to
+# outlast the Python between two steps: waking takes longer than a small step.
+SPINS, YIELDS = 128, 1000
 
 
 class _Words(Code):
