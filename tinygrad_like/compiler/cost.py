@@ -6,11 +6,10 @@ bits of a result would differ from run to run.
 
 from __future__ import annotations
 
-from ..core.tape import ordered
 from .graph import Graph
 
-# Seconds, fitted to training and inference steps of 26 to 8,000 primitives on a 2.4 GHz Zen 3.
-FIXED, EACH, EACH_KIND = 0.01, 0.00018, 0.0035
+# Seconds, fitted to steps of 26 to 8,000 primitives on two cores of a Zen 3.
+FIXED, EACH, EACH_KIND = 0.005, 0.000055, 0.001
 
 
 def compile_cost(graph: Graph) -> float:
@@ -18,5 +17,5 @@ def compile_cost(graph: Graph) -> float:
 
     Every primitive has to be planned, but those of one name and shape share their machine code.
     """
-    ops = ordered(graph.roots, known=graph.inputs)
+    ops = graph.ops
     return FIXED + EACH * len(ops) + EACH_KIND * len({(op.name, op.shape) for op in ops})
