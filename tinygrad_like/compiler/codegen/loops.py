@@ -106,9 +106,8 @@ class LoopCode:
         places = [term.place for term in varying if term.place] + [x.place for x in stores]
         if any(x.stride not in (0, 1) or self.is_scattered(x) for x in places):
             return lanes, lanes
-        width = lanes * (4 if self.form.is_light else 2)
         sums_rows = any(x.reduces and x.place.stride for x in stores)  # then in registers
-        return width, 4 * lanes if sums_rows else width
+        return lanes * (4 if self.form.is_light else 2), lanes * (8 if sums_rows else 4)
 
     def is_scattered(self, place: Place) -> bool:
         return place.lookup is not None and self.inner in self.moves[place.lookup]
