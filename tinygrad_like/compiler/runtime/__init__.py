@@ -3,7 +3,8 @@
 program     a graph, ready to be run on arrays
 image       a plan -> all that running it takes, as plain data
 saved       images in the cache on disk
-libraries   the machine code that a process has, and the threads that compile it
+libraries   the machine code that a process has
+jobs        other threads, which help to compile
 table       stages -> the numbers that the driver reads
 driver      the native loop over a table, and the loop of a worker thread
 threads     starts the workers, and says how many there are

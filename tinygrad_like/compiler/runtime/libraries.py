@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from .. import cache
 from ..codegen.jit import Engine, object_code
 from ..codegen.memory import Source
+from .jobs import started
 
 MOST_BUILDERS = 8  # threads; each has some milliseconds of setting up to do
 WORTH_A_BUILDER = 8000  # characters of text
@@ -87,22 +86,5 @@ def _objects(functions: list[Function], threads: int) -> list[bytes]:
         least = loads.index(min(loads))
         shares[least].append(function)
         loads[least] += work(function)
-    others = [_started(build, share) for share in shares[1:]]
-    return [*build(shares[0]), *[code for other in others for code in other.result()]]
-
-
-def _started(function: Callable[..., list[bytes]], *args: Any) -> Future[list[bytes]]:
-    """An executor would refuse all work once the main thread has ended."""
-    future: Future[list[bytes]] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function(*args))
-        except BaseException as error:
-            future.set_exception(error)
-
-    try:
-        threading.Thread(target=run, name="tinygrad_like builder").start()
-    except RuntimeError:  # Python is shutting down, or the system has no thread to give
-        run()
-    return future
+    others = [started(build, share) for share in shares[1:]]
+    return [*build(shares[0]), *[code for other in others for code in other()]]

@@ -22,7 +22,7 @@ from .blocks import Blocks
 from .image import NumPyCall, Operand, Placed, image_of
 from .saved import Shelf
 from .table import Table
-from .threads import get_num_threads, pool
+from .threads import get_num_threads, pool, prepare_pool
 
 TIMED_EVERY = 64  # calls; timing every kernel of every call would slow the smallest steps
 _NOTHING = np.empty(0)
@@ -36,14 +36,16 @@ class Program:
     """`arenas` may be shared with other programs: a call has its arena to itself."""
 
     def __init__(self, graph: Graph, arenas: Blocks) -> None:
-        self.graph, self.arenas, self.kept_blocks, self.pool = graph, arenas, Blocks(), pool()
+        self.graph, self.arenas, self.kept_blocks = graph, arenas, Blocks()
         self.setting = host_machine(), is_throttled(), get_num_threads()
         with held_back():
             shelf = Shelf(graph, self.setting)
             if (image := shelf.load()) is None:
+                prepare_pool()
                 image = image_of(graph, plan_of(graph, *self.setting), self.setting[-1])
                 shelf.save(image)
         self.image, self.threads, self.arena_size = image, image.threads, image.arena_size
+        self.pool = pool()
         self.kept: dict[Op, Placed] = dict(zip(graph.kept, image.kept, strict=True))
         self.state_bytes = sum(op.size * op.dtype.itemsize for op in graph.writes)
         self.results = [(op.shape, op.dtype) for op in graph.results]

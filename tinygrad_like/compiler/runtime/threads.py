@@ -14,6 +14,7 @@ from .. import cache
 from ..codegen.jit import Engine, object_code
 from . import driver
 from .cpus import usable_cpus
+from .jobs import started
 
 DEFAULT_LIMIT = 16  # small and medium models have too little work for more
 
@@ -118,6 +119,12 @@ class Pool:
 
 _pools: list[Pool] = []
 _making = threading.Lock()
+
+
+def prepare_pool() -> None:
+    """Have another thread compile the driver. If that fails, `pool` tries again, and raises."""
+    if not _pools:
+        started(pool)
 
 
 def pool() -> Pool:
