@@ -29,7 +29,9 @@ from .memory import BYTE, Invocation, KernelCode, Source, number_name, pointer_n
 from .strips import Tile, strips
 
 LONGEST_BLOCK = 1024  # steps along k that may be summed in a register without losing digits
-FAR = 256  # bytes between the columns of a, from which a strip is copied together before use
+# Columns of a that are a multiple of so many bytes apart share a few sets of the first-level cache.
+# Then a strip that many panels will use is first copied together.
+CROWDED = 1024
 CALL = 40  # cycles that the loops here take for each call of a piece
 
 
@@ -111,10 +113,9 @@ class _Blocks:
 
     def tile(self, height: int, columns: int) -> Tile:
         a, out, sizes = self.product.a, self.product.out, self.k_sizes
-        is_far = (
-            a.strides[self.first_k - 1] == 1 and abs(a.strides[-2]) * self.dtype.itemsize >= FAR
-        )
-        is_copied = is_far and columns == self.product.panel and self.panels > 2
+        step = a.strides[-2] * self.dtype.itemsize
+        is_crowded = a.strides[self.first_k - 1] == 1 and step != 0 and step % CROWDED == 0
+        is_copied = is_crowded and columns == self.product.panel and self.panels > 4
         room = max(DEPTH, power_of_two(self.steps)) if is_copied else 0
         return Tile(self.dtype, out.buffer.dtype, height, columns, len(sizes), room)
 
