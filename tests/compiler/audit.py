@@ -22,19 +22,37 @@ def may_fail(kernel):
 
 
 def assert_keeps_order(kernels, places):
-    """Two `kernels` that use a buffer keep their order in `places`, unless both only read it."""
+    """Two `kernels` that use a buffer keep their order in `places`, unless both only read it.
+
+    In a buffer that is written in pieces, a read has to follow only the pieces that it touches.
+    """
     written, read, checked = defaultdict(int), defaultdict(int), -1
+    pieces = defaultdict(list)
     for kernel in kernels:
         place = places[kernel]
-        for buffer in {access.buffer for access in kernel.reads}:
-            assert written[buffer] <= place, f"{kernel.labels} reads before a write"
+        for access in kernel.reads:
+            buffer = access.buffer
+            if written[buffer] > place:
+                late = [each for each in pieces[buffer] if places[each[0]] > place]
+                is_apart = buffer.pieces and not overlaps(kernel, access, late)
+                assert is_apart, f"{kernel.labels} reads before a write"
             read[buffer] = max(read[buffer], place)
+        for access in kernel.writes:
+            pieces[access.buffer].append((kernel, access))
         for buffer in {access.buffer for access in kernel.writes}:
             assert read[buffer] <= place, f"{kernel.labels} writes before a read"
             assert buffer.pieces or written[buffer] <= place, f"{kernel.labels} writes too early"
             assert not buffer.is_state or checked < place, f"{kernel.labels} precedes a check"
             written[buffer] = max(written[buffer], place)
         checked = max(checked, place) if may_fail(kernel) else checked
+
+
+def overlaps(kernel, access, others):
+    """Whether an access touches an element that one of the other (kernel, access) pairs does."""
+    marks = np.zeros(access.buffer.size, bool)
+    for view in (view for other in others for view in touched(marks, *other)):
+        view[...] = True
+    return any(view.any() for view in touched(marks, kernel, access))
 
 
 def reached(marks, shape, offset, strides):
