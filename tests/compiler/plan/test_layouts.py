@@ -1,0 +1,38 @@
+"""Arrays with long and short axes in any order, which the planner spreads, turns and sums twice."""
+
+import random
+
+import pytest
+
+import tinygrad_like as tl
+from tests.compiler.support import assert_same, planned_for
+from tinygrad_like.compiler.machine import AVX2, AVX512, NEON
+
+SEEDS = [*range(12), *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 100)]]
+
+
+def laid_out_at_random(rng, shape, dtype):
+    order = rng.sample(range(len(shape)), len(shape))
+    x = tl.randn([shape[axis] for axis in order], dtype=dtype)
+    return x.permute([order.index(axis) for axis in range(len(shape))])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_broadcasts_sums_and_reshapes(seed):
+    rng = random.Random(seed)
+    shape = [rng.choice(sizes) for sizes in ([1, 2, 5], [17, 130, 601], [2, 4, 7], [2, 3, 12, 33])]
+    dtype = rng.choice([tl.float32, tl.float32, tl.float64])
+    subsets = [tuple(rng.sample(range(4), rng.randint(1, 3))) for _ in range(3)]
+    smaller = [[1 if i in axes else size for i, size in enumerate(shape)] for axes in subsets]
+    x, order = tl.randn(shape, dtype=dtype), rng.sample(range(4), 4)
+    args = [x, *[laid_out_at_random(rng, each, dtype) for each in (shape, *smaller[:2])]]
+
+    def function(x, y, a, b):
+        z = (x * a + b).tanh()
+        centred = z - z.mean((1, 3), keepdim=True)
+        turned = (z * x + z).permute(order)
+        sums = [each.sum(axes) for each in (centred * y, z * z) for axes in subsets]
+        return *sums, centred.amax((1, 3)), turned.flatten(1, 2), a.expand(shape).flatten(1) * 2
+
+    with planned_for(rng.choice([AVX2, AVX512, NEON]), finely=rng.random() < 0.3):
+        assert_same(tl.compile(function, fullgraph=True)(*args), function(*args))
