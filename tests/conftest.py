@@ -14,6 +14,8 @@ from hypothesis import HealthCheck, settings
 
 import tinygrad_like as tl
 from tests.compiler.audit import auditing
+from tests.compiler.paths.support import deferring
+from tinygrad_like.core.deferral import start_afresh
 
 ROOT = Path(__file__).resolve().parent.parent
 FOR_CHILDREN = {
@@ -34,6 +36,23 @@ settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=1000, derandomize=False, print_blob=True
 )
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--deferred", action="store_true", help="defer every operation, at once")
+
+
+@pytest.fixture(autouse=True)
+def execution(request):
+    """A test starts with nothing hot, whatever ran before it."""
+    if request.config.getoption("--deferred") and not request.node.get_closest_marker(
+        "not_at_once"
+    ):
+        with deferring(at_once=True, native=False):
+            yield
+    else:
+        start_afresh()
+        yield
 
 
 def pytest_collection_finish():

@@ -7,6 +7,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from .core.tensor import Tensor
+from .core.deferral import eager
 from .core.devices import device, get_default_device, set_default_device
 from .core.dtypes import DType as dtype
 from .core.dtypes import bool_ as bool
@@ -43,6 +44,7 @@ from .standin.tensor_types import LongTensor, set_default_tensor_type
 if TYPE_CHECKING:
     from . import datasets, testing
     from .compiler import compile, get_num_threads, set_num_threads
+    from .compiler.paths.ledger import explain, report
     from .saving import load, save
     from .viz import debug, draw, draw_network
 
@@ -61,6 +63,7 @@ sys.modules[f"{__name__}.left_out.amp"] = amp
 # These parts would double the time that importing takes, so each loads when it is first used.
 _PART_OF = {
     **dict.fromkeys(("compiler", "compile", "get_num_threads", "set_num_threads"), "compiler"),
+    **dict.fromkeys(("explain", "report"), "compiler.paths.ledger"),
     **dict.fromkeys(("viz", "debug", "draw", "draw_network"), "viz"),
     **dict.fromkeys(("load", "save"), "saving"),
     "datasets": "datasets",

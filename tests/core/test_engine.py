@@ -68,6 +68,7 @@ def test_a_chain_needs_no_recursion_and_linear_work(name):
         lambda w: w.__setitem__([3, 4], w[0]),
     ],
 )
+@pytest.mark.not_at_once
 def test_a_write_after_backward_copies_nothing(write):
     w = tl.ones(512, 512, requires_grad=True)
     loss = (w * w).sum()
@@ -89,6 +90,7 @@ def test_a_recorded_write_to_one_row_does_not_copy_the_rest():
     assert start.grad.unique().tolist() == [63]
 
 
+@pytest.mark.not_at_once
 def test_a_recurrence_on_the_rows_of_one_tensor_keeps_each_row_once():
     w, table = tl.ones(512, requires_grad=True), tl.ones(512, 512)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..core.backward import backpropagate
 from ..core.dtypes import Array, Shape
-from ..core.modes import Call, Watcher, state, watched_by
+from ..core.modes import Call, Watcher, settle, state, watched_by
 from ..core.node import Node
 from ..core.primitive import Kind, Primitive, Variadic
 from ..core.source import Line, innermost, quoted, user_line
@@ -180,6 +180,7 @@ def _switch(on: bool) -> bool:
     """Returns how the switch was."""
     before = is_anomaly_enabled()
     if on != before:
+        settle("detect_anomaly")
         others = tuple(each for each in state.watchers if not isinstance(each, _Detector))
         state.watchers = (*others, _Detector()) if on else others
     return before

@@ -1,5 +1,6 @@
-"""`compile`: a training step as one call of machine code. Read it in this order.
+"""Training steps as machine code. There are two front ends: `paths`, and `compile`'s `function`.
 
+paths      deferred execution, which needs no decorator: hot loops -> graphs
 function   replays a captured call whose guards hold, or captures another
 capture    a real eager call -> a graph
 guards     the Python state that the call read -> a function that checks it

@@ -11,7 +11,8 @@ from contextlib import closing
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..core import dtypes
-from ..core.modes import state, watching
+from ..core.deferral import eager
+from ..core.modes import settle, state, watching
 from .capture.tensors import Capture
 from .codegen.jit import is_available
 from .guards.tensors import TensorChecks
@@ -54,6 +55,8 @@ class Compiled(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if state.watchers:  # `debug`, a gradient check or an outer capture has to see each step
             return self.function(*args, **kwargs)
+        if state.engine is not None:
+            settle("a compiled function")
         entries, miss = self._entries, None
         for entry in entries:
             found = entry.guards(args, kwargs)
@@ -64,11 +67,14 @@ class Compiled(Generic[P, R]):
             if miss:
                 self._entries = [entry, *[each for each in entries if each is not entry]]
             if entry.replay is not None:
+                deferrer, state.deferrer = state.deferrer, None
                 try:
                     result: R = entry.replay.call(found[0], found[1], args, kwargs)
                     return result
                 except CheckFailed:
                     pass  # the eager call raises the error, from the right line
+                finally:
+                    state.deferrer = deferrer if deferrer is state.engine else None
             del found
             return self.function(*args, **kwargs)
         return self._missed(args, kwargs, miss[0].subjects[miss[1]] if miss else None)
@@ -110,7 +116,8 @@ class Compiled(Generic[P, R]):
             except Exception as error:  # the step itself has run, and its result is not to be lost
                 verdict.refuse(f"the compiler failed on it, with {error!r}", "")
         if entry.replay is not None:
-            result = entry.replay.redo(capture, checks, result)
+            with eager():
+                result = entry.replay.redo(capture, checks, result)
         else:
             self._runs_eagerly(verdict, stacklevel=5)
         self._entries = [entry, *self._entries[: MOST_ENTRIES - 1]]

@@ -46,7 +46,7 @@ class _Sweep:
     def __init__(self, lifted: bool) -> None:
         self.lifted = lifted
         self.pending: dict[Node, Any] = {}
-        self.heap: list[tuple[int, Node]] = []
+        self.heap: list[tuple[float, Node]] = []
 
     def send(self, node: Node, gradient: Any) -> None:
         """Add to the gradient of a node."""
@@ -75,6 +75,9 @@ class _Sweep:
                 watcher.on_backward(node, gradient)
             if node.op is None:
                 continue
+            if node.hub is not None and useful is None and not self.lifted:
+                self.send(node.hub, node.for_hub(gradient))
+                continue
             wanted = node.parents
             if useful is not None:
                 wanted = [parent if parent in useful else None for parent in wanted]
@@ -95,6 +98,7 @@ class _Sweep:
                 f"backward: the graph behind {node.name} was freed by an earlier backward pass; "
                 "give that one retain_graph=True, or compute the result again"
             )
+        state.ran += 1
         if node.op is slice_ and not self.lifted and self._add_to_slice(node, gradient):
             return
         gradients = node.op.backward(node, gradient, wanted, self.lifted)

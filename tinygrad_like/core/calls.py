@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from .deferral import wake
 from .modes import Call, state
 from .tensor import Tensor
 
@@ -24,8 +25,14 @@ def composite(
 
     @functools.wraps(function)
     def entry(*args: P.args, **kwargs: P.kwargs) -> R:
+        if (deferrer := state.deferrer) is not None:
+            deferred: R = deferrer.call(entry, args, kwargs)
+            if deferred is not NotImplemented:
+                return deferred
         outer = state.call
         if outer is None:  # the outermost name is the one that the user wrote
+            if state.ran > state.alarm:
+                wake()
             state.call = call = Call()
             call.name = name
         try:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .modes import settle
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
@@ -57,4 +59,5 @@ def set_default_dtype(dtype: DType) -> None:
     global _default
     if dtype is not float32 and dtype is not float64:
         raise TypeError(f"set_default_dtype: got {dtype}, needs float32 or float64")
+    settle("set_default_dtype()")
     _default = dtype

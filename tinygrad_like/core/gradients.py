@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from .backward import backpropagate
+from .deferral import wake
+from .modes import state
 from .node import Node
 from .primitive import Value
 from .primitives.elementwise import cast
@@ -30,11 +32,16 @@ def backward(
 
     `grad_tensors` are the gradients of `tensors` themselves, which for a scalar default to 1.
     """
-    roots = _roots("backward", tensors, grad_tensors)
+    retain = create_graph if retain_graph is None else retain_graph
+    if state.deferrer is not None and inputs is None:
+        if state.deferrer.backward(tensors, grad_tensors, retain, create_graph):
+            return
+    elif state.ran > state.alarm:
+        wake()
+    roots = roots_of("backward", tensors, grad_tensors)
     owners = None if inputs is None else {_node("backward", "input", x): x for x in _each(inputs)}
     if owners == {}:
         raise RuntimeError("backward: inputs is empty")
-    retain = create_graph if retain_graph is None else retain_graph
     found = backpropagate(roots, owners, create_graph=create_graph, retain_graph=retain)
     for node, gradient in found.items():
         owner = owners[node] if owners else None if node.owner is None else node.owner()
@@ -60,7 +67,12 @@ def grad(
     """
     if not only_inputs:
         raise TypeError("grad: only_inputs=False is not supported; use backward()")
-    roots = _roots("grad", outputs, grad_outputs)
+    if (deferrer := state.deferrer) is not None:
+        args = outputs, inputs, grad_outputs, retain_graph, create_graph, True, allow_unused
+        deferred: tuple[Any, ...] = deferrer.grad(args, {"materialize_grads": materialize_grads})
+        if deferred is not NotImplemented:
+            return deferred
+    roots = roots_of("grad", outputs, grad_outputs)
     targets = [_node("grad", "input", x) for x in _each(inputs)]
     retain = create_graph if retain_graph is None else retain_graph
     found = backpropagate(roots, targets, create_graph=create_graph, retain_graph=retain)
@@ -98,7 +110,7 @@ def _node(name: str, role: str, tensor: Any) -> Node:
     return node
 
 
-def _roots(name: str, outputs: Any, gradients: Any) -> list[tuple[Node, Value]]:
+def roots_of(name: str, outputs: Any, gradients: Any) -> list[tuple[Node, Value]]:
     """Each output's node, with the gradient that it starts from."""
     nodes = [_node(name, "output", output) for output in _each(outputs)]
     given = [None] * len(nodes) if gradients is None else _each(gradients)
@@ -129,6 +141,7 @@ def retain_grad(tensor: Tensor) -> None:
     """Have `backward` fill `.grad` of this tensor, though it is no leaf."""
     node = _node("retain_grad", "input", tensor)
     tensor._announce_change("retain_grad")
+    node.single_out()
     node.owner = weakref.ref(tensor)
 
 
@@ -153,6 +166,7 @@ def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Re
     """Call `hook` with this tensor's gradient. If it returns a tensor, that one is used instead."""
     node = _node("register_hook", "input", tensor)
     tensor._announce_change("hooks")
+    node.single_out()
 
     def on_arrays(gradient: Any) -> Any:
         lifted = type(gradient) is Value

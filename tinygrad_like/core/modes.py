@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import numpy as np
 
 if TYPE_CHECKING:
+    from ..compiler.paths.deferrer import Deferrer
     from .dtypes import Array
     from .node import Node
     from .primitive import Primitive
@@ -103,14 +104,30 @@ class Call:
     name: str
 
 
+NAP = 1000  # operations that a thread runs eagerly before it looks for a loop to defer
+
+
 class _State(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.watchers: tuple[Watcher, ...] = ()
         self.call: Call | None = None
+        # For `deferral.py`:
+        self.engine: Deferrer | None = None
+        self.deferrer: Deferrer | None = None  # the engine, while calls are to be offered to it
+        self.is_eager = False  # inside `eager()`
+        self.ran = self.reported = 0  # operations that NumPy has computed
+        self.alarm: float = NAP  # the count at which the engine is woken
 
 
 state = _State()
+
+
+def settle(why: str) -> None:
+    """Do the work that this thread has put off."""
+    if state.engine is not None:
+        state.engine.segment.flush(why)
+
 
 # NumPy warns of overflow and 0/0, and PyTorch does not. `np.errstate` costs as much as a small
 # operation; `quiet().run(f)`, in a context where it is already set, costs next to nothing. Each
@@ -124,6 +141,8 @@ quiet = _QUIET.copy
 @contextmanager
 def watched_by(watchers: tuple[Watcher, ...]) -> Iterator[None]:
     """Inside the block exactly these watch; `watched_by(())` hides it from all."""
+    if watchers and not state.watchers:
+        settle("a tool that watches every operation")
     before, state.watchers = state.watchers, watchers
     try:
         yield

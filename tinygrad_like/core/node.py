@@ -50,6 +50,8 @@ class Node:
         *("seq", "call", "owner", "hooks", "note", "__weakref__"),
     )
 
+    hub: Node | None = None  # for a result of machine code: see `compiler/paths/past.py`
+
     def __init__(
         self,
         op: Operation | None,
@@ -65,7 +67,7 @@ class Node:
         self.out = out
         self.shape: Shape = out.shape
         self.dtype: np.dtype[Any] = out.dtype
-        self.seq = next_sequence_number()
+        self.seq: float = next_sequence_number()
         self.call: Call | None = state.call
         self.owner: ref[Tensor] | None = None  # the tensor whose `.grad` receives the gradient
         self.hooks: list[Callable[[Any], Any]] | None = None  # each maps a gradient to another
@@ -87,6 +89,12 @@ class Node:
         """Whether `backward` has been through this node and let go of what it held."""
         return self.op is not None and not self.parents
 
+    def single_out(self) -> None:
+        """Somebody wants to see this node's gradient. Only a node with a `hub` has to prepare."""
+
+    def for_hub(self, gradient: Any) -> Any:
+        """This node's gradient, as its `hub` takes it."""
+
     def free(self) -> None:
         self.args = self.parents = ()
         self.params = {}
@@ -96,7 +104,7 @@ class Node:
         return f"<{self.name}>"
 
 
-def history(roots: Iterable[Node], since: int = 0) -> list[Node]:
+def history(roots: Iterable[Node], since: float = 0) -> list[Node]:
     """The roots and all that they came from, oldest first, back to sequence number `since`."""
     seen = set(roots)
     stack = list(seen)

@@ -123,6 +123,7 @@ class Primitive:
         self.may_raise = may_raise
         self._reads = [_values_read(rule) for rule in rules]
         self.reads_values = any(self._reads)
+        self.reads_output = any(-1 in read for read in self._reads)
         self._plans: dict[tuple[bool, ...], tuple[bool, list[int]] | None] = {}
         PRIMITIVES[name] = self
 
@@ -147,6 +148,7 @@ class Primitive:
         self, args: list[Any], parents: list[Node | None], params: dict[str, Any]
     ) -> tuple[Array, Node | None]:
         """Compute the result, and its history if it needs one."""
+        state.ran += 1
         out = quiet().run(self.forward, *args, **params)
         if type(out) is not np.ndarray:  # NumPy turns results without dimensions into scalars
             out = np.asarray(out)
@@ -221,10 +223,10 @@ class Primitive:
             return
         for arg in node.args:
             if type(arg) is np.ndarray:
-                node.args = [_outline(x) if type(x) is np.ndarray else x for x in node.args]
+                node.args = [outline_of(x) if type(x) is np.ndarray else x for x in node.args]
                 break
         if node.out is not None:
-            node.out = _outline(node.out)
+            node.out = outline_of(node.out)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -259,7 +261,7 @@ def _values_read(rule: Rule | None) -> set[int]:
     return {position for position, name in enumerate(names, -1) if not name.startswith("_")}
 
 
-def _outline(array: Array) -> Array:
+def outline_of(array: Array) -> Array:
     """An array of the same shape and dtype that holds next to no memory."""
     if array.size <= SMALL:
         return array if array.base is None else array.copy()

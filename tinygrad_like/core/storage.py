@@ -67,9 +67,12 @@ class Cell:
     shared = False
     views: list[weakref.ref[View]] | None = None  # those that hold an array now
     piecemeal = False  # whether a write to a part has had to copy the whole
+    pending: Any = None  # the deferred work that uses this memory
 
     def writable(self, partly: bool = False) -> Array:
         """The array, ready to be changed in place."""
+        if self.pending is not None:
+            self.pending.flush("a write to a tensor that it uses")
         if self.views:
             self.release_views()
         if self.shared:
@@ -84,6 +87,8 @@ class Cell:
 
     def replace(self, array: Array) -> None:
         """Take on new contents."""
+        if self.pending is not None:
+            self.pending.flush("a write to a tensor that it uses")
         for watcher in state.watchers:
             watcher.on_write(self, array)
         if self.shared:

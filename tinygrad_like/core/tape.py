@@ -61,14 +61,16 @@ class Op:
     @property
     def is_dense(self) -> bool:
         """For an input: whether its elements fill a run of memory, in some order of the axes."""
-        axes = sorted(zip(self.params["strides"], self.shape, strict=True))
-        axes = [(stride, size) for stride, size in axes if size > 1]
-        return all(
-            stride == math.prod(n for _, n in axes[:i]) for i, (stride, _) in enumerate(axes)
-        )
+        return fills_memory(self.shape, self.params["strides"])
 
     def __repr__(self) -> str:
         return f"<{self.name} {self.dtype}{list(self.shape)}>"
+
+
+def fills_memory(shape: Shape, strides: Shape) -> bool:
+    """Whether these strides, in elements, leave no gaps and no repeats."""
+    axes = sorted((stride, size) for stride, size in zip(strides, shape, strict=True) if size > 1)
+    return all(stride == math.prod(n for _, n in axes[:i]) for i, (stride, _) in enumerate(axes))
 
 
 def input_like(array: Array) -> Op:

@@ -47,7 +47,7 @@ class Tensor(Methods):
     """
 
     __slots__ = (
-        *("_shape", "_dtype", "_cell", "_view", "_node", "_origin", "_grad"),
+        *("_shape", "_dtype", "_cell", "_view", "_node", "_origin", "_grad", "_slot"),
         *("__dict__", "__weakref__"),
     )
     _shape: Shape
@@ -57,6 +57,15 @@ class Tensor(Methods):
     _node: Node | None
     _origin: Origin | None
     _grad: Any  # a tensor, None, or (function, argument) for a tensor that is made when read
+    _slot: Any  # None, or its place in deferred work: see `deferral.py`
+
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name):
+            """A deferred result gets its memory and its history when they are first asked for."""
+            if name in ("_cell", "_view", "_node", "_origin"):
+                self._slot.realize(self)
+            return object.__getattribute__(self, name)
 
     @property
     def shape(self) -> Size:
@@ -124,16 +133,22 @@ class Tensor(Methods):
         return _copied(value) if self._cell.shared else value
 
     def _announce_change(self, what: str) -> None:
+        if (pending := self._cell.pending) is not None:
+            pending.flush(f"a change of {what}")
         for watcher in state.watchers:
             watcher.on_change(self, what)
 
     @property
     def requires_grad(self) -> bool:
         """Whether gradients flow back to this tensor."""
+        if (slot := self._slot) is not None and slot.is_lazy:
+            return bool(slot.kind.history)
         return self._history() is not None
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
+        if self._slot is not None and state.deferrer and state.deferrer.track(self, wanted):
+            return
         node = self._history()
         if bool(wanted) == (node is not None):
             return
@@ -210,6 +225,10 @@ class Tensor(Methods):
 
     def detach(self) -> Tensor:
         """The same memory without the history."""
+        if self._slot is not None and self._slot.is_lazy and state.deferrer is not None:
+            deferred: Tensor = state.deferrer.call(Tensor.detach, (self,))
+            if deferred is not NotImplemented:
+                return deferred
         for watcher in state.watchers:
             watcher.on_detach(self)
         return alias(self, self._view, None, None)
@@ -254,7 +273,7 @@ def wrap(array: Array, node: Node | None = None, *, shared: bool = False) -> Ten
     cell.array, tensor._shape, tensor._dtype, tensor._node = array, array.shape, array.dtype, node
     if shared:
         cell.shared = True
-    tensor._view = tensor._origin = tensor._grad = None
+    tensor._view = tensor._origin = tensor._grad = tensor._slot = None
     for watcher in state.watchers:
         watcher.on_new(tensor)
     return tensor
@@ -274,7 +293,7 @@ def alias(
     tensor = object.__new__(kind or Tensor)
     tensor._cell, tensor._view, tensor._node = source._cell, view, node
     tensor._origin, tensor._grad, tensor._dtype = origin, None, source._dtype
-    tensor._shape = source._cell.array.shape if view is None else view.shape
+    tensor._shape, tensor._slot = source._shape if view is source._view else view.shape, None  # type: ignore[union-attr]
     for watcher in watchers:
         watcher.on_new(tensor)
     return tensor
@@ -282,6 +301,10 @@ def alias(
 
 def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
     """Run a primitive on tensors, Python numbers and constant arrays."""
+    if (deferrer := state.deferrer) is not None:
+        deferred: Tensor = deferrer.call(apply, (op, *operands), params)
+        if deferred is not NotImplemented:
+            return deferred
     args: list[Any] = []
     parents: list[Node | None] = []
     shared, watched = False, state.watchers
@@ -328,6 +351,10 @@ def _apply_to_shared(
 
 def take_view(op: Primitive, x: Tensor, **params: Any) -> Tensor:
     """Run `slice`, `reshape`, `permute`, `broadcast` or `copy`, for a result that aliases x."""
+    if (deferrer := state.deferrer) is not None:
+        deferred: Tensor = deferrer.call(take_view, (op, x), params)
+        if deferred is not NotImplemented:
+            return deferred
     array, node = op.run([x._read()], [x._history()], params)
     view = View(x._view, op, params, array)
     x._cell.remember(view)

@@ -30,6 +30,8 @@ from .tensor import Tensor
 
 def write(target: Tensor, source: Tensor, name: str) -> None:
     """Give `target` the values and history of `source`, which has the same shape and dtype."""
+    if state.deferrer and state.deferrer.call(write, (target, source, name)) is not NotImplemented:
+        return
     value = source._value()
     if state.grad_enabled and (value.node is not None or _root(target).requires_grad):
         _write_history(target, value, name)
@@ -59,8 +61,10 @@ def _can_stand_in(array: Array, cell: Cell) -> bool:
 
 
 def needs_recording(*operands: Any) -> bool:
-    """Whether an in-place operation on these has to be seen, by the graph or by a watcher."""
+    """Whether an in-place operation on these has to be seen, by the graph, a watcher or a log."""
     if state.watchers:
+        return True
+    if state.deferrer and any(isinstance(x, Tensor) and x._slot for x in operands):
         return True
     return state.grad_enabled and any(
         isinstance(x, Tensor) and (x.requires_grad or _root(x).requires_grad) for x in operands

@@ -128,6 +128,11 @@ def broadcasting(op: Primitive, name: str, *operands: Any) -> Tensor:
 
 def binary(op: Primitive, a: Any, b: Any, floats: bool = False) -> Tensor:
     """`op(a, b)` in the common dtype, which with `floats` is a floating-point one."""
+    if (deferrer := state.deferrer) is not None:
+        deferred: Tensor = deferrer.call(binary, (op, a, b, floats))
+        if deferred is not NotImplemented:
+            return deferred
+        return broadcasting(op, op.name, *promote(op.name, a, b, floats=floats))
     x, y = (a, b) if isinstance(a, Tensor) else (b, a)
     # Most calls are on whole tensors of one float dtype, and need nothing that `apply` adds.
     if isinstance(x, Tensor) and x._view is None and not (x._cell.shared or state.watchers):

@@ -19,12 +19,13 @@ __all__ = [
 ]  # fmt: skip
 
 
-def scaled(name: str, input: Any, other: Any, alpha: float) -> Any:
+def scaled(name: str, input: Any, other: Any, alpha: Operand) -> Any:
     """alpha·other, in the dtype in which it will meet `input`."""
-    if alpha == 1:
+    if not isinstance(alpha, Tensor) and alpha == 1:
         return other
     input, other = promote(name, input, other)
-    if isinstance(alpha, float) and common_type(input, other).kind != "f":
+    is_float = alpha._dtype.kind == "f" if isinstance(alpha, Tensor) else isinstance(alpha, float)
+    if is_float and common_type(input, other).kind != "f":
         raise RuntimeError(f"{name}: got alpha={alpha} for integers, needs an integer")
     return other * alpha
 

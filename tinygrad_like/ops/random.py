@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.deferral import start_afresh
 from ..core.dtypes import Array, Shape, float64, int64
 from ..core.primitives.noise import noise
 from ..core.tensor import Tensor, apply, wrap
@@ -30,7 +31,11 @@ default_generator.seed()
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seed the default generator, which decides every draw that is given no other."""
+    """Seed the default generator, which decides every draw that is given no other.
+
+    It also forgets which loops are hot, so that one seed gives the same bits every time.
+    """
+    start_afresh()
     return default_generator.manual_seed(seed)
 
 

@@ -70,8 +70,9 @@ class Adam(RuleOptimizer):
         shrink = 1 - lr * float(group["weight_decay"])
         return rate, float(group["eps"]) * root, shrink, 1 - float(beta1), 1 - float(beta2)
 
+    @staticmethod
     def _update(
-        self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
+        group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
         (rate, eps, shrink, share1, share2), (m, v, *largest) = numbers, buffers
         decoupled = group["decoupled_weight_decay"]

@@ -55,8 +55,9 @@ class Adagrad(RuleOptimizer):
     def _numbers(self, group: Group, step: int) -> tuple[float, ...]:
         return (float(group["lr"]) / (1 + (step - 1) * float(group["lr_decay"])),)
 
+    @staticmethod
     def _update(
-        self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
+        group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
         (rate,), (total,) = numbers, buffers
         g = descent_gradient(group, w, g)
@@ -116,8 +117,9 @@ class RMSprop(RuleOptimizer):
         }
         return {name: 0.0 for name, wanted in kept.items() if wanted}
 
+    @staticmethod
     def _update(
-        self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
+        group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
         (lr, momentum), share = numbers, 1 - float(group["alpha"])
         g = descent_gradient(group, w, g)
@@ -179,8 +181,9 @@ class Adadelta(RuleOptimizer):
     def _buffers(self, group: Group) -> dict[str, float]:
         return {"square_avg": 0.0, "acc_delta": 0.0}
 
+    @staticmethod
     def _update(
-        self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
+        group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
         (lr, _), (v, u) = numbers, buffers
         share, eps = 1 - float(group["rho"]), float(group["eps"])

@@ -11,6 +11,7 @@ from ..core.tensor import Tensor
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+SCHEDULED = "lr", "momentum", "betas"  # the settings that schedulers change
 LATE_SETTINGS = {"maximize", "decoupled_weight_decay"}  # states from an older PyTorch lack these
 
 
@@ -98,7 +99,7 @@ class Optimizer:
             consult(vars(self))
             consult(self.param_groups)
             for group in self.param_groups:
-                consult(group, ignore=("lr", "momentum", "betas"))
+                consult(group, ignore=SCHEDULED)
                 consult(group["params"])
         return self.param_groups
 

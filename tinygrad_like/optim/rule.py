@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.calls import composite
+from ..core.deferral import ending_segment
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
 from ..core.modes import consult, host, state
@@ -21,9 +22,17 @@ from ..core.primitives.elementwise import cast, flush
 from ..core.primitives.shape import slice_
 from ..core.tensor import Tensor, wrap
 from ..core.writes import open_for_writing, write
-from .optimizer import Group, Optimizer
+from .optimizer import SCHEDULED, Group, Optimizer
 
 PIECE = 32768  # elements updated at a time: a few arrays of this size fit in a core's own cache
+
+
+class Formula(NamedTuple):
+    """An optimizer's `_update` for one group, apart from the optimizer and its tensors."""
+
+    optimizer: type[RuleOptimizer]
+    settings: tuple[tuple[str, Any], ...]
+    firsts: tuple[bool, ...]  # for each parameter, whether its buffers were made just now
 
 
 class RuleOptimizer(Optimizer):
@@ -39,8 +48,9 @@ class RuleOptimizer(Optimizer):
         """All that the step or a scheduler changes. A compiled step asks for these at each call."""
         return float(group["lr"]), float(group.get("momentum", 0))
 
+    @staticmethod
     def _update(
-        self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
+        group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
         """The new weight and buffers. It may change the old ones in place, but never g.
 
@@ -54,28 +64,29 @@ class RuleOptimizer(Optimizer):
         if closure is not None:
             with GradMode(True):
                 loss = closure()
-        underflows: dict[str, int] = {}  # NumPy reports each here
-        with GradMode(False), np.errstate(all="ignore", under="call", call=underflows.__setitem__):
+        with GradMode(False), ending_segment("optimizer.step()"):
             for group in self._consulted_groups():
-                self._step_group(group, underflows)
+                self._step_group(group)
         return loss
 
-    def _step_group(self, group: Group, underflows: dict[str, int]) -> None:
+    def _step_group(self, group: Group) -> None:
         work = [(p, g) for p in group["params"] if (g := p.grad) is not None]
         if not work:
             return
         names = self._buffers(group)
-        firsts = [self._prepare(p, names) for p, _ in work]
+        firsts = tuple([self._prepare(p, names) for p, _ in work])
         states = [self.state[p] for p, _ in work] if names or self._counts_steps else []
-        table = self._draw_numbers(group, states)
-        for row, ((p, g), first) in enumerate(zip(work, firsts, strict=True)):
-            tensors = [p, *[states[row][name] for name in names]]
-            update = functools.partial(self._update, group, first=first)
-            numbers = row if self._counts_steps else 0
-            if state.watchers or not _update_in_place(
-                update, table[numbers], tensors, g, underflows
-            ):
-                optimizer_step(update, table, numbers, tensors, g)
+        table = wrap(self._draw_numbers(group, states))
+        tensors = [x for pair in work for x in pair]
+        buffers = [held[name] for held in states for name in names]
+        update_tensors(self._formula(group, firsts), table, tensors, buffers)
+
+    def _formula(self, group: Group, firsts: tuple[bool, ...]) -> Formula:
+        """Of the settings that `_numbers` reads afresh, `_update` asks only whether they are zero."""
+        settings = [
+            (key, bool(group[key]) if key in SCHEDULED else group[key]) for key in self.defaults
+        ]
+        return Formula(type(self), tuple(settings), firsts)
 
     def _prepare(self, p: Tensor, names: dict[str, float]) -> bool:
         """Make what is missing of a parameter's state, and say whether anything was."""
@@ -134,6 +145,27 @@ def in_place(op: Primitive, x: Any, *others: Any) -> Any:
     return x if op is flush else op.forward(x, *others, out=x)  # `_update_piece` flushes arrays
 
 
+def update_tensors(
+    formula: Formula, table: Tensor, pairs: list[Tensor], buffers: list[Tensor]
+) -> None:
+    """Step a group. `pairs` has each parameter and its gradient, and `table` a row of numbers each.
+
+    A table of one row serves them all.
+    """
+    args = formula, table, pairs, buffers
+    if state.deferrer and state.deferrer.call(update_tensors, args) is not NotImplemented:
+        return
+    group, numbers, each = dict(formula.settings), table._read(), len(buffers) * 2 // len(pairs)
+    underflows: dict[str, int] = {}  # NumPy reports each here
+    with np.errstate(all="ignore", under="call", call=underflows.__setitem__):
+        for i, first in enumerate(formula.firsts):
+            (p, g), row = pairs[2 * i : 2 * i + 2], i % len(numbers)
+            tensors = [p, *buffers[i * each : (i + 1) * each]]
+            update = functools.partial(formula.optimizer._update, group, first=first)
+            if state.watchers or not _update_in_place(update, numbers[row], tensors, g, underflows):
+                optimizer_step(update, numbers, row, tensors, g)
+
+
 def _update_in_place(
     update: Callable[..., Sequence[Any]],
     numbers: Array,
@@ -146,6 +178,7 @@ def _update_in_place(
     arrays: list[Any] = [open_for_writing(tensor, "step") for tensor in tensors]
     if type(None) in map(type, arrays):
         return False
+    state.ran += len(tensors)
     if g.size <= PIECE or not all(array.flags.c_contiguous for array in (g, *arrays)):
         _update_piece(update, floats, underflows, g, *arrays)
         return True

@@ -54,8 +54,9 @@ class SGD(RuleOptimizer):
     def _buffers(self, group: Group) -> dict[str, float]:
         return {"momentum_buffer": 0.0} if group["momentum"] else {}
 
+    @staticmethod
     def _update(
-        self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
+        group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
         lr, momentum = numbers
         g = descent_gradient(group, w, g)
@@ -97,8 +98,9 @@ class Momentum(RuleOptimizer):
     def _buffers(self, group: Group) -> dict[str, float]:
         return {"velocity": 0.0}
 
+    @staticmethod
     def _update(
-        self, group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
+        group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
     ) -> Sequence[Any]:
         (lr, momentum), (v,) = numbers, buffers
         v *= momentum

@@ -162,7 +162,7 @@ def _leaves_of(node: Node) -> Iterator[tuple[Array, Node]]:
         if parent is not None and parent.op is None and type(arg) is np.ndarray:
             yield arg, parent
     for each in (*_operands(node), *_note(node).behind) if _note(node).shadow else ():
-        is_leaf = type(each) is Node and each.op is None
+        is_leaf = isinstance(each, Node) and each.op is None
         if is_leaf and each.owner is not None and (tensor := each.owner()) is not None:
             yield tensor._read(), each
 
@@ -178,7 +178,7 @@ def _operations_behind(roots: list[Node]) -> list[Node]:
                 "backward, give it retain_graph=True, or run both passes inside `with tl.debug():`"
             )
         for operand in (*_operands(node), *_note(node).behind):
-            if type(operand) is Node and operand not in seen:
+            if isinstance(operand, Node) and operand not in seen:
                 seen.add(operand)
                 stack.append(operand)
     return sorted((node for node in seen if node.op is not None), key=lambda node: node.seq)
@@ -257,7 +257,7 @@ class _Reader:
                     continue
                 if not simple and _note(node).operands is None:
                     step.doubtful += (place,)
-            elif type(operand) is Node:
+            elif isinstance(operand, Node):
                 if operand in inner or (operand.call and operand.call is node.call):
                     continue
             elif not (simple and type(operand) in (bool, int, float)):
@@ -296,11 +296,11 @@ class _Reader:
         """The datum for a node, an array or a number."""
         if type(operand) is np.ndarray:
             operand = self.makers.get(id(operand), operand)
-        elif type(operand) is not Node:
+        elif not isinstance(operand, Node):
             number = Datum((), Role.CONSTANT, summarize_number(operand), is_number=True)
             self.graph.sources.append(number)
             return number
-        key = operand if type(operand) is Node else id(operand)
+        key = operand if isinstance(operand, Node) else id(operand)
         if key not in self.known:
             self.known[key] = datum = self._describe(operand)
             if datum.step is None:

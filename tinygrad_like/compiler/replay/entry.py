@@ -13,13 +13,11 @@ from ...core.storage import Cell
 from ..capture.tensors import Capture
 from ..graph import Graph
 from ..guards.tensors import TensorChecks
-from ..plan.memory import aligned_bytes
 from ..runtime.blocks import Blocks
 from ..runtime.program import CheckFailed, Program
+from ..runtime.writing import LARGE, writable_for_program
 from .effects import Effects
 from .kept import Kept
-
-LARGE = 8192  # elements from which a weight's alignment is worth the time to see to it
 
 
 class Entry:
@@ -41,16 +39,6 @@ def _unshared_test(slots: list[int]) -> Callable[[list[Array]], bool]:
     tests = [f"getrefcount(x[{i}]) == {count} and x[{i}].base is None" for i in slots]
     test: Callable[[list[Array]], bool] = eval(f"lambda x: {' and '.join(tests) or True}")
     return test
-
-
-def _aligned(cell: Cell) -> Array:
-    """`cell.writable()`, moved to the start of a cache line: NumPy's own arrays straddle them."""
-    array = cell.writable()
-    if array.base is None and not cell.shared:
-        memory = aligned_bytes(array.nbytes)
-        cell.array = np.ndarray(array.shape, array.dtype, memory, strides=array.strides)
-        cell.array[...] = array
-    return cell.array
 
 
 def _make_writable(
@@ -134,7 +122,7 @@ class Replay:
         if not self.are_unshared(arrays):
             _make_writable(arrays, tensors, self.small, Cell.writable)
         if self.large:
-            _make_writable(arrays, tensors, self.large, _aligned)
+            _make_writable(arrays, tensors, self.large, writable_for_program)
         effects, (results, block) = self.effects, self.program.run(arrays)
         inputs = {op: arrays[slot] for op, slot in effects.held.items()} if effects.held else {}
         return effects.apply(tensors, results, Kept(self.program.kept, block, inputs))

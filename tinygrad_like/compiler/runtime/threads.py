@@ -10,6 +10,7 @@ import threading
 
 import numpy as np
 
+from ...core.deferral import start_afresh
 from .. import cache
 from ..codegen.jit import Engine, object_code
 from . import driver
@@ -31,7 +32,9 @@ def set_num_threads(count: int) -> None:
     global chosen
     if operator.index(count) < 1:
         raise RuntimeError(f"set_num_threads: got {count}, needs 1 or more")
-    chosen = min(operator.index(count), driver.MOST_THREADS)
+    before, chosen = chosen, min(operator.index(count), driver.MOST_THREADS)
+    if chosen != before:
+        start_afresh()
 
 
 def _address(function: object) -> int:

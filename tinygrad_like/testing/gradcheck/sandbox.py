@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.modes import Undo, Watcher, state
+from ...core.modes import Undo, Watcher, settle, state
 from ...core.node import Node
 from ...core.primitive import Primitive
 from ...core.primitives.elementwise import cast
@@ -61,6 +61,7 @@ class Sandbox(Watcher):
     @contextmanager
     def open(self, arrays: Sequence[Array], *watchers: Watcher) -> Iterator[None]:
         """Only the sandbox and these watchers see the block, in which gradients are enabled."""
+        settle("a gradient check")
         outer = state.watchers, state.grad_enabled, state.call
         state.watchers, state.grad_enabled, state.call = (), True, None
         try:

@@ -1,0 +1,137 @@
+"""Deferral with no patience, so that tests need no long loops."""
+
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import numpy as np
+
+from tinygrad_like.compiler.paths import deferrer, economy, learning, past, paths, plan, signatures
+from tinygrad_like.compiler.runtime.program import Placed
+from tinygrad_like.core import deferral
+from tinygrad_like.core.modes import settle, state, watched_by
+from tinygrad_like.core.tape import Tape, evaluate
+
+
+class Generous(economy.Economy):
+    def add_work(self, *args):
+        pass
+
+    def pays(self, *args):
+        return True
+
+
+class Interpreted:
+    """Does with NumPy what a Program does. That tests all the rest, without waiting for LLVM."""
+
+    def __init__(self, graph, arenas):
+        self.graph, self.kept, self.size = graph, {}, 0
+        for op in graph.kept:
+            strides = np.empty(op.shape, op.dtype).strides
+            self.kept[op] = Placed(op.shape, op.dtype, self.size, strides)
+            self.size += -(-op.size * op.dtype.itemsize // 8) * 8
+
+    def run(self, inputs):
+        graph, block = self.graph, np.empty(self.size, np.uint8)
+        for op, array in zip(graph.inputs, inputs, strict=True):
+            assert (op.shape, op.dtype) == (array.shape, array.dtype)
+            pairs = zip(op.shape, op.params["strides"], array.strides, strict=True)
+            assert not op.size or all(n == 1 or a * array.itemsize == b for n, a, b in pairs)
+        known, ran = dict(zip(graph.inputs, inputs, strict=True)), state.ran
+        values = [np.array(value, order="C") for value in evaluate(graph.roots, known)]
+        state.ran = ran
+        targets = [self.kept[op].view(block) for op in graph.kept]
+        targets += [known[op] for op in graph.writes]
+        for target, value in zip(targets, values[len(graph.results) :], strict=True):
+            target[...] = value
+        return values[: len(graph.results)], block
+
+
+class Refused(Exception):
+    pass
+
+
+class Rehearsing(learning.Repertoire):
+    """Learns a call the first time, on stand-ins, so that even that call can be deferred."""
+
+    def meet(self, key, offer, segment):
+        dtype = None
+        if offer.numbers and type(key[-1]) is learning.Kind:
+            dtype = learning.number_dtype(offer)
+            self.known[key] = learning.LITERAL
+        if self.known.get(key) is not learning.LITERAL or dtype is not None:
+            self.known[key] = self.rehearse(offer, segment, dtype) or learning.SEEN
+            if self.known[key] is learning.SEEN:
+                return super().meet(key, offer, segment)
+        state.deferrer = state.engine
+        return state.engine.call(offer.function, offer.args, offer.kwargs, offer.is_backward)
+
+    def rehearse(self, offer, segment, dtype):
+        """None for what stand-ins cannot show. Such a call is learnt by making it."""
+        others = [x for x in offer.operands if x._slot is None]
+        outside = [*segment.externals, *others]
+        if len(segment.log) > 60 or any(x._view or x._cell.shared for x in outside):
+            return None
+        if offer.is_backward and any(x._node and (x._node.op or x._node.hooks) for x in outside):
+            return None
+        if any(vars(x._cell)["array"].size > learning.LARGE for x in outside):
+            return None
+        outer = state.grad_enabled, state.call, state.ran
+        try:
+            return self.watch(offer, segment, list({id(x): x for x in outside}.values()), dtype)
+        except Exception:
+            return None
+        finally:
+            state.grad_enabled, state.call, state.ran = outer
+
+    def watch(self, offer, segment, outside, dtype):
+        signature, within = signatures.Signature(offer, dtype), state.call
+        with mock.patch.object(segment, "flush"), watched_by((Tape(),)):
+            stand_ins, _ = plan.stand_ins(outside, Tape())
+            wanted = {x._slot.number for x in offer.operands if x._slot and x._slot.is_lazy}
+            segment.done = len(segment.log)
+            values = segment.run_on(stand_ins, wanted, lambda i, _: segment.numbers[i])
+        twins = dict(zip(map(id, outside), stand_ins, strict=True))
+        operands = [
+            twins[id(x)] if id(x) in twins else values[x._slot.number] for x in offer.operands
+        ]
+        learner = Stopping(signature, operands, self.kinds)
+        state.call, state.watchers = within, (learner,)
+        try:
+            given = signature.make(operands, offer.numbers)
+        finally:
+            state.watchers = ()
+        return learner.conclude(given)
+
+
+class Stopping(learning.Learner):
+    def refuse(self, reason, opens=True):
+        raise Refused
+
+
+def fail(self, path, error):
+    raise AssertionError("a path could not be compiled") from error
+
+
+@contextmanager
+def deferring(at_once=False, native=True):
+    """Every loop is hot after a few turns. With `at_once`, every call is deferred the first time."""
+    patches = [
+        (deferral, "NAP", -1),
+        (deferrer, "Economy", Generous),
+        (paths.Paths, "fail", fail),
+        (paths, "FEWEST_VISITS", 0 if at_once else 2),
+        (past, "FEWEST_VISITS", 0),
+    ]
+    if at_once:
+        patches += [(deferrer, "Repertoire", Rehearsing)]
+        patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
+    if not native:
+        patches += [(plan, "Program", Interpreted), (past, "Program", Interpreted)]
+    with ExitStack() as stack:
+        stack.callback(deferral.start_afresh)
+        for patch in patches:
+            stack.enter_context(mock.patch.object(*patch))
+        deferral.start_afresh()
+        deferral.wake()
+        yield
+        settle("the end of a test")

@@ -1,0 +1,83 @@
+"""What deferring and compiling may cost.
+
+All times here are estimates from counts and sizes. If a clock had a say in what runs natively, the
+last bits of a result would differ from run to run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import Array
+from ...core.primitive import Kind, Primitive
+
+# Seconds.
+PRIMITIVE, ELEMENT, MULTIPLY_ADD = 3.5e-6, 2.5e-10, 2.5e-11  # with NumPy
+ENTRY, FLUSH, OFFER = 3e-6, 2.5e-5, 1.5e-6  # what deferring adds; an offer is a call not deferred
+MISS, LEARNING = 5e-6, 1e-5  # for a call that is new, and for each primitive of one that is learnt
+LOADING = 0.15  # of LLVM, before the first program
+
+SAVED = 0.7  # the share of NumPy's time that machine code is taken to save
+WASTE = 0.05  # the share of the work that may go on deferring to no end
+TRIAL, MOST_CREDIT = 0.02, 0.25  # seconds that may be wasted at a stretch
+# A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
+# likely to go on for long. Of one path among many nothing is known, so it has to break even first.
+PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 1 / SAVED
+ALLOWANCE, COMPILING = 1.0, 0.5  # compiling may take so many seconds, or this share of the work
+
+
+def eager_seconds(op: Primitive, args: Sequence[Any], out: Array) -> float:
+    """What NumPy takes for one primitive."""
+    if op.kind is Kind.VIEW:
+        return PRIMITIVE
+    sizes = [arg.size for arg in args if type(arg) is np.ndarray]
+    if op.kind is Kind.MOVE:  # a lookup does not read all of its table
+        sizes = [min(size, out.size) for size in sizes]
+    seconds = PRIMITIVE + ELEMENT * (sum(sizes) + out.size * math.sqrt(op.cost))
+    if op.kind is Kind.PRODUCT:  # (m, k) by (k, n) has sizes mk, kn and mn, and mkn terms
+        seconds += MULTIPLY_ADD * math.sqrt(math.prod(sizes[:2]) * out.size)
+    return seconds
+
+
+def likely_cost(primitives: int) -> float:
+    """Of compiling, before there is a graph to judge by."""
+    return 0.01 + 0.0002 * primitives
+
+
+class Economy:
+    """Deferring goes on while there is `credit`: work and speed earn it, and waste spends it."""
+
+    def __init__(self) -> None:
+        self.credit = TRIAL
+        self.work = self.compiling = 0.0  # seconds so far: that eager code would take, and spent
+        self.operations = 0
+
+    def add_work(self, seconds: float, operations: int, gain: float = 0) -> None:
+        self.work += seconds
+        self.operations += operations
+        self.credit = min(MOST_CREDIT, self.credit + WASTE * seconds + gain)
+
+    def take_nap(self) -> int:
+        """How many eager operations will earn the credit for another trial."""
+        seconds = (TRIAL - self.credit) / WASTE
+        operations = math.ceil(seconds / max(PRIMITIVE, self.work / (self.operations or 1)))
+        self.add_work(seconds, operations)
+        return operations
+
+    def pays(self, heat: float, cost: float, since: float = 0) -> bool:
+        """Whether to compile, at this cost, what NumPy has spent `heat` seconds on.
+
+        `since` is what `work` was when that began.
+        """
+        is_main = heat * 8 > self.work - since
+        cost += 0 if self.compiling else LOADING
+        patience = PATIENCE if is_main else PATIENCE_FOR_ONE_OF_MANY
+        budget = max(ALLOWANCE, COMPILING * self.work)
+        return heat >= patience * cost and self.compiling + cost <= budget
+
+    def add_compilation(self, cost: float) -> None:
+        self.compiling += cost + (0 if self.compiling else LOADING)

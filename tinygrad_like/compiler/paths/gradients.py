@@ -1,0 +1,84 @@
+"""A backward pass as one call. The log before it fixes what it does, so the log is in its key.
+
+It takes the segment's leaves, and gives a lazy gradient for each that it reaches. Putting those
+into `.grad` is plain Python, so the log knows nothing of `.grad`.
+
+A pass that reaches a hook, or a graph from before the segment, is an ordinary one. Where that graph
+came from machine code it still runs as machine code: see `past.py`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ...core import gradients
+from ...core.backward import backpropagate
+from ...core.modes import state
+from ...core.primitive import Value
+from ...core.primitives.elementwise import add, copy
+from ...core.tensor import Tensor, wrap
+
+if TYPE_CHECKING:
+    from .deferrer import Deferrer
+
+
+def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create: bool) -> bool:
+    """`autograd.backward`. False if that is left to the caller."""
+    segment = deferrer.segment
+    if create or not _are_lazy(deferrer, outputs):
+        return False
+    leaves, owners = [x for x, _ in segment.leaves], [owner for _, owner in segment.leaves]
+    args = outputs, seeds, bool(retain), leaves
+    found = deferrer.call(_leaf_gradients, args, is_backward=True)
+    if found is NotImplemented:
+        return False
+    if not segment.is_closed:
+        segment.backward_passes += 1
+        segment.limit = 0 if segment.backward_passes > 4 else segment.limit
+    for owner, gradient in zip(owners, found, strict=True):
+        if owner is not None and gradient is not None:
+            _accumulate(deferrer, owner, gradient)
+    return True
+
+
+def grad(deferrer: Deferrer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`autograd.grad`."""
+    if not _are_lazy(deferrer, args[0]):
+        return NotImplemented
+    return deferrer.call(gradients.grad, args, kwargs, is_backward=True)
+
+
+def _are_lazy(deferrer: Deferrer, outputs: Any) -> bool:
+    segment = deferrer.segment
+    return not segment.is_closed and all(
+        isinstance(x, Tensor) and (slot := x._slot) and slot.segment is segment and slot.is_lazy
+        for x in (outputs if type(outputs) in (tuple, list) and outputs else [outputs])
+    )
+
+
+def _leaf_gradients(outputs: Any, seeds: Any, retain: bool, leaves: list[Tensor]) -> Any:
+    found = backpropagate(gradients.roots_of("backward", outputs, seeds), retain_graph=retain)
+    results = []
+    for leaf in leaves:
+        gradient = found.pop(leaf._node, None)
+        if gradient is not None and not gradient.array.flags.c_contiguous:
+            gradient = copy(gradient)
+        results.append(gradient and wrap(gradient.array))
+    for node, gradient in found.items():  # there are others only in a pass that is not deferred
+        if (owner := node.owner and node.owner()) is not None:
+            owner._accumulate(gradient)
+    return results
+
+
+def _accumulate(deferrer: Deferrer, owner: Tensor, gradient: Tensor) -> None:
+    if owner._grad is None:
+        owner._grad = gradient
+        return
+    held: Any = owner.grad
+    is_whole = (held._slot.kind.view if held._slot else held._view) is None
+    if not is_whole or state.deferrer is None or deferrer.call(_add, (held, gradient)) is not None:
+        owner._accumulate(gradient._value())
+
+
+def _add(held: Tensor, gradient: Tensor) -> None:
+    held._cell.replace(add(Value(held._read()), Value(gradient._read())).array)

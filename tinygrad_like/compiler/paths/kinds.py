@@ -1,0 +1,77 @@
+"""All that an operation can tell of a tensor, but for its values.
+
+Calls on tensors of the same kinds give results of the same kinds, or raise the same error.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import Shape
+from ...core.node import Node
+from ...core.primitives.shape import broadcast
+from ...core.storage import Cell, steps_between
+from ...core.tape import fills_memory
+from ...core.tensor import Tensor
+from ...ops.views import as_if_in_order
+
+NO_HISTORY, LEAF, RESULT = range(3)
+
+
+@dataclass(eq=False)
+class Kind:
+    """`Kinds` makes only one of each, so that comparing and hashing cost next to nothing."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    strides: Shape
+    history: int
+    has_hooks: bool
+    is_shared: bool  # with a NumPy array
+    view: tuple[Any, ...] | None  # what decides whether it reshapes freely, and may be written to
+
+    def __post_init__(self) -> None:
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+        steps = tuple(stride // self.dtype.itemsize for stride in self.strides)
+        self.is_dense = fills_memory(self.shape, steps)
+
+
+class Kinds:
+    def __init__(self) -> None:
+        self._made: dict[tuple[Any, ...], Kind] = {}
+
+    def of(self, tensor: Tensor) -> Kind:
+        """For a tensor that has its memory. A write to that memory may be pending."""
+        cell, node = tensor._cell, tensor._node
+        if tensor._view is None:
+            view = None
+            strides = (cell.array if cell.pending is None else vars(cell)["array"]).strides
+        else:
+            strides, node, view = tensor._read().strides, tensor._history(), _as_view(tensor)
+        history = NO_HISTORY if node is None else LEAF if node.op is None else RESULT
+        has_hooks = node is not None and bool(node.hooks)
+        key = tensor._shape, tensor._dtype, strides, history, has_hooks, cell.shared, view
+        kind = self._made.get(key)
+        if kind is None:
+            kind = self._made[key] = Kind(*key)
+        return kind
+
+
+def is_dense(cell: Cell) -> bool:
+    array = vars(cell)["array"]
+    return fills_memory(array.shape, tuple(step // array.itemsize for step in array.strides))
+
+
+def _as_view(tensor: Tensor) -> tuple[Any, ...]:
+    origin = tensor._origin
+    repeats = any(step.op is broadcast for step in steps_between(None, tensor._view))
+    base = origin and (_history_of(origin.base._node), origin.recorded, bool(origin.detours))
+    return as_if_in_order(tensor).strides, repeats, base
+
+
+def _history_of(node: Node | None) -> int:
+    return NO_HISTORY if node is None else LEAF if node.op is None else RESULT

@@ -1,0 +1,237 @@
+"""Learns what a call gives by watching it once.
+
+A call that raises is never learnt, so eager code raises the error, at its line. Nor is one whose
+outcome may depend on values.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import Array
+from ...core.modes import Undo, Watcher, watched_by
+from ...core.node import Node, history, next_sequence_number
+from ...core.primitive import Kind as PrimitiveKind
+from ...core.primitive import Primitive
+from ...core.storage import Cell
+from ...core.tensor import Tensor, apply
+from ...core.writes import write
+from ...ops.indexing import setitem
+from .economy import LEARNING, MISS, PRIMITIVE, Economy, eager_seconds
+from .kinds import LEAF, NO_HISTORY, Kind, Kinds
+from .paths import LEARN
+from .segment import Segment
+from .signatures import Change, Offer, Refusal, Result, Signature
+
+Key = tuple[Any, ...]
+SEEN, LITERAL = object(), object()  # in place of a signature: seen once; its numbers are in its key
+MOST_KEYS = 100_000  # with the entries of the logs that those of backward passes hold
+MOST_FLOATS = 4  # values of a composite's floats, beyond which they count as changing
+LARGE = 1 << 16  # elements; a write to a part of so many is not deferred, as it would copy them
+
+
+class Repertoire:
+    """What is known of each key: a Signature, a Refusal, SEEN or LITERAL."""
+
+    def __init__(self, economy: Economy) -> None:
+        self.economy = economy
+        self.known: dict[Key, Any] = {}
+        self.kinds = Kinds()
+        self.float_versions: Counter[Key] = Counter()
+        self.size = 0
+
+    def meet(self, key: Key, offer: Offer, segment: Segment) -> Any:
+        """Make a call that has no signature. The second time, learn one from it."""
+        dtype = None
+        if offer.numbers and type(key[-1]) is Kind:
+            dtype = number_dtype(offer)
+            if dtype is None:
+                self.known[key] = LITERAL
+                return offer.make()
+        if key in self.known:
+            return self.learn(key, offer, segment, dtype)
+        if self.has_changing_floats(key, offer):
+            return NotImplemented  # the primitives inside it leave their numbers open
+        size = 1 + len(segment.log) * offer.is_backward
+        self.size += size
+        if self.size > MOST_KEYS:
+            self.forget()
+        self.known[key] = SEEN
+        self.economy.add_work(PRIMITIVE, 1, -MISS)
+        return offer.make()
+
+    def forget(self) -> None:
+        """Start again. Paths that are hot become other paths, whose machine code is in the cache."""
+        self.known, self.size, self.float_versions = {}, 0, Counter()
+        self.kinds = Kinds()
+
+    def has_changing_floats(self, key: Key, offer: Offer) -> bool:
+        if offer.is_backward or bytes not in map(type, key):
+            return False
+        blind = tuple([float if type(each) is bytes else each for each in key])
+        self.float_versions[blind] += 1
+        return self.float_versions[blind] > MOST_FLOATS
+
+    def learn(self, key: Key, offer: Offer, segment: Segment, dtype: Any) -> Any:
+        refusal = _leaves_segment(segment, offer.operands) if offer.is_backward else None
+        segment.flush("an operation that is being learnt")
+        refusal = refusal or _writes_to_part(offer)
+        if refusal:
+            self.known[key] = refusal
+            return offer.make()
+        signature = Signature(offer, dtype)
+        learner = Learner(signature, offer.operands, self.kinds)
+        with watched_by((learner,)):
+            given = offer.make()
+        self.known[key] = learner.conclude(given) or SEEN
+        waste = LEARNING * (signature.primitives + 2)
+        self.economy.add_work(signature.seconds, signature.operations, -waste)
+        return given
+
+
+def number_dtype(offer: Offer) -> np.dtype[Any] | None:
+    """The one floating-point dtype in which the call's numbers are used, if there is one."""
+    found = {x._dtype for x in offer.operands}
+    if offer.function is apply:
+        found = (
+            found - {np.dtype(bool)} if offer.args[0].kind is PrimitiveKind.ELEMENTWISE else set()
+        )
+    return found.pop() if [each.kind for each in found] == ["f"] else None
+
+
+def _leaves_segment(segment: Segment, operands: list[Tensor]) -> Refusal | None:
+    """Build the graph, and see whether a backward pass from these tensors stays in the segment."""
+    start = next_sequence_number()
+    leaves = {node for node in segment.nodes if node is not None and node.op is None}
+    segment.flush(LEARN)
+    roots = [node for x in operands if (node := x._history())]
+    nodes = history([node for node in roots if node.seq >= start], since=start)
+    for node in {*roots, *[parent for node in nodes for parent in node.parents if parent]}:
+        if node.hooks or (node.seq < start and node not in leaves):
+            return Refusal("reaches a hook or an older graph")
+    return None
+
+
+def _writes_to_part(offer: Offer) -> Refusal | None:
+    function, target = offer.function, offer.operands[0]
+    is_in_place = function is write or function.__name__.endswith("_")
+    is_partial = function is setitem or (is_in_place and target._view is not None)
+    if is_partial and target._cell.array.size > LARGE:
+        return Refusal("writes to a part of a large tensor", opens=False)
+    return None
+
+
+class Learner(Watcher):
+    """Watches one real call, and completes its signature or gives the reason why it cannot."""
+
+    def __init__(self, signature: Signature, operands: list[Tensor], kinds: Kinds) -> None:
+        self.signature, self.operands, self.kinds = signature, operands, kinds
+        self.before = [kinds.of(x) for x in operands]
+        self.cells = [x._cell for x in operands]
+        self.known = {id(x): weakref.ref(x) for x in operands}
+        self.written: set[Cell] = set()
+        self.nodes = [x._history() for x in operands]
+        self.has_new_history = False
+        self.backward_nodes = 0
+        self.refusal: Refusal | None = None
+
+    def refuse(self, reason: str, opens: bool = True) -> None:
+        self.refusal = self.refusal or Refusal(reason, opens)
+
+    def on_primitive(
+        self,
+        op: Primitive,
+        args: Sequence[Any],
+        parents: Sequence[Node | None],
+        params: dict[str, Any],
+        out: Array,
+    ) -> None:
+        self.signature.primitives += 1
+        self.signature.seconds += eager_seconds(op, args, out)
+        if op.may_raise:
+            self.refuse("may raise an error for some values, and has to do so at its line")
+
+    def on_backward(self, node: Node, gradient: Any) -> None:
+        self.backward_nodes += node.op is not None
+
+    def on_new(self, tensor: Tensor) -> None:
+        self.known[id(tensor)] = weakref.ref(tensor)
+
+    def on_read(self, tensor: Tensor) -> None:
+        reference = self.known.get(id(tensor))
+        if reference is None or reference() is not tensor:
+            self.refuse("uses a tensor that is not among its arguments")
+
+    def on_write(self, cell: Cell, array: Array) -> None:
+        self.written.add(cell)
+
+    def on_grad(self, tensor: Tensor, *, write: bool) -> None:
+        self.refuse("uses .grad")
+
+    def on_change(self, tensor: Tensor, what: str) -> None:
+        if what in ("history", "requires_grad"):
+            self.has_new_history |= tensor._cell in self.cells
+        else:
+            self.refuse(f"changes the {what} of a tensor")
+
+    def on_escape(self, tensor: Tensor, how: str) -> None:
+        self.refuse(f"needs values in Python, for {how}")
+
+    def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
+        self.refuse("draws random numbers")
+
+    def conclude(self, given: Any) -> Signature | Refusal | None:
+        """None if operands that share memory leave it open which of them the call meant."""
+        signature = self.signature
+        items = list(given) if isinstance(given, (tuple, list)) else [given]
+        if not all(item is None or isinstance(item, Tensor) for item in items):
+            self.refuse("returns something other than tensors")
+        if self.refusal:
+            return self.refusal
+        touched = {*self.written, *[item._cell for item in items if item is not None]}
+        if any(self.cells.count(cell) > 1 for cell in touched):
+            return None
+        if isinstance(given, (tuple, list)):
+            signature.pack = getattr(type(given), "_make", type(given))
+        signature.results = [self._result(item, items) for item in items]
+        signature.changes = [x for x in map(self._change, range(len(self.cells))) if x is not None]
+        does_something = signature.primitives or signature.changes
+        signature.does_nothing = not does_something and given is self.operands[0]
+        writes = sum(change.writes for change in signature.changes)
+        signature.operations = (
+            self.backward_nodes or (writes > 2 and writes) or signature.primitives
+        )
+        copied = sum(kind.nbytes for kind in self.before if kind.is_shared)
+        if copied > 1 << 20 and copied * 1e-10 > signature.seconds:
+            self.refuse("uses a small part of a large NumPy array", opens=False)
+        return self.refusal or signature
+
+    def _result(self, item: Tensor | None, items: list[Any]) -> Result:
+        if item is None:
+            return Result(None, None)
+        source = self.cells.index(item._cell) if item._cell in self.cells else None
+        if source is not None and item is self.operands[source]:
+            return Result(None, source)
+        kind = self.kinds.of(item)
+        sharers = sum(each is not None and each._cell is item._cell for each in items)
+        if kind.is_shared:
+            self.refuse("gives a view of a NumPy array", opens=False)
+        elif kind.history == LEAF or type(item) is not Tensor or (source is None and sharers > 1):
+            self.refuse("gives a new leaf, or results that share new memory")
+        return Result(kind, source, item._origin is not None)
+
+    def _change(self, position: int) -> Change | None:
+        operand, before = self.operands[position], self.before[position]
+        writes, after = self.cells[position] in self.written, self.kinds.of(operand)
+        if not writes and after.history == before.history:
+            return None
+        if before.is_shared:
+            self.refuse("changes a tensor that shares a NumPy array", opens=False)
+        elif after.history == NO_HISTORY != before.history:
+            self.refuse("takes a tensor's history away", opens=False)
+        return Change(position, after, writes, self.has_new_history)

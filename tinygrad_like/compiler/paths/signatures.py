@@ -1,0 +1,170 @@
+"""A call without its tensors, and what it gives.
+
+    F.relu(x)      ->      key (relu, gradients on, float32 (32, 16) with a history)
+                           gives one new tensor: float32 (32, 16) with a history
+
+There are no shape rules: `learning.py` finds out what a call gives by making it.
+"""
+
+from __future__ import annotations
+
+import enum
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.devices import device
+from ...core.dtypes import DType
+from ...core.modes import state
+from ...core.primitive import Primitive
+from ...core.size import Size
+from ...core.tensor import Tensor, apply
+from ...nn.parameter import Buffer, Parameter
+from ...optim.rule import Formula
+from .kinds import Kind
+
+# A subclass of the user's may override the methods that an operation calls.
+TENSORS = frozenset({Tensor, Parameter, Buffer})
+_PLAIN = frozenset({int, str, type(None), type(...), DType, type, Formula})
+_SEQUENCES = frozenset({tuple, list, Size})
+_BOOLS = object(), object()  # True would be taken for 1
+_bits = struct.Struct("d").pack  # 1.0 would be taken for 1, and -0.0 for 0.0
+_EXACT = 2**53
+
+
+class Unkeyable(Exception):
+    """An argument may change, or mean more than it shows: an array, a generator, a function."""
+
+
+def describe(
+    args: Any, key: list[Any], operands: list[Tensor], numbers: list[float] | None = None
+) -> None:
+    """Add the arguments to `key`, but tensors to `operands`, and numbers to `numbers` if given."""
+    for arg in args:
+        kind = type(arg)
+        if kind in TENSORS:
+            key.append(Kind)
+            operands.append(arg)
+        elif numbers is not None and (kind is float or (kind is int and -_EXACT < arg < _EXACT)):
+            key.append((kind,))
+            numbers.append(arg)
+        elif kind in _PLAIN or kind is Primitive:
+            key.append(arg)
+        elif kind is float:
+            key.append(_bits(arg))
+        elif kind is bool:
+            key.append(_BOOLS[arg])
+        elif kind in _SEQUENCES:
+            key.append((kind, len(arg)))
+            describe(arg, key, operands)
+        elif kind is slice:
+            parts = arg.start, arg.stop, arg.step
+            if not all(part is None or type(part) is int for part in parts):
+                raise Unkeyable
+            key.append(parts)
+        elif isinstance(arg, np.dtype):
+            key.append((np.dtype, arg.str))  # a dtype equals its name, and None
+        elif isinstance(arg, (Primitive, device, enum.Enum)):
+            key.append((kind, arg))
+        else:
+            raise Unkeyable
+
+
+class Offer(NamedTuple):
+    """One call."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    operands: list[Tensor]  # the tensors among the arguments
+    numbers: Sequence[float] = ()  # those that the key leaves out
+    is_backward: bool = False
+
+    def make(self) -> Any:
+        return self.function(*self.args, **self.kwargs)
+
+
+class Refusal(NamedTuple):
+    """Why a call is not written down. If it `opens`, the calls that it makes may be."""
+
+    reason: str
+    opens: bool = True
+
+
+class Result(NamedTuple):
+    kind: Kind | None  # None if it is None, or an operand itself
+    source: int | None  # the operand that it is, or whose memory it looks into
+    follows: bool = False  # whether its history follows that operand's, as a view's does
+
+
+class Change(NamedTuple):
+    """What a call does to one of its operands."""
+
+    position: int
+    kind: Kind  # afterwards
+    writes: bool
+    rewrites_history: bool
+
+
+_TENSOR, _NUMBER = object(), object()
+
+
+def _blanked(arg: Any, numbers: bool = False) -> Any:
+    """A copy of the argument with marks in place of what `describe` takes out of it."""
+    kind = type(arg)
+    if kind in TENSORS:
+        return _TENSOR
+    if numbers and (kind is float or (kind is int and -_EXACT < arg < _EXACT)):
+        return _NUMBER
+    return kind([_blanked(each) for each in arg]) if kind in (tuple, list) else arg
+
+
+def _filled(blank: Any, tensors: Callable[[], Tensor], numbers: Callable[[], Any]) -> list[Any]:
+    return [
+        tensors()
+        if arg is _TENSOR
+        else numbers()
+        if arg is _NUMBER
+        else type(arg)(_filled(arg, tensors, numbers))
+        if type(arg) in (tuple, list)
+        else arg
+        for arg in blank
+    ]
+
+
+class Signature:
+    """`function(*args, **kwargs)` in one grad mode, on any tensors of certain kinds."""
+
+    results: Sequence[Result] = ()
+    pack: Callable[[list[Any]], Any] | None = None  # makes what it returns, if that is a sequence
+    changes: Sequence[Change] = ()
+    primitives = operations = 0
+    seconds = 0.0  # with NumPy, by an estimate
+    does_nothing = False  # but give back its first operand, as `x.float()` may
+    new_paths = 0  # for an update: how many have ended with it, since one of them ran natively
+
+    def __init__(self, offer: Offer, number_dtype: np.dtype[Any] | None = None) -> None:
+        """With a dtype, the call's numbers are left open. They are computed with in that dtype."""
+        self.function, self.grad_enabled = offer.function, state.grad_enabled
+        is_open = number_dtype is not None
+        self.number_count, self.number_dtype = len(offer.numbers) * is_open, number_dtype
+        self._args = [_blanked(arg, is_open) for arg in offer.args]
+        self._names, is_open = list(offer.kwargs), is_open and offer.function is not apply
+        self._values = [_blanked(value, is_open) for value in offer.kwargs.values()]
+
+    def make(self, operands: list[Tensor], numbers: Sequence[Any]) -> Any:
+        fill = iter(operands).__next__, iter(numbers).__next__
+        args = _filled(self._args, *fill)
+        state.grad_enabled = self.grad_enabled
+        if not self._names:
+            return self.function(*args)
+        kwargs = dict(zip(self._names, _filled(self._values, *fill), strict=True))
+        return self.function(*args, **kwargs)
+
+    def run(self, operands: list[Tensor], numbers: Sequence[Any]) -> list[Tensor]:
+        """Make the call, and return its new tensors."""
+        given = self.make(operands, numbers)
+        items = [given] if self.pack is None else given
+        return [item for item, result in zip(items, self.results, strict=True) if result.kind]

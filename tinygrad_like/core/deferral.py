@@ -1,0 +1,79 @@
+"""Where deferred execution meets the core. The work itself is in `compiler/paths`.
+
+Each way into an operation offers its call to `state.deferrer`, if this thread has one. That may
+write the call down, and return tensors that have a shape and a `_slot` but no values yet. Whatever
+then needs more of such a tensor, or changes what a call that is written down will read, first
+has the pending work done. So the rest of the library can be read as if all were eager.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .modes import NAP, settle, state
+
+# What switches deferral off in all threads.
+vetoes = (
+    {"TINYGRAD_LIKE_EAGER is set"}
+    if os.environ.get("TINYGRAD_LIKE_EAGER", "") not in ("", "0")
+    else set()
+)
+
+
+def wake() -> None:
+    """This thread has run so many operations eagerly that it is time to look for a loop."""
+    state.alarm = state.ran + NAP
+    if vetoes or state.is_eager or state.watchers:
+        return
+    if state.engine is None:
+        from ..compiler.paths.deferrer import Deferrer
+
+        state.engine = Deferrer()
+    state.engine.wake()
+
+
+def start_afresh() -> None:
+    """Forget what is hot, so that what follows is computed as a new process would compute it."""
+    settle("a new start")
+    state.engine = state.deferrer = None
+    state.alarm = state.ran + NAP
+
+
+class ending_segment:
+    """After this block no work is pending. It is deferred even while the code around it is not."""
+
+    def __init__(self, why: str) -> None:
+        self.why = why
+
+    def __enter__(self) -> None:
+        self.is_napping = state.deferrer is None and state.engine is not None
+        if self.is_napping and not (vetoes or state.is_eager):
+            state.deferrer = state.engine
+
+    def __exit__(self, *exception: object) -> None:
+        if self.is_napping:
+            state.deferrer = None
+        settle(self.why)
+
+
+@contextmanager
+def _eagerly() -> Iterator[None]:
+    settle("tl.eager()")
+    was_eager, deferrer = state.is_eager, state.deferrer
+    state.is_eager, state.deferrer = True, None
+    try:
+        yield
+    finally:
+        state.is_eager = was_eager
+        state.deferrer = deferrer if deferrer is state.engine else None
+
+
+def eager(function: Callable[..., Any] | None = None) -> Any:
+    """Compute each operation at once, with NumPy: `with eager():`, `@eager()` or `@eager`.
+
+    Like `no_grad`, it holds for the current thread.
+    """
+    return _eagerly() if function is None else _eagerly()(function)
