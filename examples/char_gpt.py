@@ -100,7 +100,8 @@ def train(model, data, run, args):
         schedule.step()
         return loss
 
-    step = step if args.eager else tl.compile(step)
+    # Either way, the last bits do not depend on the step at which this process began.
+    step = tl.eager(step) if args.eager else tl.compile(step)
     done, losses = schedule.last_epoch, []
     for n in tqdm(range(done + 1, args.steps + 1), initial=done, total=args.steps, unit="step"):
         starts = tl.randint(len(data) - model.context, (BATCH, 1))
@@ -135,7 +136,7 @@ if __name__ == "__main__":
     parser.add_argument("--width", type=int, default=96, help=f"a multiple of {HEADS}")
     parser.add_argument("--layers", type=int, default=3)
     parser.add_argument("--sample", type=int, default=400, help="characters to write at the end")
-    parser.add_argument("--eager", action="store_true", help="do not compile the training step")
+    parser.add_argument("--eager", action="store_true", help="train with NumPy alone")
     parser.add_argument("--out", type=Path, default="out", help="the folder for the checkpoint")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

@@ -1,6 +1,7 @@
 """Train a network to read handwritten digits, and draw its graph and its learning curve."""
 
 import argparse
+import contextlib
 import importlib
 import shutil
 import sys
@@ -45,22 +46,11 @@ def accuracy(model, data):
     return right / len(data)
 
 
-def train(model, train_data, test_data, epochs, compiled):
+def train(model, train_data, test_data, epochs):
     """Returns the mean loss and the test accuracy of each epoch."""
     batches = DataLoader(train_data, batch_size=64, shuffle=True)
     optimizer = tl.optim.Momentum(model.parameters(), lr=0.05, momentum=0.9)
     schedule = tl.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs * len(batches))
-
-    def step(x, y):
-        optimizer.zero_grad()
-        loss = F.cross_entropy(model(x), y)
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-        return loss
-
-    if compiled:
-        step = tl.compile(step)
 
     losses, accuracies = [], []
     with tqdm(total=epochs * len(batches), unit="batch") as progress:
@@ -68,7 +58,12 @@ def train(model, train_data, test_data, epochs, compiled):
             progress.set_description(f"epoch {epoch}/{epochs}")
             total = 0.0
             for x, y in batches:
-                total += step(x, y).item() * len(x)
+                optimizer.zero_grad()
+                loss = F.cross_entropy(model(x), y)
+                loss.backward()
+                optimizer.step()
+                schedule.step()
+                total += loss.item() * len(x)
                 progress.update()
             losses.append(total / len(train_data))
             accuracies.append(accuracy(model, test_data))
@@ -110,13 +105,13 @@ def main(args):
     train_data, test_data = load(args.data, train=True), load(args.data, train=False)
     args.out.mkdir(parents=True, exist_ok=True)
     skipped = {}  # by the package that each needs
-    compiled = not args.eager and is_installed("llvmlite")
-    if not (compiled or args.eager):
+    if not (args.eager or is_installed("llvmlite")):
         skipped["llvmlite"] = "compiling"
 
     tl.manual_seed(args.seed)
     model = MODELS[args.model]()
-    losses, accuracies = train(model, train_data, test_data, args.epochs, compiled)
+    with tl.eager() if args.eager else contextlib.nullcontext():
+        losses, accuracies = train(model, train_data, test_data, args.epochs)
 
     if shutil.which("dot") or is_installed("pygraphviz"):
         draw_graph(model, train_data, args.out / "graph.svg")
@@ -138,7 +133,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", metavar="DIR", help="MNIST's files (default: embedded sample)")
     parser.add_argument("--model", choices=MODELS, default="mlp")
     parser.add_argument("--epochs", metavar="N", type=int, default=10)
-    parser.add_argument("--eager", action="store_true", help="do not compile the training step")
+    parser.add_argument("--eager", action="store_true", help="compute with NumPy alone")
     parser.add_argument("--out", metavar="DIR", type=Path, default="out", help="for the pictures")
     parser.add_argument("--seed", metavar="N", type=int, default=0)
     arguments = parser.parse_args()

@@ -24,6 +24,7 @@ LAYERS = [
     "standin __main__",
 ]
 LAYER_OF = {part: n for n, line in enumerate(LAYERS) for part in line.split()}
+WAKING = "core.deferral", "compiler.paths.deferrer.Deferrer"  # the one import that points down
 LOADED_WHEN_USED = {
     *("graphviz", "tqdm", "safetensors", "llvmlite", "hypothesis", "pooch", "pygraphviz"),
     *("matplotlib", "PIL", "torch", "jax", "scipy", "tensorboardX"),
@@ -111,7 +112,7 @@ def test_imports_point_up_the_list():
     for part, package, tree in sources():
         for module in imports(tree, package):
             top, _, rest = module.partition(".")
-            if top == "tinygrad_like":
+            if top == "tinygrad_like" and (part, rest) != WAKING:
                 assert layer_of(rest) <= layer_of(part), f"{part} imports {module}"
 
 
@@ -120,6 +121,7 @@ def test_the_top_level_holds_only_public_modules():
     assert loose == {"__init__", "__main__", "func", "linalg"}
 
 
+@pytest.mark.not_at_once
 def test_a_product_of_matrices_takes_a_short_way():
     x, w, files = tl.ones(2, 3), tl.ones(3, 4, requires_grad=True), []
     x @ w

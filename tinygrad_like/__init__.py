@@ -7,7 +7,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from .core.tensor import Tensor
-from .core.deferral import eager
+from .core.deferral import are_deterministic_algorithms_enabled, eager, use_deterministic_algorithms
 from .core.devices import device, get_default_device, set_default_device
 from .core.dtypes import DType as dtype
 from .core.dtypes import bool_ as bool
@@ -33,8 +33,7 @@ from .linalg import inv as inverse
 from .standin.in_place import *
 from .standin.left_out import amp
 from .standin.left_out.accelerators import accelerator, backends, cuda, distributed, mps, version
-from .standin.left_out.accelerators import set_float32_matmul_precision
-from .standin.left_out.accelerators import use_deterministic_algorithms, xpu
+from .standin.left_out.accelerators import set_float32_matmul_precision, xpu
 from .standin.left_out.amp import GradScaler, autocast
 from .standin.left_out.dtypes import bfloat16, complex64, complex128, float16, int8, int16
 from .standin.left_out.features import jit, multiprocessing, onnx, sparse, sparse_coo_tensor, spmm

@@ -14,6 +14,7 @@ from .autograd.functional import jacobian_blocks, pull_back, push_forward, track
 from .autograd.trees import leaves, mapped, named_leaves, rebuilt, tensors_in
 from .autograd.vmap import vmap
 from .core.grad_mode import GradMode, is_grad_enabled
+from .core.modes import settle
 from .core.node import history, next_sequence_number
 from .core.tensor import Tensor
 from .nn import Module
@@ -34,6 +35,7 @@ class _Trace:
     def __init__(
         self, name: str, func: Func, args: Sequence[Any], argnums: Argnums, has_aux: bool
     ) -> None:
+        settle("a function transform")  # or older work would get its nodes after `start`
         self.start, enabled = next_sequence_number(), is_grad_enabled()
         args, numbers = list(args), _positions(name, argnums, len(args))
         with GradMode(True):

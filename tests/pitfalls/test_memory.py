@@ -126,6 +126,7 @@ class TestMemory:
         assert all(ref() is None for ref in refs)
         assert sizes[-1] - sizes[4] < 5_000_000
 
+    @pytest.mark.not_at_once
     def test_a_training_step_leaves_no_cycles(self):
         model = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2))
         optimizer = tl.optim.SGD(model.parameters(), lr=0.1)

@@ -60,7 +60,7 @@ PRIMITIVE_ROWS = dict([
     reduction("standardize", eps=1e-2),
     reduction("mean"),
     *[reduction(name, freedom=1.0) for name in ("variance", "deviation")],
-    row("logarithm", POSITIVE, st.sampled_from([2, 10]), call=lambda op, x, base: op(x, base=base)),
+    *[row(name, POSITIVE) for name in ("log2", "log10")],
     row("pow", tensors((2, 1), min_value=1e-3, max_value=9), tensors(2, min_value=-3, max_value=3)),
     row("clamp", tensors(4), tensors(4), tensors((2, 1))),
     row("where", TRIPLE, call=lambda op, like, a, b: op(alternating(like), a, b)),

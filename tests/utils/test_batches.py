@@ -157,6 +157,7 @@ def operations(dataset, size):
     return sum(each["__name__"].startswith("tinygrad_like.ops") for each in files)
 
 
+@pytest.mark.not_at_once
 def test_a_larger_batch_takes_no_more_operations(digits):
     for leaf in rows(count=256), digits(USUAL, count=256), digits(None, count=256):
         for dataset in leaf, data.random_split(leaf, [250, 6])[0], leaf + leaf:

@@ -15,12 +15,10 @@ from typing import Any
 
 from .modes import NAP, settle, state
 
-# What switches deferral off in all threads.
-vetoes = (
-    {"TINYGRAD_LIKE_EAGER is set"}
-    if os.environ.get("TINYGRAD_LIKE_EAGER", "") not in ("", "0")
-    else set()
-)
+vetoes: set[str] = set()  # what switches deferral off in all threads
+if os.environ.get("TINYGRAD_LIKE_EAGER", "") not in ("", "0"):
+    vetoes.add("TINYGRAD_LIKE_EAGER is set")
+_DETERMINISTIC = "use_deterministic_algorithms(True) was called"
 
 
 def wake() -> None:
@@ -77,3 +75,18 @@ def eager(function: Callable[..., Any] | None = None) -> Any:
     Like `no_grad`, it holds for the current thread.
     """
     return _eagerly() if function is None else _eagerly()(function)
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Make the last bits of a result independent of what the process has run before.
+
+    A run that is resumed from a checkpoint then matches the unbroken one. Nothing is deferred, in
+    any thread; `compile` still gives machine code. No operation is refused, so none warns.
+    """
+    start_afresh()
+    (vetoes.add if mode else vetoes.discard)(_DETERMINISTIC)
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """What `use_deterministic_algorithms` was last given."""
+    return _DETERMINISTIC in vetoes

@@ -36,10 +36,6 @@ def _rounded(op: Primitive, x: Tensor) -> Tensor:
     return apply(op if _numbers(op.name, x).dtype.is_floating_point else prim.copy, x)
 
 
-def _logarithm(x: Tensor, base: int) -> Tensor:
-    return apply(special.logarithm, floating(x), base=base)
-
-
 @operation
 def exp(input: Tensor) -> Tensor:
     """eˣ."""
@@ -145,13 +141,13 @@ def exp2(input: Tensor) -> Tensor:
 @operation
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2, exact at powers of 2."""
-    return _logarithm(input, 2)
+    return apply(special.log2, floating(input))
 
 
 @operation
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10."""
-    return _logarithm(input, 10)
+    return apply(special.log10, floating(input))
 
 
 @operation

@@ -135,3 +135,10 @@ def deferring(at_once=False, native=True):
         deferral.wake()
         yield
         settle("the end of a test")
+
+
+@contextmanager
+def unseen():
+    """As `tl.eager()`, but it leaves pending work pending."""
+    with mock.patch.multiple(state, engine=None, deferrer=None, is_eager=True):
+        yield

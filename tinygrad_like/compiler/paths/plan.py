@@ -116,9 +116,10 @@ class Plan:
         self.late = late
         needs = [op for gradient in late.values() for op in gradient.needs] + self.live.needs
         lasting = {op: i for i, (op, _) in enumerate(inputs) if op not in writes}
-        self.held = {op: lasting[op] for op in needs if op in lasting}
+        large = [op for op in self.spent.needs if op.size > SMALL]
+        self.held = {op: lasting[op] for op in needs + large if op in lasting}
         kept = [op for op in dict.fromkeys(needs) if op not in lasting]
-        self.small = {op: self._result(op) for op in self.spent.needs}
+        self.small = {op: self._result(op) for op in self.spent.needs if op not in self.held}
         self.graph = Graph([op for op, _ in inputs], self.results, kept, writes, [])
         self.cost = compile_cost(self.graph)
 
@@ -275,7 +276,8 @@ class Plan:
             leaf = nodes[step] = Node(None, (), (), {}, self.steps[step])
             leaf.out = None
         if self.spent.steps:
-            self.spent.build(nodes, lambda op: results[self.small[op]])
+            small = {op: results[i] for op, i in self.small.items()}
+            self.spent.build(nodes, (kept.inputs | small).__getitem__)
         if self.outputs:
             Past(self.template, kept.read).add_outputs(nodes)
         return nodes
@@ -326,7 +328,7 @@ def _step(tape: Tape, node: Node, positions: dict[Node, int], shows_values: bool
     for arg, known in zip(node.args, found, strict=False):
         if type(arg) is not np.ndarray:
             args.append(PARENT if isinstance(arg, Node) else arg)
-        elif op.reads_values or arg.size <= SMALL:
+        elif op.reads_values or arg.size <= SMALL or _is_input(tape.find(arg)):
             args.append(known or tape.op_of(arg))
         else:
             args.append(outline_of(arg))
@@ -336,6 +338,11 @@ def _step(tape: Tape, node: Node, positions: dict[Node, int], shows_values: bool
     parents = [None if parent is None else positions[parent] for parent in node.parents]
     out = (out or tape.op_of(node.out)) if is_kept else None
     return Step(op, args, parents, node.params, out, node.shape, node.dtype, node.call)
+
+
+def _is_input(op: Op | None) -> bool:
+    """Keeping one costs nothing, and tells a diagram that two nodes have read the same tensor."""
+    return op is not None and op.name == "input"
 
 
 def _blank(like: Any) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Array
-from .elementwise import exp, log
+from .elementwise import exp
 from .kinds import elementwise
 
 SLOPE = 2 / math.sqrt(math.pi)  # of erf at 0
@@ -57,12 +57,7 @@ erf = elementwise(
     lambda g, _, x: g * (SLOPE * exp(-(x * x))),
     cost=24,
 )
-logarithm = elementwise(
-    "logarithm",
-    lambda x, *, base: {2: np.log2, 10: np.log10}[base](x),
-    lambda g, _, x, *, base: g / (x * math.log(base)),
-    twin=lambda x, *, base: log(x) / math.log(base),
-    cost=20,
-)
+log2 = elementwise("log2", np.log2, lambda g, _, x: g / (x * math.log(2)), c_function="log2")
+log10 = elementwise("log10", np.log10, lambda g, _, x: g / (x * math.log(10)), c_function="log10")
 left_shift = elementwise("left_shift", np.left_shift)
 right_shift = elementwise("right_shift", np.right_shift)

@@ -83,7 +83,3 @@ def set_float32_matmul_precision(precision: str) -> None:
         raise ValueError(
             f"set_float32_matmul_precision: got {precision!r}, needs one such as 'high'"
         )
-
-
-def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Every operation here is deterministic already."""
