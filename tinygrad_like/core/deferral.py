@@ -40,21 +40,22 @@ def start_afresh() -> None:
     state.alarm = state.ran + NAP
 
 
-class ending_segment:
-    """After this block no work is pending. It is deferred even while the code around it is not."""
+class updating:
+    """Round an optimizer's step. It ends a segment, and is deferred even if the rest is not."""
 
-    def __init__(self, why: str) -> None:
-        self.why = why
+    def __init__(self, optimizer: object) -> None:
+        self.optimizer, self.engine, self.deferrer = optimizer, state.engine, state.deferrer
 
     def __enter__(self) -> None:
-        self.is_napping = state.deferrer is None and state.engine is not None
-        if self.is_napping and not (vetoes or state.is_eager):
-            state.deferrer = state.engine
+        if self.engine is not None and not (vetoes or state.is_eager or state.watchers):
+            self.engine.begin_update(self.optimizer)
+            state.deferrer = self.engine
 
     def __exit__(self, *exception: object) -> None:
-        if self.is_napping:
+        if self.deferrer is None:
             state.deferrer = None
-        settle(self.why)
+        if self.engine is not None:
+            self.engine.end_update(self.optimizer)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.calls import composite
-from ..core.deferral import ending_segment
+from ..core.deferral import updating
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
 from ..core.modes import consult, host, state
@@ -64,7 +64,7 @@ class RuleOptimizer(Optimizer):
         if closure is not None:
             with GradMode(True):
                 loss = closure()
-        with GradMode(False), ending_segment("optimizer.step()"):
+        with GradMode(False), updating(self):
             for group in self._consulted_groups():
                 self._step_group(group)
         return loss
@@ -82,7 +82,7 @@ class RuleOptimizer(Optimizer):
         update_tensors(self._formula(group, firsts), table, tensors, buffers)
 
     def _formula(self, group: Group, firsts: tuple[bool, ...]) -> Formula:
-        """Of the settings that `_numbers` reads afresh, `_update` asks only whether they are zero."""
+        """`_update` asks of the settings that `_numbers` reads only whether they are zero."""
         settings = [
             (key, bool(group[key]) if key in SCHEDULED else group[key]) for key in self.defaults
         ]

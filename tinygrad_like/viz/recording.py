@@ -72,7 +72,7 @@ class Note:
         self.undoes: str | None = None
         # All gradients of the last pass through this node, by `seq`. A leaf outlives its graphs,
         # so it has no note to go stale: its gradient is found through the nodes that use it.
-        self.gradients: dict[int, Summary] = {}
+        self.gradients: dict[float, Summary] = {}
         self.gave = 0.0  # the sum of the norms of the gradients that it gave to other operations
         self.model: Module | None = None  # kept alive, for the names of its parameters
 
@@ -104,9 +104,9 @@ class _Recorder(Watcher):
         self.cut: list[Node] = []  # the histories that `call` detached, as `multinomial` does
         self.is_opaque = False  # whether `call` has computed something that left no trace
         # By the id of each array that was detached, the `seq` and name of the node that it had.
-        self.detached: dict[int, tuple[weakref.ref[Array], int, str]] = {}
-        self.gradients: dict[int, Summary] = {}
-        self.reached = -1  # the `seq` that the backward pass has come down to
+        self.detached: dict[int, tuple[weakref.ref[Array], float, str]] = {}
+        self.gradients: dict[float, Summary] = {}
+        self.reached = -1.0  # the `seq` that the backward pass has come down to
         self.began = 0  # the `seq` from which new nodes belong to that pass
         self.since = 0  # the `seq` from which new nodes belong to the rule that is running
 

@@ -6,7 +6,8 @@ from unittest import mock
 import numpy as np
 
 from tinygrad_like.compiler.paths import deferrer, economy, learning, past, paths, plan, signatures
-from tinygrad_like.compiler.runtime.program import Placed
+from tinygrad_like.compiler.paths.interpreter import interpret
+from tinygrad_like.compiler.runtime.image import Placed
 from tinygrad_like.core import deferral
 from tinygrad_like.core.modes import settle, state, watched_by
 from tinygrad_like.core.tape import Tape, evaluate
@@ -69,7 +70,7 @@ class Rehearsing(learning.Repertoire):
         """None for what stand-ins cannot show. Such a call is learnt by making it."""
         others = [x for x in offer.operands if x._slot is None]
         outside = [*segment.externals, *others]
-        if len(segment.log) > 60 or any(x._view or x._cell.shared for x in outside):
+        if segment.place.length > 60 or any(x._view or x._cell.shared for x in outside):
             return None
         if offer.is_backward and any(x._node and (x._node.op or x._node.hooks) for x in outside):
             return None
@@ -88,8 +89,8 @@ class Rehearsing(learning.Repertoire):
         with mock.patch.object(segment, "flush"), watched_by((Tape(),)):
             stand_ins, _ = plan.stand_ins(outside, Tape())
             wanted = {x._slot.number for x in offer.operands if x._slot and x._slot.is_lazy}
-            segment.done = len(segment.log)
-            values = segment.run_on(stand_ins, wanted, lambda i, _: segment.numbers[i])
+            number = lambda i, _: segment.numbers[i]  # noqa: E731
+            values = interpret(segment.place, stand_ins, wanted, number, segment.calls)
         twins = dict(zip(map(id, outside), stand_ins, strict=True))
         operands = [
             twins[id(x)] if id(x) in twins else values[x._slot.number] for x in offer.operands
@@ -114,7 +115,7 @@ def fail(self, path, error):
 
 @contextmanager
 def deferring(at_once=False, native=True):
-    """Every loop is hot after a few turns. With `at_once`, every call is deferred the first time."""
+    """Every loop is hot after a few turns. With `at_once`, a call is deferred the first time."""
     patches = [
         (deferral, "NAP", -1),
         (deferrer, "Economy", Generous),

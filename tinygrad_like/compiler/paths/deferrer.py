@@ -10,6 +10,7 @@ import importlib.util
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,14 +25,14 @@ from ...ops import arithmetic, indexing, inplace
 from ...ops._promotion import binary
 from ...optim.rule import update_tensors
 from . import gradients
-from .changes import can_change
+from .changes import can_change, free_targets
 from .economy import OFFER, PRIMITIVE, Economy
-from .interrupts import lock
-from .kinds import Kind
+from .interrupts import Undisturbed, lock
 from .learning import LITERAL, Repertoire
 from .paths import Paths
 from .segment import Segment, Written
 from .signatures import Offer, Refusal, Signature, Unkeyable, describe
+from .trie import MOST_PLACES, Exit, Place, Trie
 
 # For these a number means what a tensor without dimensions would, so it need not be in the key.
 _TAKE_NUMBERS = frozenset(
@@ -41,24 +42,36 @@ _TAKE_NUMBERS = frozenset(
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
 _NO_KEYWORDS: dict[str, Any] = {}
 
-LONGEST_SECONDS = 1.0  # of pending work
-MOST_NEW_PATHS = 16  # if so many lead to one update, it is run apart from them, to get hot itself
+# A segment is cut at any of these.
+LONGEST, LONGEST_SECONDS, MOST_BACKWARD_PASSES = 16_384, 1.0, 4
+MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, where no graph would
+MOST_NEW_PATHS = 8  # that may end with an optimizer's update, since one of them ran natively
 
 
 class Deferrer:
     """Each thread has its own."""
 
     def __init__(self) -> None:
-        self.economy = Economy()
+        self.economy, self.trie = Economy(), Trie()
         self.repertoire, self.paths = Repertoire(self.economy), Paths(self.economy)
-        self.segment = Segment(self.paths.finish, self.repertoire.kinds)
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
+        self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
+        self.segment = self._new_segment()
         if importlib.util.find_spec("llvmlite") is None:
             vetoes.add("llvmlite is missing (pip install llvmlite)")
 
     def wake(self) -> None:
         if not vetoes:
             state.deferrer, state.alarm = self, math.inf
+
+    def _new_segment(self) -> Segment:
+        trie = self.trie
+        if trie.size > MOST_PLACES:
+            trie.prune()
+            self.repertoire.forget()
+        root = trie.roots.get(dtypes._default) or trie.roots.setdefault(dtypes._default, Place())
+        self.segment = trie.segment = Segment(trie, root, self.repertoire.kinds, self.paths.finish)
+        return self.segment
 
     def call(
         self,
@@ -70,50 +83,145 @@ class Deferrer:
         if state.watchers or self.is_writing:
             return NotImplemented
         within = state.call
-        key = [function, len(args), state.grad_enabled, within and within.name, dtypes._default]
+        key = [function, state.grad_enabled, within and within.name]
         operands: list[Tensor] = []
         numbers: list[float] | None = [] if function in _TAKE_NUMBERS else None
-        if function is apply and np.ndarray in map(type, args):
-            args = [wrap(arg.copy()) if type(arg) is np.ndarray else arg for arg in args]
         try:
             describe(args, key, operands, numbers)
             if kwargs:
-                key += kwargs
+                key.append((dict, *kwargs))
                 describe(kwargs.values(), key, operands, None if function is apply else numbers)
         except Unkeyable:
-            is_whole = function in _NOT_TO_OPEN
-            return self.eagerly(function, *args, **kwargs) if is_whole else NotImplemented
-        if not (self.attract(operands) or (function is apply and args[0] is noise)):
+            return self._without_key(function, args, kwargs)
+        is_lazy = operands and (slot := operands[0]._slot) is not None and slot.is_lazy
+        if not (is_lazy or self.attract(operands) or (function is apply and args[0] is noise)):
             self.economy.add_work(PRIMITIVE, 1, -OFFER)
             return self.eagerly(function, *args, **kwargs)
         with lock:
-            self.is_writing = True
             try:
-                known, given = self._write_down(key, operands, numbers, is_backward)
+                self.is_writing = True
+                given = self._follow(key, operands, numbers)
+                if given is NotImplemented:
+                    known, given = self._branch(key, operands, numbers, is_backward)
             except BaseException:
                 self.segment.flush("an interruption")
+                self.segment.let_go()
                 raise
             finally:
                 self.is_writing = False
         if given is not NotImplemented:
             return given
+        return self._decline(
+            known, Offer(function, args, kwargs, operands, numbers or (), is_backward)
+        )
+
+    def _follow(self, start: list[Any], operands: list[Tensor], numbers: Any) -> Any:
+        """Write the call down if the trie has it at this place. A hot loop does no more."""
+        segment, key = self.segment, start.copy()
+        if segment.is_closed:
+            if self.economy.credit < 0 or vetoes:
+                return NotImplemented
+            segment = self._new_segment()
+        for x in operands:
+            key.append(x._slot or segment.enter(x, False))
+        place = segment.place.edges.get(tuple(key))
+        if place is None or segment.is_closed:
+            return NotImplemented
+        if place is LITERAL:
+            describe(numbers, key, operands)
+            place, numbers = segment.place.edges.get(tuple(key)), None
+            if place is None:
+                return NotImplemented
+        given = segment.add_call(place, operands, numbers)
+        return _if_in_time(segment, place, given) if segment.is_closed else given
+
+    def _branch(
+        self, start: list[Any], operands: list[Tensor], numbers: Any, is_backward: bool
+    ) -> tuple[Any, Any]:
+        """What is known of the call, or its key if nothing is; and its result, if it is deferred.
+
+        Much on the way may flush the segment, and then it all starts again with the next.
+        """
+        while True:
+            segment = self.segment
+            if segment.is_closed:
+                segment.let_go()
+                if self.economy.credit < 0 or vetoes or is_backward:
+                    return None, NotImplemented
+                segment = self._new_segment()
+            key = (*start, dtypes._default, *map(segment.kind_of, operands))
+            if is_backward:  # which depends on the log, and on which tensors it is given
+                key += (*[x._slot or segment.enter(x, True) for x in operands], segment.place)
+            literals: list[Any] = []
+            if (known := self.repertoire.known.get(key)) is LITERAL:
+                describe(numbers, literals, operands)
+                known = self.repertoire.known.get(key := (*key, *literals))
+            if segment.is_closed:
+                continue
+            if type(known) is not Signature:
+                return known if type(known) is Refusal else key, NotImplemented
+            if known.does_nothing:
+                return known, operands[0]
+            if not is_backward and (why := _reason_to_cut(segment.place, known)):
+                segment.flush(why)
+                continue
+            given = self._grow(known, start, operands, literals, None if literals else numbers)
+            if given is not NotImplemented or not segment.is_closed:
+                return None, given
+
+    def _grow(
+        self,
+        signature: Signature,
+        start: list[Any],
+        operands: list[Tensor],
+        literals: list[Any],
+        numbers: Any,
+    ) -> Any:
+        """Write down a call that may be new to this place."""
+        segment = self.segment
+        slots: list[Any] = [x._slot or segment.enter(x, True) for x in operands]
+        if signature.changes:
+            with Undisturbed():
+                if segment.is_closed:
+                    return NotImplemented
+                free_targets(segment, signature, operands, self.repertoire)
+                slots = [x._slot or slot for x, slot in zip(operands, slots, strict=True)]
+                if not can_change(segment, signature, slots):
+                    return NotImplemented
+        if segment.is_closed:
+            return NotImplemented
+        key, edges = (*start, *slots), segment.place.edges
+        if literals:
+            edges[key], key = LITERAL, (*key, *literals)
+        place = edges.get(key) or Exit(self.trie, segment.place, signature, slots)
+        edges[key] = place
+        given = segment.add_call(place, operands, numbers)
+        return _if_in_time(segment, place, given) if segment.is_closed else given
+
+    def _decline(self, known: Any, offer: Offer) -> Any:
+        function = offer.function
         if type(known) is tuple:
-            offer = Offer(function, args, kwargs, operands, numbers or (), is_backward)
             return self.eagerly(self.repertoire.meet, known, offer, self.segment)
         if type(known) is Refusal and known.opens:
-            if function is apply and any(x._slot and x._slot.is_lazy for x in operands):
-                self.segment.flush(f"{(within or args[0]).name}, which {known.reason}")
+            if function is apply and any(x._slot and x._slot.is_lazy for x in offer.operands):
+                self.segment.flush(f"{(state.call or offer.args[0]).name}, which {known.reason}")
             return NotImplemented
-        return self.eagerly(function, *args, **kwargs)
+        return self.eagerly(offer.make)
+
+    def _without_key(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if function is apply and np.ndarray in map(type, args):
+            args = [wrap(arg.copy()) if type(arg) is np.ndarray else arg for arg in args]
+            return self.call(apply, args, kwargs)
+        if function in _NOT_TO_OPEN:
+            return self.eagerly(function, *args, **kwargs)
+        return NotImplemented
 
     def attract(self, operands: list[Tensor]) -> bool:
         """Whether any is part of a model's work. Preparing data is left to NumPy."""
         for x in operands:
-            slot = x._slot
-            if slot is None:
-                if x._node is not None or type(x) is Parameter or type(x._cell) is Written:
-                    return True
-            elif slot.attracts or type(slot.memory) is Written:
+            if (slot := x._slot) is not None and slot.is_lazy:
+                return True
+            if x._node is not None or type(x) is Parameter or type(x._cell) is Written:
                 return True
         return False
 
@@ -129,64 +237,25 @@ class Deferrer:
                 state.alarm = state.ran + self.economy.take_nap()
                 self.segment.flush("a pause in deferring, which has not been paying")
 
-    def _write_down(
-        self, start: list[Any], operands: list[Tensor], numbers: Any, is_backward: bool
-    ) -> tuple[Any, Any]:
-        """What is known of the call, or its key if nothing is; and its result, if it is deferred.
-
-        Much on the way may flush the segment, and then it all starts again with the next.
-        """
-        while True:
-            segment, known = self.segment, self.repertoire.known
-            if segment.is_closed:
-                segment = self.segment = Segment(self.paths.finish, self.repertoire.kinds)
-                if self.economy.credit < 0 or vetoes:
-                    return None, NotImplemented
-            kinds = [
-                slot.kind if (slot := x._slot) and slot.segment is segment else self._kind_of(x)
-                for x in operands
-            ]
-            if segment.is_closed:
-                continue
-            if is_backward:
-                key = (*start, tuple(segment.log), *map(segment.place_of, operands), *kinds)
-            else:
-                key = (*start, *kinds)
-            signature, open_numbers = known.get(key), numbers
-            if signature is LITERAL:
-                describe(numbers, literals := [], operands)  # type: ignore[var-annotated]
-                signature, open_numbers = known.get(key := (*key, *literals)), None
-            if type(signature) is not Signature:
-                return signature if type(signature) is Refusal else key, NotImplemented
-            if signature.does_nothing:
-                return signature, operands[0]
-            if not is_backward and (why := _reason_to_cut(segment, signature)):
-                segment.flush(why)
-                continue
-            if signature.changes:
-                if not can_change(segment, signature, operands, kinds, self.repertoire):
-                    return None, NotImplemented
-                if signature.function is update_tensors:
-                    segment.update = signature
-            given = segment.add_call(signature, operands, kinds, open_numbers)
-            if not segment.is_closed or not segment.log:  # a signal handler may have flushed it
-                return signature, given
-            segment.flush("an interruption")
-
-    def _kind_of(self, tensor: Tensor) -> Kind:
-        """Of a tensor that is not in the segment."""
-        if tensor._slot is not None:
-            tensor._slot.realize(tensor)
-        pending = tensor._cell.pending
-        if pending is not None and pending is not self.segment:
-            pending.flush("another thread")
-        return self.repertoire.kinds.of(tensor)
-
     # What the core asks for besides `call`
 
     def track(self, tensor: Tensor, wanted: bool) -> bool:
         """`tensor.requires_grad = wanted`. False if that is left to the caller."""
         return tensor._slot.is_lazy and self.call(_track, (tensor, bool(wanted))) is None
+
+    def begin_update(self, optimizer: object) -> None:
+        """An update that follows ever new paths is run apart from them, to get hot itself."""
+        if self.new_paths.get(optimizer, 0) > MOST_NEW_PATHS and not self.segment.place.is_compiled:
+            self.segment.flush("optimizer.step()")
+
+    def end_update(self, optimizer: object) -> None:
+        place = self.segment.place
+        if place.update is not None and not self.segment.is_closed:
+            if place.path is None:
+                self.new_paths[optimizer] = self.new_paths.get(optimizer, 0) + 1
+            elif place.is_compiled and place.first is not place.update and self.new_paths:
+                self.new_paths.pop(optimizer, 0)
+        self.segment.flush("optimizer.step()")
 
     backward, grad = gradients.backward, gradients.grad
 
@@ -195,14 +264,20 @@ def _track(tensor: Tensor, wanted: bool) -> None:
     tensor.requires_grad = wanted
 
 
-def _reason_to_cut(segment: Segment, signature: Signature) -> str | None:
+def _if_in_time(segment: Segment, place: Place, given: Any) -> Any:
+    """A signal handler or a debugger has flushed the segment, with this call or without it."""
+    segment.let_go()
+    return given if getattr(segment, "end", None) is place else NotImplemented
+
+
+def _reason_to_cut(place: Place, signature: Signature) -> str | None:
     """A loop that never reads a value is cut where it comes round, so that its paths repeat."""
-    if signature is segment.first:
-        is_long = len(segment.log) > 4096 or (segment.seconds > 2e-3 and not state.grad_enabled)
-        if is_long or segment.backward_passes:
+    if signature is place.first:
+        is_long = place.length > 4096 or (place.seconds > 2e-3 and not state.grad_enabled)
+        if is_long or place.backward_passes:
             return "the loop's next turn"
-    elif signature.new_paths > MOST_NEW_PATHS and segment.log:
-        return "optimizer.step()"
-    if len(segment.log) > segment.limit or segment.seconds > LONGEST_SECONDS:
+    is_full = place.length > LONGEST or place.seconds > LONGEST_SECONDS
+    is_heavy = place.held_bytes > MOST_BYTES and not state.grad_enabled
+    if place.first and (is_full or is_heavy or place.backward_passes > MOST_BACKWARD_PASSES):
         return "the amount of pending work"
     return None

@@ -17,6 +17,7 @@ from ...core.modes import state
 from ...core.primitive import Value
 from ...core.primitives.elementwise import add, copy
 from ...core.tensor import Tensor, wrap
+from .trie import Slot
 
 if TYPE_CHECKING:
     from .deferrer import Deferrer
@@ -27,14 +28,11 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
     segment = deferrer.segment
     if create or not _are_lazy(deferrer, outputs):
         return False
-    leaves, owners = [x for x, _ in segment.leaves], [owner for _, owner in segment.leaves]
+    leaves, owners = [x for x, _ in segment.leaves], [x and x() for _, x in segment.leaves]
     args = outputs, seeds, bool(retain), leaves
     found = deferrer.call(_leaf_gradients, args, is_backward=True)
     if found is NotImplemented:
         return False
-    if not segment.is_closed:
-        segment.backward_passes += 1
-        segment.limit = 0 if segment.backward_passes > 4 else segment.limit
     for owner, gradient in zip(owners, found, strict=True):
         if owner is not None and gradient is not None:
             _accumulate(deferrer, owner, gradient)
@@ -49,23 +47,24 @@ def grad(deferrer: Deferrer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 
 def _are_lazy(deferrer: Deferrer, outputs: Any) -> bool:
-    segment = deferrer.segment
-    return not segment.is_closed and all(
-        isinstance(x, Tensor) and (slot := x._slot) and slot.segment is segment and slot.is_lazy
-        for x in (outputs if type(outputs) in (tuple, list) and outputs else [outputs])
-    )
+    trie = deferrer.trie
+    for x in outputs if type(outputs) in (tuple, list) and outputs else [outputs]:
+        slot = x._slot if isinstance(x, Tensor) else None
+        if not (type(slot) is Slot and slot.trie is trie and slot.is_lazy):
+            return False
+    return True
 
 
 def _leaf_gradients(outputs: Any, seeds: Any, retain: bool, leaves: list[Tensor]) -> Any:
     found = backpropagate(gradients.roots_of("backward", outputs, seeds), retain_graph=retain)
     results = []
     for leaf in leaves:
-        gradient = found.pop(leaf._node, None)
+        gradient = found.pop(leaf._node, None) if leaf._node else None
         if gradient is not None and not gradient.array.flags.c_contiguous:
             gradient = copy(gradient)
         results.append(gradient and wrap(gradient.array))
     for node, gradient in found.items():  # there are others only in a pass that is not deferred
-        if (owner := node.owner and node.owner()) is not None:
+        if node.owner is not None and (owner := node.owner()) is not None:
             owner._accumulate(gradient)
     return results
 

@@ -44,6 +44,9 @@ class Kinds:
     def __init__(self) -> None:
         self._made: dict[tuple[Any, ...], Kind] = {}
 
+    def forget(self) -> None:
+        self._made = {}
+
     def of(self, tensor: Tensor) -> Kind:
         """For a tensor that has its memory. A write to that memory may be pending."""
         cell, node = tensor._cell, tensor._node
@@ -63,6 +66,8 @@ class Kinds:
 
 def is_dense(cell: Cell) -> bool:
     array = vars(cell)["array"]
+    if array.flags.c_contiguous:
+        return True
     return fills_memory(array.shape, tuple(step // array.itemsize for step in array.strides))
 
 
@@ -70,7 +75,7 @@ def _as_view(tensor: Tensor) -> tuple[Any, ...]:
     origin = tensor._origin
     repeats = any(step.op is broadcast for step in steps_between(None, tensor._view))
     base = origin and (_history_of(origin.base._node), origin.recorded, bool(origin.detours))
-    return as_if_in_order(tensor).strides, repeats, base
+    return as_if_in_order(tensor).strides, repeats, base, is_dense(tensor._cell)
 
 
 def _history_of(node: Node | None) -> int:

@@ -30,7 +30,7 @@ from .signatures import Change, Offer, Refusal, Result, Signature
 
 Key = tuple[Any, ...]
 SEEN, LITERAL = object(), object()  # in place of a signature: seen once; its numbers are in its key
-MOST_KEYS = 100_000  # with the entries of the logs that those of backward passes hold
+MOST_KEYS = 100_000
 MOST_FLOATS = 4  # values of a composite's floats, beyond which they count as changing
 LARGE = 1 << 16  # elements; a write to a part of so many is not deferred, as it would copy them
 
@@ -57,8 +57,7 @@ class Repertoire:
             return self.learn(key, offer, segment, dtype)
         if self.has_changing_floats(key, offer):
             return NotImplemented  # the primitives inside it leave their numbers open
-        size = 1 + len(segment.log) * offer.is_backward
-        self.size += size
+        self.size += 1
         if self.size > MOST_KEYS:
             self.forget()
         self.known[key] = SEEN
@@ -66,9 +65,9 @@ class Repertoire:
         return offer.make()
 
     def forget(self) -> None:
-        """Start again. Paths that are hot become other paths, whose machine code is in the cache."""
+        """Start again. What is in the trie stays as it is."""
         self.known, self.size, self.float_versions = {}, 0, Counter()
-        self.kinds = Kinds()
+        self.kinds.forget()
 
     def has_changing_floats(self, key: Key, offer: Offer) -> bool:
         if offer.is_backward or bytes not in map(type, key):
@@ -107,11 +106,12 @@ def number_dtype(offer: Offer) -> np.dtype[Any] | None:
 def _leaves_segment(segment: Segment, operands: list[Tensor]) -> Refusal | None:
     """Build the graph, and see whether a backward pass from these tensors stays in the segment."""
     start = next_sequence_number()
-    leaves = {node for node in segment.nodes if node is not None and node.op is None}
+    leaves = {node for node in segment.nodes if node.op is None}
     segment.flush(LEARN)
     roots = [node for x in operands if (node := x._history())]
     nodes = history([node for node in roots if node.seq >= start], since=start)
-    for node in {*roots, *[parent for node in nodes for parent in node.parents if parent]}:
+    parents = [parent for each in nodes for parent in each.parents if parent]
+    for node in {*roots, *parents}:
         if node.hooks or (node.seq < start and node not in leaves):
             return Refusal("reaches a hook or an older graph")
     return None

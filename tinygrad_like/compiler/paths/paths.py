@@ -6,105 +6,83 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...core.dtypes import Array
 from ...core.source import user_line
+from ...core.tensor import Tensor
 from ..runtime.blocks import Blocks
 from .economy import ENTRY, FLUSH, SAVED, Economy, likely_cost
+from .interpreter import run_eagerly
 from .kinds import Kind
 from .ledger import NEW_PATHS, WARMING, LineReport, ledger
 from .segment import Segment
+from .trie import Place
 
 if TYPE_CHECKING:
     from .plan import Plan
 
-MOST_ENTRIES = 200_000  # in the logs of the paths that have no machine code
-MOST_COMPILED = 256  # paths
 FEWEST_VISITS = 3  # before a path is compiled
 RECENT = 32  # flushes; a path that comes back within so many is part of a loop
 LEARN = "a backward pass that is being learnt"  # which needs the graph as eager code builds it
 
 
 class Path:
-    """One log. Its segments differ in their values, their numbers and which tensors survive."""
+    """The segments that end at one place. They differ in values, numbers and what survives."""
 
     plan: Plan | None = None
     failure = ""  # why it cannot be compiled
     visits = 0
     heat = 0.0  # the seconds that NumPy has spent on it since it was last compiled
     since = 0.0  # the work that had been done in all when that began
+    row: LineReport
 
-    def __init__(self, segment: Segment, numbers: Array) -> None:
-        calls = [entry[0] for entry in segment.log if type(entry[0]) is not Kind]
+    def __init__(self, end: Place, numbers: list[float]) -> None:
+        calls = [entry[0] for entry in end.log() if type(entry[0]) is not Kind]
         self.operations = sum(call.operations for call in calls)
         self.cost = likely_cost(sum(call.primitives for call in calls))
-        self.overhead = FLUSH + ENTRY * len(segment.log)
-        self.numbers, self.varying = numbers, np.zeros(len(numbers), bool)
+        self.overhead = FLUSH + ENTRY * end.length
+        self.gain = SAVED * end.seconds - self.overhead  # of a visit, with machine code
+        self.numbers, self.varying = np.array(numbers, float), np.zeros(len(numbers), bool)
         self.survivors: set[int] = set()
         self.last_visit = -RECENT
-        self.row: LineReport
 
 
 class Paths:
     def __init__(self, economy: Economy) -> None:
-        self.economy = economy
-        self.known: dict[tuple[Any, ...], Path] = {}
-        self.entries = self.flushes = 0
-        self.arenas = Blocks()
+        self.economy, self.arenas, self.flushes = economy, Blocks(), 0
 
-    def finish(self, segment: Segment, why: str) -> None:
+    def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:
         """Compute a segment."""
-        numbers, alive = np.array(segment.numbers, float), segment.alive()
-        path = self._path_of(segment, numbers, why)
-        is_recent, path.last_visit = self.flushes - path.last_visit < RECENT, self.flushes
-        self.flushes += 1
-        plan = path.plan
-        if why is LEARN:
-            plan = None
-        elif plan is None or not plan.serves(alive, numbers):
-            plan = self._warm(path, segment, alive, numbers)
-        if plan is None:
-            segment.run_eagerly(alive)
-            gain = 0 if is_recent and SAVED * segment.seconds > path.overhead else -path.overhead
-            path.row.eager_operations += path.operations
-            reason = (path.failure, "none") if path.failure else WARMING if is_recent else NEW_PATHS
-            path.row.reason, path.row.cure = reason
-            ledger.count_eager()
-        else:
-            plan.run(segment, alive, numbers)
-            gain = SAVED * segment.seconds - path.overhead
-            path.row.native_operations += path.operations
-            ledger.native += path.operations
-            if segment.update not in (None, segment.first):
-                segment.update.new_paths = 0
-        self.economy.add_work(segment.seconds, path.operations, gain)
-
-    def _path_of(self, segment: Segment, numbers: Array, why: str) -> Path:
-        key = tuple(segment.log)
-        path = self.known.get(key)
-        if path is None:
-            if self.entries > MOST_ENTRIES:
-                self._forget()
-            path = self.known[key] = Path(segment, numbers)
-            self.entries += len(key) + 10
-            if segment.update is not None:
-                segment.update.new_paths += 1
+        end = segment.end
+        path = end.path = end.path or Path(end, segment.numbers)
         path.visits += 1
         if path.visits & (path.visits - 1) == 0:  # finding the line is too slow for every visit
             path.row = ledger.row(user_line(), why)
-        return path
+        is_recent, path.last_visit = self.flushes - path.last_visit < RECENT, self.flushes
+        self.flushes += 1
+        plan, gain = None if why is LEARN else path.plan, path.gain
+        if why is not LEARN and (plan is None or not plan.serves(alive, segment.numbers)):
+            plan = self._warm(path, segment, alive)
+        if plan is None:
+            run_eagerly(segment, alive)
+            gain = 0 if is_recent and gain > 0 else -path.overhead
+            self._note_eager(path, is_recent)
+        else:
+            plan.run(segment, alive)
+            path.row.native_operations += path.operations
+            ledger.native += path.operations
+        self.economy.add_work(end.seconds, path.operations, gain)
 
-    def _forget(self) -> None:
-        compiled = [(key, path) for key, path in self.known.items() if path.plan is not None]
-        compiled.sort(key=lambda pair: pair[1].last_visit)
-        self.known, self.entries = dict(compiled[-MOST_COMPILED:]), 0
+    def _note_eager(self, path: Path, is_recent: bool) -> None:
+        path.row.eager_operations += path.operations
+        reason = WARMING if is_recent else NEW_PATHS
+        path.row.reason, path.row.cure = (path.failure, "none") if path.failure else reason
+        ledger.count_eager()
 
-    def _warm(
-        self, path: Path, segment: Segment, alive: dict[int, Any], numbers: Array
-    ) -> Plan | None:
+    def _warm(self, path: Path, segment: Segment, alive: dict[int, Tensor]) -> Plan | None:
         """Note a visit that has no machine code, and make some if that now pays."""
         path.since = path.since if path.heat else self.economy.work
-        path.heat += segment.seconds
-        if len(numbers):
+        path.heat += segment.end.seconds
+        if segment.numbers:
+            numbers = np.array(segment.numbers, float)
             path.varying |= numbers.view(np.int64) != path.numbers.view(np.int64)
         if path.failure or path.visits < FEWEST_VISITS or not self._pays(path):
             return None
@@ -122,6 +100,7 @@ class Paths:
             return None
         path.survivors |= alive.keys()
         path.plan, path.heat = plan, 0
+        segment.trie.add_compiled(segment.end)
         return plan
 
     def _pays(self, path: Path) -> bool:

@@ -1,19 +1,14 @@
 """The calls that a thread has written down since it last needed a value.
 
-    y = relu(x @ w)       slot 0  x, from outside        log  (kind of x, its memory, its history)
-                          slot 1  w, from outside             (kind of w, its memory, its history)
-                          slot 2  x @ w, lazy                 (matmul's signature, 0, 1)
-                          slot 3  y, lazy                     (relu's signature, 2)
-
+Its `place` in the trie says what the calls are, and the segment holds their tensors and numbers.
 A lazy tensor has a shape and a dtype, and asking it for more flushes its segment. So does changing
-a tensor from outside that the segment reads, or reading one that it writes. Two segments with
-equal logs do the same to their inputs, so the log is the key of a path.
+a tensor from outside that the segment reads, or reading one that it writes.
 """
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,35 +16,16 @@ import numpy as np
 from ...core.dtypes import Array
 from ...core.modes import Call, state
 from ...core.node import Node
-from ...core.primitives.shape import reshape
 from ...core.storage import Cell
-from ...core.tensor import Tensor, take_view, wrap
+from ...core.tensor import Tensor, alias, wrap
 from ...nn.parameter import Parameter
+from .interpreter import move, run_eagerly
 from .interrupts import Undisturbed, lock
-from .kinds import LEAF, Kind, Kinds
+from .kinds import Kind, Kinds
 from .signatures import Signature
+from .trie import Entrance, Exit, Place, Slot, Trie
 
-LONGEST = 16_384  # entries in a log
-MOST_BYTES = 1 << 24  # of the data from outside that a segment keeps alive, weights apart
-
-
-class Slot:
-    """A tensor's place in a segment."""
-
-    segment: Segment
-    number: int
-    kind: Kind
-    is_lazy = True
-    attracts = True  # whether an operation on it is worth deferring
-    memory: Cell | None = None  # the cell from outside that it looks into
-    root: Slot | None = None  # for a lazy view, the tensor whose history it follows
-    has_views = False
-
-    def realize(self, tensor: Tensor) -> None:
-        """Give this slot's tensor its memory and its history."""
-        self.segment.flush("a value is needed")
-        if tensor._slot is self and self.is_lazy:
-            self.segment.give_late(self.number, tensor)
+_new, _reference = object.__new__, weakref.ref
 
 
 class Written(Cell):
@@ -67,128 +43,178 @@ class Written(Cell):
         vars(self)["array"] = array
 
 
+class Late:
+    """The slot of a tensor that even the flush has left lazy. `make` computes it, or raises."""
+
+    __slots__ = ("make", "number", "kind")
+    is_lazy = True
+
+    def __init__(self, make: Callable[[int], Tensor], slot: Slot) -> None:
+        self.make, self.number, self.kind = make, slot.number, slot.kind
+
+    def realize(self, tensor: Tensor) -> None:
+        with lock:
+            if tensor._slot is self:
+                move(self.make(self.number), tensor)
+
+
 class Segment:
-    """`finish(segment, why)` has to compute it, and to fill in its lazy tensors."""
+    """`finish(segment, alive, why)` computes it, and fills in the lazy tensors that are alive."""
 
     is_closed = is_finished = False
-    is_adding = False  # if it is flushed meanwhile, the call has been interrupted
-    first: Signature | None = None
-    update: Signature | None = None  # an optimizer's, if it has one
-    seconds = 0.0  # that NumPy would take, by an estimate
-    backward_passes = held_bytes = size = done = 0
-    limit = LONGEST
-    # Makes a tensor that was left lazy even by the flush, or raises what has kept it from one.
-    late: Callable[[int], Tensor] | None = None
+    is_adding = False  # if it is flushed meanwhile, a call has been interrupted
+    end: Place  # where it was when it was flushed
+    late: Callable[[int], Tensor]  # makes a tensor that `finish` has left lazy
 
-    def __init__(self, finish: Callable[[Segment, str], None], kinds: Kinds) -> None:
-        self.finish, self.kinds = finish, kinds
-        self.log: list[tuple[Any, ...]] = []
+    def __init__(self, trie: Trie, root: Place, kinds: Kinds, finish: Callable[..., None]) -> None:
+        self.trie, self.place, self.kinds, self.finish = trie, root, kinds, finish
         self.numbers: list[float] = []  # those that signatures leave open, in order
         self.calls: dict[int, Call] = {}  # for entries that are a part of a composite
-        self.lazies: dict[int, weakref.ref[Tensor]] = {}
+        self.lazies: dict[int, weakref.ref[Tensor]] = {}  # by slot
         self.externals: list[Tensor] = []
         self.arrays: list[Any] = []  # those of the externals, each once: a program's inputs
-        self.cells: dict[Cell, int] = {}  # numbered
-        self.nodes: dict[Node | None, int] = {None: 0}
+        self.cells: dict[Cell, int] = {}  # with an external that looks into each, if any whole
+        self.nodes: dict[Node, int] = {}  # with the first external that has each
         self.viewed: set[Cell] = set()  # the cells that an external is a view of
-        self.touched: list[Cell] = []
-        self.leaves: list[tuple[Tensor, Tensor | None]] = []  # with the owner of each `.grad`
+        self.leaves: list[tuple[Tensor, Any]] = []  # with a reference to the owner of each `.grad`
 
-    def add_external(self, tensor: Tensor, kind: Kind) -> Slot:
-        cell = tensor._cell
-        cell.pending = self
-        self.touched.append(cell)
+    def enter(self, tensor: Tensor, is_needed: bool) -> Slot | None:
+        """Take in a tensor from outside, if that `is_needed` or has been done at this place."""
+        cell, node = tensor._cell, tensor._node
+        if cell.pending is not None or tensor._view is not None or cell.shared:
+            return self._enter_unusual(tensor, is_needed)
+        array = cell.array
+        history = node and (node.op is None, not node.hooks, self.nodes.get(node))
+        key = array.shape, array.dtype, array.strides, history
+        place = self.place.edges.get(key) or (is_needed and self._grow(key, tensor))
+        if not place:
+            return None
+        self.is_adding = True
+        self.arrays.append(array)
+        return self._add_external(place, tensor, cell, node)
+
+    def _enter_unusual(self, tensor: Tensor, is_needed: bool) -> Slot | None:
+        """A view, an alias of an external, or a tensor on a NumPy array."""
+        kind, cell = self.kind_of(tensor), tensor._cell
+        node = tensor._node
+        key = kind, self.cells.get(cell), node and self.nodes.get(node)
+        place = self.place.edges.get(key) or (is_needed and self._grow(key, tensor))
+        if not place or self.is_closed:
+            return None
+        self.is_adding = True
         if kind.is_shared:  # the user may refill the array before the work is done
-            tensor = wrap(np.array(tensor._read(), order="K"), tensor._node)
-            return self.add_external(tensor, self.kinds.of(tensor))
-        node, nodes = tensor._node, self.nodes
-        slot = Slot()
-        slot.segment, slot.number, slot.kind = self, self.size, kind
-        slot.is_lazy, slot.memory = False, cell
-        slot.attracts = node is not None or type(tensor) is Parameter
-        if kind.view is not None:
-            memory = -1
+            cell.pending = self
+            self.cells.setdefault(cell, -1)
+            tensor = wrap(np.array(tensor._read(), order="K"), node)
+            cell = tensor._cell
+        if tensor._view is not None:
             self.viewed.add(cell)
             self.arrays.append(tensor._read())
-        elif (memory := self.cells.setdefault(cell, self.size)) == self.size:
+        elif cell not in self.cells or self.externals[self.cells[cell]]._view is not None:
+            self.cells[cell] = len(self.externals)
             self.arrays.append(cell.array)
-        if node not in nodes:
-            nodes[node] = len(nodes)
-            if kind.history == LEAF:
-                self.leaves.append((tensor, node and node.owner and node.owner()))
-        if not slot.attracts:
-            self.held_bytes += kind.nbytes
-            if self.held_bytes > MOST_BYTES and not state.grad_enabled:  # so no graph would hold it
-                self.limit = 0
+        return self._add_external(place, tensor, cell, node)
+
+    def _grow(self, key: Any, tensor: Tensor) -> Place:
+        node = tensor._node
+        entry = self.kinds.of(tensor), self.cells.get(tensor._cell), node and self.nodes.get(node)
+        is_weight = node is not None or type(tensor) is Parameter
+        place = self.place.edges[key] = Entrance(self.trie, self.place, entry, is_weight)
+        return place
+
+    def _add_external(self, place: Place, tensor: Tensor, cell: Cell, node: Node | None) -> Slot:
+        slot: Slot = place.slot
+        position: Any = slot.memory
+        cell.pending, tensor._slot = self, slot
+        self.cells.setdefault(cell, position)
         self.externals.append(tensor)
-        self.log.append((kind, memory, nodes[node]))
-        self.size += 1
-        tensor._slot = slot
+        if node is not None and node not in self.nodes:
+            self.nodes[node] = position
+            if node.op is None:
+                self.leaves.append((tensor, node.owner))
+        self.place, self.is_adding = place, False
         return slot
 
-    def add_lazy(self, kind: Kind, tensor: Tensor | None = None) -> Tensor:
-        if tensor is None:
-            tensor = object.__new__(Tensor)
-            tensor._shape, tensor._dtype, tensor._grad = kind.shape, kind.dtype, None
-        tensor._slot = slot = Slot()
-        slot.segment, slot.number, slot.kind = self, self.size, kind
-        self.lazies[self.size] = weakref.ref(tensor)
-        self.size += 1
-        return tensor
+    def make_lazy(self, tensor: Tensor, copying: Signature) -> None:
+        """An external becomes the result of a call. A hidden alias takes its place."""
+        slot, hidden = tensor._slot, alias(tensor, None, tensor._node, None)
+        self.externals[slot.memory], hidden._slot = hidden, slot
+        key = copying, slot
+        if key not in self.place.edges:
+            self.place.edges[key] = Exit(self.trie, self.place, copying, [slot])
+        self.place = self.place.edges[key]
+        tensor._slot = self.place.slot
+        self.lazies[tensor._slot.number] = _reference(tensor)
+        del tensor._cell, tensor._view, tensor._node, tensor._origin
 
-    def add_call(
-        self, signature: Signature, operands: list[Tensor], kinds: list[Kind], numbers: Any
-    ) -> Any:
-        """Write a call down, and return what it would."""
+    def kind_of(self, tensor: Tensor) -> Kind:
+        """Whatever another segment has to do with the tensor is done first."""
+        slot = tensor._slot
+        if slot is not None:
+            if type(slot) is Slot and slot.trie is self.trie:
+                return slot.kind
+            slot.realize(tensor)
+        pending = tensor._cell.pending
+        if pending is not None and pending is not self:
+            pending.flush("another thread")
+        return self.kinds.of(tensor)
+
+    def add_call(self, place: Exit, operands: list[Tensor], numbers: Any) -> Any:
+        """Write down the call that leads to this place, and return what it would."""
         self.is_adding = True
-        slots: list[Slot] = []
-        entry: list[Any] = [signature]
-        for x in operands:
-            slot = x._slot or self.add_external(x, kinds[len(slots)])
-            slots.append(slot)
-            entry.append(slot.number)
-        items = []
-        for kind, source, follows in signature.results:
-            if kind is None:
-                items.append(None if source is None else operands[source])
-                continue
-            items.append(tensor := self.add_lazy(kind))
-            if source is not None:
-                tensor._slot.memory = slots[source].memory
-                if follows:
-                    root = tensor._slot.root = slots[source].root or slots[source]
-                    root.has_views = True
-        for position, after, writes, _ in signature.changes:
-            slot = slots[position]
-            if (cell := slot.memory) is not None:
-                cell.release_views()
-                cell.__class__ = Written
-            else:
-                slot.kind = after
-                if not writes:
-                    self.leaves.append((operands[position], operands[position]))
+        if (slot := place.slot) is not None:
+            given, kind = _new(Tensor), slot.kind
+            given._shape, given._dtype, given._grad, given._slot = (
+                kind.shape,
+                kind.dtype,
+                None,
+                slot,
+            )
+            self.lazies[slot.number] = _reference(given)
+        else:
+            given = self._add_results(place, operands)
         if numbers:
             self.numbers += numbers
         if (within := state.call) is not None:
-            self.calls[len(self.log)] = within
-        self.seconds += signature.seconds
-        self.first = self.first or signature
-        whole = tuple(entry)
-        self.log.append(whole)
-        self.is_adding = False
-        return items[0] if signature.pack is None else signature.pack(items)
+            self.calls[place.length - 1] = within
+        self.place, self.is_adding = place, False
+        return given
 
-    def place_of(self, tensor: Tensor) -> Any:
-        """A backward pass depends on which tensors it is given, and not only on their kinds."""
-        return tensor._slot.number if tensor._slot else (self.nodes.get(tensor._node),)
+    def _add_results(self, place: Exit, operands: list[Tensor]) -> Any:
+        items: list[Any] = []
+        for slot in place.results:
+            if type(slot) is Slot:
+                item, kind = _new(Tensor), slot.kind
+                item._shape, item._dtype, item._grad, item._slot = (
+                    kind.shape,
+                    kind.dtype,
+                    None,
+                    slot,
+                )
+                self.lazies[slot.number] = _reference(item)
+                items.append(item)
+            else:
+                items.append(None if slot is None else operands[slot])  # type: ignore[index]
+        for cell in [x._cell for x in _at(self.externals, place.writes)]:
+            if cell.views:
+                cell.release_views()
+            cell.__class__ = Written
+            self.cells.setdefault(cell, -1)
+        for change, slot in place.moves:
+            tensor = operands[change.position]
+            tensor._slot = tensor._slot and slot
+            if not change.writes:
+                self.leaves.append((tensor, _reference(tensor)))
+        pack = place.signature.pack
+        return items[0] if pack is None else pack(items)
 
     def flush(self, why: str) -> None:
         """Do the work. Any thread may ask for that, at any point and more than once."""
-        if not self.log:
+        if self.is_finished:
             return
         with lock:
-            if self.is_finished:
-                self._let_go()  # of what was added by a call that a signal handler interrupted
+            if self.place.parent is None and not self.is_adding:
+                self.is_closed = self.is_finished = True
             elif not self.is_closed:
                 with Undisturbed():
                     self._close(why)
@@ -196,120 +222,42 @@ class Segment:
     def _close(self, why: str) -> None:
         if self.is_closed:
             return
-        self.is_closed, self.done = True, len(self.log)
-        self.leaves = []  # or they would count as alive
+        self.is_closed, self.end, self.leaves = True, self.place, []  # leaves would count as alive
+        alive = {i: x for i, reference in self.lazies.items() if (x := reference()) is not None}
         outer = state.deferrer, state.alarm, state.watchers, state.grad_enabled, state.call
         state.deferrer, state.alarm, state.watchers, state.call = None, np.inf, (), None
+        self.late = _never
         try:
             if self.is_adding:
-                self.run_eagerly(self.alive())
-            else:
-                self.finish(self, why)
-        except BaseException as error:
-            self.late = _lost(repr(error))
-            raise
+                run_eagerly(self, {i: x for i, x in alive.items() if i < self.end.size})
+            elif self.end.first is not None:
+                self.finish(self, alive, why)
         finally:
             state.deferrer, state.alarm, state.watchers, state.grad_enabled, state.call = outer
-            self._let_go()
+            for tensor in alive.values():
+                if tensor._slot is not None:
+                    tensor._slot = Late(self.late, tensor._slot)
+            self.late = _never
+            self.let_go()
             self.is_finished = True
 
-    def _let_go(self) -> None:
+    def let_go(self) -> None:
+        """Also of what has been added since the flush, by a call that it interrupted."""
         for tensor in self.externals:
-            if tensor._slot is not None and tensor._slot.segment is self:
-                tensor._slot = None
-        for cell in self.touched:
-            if cell.pending is self:
-                if type(cell) is Written:
-                    cell.__class__ = Cell
-                cell.pending = None
-        self.log, self.externals, self.touched, self.arrays, self.leaves = [], [], [], [], []
-        self.lazies, self.cells, self.nodes, self.viewed, self.calls = {}, {}, {}, set(), {}
-
-    def alive(self) -> dict[int, Tensor]:
-        """The lazy tensors that somebody still holds, by slot."""
-        return {i: x for i, reference in self.lazies.items() if (x := reference()) is not None}
-
-    def give_late(self, number: int, tensor: Tensor) -> None:
-        with lock:
-            if tensor._slot is None:
-                return
-            if self.late is None:
-                raise RuntimeError("this tensor is needed by the code that is computing it")
-            move(self.late(number), tensor)
-
-    def run_eagerly(self, alive: dict[int, Tensor]) -> None:
-        """Make the calls that were put off, and move the results into their tensors."""
-        self.arrays = []  # or a write would have to copy
-        values = self.run_on(self.externals, alive, lambda position, _: self.numbers[position])
-        heirs = {id(value): alive[number] for number, value in values.items()}
-        for value in values.values():
-            origin, node = value._origin, value._node
-            if origin is not None:
-                origin.base = heirs.get(id(origin.base), origin.base)
-            if node is not None and node.owner is not None and node.owner() is value:
-                node.owner = weakref.ref(heirs[id(value)])
-        for number in sorted(values, key=lambda number: values[number]._view is not None):
-            move(values[number], alive[number])
-
-    def run_on(
-        self,
-        externals: Sequence[Tensor],
-        wanted: Collection[int],
-        number: Callable[[int, Any], Any],
-    ) -> dict[int, Tensor]:
-        """Make the calls on these externals. Returns the tensors of the `wanted` slots.
-
-        `number(position, dtype)` gives each number that a signature leaves open.
-        """
-        log = self.log[: self.done]
-        last_use = {
-            slot: i
-            for i, entry in enumerate(log)
-            if type(entry[0]) is not Kind
-            for slot in entry[1:]
-        }
-        values: list[Any] = []
-        outside, used_numbers = iter(externals), 0
-        for i, (head, *slots) in enumerate(log):
-            if type(head) is Kind:
-                values.append(next(outside))
-                continue
-            state.call = self.calls.get(i)
-            operands = [values[slot] for slot in slots]
-            count = head.number_count
-            numbers = count and [number(used_numbers + n, head.number_dtype) for n in range(count)]
-            for result in head.run(operands, numbers or ()):
-                is_needed = len(values) in last_use or len(values) in wanted
-                values.append(result if is_needed else None)
-            used_numbers += count
-            for slot in slots:  # let go as early as eager code could have
-                if last_use[slot] == i and slot not in wanted:
-                    values[slot] = None
-            operands = result = None
-        state.call = None
-        return _distinct({i: values[i] for i in wanted if i < len(values)}, externals)
+            tensor._slot = None
+        for cell in self.cells:
+            cell.pending = None
+            if type(cell) is Written:
+                cell.__class__ = Cell  # type: ignore[assignment]
+        self.externals, self.arrays, self.leaves = [], [], []
+        self.lazies, self.cells, self.nodes, self.calls = {}, {}, {}, {}
+        self.viewed = set()
 
 
-def _distinct(values: dict[int, Tensor], externals: Sequence[Tensor]) -> dict[int, Tensor]:
-    """`contiguous()` may give its operand itself, if that is laid out otherwise than was learnt."""
-    seen = set(map(id, externals))
-    state.grad_enabled = True
-    for number, value in values.items():
-        if id(value) in seen:
-            values[number] = take_view(reshape, value, shape=value._shape)
-        seen.add(id(value))
-    return values
+def _at(items: list[Tensor], positions: list[int]) -> list[Tensor]:
+    """None of them, if a flush has emptied the list."""
+    return [items[i] for i in positions if i < len(items)]
 
 
-def move(value: Tensor, tensor: Tensor) -> None:
-    """Make a lazy tensor what `value` is."""
-    tensor._origin, tensor._node, tensor._view = value._origin, value._node, value._view
-    tensor._cell = value._cell
-    tensor._slot = None
-
-
-def _lost(cause: str) -> Callable[[int], Tensor]:
-    def complain(_: int) -> Tensor:
-        raise RuntimeError(f"this tensor was never computed, because of {cause}")
-
-    return complain
+def _never(_: int) -> Tensor:
+    raise RuntimeError("this tensor was never computed, because of an earlier error")

@@ -22,7 +22,7 @@ from ...core.primitive import Primitive
 from ...core.size import Size
 from ...core.tensor import Tensor, apply
 from ...nn.parameter import Buffer, Parameter
-from ...optim.rule import Formula
+from ...optim.rule import Formula, update_tensors
 from .kinds import Kind
 
 # A subclass of the user's may override the methods that an operation calls.
@@ -143,11 +143,11 @@ class Signature:
     primitives = operations = 0
     seconds = 0.0  # with NumPy, by an estimate
     does_nothing = False  # but give back its first operand, as `x.float()` may
-    new_paths = 0  # for an update: how many have ended with it, since one of them ran natively
 
     def __init__(self, offer: Offer, number_dtype: np.dtype[Any] | None = None) -> None:
         """With a dtype, the call's numbers are left open. They are computed with in that dtype."""
         self.function, self.grad_enabled = offer.function, state.grad_enabled
+        self.is_backward, self.is_update = offer.is_backward, offer.function is update_tensors
         is_open = number_dtype is not None
         self.number_count, self.number_dtype = len(offer.numbers) * is_open, number_dtype
         self._args = [_blanked(arg, is_open) for arg in offer.args]

@@ -10,8 +10,8 @@ from ...core.tape import Op
 from ..capture.externals import External
 from ..capture.tensors import Capture
 from ..runtime.blocks import Blocks
+from ..runtime.kept import Kept, LazyGradient
 from .history import histories_of
-from .kept import Kept, LazyGradient
 from .outputs import Outputs
 from .returned import builder, tensors_in
 

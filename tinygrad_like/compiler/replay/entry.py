@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from sys import getrefcount
 from typing import Any
 
-import numpy as np
-
-from ...core.dtypes import Array
-from ...core.storage import Cell
 from ..capture.tensors import Capture
 from ..graph import Graph
 from ..guards.tensors import TensorChecks
 from ..runtime.blocks import Blocks
+from ..runtime.kept import Kept
 from ..runtime.program import CheckFailed, Program
-from ..runtime.writing import LARGE, writable_for_program
+from ..runtime.writing import Writes
 from .effects import Effects
-from .kept import Kept
 
 
 class Entry:
@@ -27,29 +22,6 @@ class Entry:
         self.guards = checks.function()
         self.subjects = [check.subject for check in checks.checks]
         self.replay: Replay | None = None  # None for a way that has to run eagerly
-
-
-def _unshared_test(slots: list[int]) -> Callable[[list[Array]], bool]:
-    """Whether these arrays of a call are held by their cells alone, as they nearly always are.
-
-    This is the usual case of `Cell.writable`, in one expression: a tiny step takes a tenth less.
-    """
-    arrays = [np.empty(0)] * 2  # held as by a cell and by the list of a call
-    count = getrefcount(arrays[0])
-    tests = [f"getrefcount(x[{i}]) == {count} and x[{i}].base is None" for i in slots]
-    test: Callable[[list[Array]], bool] = eval(f"lambda x: {' and '.join(tests) or True}")
-    return test
-
-
-def _make_writable(
-    arrays: list[Any],
-    tensors: list[Any],
-    written: list[tuple[int, int]],
-    how: Callable[[Cell], Array],
-) -> None:
-    for slot, position in written:
-        arrays[slot] = None  # or the list would count as another holder
-        arrays[slot] = how(tensors[position]._cell)
 
 
 def effects_of(capture: Capture, checks: TensorChecks, returned: Any, arenas: Blocks) -> Effects:
@@ -79,14 +51,12 @@ class Replay:
         may_fail = bool(capture.checks or self.guards)
         self.hosts = [(host.function, host.op is not None) for host in capture.hosts]
         self.checkpoints = [x.checkpoint for x in capture.hosts if x.checkpoint and may_fail]
-        self.small: list[tuple[int, int]] = []  # where each written array is, and its tensor
-        self.large: list[tuple[int, int]] = []
-        positions, writes = {x: i for i, x in enumerate(checks.externals)}, {}
-        for slot, (op, external) in enumerate(checks.inputs.items()):
-            if external.memory.written:
-                (self.large if op.size >= LARGE else self.small).append((slot, positions[external]))
-                writes[op] = capture.op_of(external.memory.cell.array)
-        self.are_unshared = _unshared_test([slot for slot, _ in self.small])
+        positions = {x: i for i, x in enumerate(checks.externals)}
+        written = [
+            (i, x, op) for i, (op, x) in enumerate(checks.inputs.items()) if x.memory.written
+        ]
+        writes = {op: capture.op_of(x.memory.cell.array) for _, x, op in written}
+        self.writes = Writes([(slot, positions[x], op) for slot, x, op in written])
         inputs = [*checks.inputs, *[host.op for host in capture.hosts if host.op is not None]]
         graph = Graph(inputs, effects.results, effects.kept, writes, capture.checks)
         self.program = Program(graph, arenas)
@@ -119,10 +89,7 @@ class Replay:
             raise CheckFailed from error
 
     def run(self, arrays: list[Any], tensors: list[Any]) -> Any:
-        if not self.are_unshared(arrays):
-            _make_writable(arrays, tensors, self.small, Cell.writable)
-        if self.large:
-            _make_writable(arrays, tensors, self.large, writable_for_program)
+        self.writes.prepare(arrays, tensors)
         effects, (results, block) = self.effects, self.program.run(arrays)
         inputs = {op: arrays[slot] for op, slot in effects.held.items()} if effects.held else {}
         return effects.apply(tensors, results, Kept(self.program.kept, block, inputs))

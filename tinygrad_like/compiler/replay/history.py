@@ -33,8 +33,8 @@ from ...core.tape import Op, Tape, evaluate
 from ..capture.tensors import Capture
 from ..graph import Graph
 from ..runtime.blocks import Blocks
+from ..runtime.kept import Kept
 from ..runtime.program import Program
-from .kept import Kept
 
 MOST_PROGRAMS = 8  # backward passes, which differ in the gradients that they are given and give
 _NOTHING = np.empty(0)

@@ -16,7 +16,7 @@ from ...core.dtypes import Array
 from ...core.modes import watched_by
 from ...core.tape import Op, evaluate
 from ...core.tensor import Tensor, wrap
-from ..runtime.image import Placed
+from .image import Placed
 
 
 @dataclass(slots=True)

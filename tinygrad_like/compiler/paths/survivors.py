@@ -1,0 +1,230 @@
+"""The tensors that outlive a segment, as eager code would have left them.
+
+When a path is compiled, its traced survivors are described by positions: which share memory, which
+are views, and what histories they have. After each run the same is built round the new arrays.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.dtypes import Array, Shape
+from ...core.node import Node, history
+from ...core.primitive import SMALL, Primitive, outline_of
+from ...core.storage import Cell, View, cell_of
+from ...core.tape import Op, Tape
+from ...core.tensor import Origin, Tensor
+from ..runtime.kept import Kept
+from .past import PARENT, Part, Past, Step, Template, spent
+
+MANY_STEPS = 200  # in a longer history, small values are not kept just for diagrams to show
+
+
+class Recorder(Tape):
+    """Notes on each node which operations its arrays are, before `backward` lets go of them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._out: Op | None = None
+
+    def on_primitive(
+        self,
+        op: Primitive,
+        args: Sequence[Any],
+        parents: Sequence[Node | None],
+        params: dict[str, Any],
+        out: Array,
+    ) -> None:
+        super().on_primitive(op, args, parents, params, out)
+        self._out = self.find(out)
+
+    def on_node(self, node: Node) -> None:
+        node.note = [type(x) is np.ndarray and self.find(x) for x in node.args], self._out
+
+
+class Histories:
+    """Those that hold no values are `spent`, and built at once. The `live` ones become a `Past`."""
+
+    template: Template
+
+    def __init__(self, tape: Tape, externals: list[Tensor], values: Collection[Tensor]) -> None:
+        roots = [x._node for x in _with_bases(values, externals) if x._node is not None]
+        nodes = history(roots)
+        self.positions = positions = {node: i for i, node in enumerate(nodes)}
+        outside = {x._node: i for i, x in enumerate(externals) if x._node is not None}
+        self.outside = [(positions[x], i) for x, i in outside.items() if x in positions]
+        self.leaves = [positions[x] for x in nodes if x.op is None and x not in outside]
+        shows_values = len(nodes) <= MANY_STEPS
+        steps = [
+            _end(x) if x.op is None or x in outside else _step(tape, x, positions, shows_values)
+            for x in nodes
+        ]
+        outputs = sorted({i for x in roots if steps[i := positions[x]].op is not None})
+        is_spent = spent(steps)
+        self.spent, self.steps = Part(steps, [i for i in outputs if is_spent[i]]), list(steps)
+        for i, step in self.spent.steps:
+            self.steps[i] = _end(step)
+        self.outputs = [i for i in outputs if not is_spent[i]]
+        self.live = Part(self.steps, self.outputs)
+
+    def build(self, externals: list[Tensor], copies: dict[Op, Array], kept: Kept) -> dict[int, Any]:
+        """The nodes that survivors have, by position."""
+        nodes: dict[int, Any] = {step: externals[i]._node for step, i in self.outside}
+        for step in self.leaves:
+            leaf = nodes[step] = Node(None, (), (), {}, self.steps[step])
+            leaf.out = None
+        if self.spent.steps:
+            self.spent.build(nodes, copies.__getitem__)
+        if self.outputs:
+            Past(self.template, kept.read).add_outputs(nodes)
+        return nodes
+
+
+def _end(like: Node | Step) -> Step:
+    return Step(None, (), (), {}, None, like.shape, like.dtype, None)
+
+
+def _step(tape: Tape, node: Node, positions: dict[Node, int], shows_values: bool) -> Step:
+    op: Any = node.op
+    found, out = node.note
+    args: list[Any] = []
+    for arg, known in zip(node.args, found, strict=False):
+        if type(arg) is not np.ndarray:
+            args.append(PARENT if isinstance(arg, Node) else arg)
+        elif op.reads_values or arg.size <= SMALL or _is_input(tape.find(arg)):
+            args.append(known or tape.op_of(arg))
+        else:
+            args.append(outline_of(arg))
+    if node.out is None or not (op.reads_output or (shows_values and node.out.size <= SMALL)):
+        out = None
+    else:
+        out = out or tape.op_of(node.out)
+    parents = [None if parent is None else positions[parent] for parent in node.parents]
+    return Step(op, args, parents, node.params, out, node.shape, node.dtype, node.call)
+
+
+def _is_input(op: Op | None) -> bool:
+    """Keeping one costs nothing, and tells a diagram that two nodes have read the same tensor."""
+    return op is not None and op.name == "input"
+
+
+class Survivor(NamedTuple):
+    """The numbers are positions among the cells, views, nodes and tensors that a run makes."""
+
+    slot: int | None  # None for the base of a view, if nobody else holds it
+    shape: Shape
+    dtype: np.dtype[Any]
+    cell: int
+    view: int | None
+    node: int | None
+    is_leaf: bool
+    base: int | None  # negative for an external, counted from their end
+    recorded: bool
+
+
+class Survivors:
+    """`arrays` are the results that a program has to give for them."""
+
+    def __init__(
+        self, tape: Tape, externals: list[Tensor], values: dict[int, Tensor], histories: Histories
+    ) -> None:
+        tensors = _with_bases(values.values(), externals)
+        self.arrays: list[Op] = []
+        self.cells: list[tuple[bool, int]] = []  # whether it is an external's, or else a result
+        self.views: list[tuple[Any, ...]] = []
+        cells, views = (
+            self._number_cells(tape, externals, tensors),
+            self._number_views(externals, tensors),
+        )
+        slots = {id(x): slot for slot, x in values.items()}
+        places = {id(x): i for i, x in enumerate([*externals, *tensors], -len(externals))}
+        self.tensors = [
+            Survivor(
+                *(slots.get(id(x)), x._shape, x._dtype, cells[x._cell], views[x._view]),
+                node := None if x._node is None else histories.positions[x._node],
+                node in histories.leaves,
+                None if x._origin is None else places[id(x._origin.base)],
+                x._origin is not None and x._origin.recorded,
+            )
+            for x in tensors
+        ]
+        histories.positions = {}  # which would keep the traced graph alive
+
+    def _number_cells(
+        self, tape: Tape, externals: list[Tensor], tensors: list[Tensor]
+    ) -> dict[Cell, int]:
+        outer = {x._cell: i for i, x in enumerate(externals)}
+        cells = list(dict.fromkeys(x._cell for x in tensors))
+        for cell in cells:
+            self.cells.append((cell in outer, outer.get(cell, len(self.arrays))))
+            if cell not in outer:
+                self.arrays.append(tape.op_of(cell.array))
+        return {cell: i for i, cell in enumerate(cells)}
+
+    def _number_views(self, externals: list[Tensor], tensors: list[Tensor]) -> dict[Any, Any]:
+        """Each comes after its parent. It is an external's, or else made from its parent."""
+        outer = {x._view: i for i, x in enumerate(externals)}
+        numbers: dict[View | None, int | None] = {None: None}
+        for tensor in tensors:
+            chain, view = [], tensor._view
+            while view is not None and view not in numbers:
+                chain.append(view)
+                view = None if view in outer else view.parent
+            for view in reversed(chain):
+                numbers[view] = len(self.views)
+                parent = None if view in outer else numbers[view.parent]
+                self.views.append((outer.get(view), parent, view.op, view.params, view.shape))
+        return numbers
+
+    def fill_in(
+        self,
+        externals: list[Tensor],
+        alive: dict[int, Tensor],
+        results: list[Array],
+        nodes: dict[int, Node],
+    ) -> None:
+        cells = [externals[i]._cell if outer else cell_of(results[i]) for outer, i in self.cells]
+        views = self._build_views(externals) if self.views else []
+        made: list[Tensor] = []
+        for slot, shape, dtype, cell, view, node, is_leaf, base, recorded in self.tensors:
+            if (tensor := alive.get(slot)) is None:  # type: ignore[arg-type]
+                tensor = object.__new__(Tensor)
+                tensor._shape, tensor._dtype, tensor._grad = shape, dtype, None
+            made.append(tensor)
+            tensor._node = history = None if node is None else nodes[node]
+            if is_leaf and history is not None:
+                history.owner = weakref.ref(tensor)
+            if base is None:
+                tensor._origin = None
+            else:
+                tensor._origin = _origin((externals if base < 0 else made)[base], recorded)
+            tensor._view = None if view is None else views[view]
+            tensor._cell, tensor._slot = cells[cell], None
+
+    def _build_views(self, externals: list[Tensor]) -> list[Any]:
+        views: list[Any] = []
+        for external, parent, op, params, shape in self.views:
+            view = object.__new__(View)
+            view.parent = None if parent is None else views[parent]
+            view.op, view.params, view.shape, view.array = op, params, shape, None
+            views.append(view if external is None else externals[external]._view)
+        return views
+
+
+def _with_bases(tensors: Collection[Tensor], externals: list[Tensor]) -> list[Tensor]:
+    """With the tensors that views among them follow, which come first."""
+    outside = set(map(id, externals))
+    bases = [x._origin.base for x in tensors if x._origin and id(x._origin.base) not in outside]
+    return list({id(x): x for x in (*bases, *tensors)}.values())
+
+
+def _origin(base: Tensor, recorded: bool) -> Origin:
+    """Of a view of `base`, which may be a view itself if it is from outside."""
+    origin = base._origin
+    if origin is None:
+        return Origin(base, recorded)
+    return origin if recorded or not origin.recorded else Origin(origin.base, recorded=False)

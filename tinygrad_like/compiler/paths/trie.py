@@ -1,0 +1,167 @@
+"""The logs that a thread has written, as a tree in which those that begin alike share a stem.
+
+    y = relu(x @ w)       slot 0  x, from outside        log  (kind of x, its memory, its history)
+                          slot 1  w, from outside             (kind of w, its memory, its history)
+                          slot 2  x @ w, lazy                 (matmul's signature, 0, 1)
+                          slot 3  y, lazy                     (relu's signature, 2)
+
+A `Place` stands for a log so far. All that follows from the log alone is worked out once, when the
+place is made. So a call that has been made at this place before is one lookup.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+from ...core.tensor import Tensor
+from .kinds import Kind
+from .signatures import Signature
+
+if TYPE_CHECKING:
+    from .paths import Path
+    from .segment import Segment
+
+MOST_PLACES = 100_000  # of those that have been made since the tree was last pruned
+MOST_COMPILED = 256  # paths that are kept then
+
+
+class Slot:
+    """The part of one tensor in a log. All the segments that come by its place use it in turn."""
+
+    is_lazy = True
+    memory: int | None = None  # the external whose memory it looks into
+    root: Slot | None = None  # for a lazy view, the tensor whose history it follows
+    has_views = has_aliases = False  # in some log
+
+    def __init__(self, trie: Trie, number: int, kind: Kind) -> None:
+        self.trie, self.number, self.kind = trie, number, kind
+
+    def realize(self, tensor: Tensor) -> None:
+        """Give the tensor that is in this slot its memory and its history."""
+        self.trie.segment.flush("a value is needed")
+        slot = tensor._slot
+        if slot is self and self.is_lazy:
+            raise RuntimeError("this tensor is needed by the code that is computing it")
+        if slot is not None and type(slot) is not Slot:
+            slot.realize(tensor)
+
+
+class Place:
+    """The end of a log. `edges` leads on, by the key of a call or of a tensor from outside."""
+
+    parent: Place | None = None
+    entry: tuple[Any, ...] = ()  # the last of the log
+    path: Path | None = None  # if a segment has ended here
+    slot: Any = None  # the one tensor that the entry adds, if it does nothing else
+    is_compiled = False  # whether a path that has machine code comes by here
+    # Of the whole log:
+    length = size = externals = backward_passes = held_bytes = 0
+    seconds = 0.0  # that NumPy would take, by an estimate
+    first: Signature | None = None
+    update: Signature | None = None  # an optimizer's, if it has one
+
+    def __init__(self) -> None:
+        self.edges: dict[Any, Any] = {}
+
+    def follow(self, parent: Place, entry: tuple[Any, ...]) -> None:
+        self.edges, self.parent, self.entry, self.length = {}, parent, entry, parent.length + 1
+        self.size, self.externals, self.seconds = parent.size, parent.externals, parent.seconds
+        self.backward_passes, self.held_bytes = parent.backward_passes, parent.held_bytes
+        self.first, self.update = parent.first, parent.update
+
+    def stem(self) -> list[Place]:
+        """The places that lead here, with this one and without the root."""
+        places, place = [], self
+        while place.parent is not None:
+            places.append(place)
+            place = place.parent
+        return places[::-1]
+
+    def log(self) -> list[tuple[Any, ...]]:
+        return [place.entry for place in self.stem()]
+
+
+class Entrance(Place):
+    """A tensor has come in from outside."""
+
+    def __init__(self, trie: Trie, parent: Place, entry: tuple[Any, ...], is_weight: bool) -> None:
+        self.follow(parent, entry)
+        self.slot = Slot(trie, self.size, entry[0])
+        self.slot.is_lazy, self.slot.memory = False, self.externals
+        self.size += 1
+        self.externals += 1
+        self.held_bytes += 0 if is_weight else entry[0].nbytes
+        trie.size += 1
+
+
+class Exit(Place):
+    """A call has been made on tensors in these slots."""
+
+    def __init__(self, trie: Trie, parent: Place, signature: Signature, slots: list[Slot]) -> None:
+        self.follow(parent, (signature, *[slot.number for slot in slots]))
+        self.signature, self.first = signature, self.first or signature
+        self.update = signature if signature.is_update else self.update
+        self.seconds += signature.seconds
+        self.backward_passes += signature.is_backward
+        # A slot for a new tensor, the position of an operand, or None.
+        self.results = [
+            source if kind is None else self._new_slot(trie, kind, source, follows, slots)
+            for kind, source, follows in signature.results
+        ]
+        changes = [(slots[change.position], change) for change in signature.changes]
+        self.writes = [slot.memory for slot, _ in changes if slot.memory is not None]
+        self.moves = [
+            (change, _as_kind(slot, change.kind)) for slot, change in changes if slot.memory is None
+        ]
+        if not changes and signature.pack is None and type(self.results[0]) is Slot:
+            self.slot = self.results[0]
+        trie.size += 1 + len(slots) // 8
+
+    def _new_slot(
+        self, trie: Trie, kind: Kind, source: int | None, follows: bool, slots: list[Slot]
+    ) -> Slot:
+        slot = Slot(trie, self.size, kind)
+        self.size += 1
+        if source is not None:
+            slot.memory, slots[source].has_aliases = slots[source].memory, True
+            if follows:
+                slot.root = slots[source].root or slots[source]
+                slot.root.has_views = True
+        return slot
+
+
+def _as_kind(slot: Slot, kind: Kind) -> Slot:
+    """The slot of a lazy tensor after a change."""
+    if kind is slot.kind:
+        return slot
+    changed = copy.copy(slot)
+    changed.kind = kind
+    return changed
+
+
+class Trie:
+    """Each thread has its own, and one `segment` at a time that goes through it."""
+
+    segment: Segment
+
+    def __init__(self) -> None:
+        self.roots: dict[Any, Place] = {}  # by the default dtype
+        self.compiled: dict[Place, None] = {}  # the ends of paths that have machine code
+        self.size = 0
+
+    def add_compiled(self, end: Place) -> None:
+        self.compiled[end] = None
+        for place in end.stem():
+            place.is_compiled = True
+
+    def prune(self) -> None:
+        """Keep only what leads to machine code."""
+        ends: list[Any] = list(self.compiled)
+        ends.sort(key=lambda end: end.path.last_visit)
+        self.compiled, self.size = dict.fromkeys(ends[-MOST_COMPILED:]), 0
+        kept = {place for end in self.compiled for place in end.stem()}
+        for place in [*self.roots.values(), *kept]:
+            edges = place.edges.items()
+            place.edges = {key: x for key, x in edges if x in kept or not isinstance(x, Place)}
+            place.path = place.path if place in self.compiled else None
