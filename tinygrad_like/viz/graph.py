@@ -96,7 +96,7 @@ class Graph:
     results: list[Datum] = field(default_factory=list)
     unused: list[Datum] = field(default_factory=list)  # parameters that no step reads
     remarks: list[str] = field(default_factory=list)
-    reached: set[int] = field(default_factory=set)  # by `seq`, all that its backward passes reached
+    reached: set[float] = field(default_factory=set)  # by `seq`, where its backward passes came
 
     def has_gradient(self, datum: Datum) -> bool:
         """It may have got one by a way that is not drawn, or in another backward pass."""

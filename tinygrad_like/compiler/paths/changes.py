@@ -34,16 +34,18 @@ def can_change(segment: Segment, signature: Signature, slots: list[Slot]) -> boo
 
 def free_targets(
     segment: Segment, signature: Signature, operands: list[Tensor], repertoire: Repertoire
-) -> None:
+) -> bool:
     """Make lazy the externals that get a new history, as `out` in `out = zeros(9); out[t] = h`."""
+    before = segment.place
     for change in signature.changes:
         x = operands[change.position]
         if change.rewrites_history and change.writes and _is_alone(x):
             key = _on_new_memory, x._slot.kind
             if key not in repertoire.known:
-                repertoire.known[key] = Signature(Offer(_on_new_memory, [x], {}, [x]))
+                repertoire.known[key] = Signature(Offer(_on_new_memory, [x], {}, [x], []))
                 repertoire.known[key].results = [Result(x._slot.kind, None)]
             segment.make_lazy(x, repertoire.known[key])
+    return segment.place is not before
 
 
 def _is_alone(x: Tensor) -> bool:

@@ -21,30 +21,26 @@ from ...core.primitives.noise import noise
 from ...core.tensor import Tensor, apply, take_view, wrap
 from ...core.writes import write
 from ...nn.parameter import Parameter
-from ...ops import arithmetic, indexing, inplace
-from ...ops._promotion import binary
+from ...ops import indexing
 from ...optim.rule import update_tensors
 from . import gradients
 from .changes import can_change, free_targets
 from .economy import OFFER, PRIMITIVE, Economy
 from .interrupts import Undisturbed, lock
-from .learning import LITERAL, Repertoire
+from .learning import Repertoire
 from .paths import Paths
 from .segment import Segment, Written
-from .signatures import Offer, Refusal, Signature, Unkeyable, describe
+from .shortcuts import shortcut_for
+from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
 from .trie import MOST_PLACES, Exit, Place, Trie
 
-# For these a number means what a tensor without dimensions would, so it need not be in the key.
-_TAKE_NUMBERS = frozenset(
-    [binary, apply, arithmetic.add, arithmetic.sub, arithmetic.mul, arithmetic.div]
-    + [inplace.add_, inplace.sub_, inplace.mul_, inplace.div_]
-)
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
 _NO_KEYWORDS: dict[str, Any] = {}
 
 # A segment is cut at any of these.
 LONGEST, LONGEST_SECONDS, MOST_BACKWARD_PASSES = 16_384, 1.0, 4
 MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, where no graph would
+MOST_SHORTCUTS = 4  # for one function at one place
 MOST_NEW_PATHS = 8  # that may end with an optimizer's update, since one of them ran natively
 
 
@@ -66,9 +62,8 @@ class Deferrer:
 
     def _new_segment(self) -> Segment:
         trie = self.trie
-        if trie.size > MOST_PLACES:
-            trie.prune()
-            self.repertoire.forget()
+        if trie.size + self.repertoire.size > MOST_PLACES:
+            self.repertoire.keep_only(trie.prune())
         root = trie.roots.get(dtypes._default) or trie.roots.setdefault(dtypes._default, Place())
         self.segment = trie.segment = Segment(trie, root, self.repertoire.kinds, self.paths.finish)
         return self.segment
@@ -82,125 +77,102 @@ class Deferrer:
     ) -> Any:
         if state.watchers or self.is_writing:
             return NotImplemented
-        within = state.call
-        key = [function, state.grad_enabled, within and within.name]
-        operands: list[Tensor] = []
-        numbers: list[float] | None = [] if function in _TAKE_NUMBERS else None
-        try:
-            describe(args, key, operands, numbers)
-            if kwargs:
-                key.append((dict, *kwargs))
-                describe(kwargs.values(), key, operands, None if function is apply else numbers)
-        except Unkeyable:
-            return self._without_key(function, args, kwargs)
-        is_lazy = operands and (slot := operands[0]._slot) is not None and slot.is_lazy
-        if not (is_lazy or self.attract(operands) or (function is apply and args[0] is noise)):
-            self.economy.add_work(PRIMITIVE, 1, -OFFER)
-            return self.eagerly(function, *args, **kwargs)
         with lock:
             try:
-                self.is_writing = True
-                given = self._follow(key, operands, numbers)
-                if given is NotImplemented:
-                    known, given = self._branch(key, operands, numbers, is_backward)
+                self.is_writing, segment = True, self.segment
+                if segment.is_closed and self.economy.credit >= 0 and not vetoes:
+                    segment = self._new_segment()
+                place = segment.place
+                for shortcut in place.shortcuts.get(function, ()):
+                    if segment.place is place and not segment.is_closed:
+                        given = shortcut(segment, args, kwargs)
+                        if given is not NotImplemented:  # and a hot loop does no more
+                            return given
+                offer = Offer(function, args, kwargs, [], [], is_backward)
+                known, given = self._look_up(offer)
             except BaseException:
                 self.segment.flush("an interruption")
-                self.segment.let_go()
                 raise
             finally:
+                if self.segment.is_closed:
+                    self.segment.let_go()
                 self.is_writing = False
-        if given is not NotImplemented:
-            return given
-        return self._decline(
-            known, Offer(function, args, kwargs, operands, numbers or (), is_backward)
-        )
+        return self._decline(known, offer) if given is NotImplemented else given
 
-    def _follow(self, start: list[Any], operands: list[Tensor], numbers: Any) -> Any:
-        """Write the call down if the trie has it at this place. A hot loop does no more."""
-        segment, key = self.segment, start.copy()
-        if segment.is_closed:
-            if self.economy.credit < 0 or vetoes:
-                return NotImplemented
-            segment = self._new_segment()
-        for x in operands:
-            key.append(x._slot or segment.enter(x, False))
-        place = segment.place.edges.get(tuple(key))
-        if place is None or segment.is_closed:
-            return NotImplemented
-        if place is LITERAL:
-            describe(numbers, key, operands)
-            place, numbers = segment.place.edges.get(tuple(key)), None
-            if place is None:
-                return NotImplemented
-        given = segment.add_call(place, operands, numbers)
-        return _if_in_time(segment, place, given) if segment.is_closed else given
-
-    def _branch(
-        self, start: list[Any], operands: list[Tensor], numbers: Any, is_backward: bool
-    ) -> tuple[Any, Any]:
+    def _look_up(self, offer: Offer) -> tuple[Any, Any]:
         """What is known of the call, or its key if nothing is; and its result, if it is deferred.
 
         Much on the way may flush the segment, and then it all starts again with the next.
         """
+        try:
+            start = key_of(offer)
+        except Unkeyable:
+            return Unkeyable, NotImplemented
+        if not (
+            self.attract(offer.operands) or (offer.function is apply and offer.args[0] is noise)
+        ):
+            self.economy.add_work(PRIMITIVE, 1, -OFFER)
+            return None, NotImplemented
         while True:
             segment = self.segment
             if segment.is_closed:
                 segment.let_go()
-                if self.economy.credit < 0 or vetoes or is_backward:
+                if self.economy.credit < 0 or vetoes or offer.is_backward:
                     return None, NotImplemented
                 segment = self._new_segment()
-            key = (*start, dtypes._default, *map(segment.kind_of, operands))
-            if is_backward:  # which depends on the log, and on which tensors it is given
-                key += (*[x._slot or segment.enter(x, True) for x in operands], segment.place)
-            literals: list[Any] = []
-            if (known := self.repertoire.known.get(key)) is LITERAL:
-                describe(numbers, literals, operands)
-                known = self.repertoire.known.get(key := (*key, *literals))
+            key = (*start, dtypes._default, *map(segment.kind_of, offer.operands))
+            if offer.is_backward:  # which depends on the log, and on which tensors it is given
+                key += (*[x._slot for x in offer.operands], segment.place)
+            known, key = self.repertoire.find(key, offer.numbers)
             if segment.is_closed:
                 continue
             if type(known) is not Signature:
                 return known if type(known) is Refusal else key, NotImplemented
             if known.does_nothing:
-                return known, operands[0]
-            if not is_backward and (why := _reason_to_cut(segment.place, known)):
+                return known, offer.operands[0]
+            if known.checks is not None and not known.checks(offer.operands):
+                return None, NotImplemented
+            if not offer.is_backward and (why := _reason_to_cut(segment.place, known)):
                 segment.flush(why)
-                continue
-            given = self._grow(known, start, operands, literals, None if literals else numbers)
+            given = NotImplemented if segment.is_closed else self._write_down(known, offer)
             if given is not NotImplemented or not segment.is_closed:
                 return None, given
 
-    def _grow(
-        self,
-        signature: Signature,
-        start: list[Any],
-        operands: list[Tensor],
-        literals: list[Any],
-        numbers: Any,
-    ) -> Any:
-        """Write down a call that may be new to this place."""
-        segment = self.segment
-        slots: list[Any] = [x._slot or segment.enter(x, True) for x in operands]
+    def _write_down(self, signature: Signature, offer: Offer) -> Any:
+        segment, operands = self.segment, offer.operands
+        start = segment.place
+        slots: list[Any] = [x._slot or segment.enter(x) for x in operands]
         if signature.changes:
             with Undisturbed():
-                if segment.is_closed:
-                    return NotImplemented
-                free_targets(segment, signature, operands, self.repertoire)
-                slots = [x._slot or slot for x, slot in zip(operands, slots, strict=True)]
-                if not can_change(segment, signature, slots):
+                if not segment.is_closed and free_targets(
+                    segment, signature, operands, self.repertoire
+                ):
+                    start, slots = (
+                        None,
+                        [x._slot or slot for x, slot in zip(operands, slots, strict=True)],
+                    )
+                if segment.is_closed or not can_change(segment, signature, slots):
                     return NotImplemented
         if segment.is_closed:
             return NotImplemented
-        key, edges = (*start, *slots), segment.place.edges
-        if literals:
-            edges[key], key = LITERAL, (*key, *literals)
-        place = edges.get(key) or Exit(self.trie, segment.place, signature, slots)
-        edges[key] = place
-        given = segment.add_call(place, operands, numbers)
-        return _if_in_time(segment, place, given) if segment.is_closed else given
+        edges, key = segment.place.edges, (signature, *slots)
+        place = edges[key] = edges.get(key) or Exit(self.trie, segment.place, signature, slots)
+        place.visits += 1
+        if start is not None and place.visits > 1 and place.visits & (place.visits - 1) == 0:
+            with Undisturbed():
+                if not segment.is_closed:
+                    others = start.shortcuts.get(offer.function, [])[: MOST_SHORTCUTS - 1]
+                    made = shortcut_for(offer, start, place, segment)
+                    start.shortcuts = start.shortcuts | {offer.function: [made, *others]}
+        return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
 
     def _decline(self, known: Any, offer: Offer) -> Any:
         function = offer.function
+        if known is Unkeyable:
+            return self._without_key(function, offer.args, offer.kwargs)
         if type(known) is tuple:
+            if self.repertoire.size > MOST_PLACES:
+                self.segment.flush("the amount that has been learnt")
             return self.eagerly(self.repertoire.meet, known, offer, self.segment)
         if type(known) is Refusal and known.opens:
             if function is apply and any(x._slot and x._slot.is_lazy for x in offer.operands):
@@ -262,12 +234,6 @@ class Deferrer:
 
 def _track(tensor: Tensor, wanted: bool) -> None:
     tensor.requires_grad = wanted
-
-
-def _if_in_time(segment: Segment, place: Place, given: Any) -> Any:
-    """A signal handler or a debugger has flushed the segment, with this call or without it."""
-    segment.let_go()
-    return given if getattr(segment, "end", None) is place else NotImplemented
 
 
 def _reason_to_cut(place: Place, signature: Signature) -> str | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -36,16 +37,11 @@ class Kind:
 
     def __post_init__(self) -> None:
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        steps = tuple(stride // self.dtype.itemsize for stride in self.strides)
-        self.is_dense = fills_memory(self.shape, steps)
 
 
 class Kinds:
     def __init__(self) -> None:
-        self._made: dict[tuple[Any, ...], Kind] = {}
-
-    def forget(self) -> None:
-        self._made = {}
+        self._made: WeakValueDictionary[tuple[Any, ...], Kind] = WeakValueDictionary()
 
     def of(self, tensor: Tensor) -> Kind:
         """For a tensor that has its memory. A write to that memory may be pending."""

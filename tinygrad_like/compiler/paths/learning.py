@@ -22,15 +22,15 @@ from ...core.storage import Cell
 from ...core.tensor import Tensor, apply
 from ...core.writes import write
 from ...ops.indexing import setitem
+from .checks import Checks, IndexTape
 from .economy import LEARNING, MISS, PRIMITIVE, Economy, eager_seconds
 from .kinds import LEAF, NO_HISTORY, Kind, Kinds
 from .paths import LEARN
 from .segment import Segment
-from .signatures import Change, Offer, Refusal, Result, Signature
+from .signatures import Change, Offer, Refusal, Result, Signature, describe
 
 Key = tuple[Any, ...]
 SEEN, LITERAL = object(), object()  # in place of a signature: seen once; its numbers are in its key
-MOST_KEYS = 100_000
 MOST_FLOATS = 4  # values of a composite's floats, beyond which they count as changing
 LARGE = 1 << 16  # elements; a write to a part of so many is not deferred, as it would copy them
 
@@ -58,16 +58,21 @@ class Repertoire:
         if self.has_changing_floats(key, offer):
             return NotImplemented  # the primitives inside it leave their numbers open
         self.size += 1
-        if self.size > MOST_KEYS:
-            self.forget()
         self.known[key] = SEEN
         self.economy.add_work(PRIMITIVE, 1, -MISS)
         return offer.make()
 
-    def forget(self) -> None:
-        """Start again. What is in the trie stays as it is."""
-        self.known, self.size, self.float_versions = {}, 0, Counter()
-        self.kinds.forget()
+    def find(self, key: Key, numbers: list[float]) -> tuple[Any, Key]:
+        """What is known of a call, and its whole key."""
+        if (known := self.known.get(key)) is not LITERAL:
+            return known, key
+        describe(numbers, literals := list(key), [])
+        return self.known.get(key := tuple(literals)), key
+
+    def keep_only(self, signatures: set[Signature]) -> None:
+        known = self.known.items()
+        self.known = {key: x for key, x in known if type(x) is Signature and x in signatures}
+        self.size, self.float_versions = 0, Counter()
 
     def has_changing_floats(self, key: Key, offer: Offer) -> bool:
         if offer.is_backward or bytes not in map(type, key):
@@ -138,6 +143,7 @@ class Learner(Watcher):
         self.nodes = [x._history() for x in operands]
         self.has_new_history = False
         self.backward_nodes = 0
+        self.indices = IndexTape(operands)
         self.refusal: Refusal | None = None
 
     def refuse(self, reason: str, opens: bool = True) -> None:
@@ -153,7 +159,7 @@ class Learner(Watcher):
     ) -> None:
         self.signature.primitives += 1
         self.signature.seconds += eager_seconds(op, args, out)
-        if op.may_raise:
+        if not self.indices.takes(op, args, params, out) and op.may_raise:
             self.refuse("may raise an error for some values, and has to do so at its line")
 
     def on_backward(self, node: Node, gradient: Any) -> None:
@@ -200,6 +206,7 @@ class Learner(Watcher):
             signature.pack = getattr(type(given), "_make", type(given))
         signature.results = [self._result(item, items) for item in items]
         signature.changes = [x for x in map(self._change, range(len(self.cells))) if x is not None]
+        signature.checks = Checks(self.indices) if self.indices.checks else None
         does_something = signature.primitives or signature.changes
         signature.does_nothing = not does_something and given is self.operands[0]
         writes = sum(change.writes for change in signature.changes)

@@ -78,62 +78,47 @@ class Segment:
         self.viewed: set[Cell] = set()  # the cells that an external is a view of
         self.leaves: list[tuple[Tensor, Any]] = []  # with a reference to the owner of each `.grad`
 
-    def enter(self, tensor: Tensor, is_needed: bool) -> Slot | None:
-        """Take in a tensor from outside, if that `is_needed` or has been done at this place."""
-        cell, node = tensor._cell, tensor._node
-        if cell.pending is not None or tensor._view is not None or cell.shared:
-            return self._enter_unusual(tensor, is_needed)
-        array = cell.array
-        history = node and (node.op is None, not node.hooks, self.nodes.get(node))
-        key = array.shape, array.dtype, array.strides, history
-        place = self.place.edges.get(key) or (is_needed and self._grow(key, tensor))
-        if not place:
+    def enter(self, tensor: Tensor, expected: Kind | None = None) -> Slot | None:
+        """Take in a tensor from outside, unless another kind is `expected`."""
+        kind, cell, node = self.kind_of(tensor), tensor._cell, tensor._node
+        if expected not in (None, kind):
             return None
-        self.is_adding = True
-        self.arrays.append(array)
-        return self._add_external(place, tensor, cell, node)
-
-    def _enter_unusual(self, tensor: Tensor, is_needed: bool) -> Slot | None:
-        """A view, an alias of an external, or a tensor on a NumPy array."""
-        kind, cell = self.kind_of(tensor), tensor._cell
-        node = tensor._node
-        key = kind, self.cells.get(cell), node and self.nodes.get(node)
-        place = self.place.edges.get(key) or (is_needed and self._grow(key, tensor))
-        if not place or self.is_closed:
-            return None
+        entry = kind, self.cells.get(cell), node and self.nodes.get(node)
+        if (place := self.place.edges.get(entry)) is None:
+            is_weight = node is not None or type(tensor) is Parameter
+            place = self.place.edges[entry] = Entrance(self.trie, self.place, entry, is_weight)
         self.is_adding = True
         if kind.is_shared:  # the user may refill the array before the work is done
-            cell.pending = self
-            self.cells.setdefault(cell, -1)
+            self._hold(cell, -1)
             tensor = wrap(np.array(tensor._read(), order="K"), node)
-            cell = tensor._cell
+        self._add_external(tensor, place.slot)
+        self.place, self.is_adding = place, False
+        slot: Slot = place.slot
+        return slot
+
+    def _add_external(self, tensor: Tensor, slot: Slot) -> None:
+        cell, node, position = tensor._cell, tensor._node, len(self.externals)
         if tensor._view is not None:
             self.viewed.add(cell)
             self.arrays.append(tensor._read())
-        elif cell not in self.cells or self.externals[self.cells[cell]]._view is not None:
-            self.cells[cell] = len(self.externals)
+        elif not any(
+            x._view is None for x in _at(self.externals, [self.cells.get(cell, position)])
+        ):
+            self.cells[cell] = position
             self.arrays.append(cell.array)
-        return self._add_external(place, tensor, cell, node)
-
-    def _grow(self, key: Any, tensor: Tensor) -> Place:
-        node = tensor._node
-        entry = self.kinds.of(tensor), self.cells.get(tensor._cell), node and self.nodes.get(node)
-        is_weight = node is not None or type(tensor) is Parameter
-        place = self.place.edges[key] = Entrance(self.trie, self.place, entry, is_weight)
-        return place
-
-    def _add_external(self, place: Place, tensor: Tensor, cell: Cell, node: Node | None) -> Slot:
-        slot: Slot = place.slot
-        position: Any = slot.memory
-        cell.pending, tensor._slot = self, slot
-        self.cells.setdefault(cell, position)
         self.externals.append(tensor)
-        if node is not None and node not in self.nodes:
-            self.nodes[node] = position
-            if node.op is None:
-                self.leaves.append((tensor, node.owner))
-        self.place, self.is_adding = place, False
-        return slot
+        tensor._slot = slot
+        if self.is_closed:
+            tensor._slot = None
+        self._hold(cell, position)
+        if node is not None and self.nodes.setdefault(node, position) == position:
+            self.leaves += [(tensor, node.owner)] * (node.op is None)
+
+    def _hold(self, cell: Cell, position: int) -> None:
+        self.cells.setdefault(cell, position)
+        cell.pending = self
+        if self.is_closed:
+            cell.pending = None
 
     def make_lazy(self, tensor: Tensor, copying: Signature) -> None:
         """An external becomes the result of a call. A hidden alias takes its place."""
@@ -178,6 +163,8 @@ class Segment:
         if (within := state.call) is not None:
             self.calls[place.length - 1] = within
         self.place, self.is_adding = place, False
+        if self.is_closed:  # by a signal handler or a debugger, with this call or without it
+            return given if self.end is place else NotImplemented
         return given
 
     def _add_results(self, place: Exit, operands: list[Tensor]) -> Any:
@@ -195,11 +182,13 @@ class Segment:
                 items.append(item)
             else:
                 items.append(None if slot is None else operands[slot])  # type: ignore[index]
-        for cell in [x._cell for x in _at(self.externals, place.writes)]:
+        for tensor in _at(self.externals, place.writes) if place.writes else ():
+            cell = tensor._cell
             if cell.views:
                 cell.release_views()
             cell.__class__ = Written
-            self.cells.setdefault(cell, -1)
+            if self.is_closed:
+                cell.__class__ = Cell
         for change, slot in place.moves:
             tensor = operands[change.position]
             tensor._slot = tensor._slot and slot
@@ -214,7 +203,7 @@ class Segment:
             return
         with lock:
             if self.place.parent is None and not self.is_adding:
-                self.is_closed = self.is_finished = True
+                self.end, self.is_closed, self.is_finished = self.place, True, True
             elif not self.is_closed:
                 with Undisturbed():
                     self._close(why)

@@ -22,16 +22,23 @@ from ...core.primitive import Primitive
 from ...core.size import Size
 from ...core.tensor import Tensor, apply
 from ...nn.parameter import Buffer, Parameter
+from ...ops import arithmetic, inplace
+from ...ops._promotion import binary
 from ...optim.rule import Formula, update_tensors
 from .kinds import Kind
 
 # A subclass of the user's may override the methods that an operation calls.
 TENSORS = frozenset({Tensor, Parameter, Buffer})
 _PLAIN = frozenset({int, str, type(None), type(...), DType, type, Formula})
-_SEQUENCES = frozenset({tuple, list, Size})
+SEQUENCES = frozenset({tuple, list, Size})
 _BOOLS = object(), object()  # True would be taken for 1
 _bits = struct.Struct("d").pack  # 1.0 would be taken for 1, and -0.0 for 0.0
-_EXACT = 2**53
+EXACT = 2**53  # smaller integers are floats too
+# For these a number means what a tensor without dimensions would, so it need not be in the key.
+_TAKE_NUMBERS = frozenset(
+    [binary, apply, arithmetic.add, arithmetic.sub, arithmetic.mul, arithmetic.div]
+    + [inplace.add_, inplace.sub_, inplace.mul_, inplace.div_]
+)
 
 
 class Unkeyable(Exception):
@@ -47,7 +54,7 @@ def describe(
         if kind in TENSORS:
             key.append(Kind)
             operands.append(arg)
-        elif numbers is not None and (kind is float or (kind is int and -_EXACT < arg < _EXACT)):
+        elif numbers is not None and (kind is float or (kind is int and -EXACT < arg < EXACT)):
             key.append((kind,))
             numbers.append(arg)
         elif kind in _PLAIN or kind is Primitive:
@@ -56,7 +63,7 @@ def describe(
             key.append(_bits(arg))
         elif kind is bool:
             key.append(_BOOLS[arg])
-        elif kind in _SEQUENCES:
+        elif kind in SEQUENCES:
             key.append((kind, len(arg)))
             describe(arg, key, operands)
         elif kind is slice:
@@ -72,6 +79,21 @@ def describe(
             raise Unkeyable
 
 
+def is_same(arg: Any, constant: Any) -> bool:
+    """Whether an argument has the key of this one, which is neither a tensor nor a sequence."""
+    kind = type(constant)
+    if type(arg) is not kind:
+        return False
+    if kind in _PLAIN:
+        return bool(arg == constant)
+    keys: list[Any] = []
+    try:
+        describe((arg, constant), keys, [])
+    except Unkeyable:
+        return False
+    return bool(keys[0] == keys[1])
+
+
 class Offer(NamedTuple):
     """One call."""
 
@@ -79,11 +101,23 @@ class Offer(NamedTuple):
     args: Sequence[Any]
     kwargs: dict[str, Any]
     operands: list[Tensor]  # the tensors among the arguments
-    numbers: Sequence[float] = ()  # those that the key leaves out
+    numbers: list[float]  # those that the key leaves out
     is_backward: bool = False
 
     def make(self) -> Any:
         return self.function(*self.args, **self.kwargs)
+
+
+def key_of(offer: Offer) -> list[Any]:
+    """All of the call but its tensors and open numbers, which are added to the offer's lists."""
+    function, within = offer.function, state.call
+    key = [function, state.grad_enabled, within and within.name]
+    numbers = offer.numbers if function in _TAKE_NUMBERS else None
+    describe(offer.args, key, offer.operands, numbers)
+    if offer.kwargs:
+        key.append((dict, *offer.kwargs))
+        describe(offer.kwargs.values(), key, offer.operands, None if function is apply else numbers)
+    return key
 
 
 class Refusal(NamedTuple):
@@ -116,7 +150,7 @@ def _blanked(arg: Any, numbers: bool = False) -> Any:
     kind = type(arg)
     if kind in TENSORS:
         return _TENSOR
-    if numbers and (kind is float or (kind is int and -_EXACT < arg < _EXACT)):
+    if numbers and (kind is float or (kind is int and -EXACT < arg < EXACT)):
         return _NUMBER
     return kind([_blanked(each) for each in arg]) if kind in (tuple, list) else arg
 
@@ -140,6 +174,7 @@ class Signature:
     results: Sequence[Result] = ()
     pack: Callable[[list[Any]], Any] | None = None  # makes what it returns, if that is a sequence
     changes: Sequence[Change] = ()
+    checks: Callable[[list[Tensor]], bool] | None = None  # see `checks.py`
     primitives = operations = 0
     seconds = 0.0  # with NumPy, by an estimate
     does_nothing = False  # but give back its first operand, as `x.float()` may

@@ -6,7 +6,7 @@
                           slot 3  y, lazy                     (relu's signature, 2)
 
 A `Place` stands for a log so far. All that follows from the log alone is worked out once, when the
-place is made. So a call that has been made at this place before is one lookup.
+place is made. So a call that has been made at this place before has next to nothing to do.
 """
 
 from __future__ import annotations
@@ -54,6 +54,8 @@ class Place:
     entry: tuple[Any, ...] = ()  # the last of the log
     path: Path | None = None  # if a segment has ended here
     slot: Any = None  # the one tensor that the entry adds, if it does nothing else
+    shortcuts: dict[Any, list[Any]] = {}  # by function; replaced, never changed  # noqa: RUF012
+    visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
     length = size = externals = backward_passes = held_bytes = 0
@@ -100,7 +102,7 @@ class Exit(Place):
 
     def __init__(self, trie: Trie, parent: Place, signature: Signature, slots: list[Slot]) -> None:
         self.follow(parent, (signature, *[slot.number for slot in slots]))
-        self.signature, self.first = signature, self.first or signature
+        self.signature, self.operands, self.first = signature, slots, self.first or signature
         self.update = signature if signature.is_update else self.update
         self.seconds += signature.seconds
         self.backward_passes += signature.is_backward
@@ -155,13 +157,15 @@ class Trie:
         for place in end.stem():
             place.is_compiled = True
 
-    def prune(self) -> None:
-        """Keep only what leads to machine code."""
+    def prune(self) -> set[Signature]:
+        """Keep only what leads to machine code. Returns the signatures that are left."""
         ends: list[Any] = list(self.compiled)
         ends.sort(key=lambda end: end.path.last_visit)
         self.compiled, self.size = dict.fromkeys(ends[-MOST_COMPILED:]), 0
         kept = {place for end in self.compiled for place in end.stem()}
         for place in [*self.roots.values(), *kept]:
-            edges = place.edges.items()
-            place.edges = {key: x for key, x in edges if x in kept or not isinstance(x, Place)}
+            place.edges = {key: x for key, x in place.edges.items() if x in kept}
+            shortcuts = place.shortcuts.items()
+            place.shortcuts = {key: [x for x in each if x.end in kept] for key, each in shortcuts}
             place.path = place.path if place in self.compiled else None
+        return {place.signature for place in kept if type(place) is Exit}

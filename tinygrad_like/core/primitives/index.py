@@ -29,10 +29,12 @@ def _check_index(
     index: Array, *, low: int, high: int, message: str, error: type[Exception] = IndexError
 ) -> Array:
     """The index itself, if it is all in [low, high). `message` has {} for the first that is not."""
-    if index.size and (
-        np.minimum.reduce(index, None) < low or np.maximum.reduce(index, None) >= high
-    ):
-        raise error(message.format(index[(index < low) | (index >= high)].flat[0]))
+    if low == 0 and index.itemsize == 8:  # a negative index wraps round to a huge one
+        is_bad = index.view(np.uint64) >= high
+    else:
+        is_bad = (index < low) | (index >= high)
+    if np.count_nonzero(is_bad):
+        raise error(message.format(index[is_bad].flat[0]))
     return index.view()
 
 
