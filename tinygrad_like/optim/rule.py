@@ -70,16 +70,23 @@ class RuleOptimizer(Optimizer):
         return loss
 
     def _step_group(self, group: Group) -> None:
-        work = [(p, g) for p in group["params"] if (g := p.grad) is not None]
-        if not work:
+        params: list[Tensor] = []
+        pairs: list[Tensor] = []
+        for p in group["params"]:
+            if (g := p.grad) is not None:
+                params.append(p)
+                pairs += p, g
+        if not params:
             return
         names = self._buffers(group)
-        firsts = tuple([self._prepare(p, names) for p, _ in work])
-        states = [self.state[p] for p, _ in work] if names or self._counts_steps else []
+        states = self._states_of(params) if names or self._counts_steps else []
+        firsts = (False,) * len(params)
+        buffers: list[Any] = [held.get(name) for held in states for name in names]
+        if type(None) in map(type, buffers):
+            firsts = tuple([_add_missing(p, x, names) for p, x in zip(params, states, strict=True)])
+            buffers = [held[name] for held in states for name in names]
         table = wrap(self._draw_numbers(group, states))
-        tensors = [x for pair in work for x in pair]
-        buffers = [held[name] for held in states for name in names]
-        update_tensors(self._formula(group, firsts), table, tensors, buffers)
+        update_tensors(self._formula(group, firsts), table, pairs, buffers)
 
     def _formula(self, group: Group, firsts: tuple[bool, ...]) -> Formula:
         """`_update` asks of the settings that `_numbers` reads only whether they are zero."""
@@ -88,19 +95,15 @@ class RuleOptimizer(Optimizer):
         ]
         return Formula(type(self), tuple(settings), firsts)
 
-    def _prepare(self, p: Tensor, names: dict[str, float]) -> bool:
-        """Make what is missing of a parameter's state, and say whether anything was."""
-        if not (names or self._counts_steps):
-            return False
-        consult(self.state)
-        held = self.state[p]
-        consult(held, ignore=("step",))
-        if self._counts_steps:
+    def _states_of(self, params: list[Tensor]) -> list[dict[str, Any]]:
+        if state.watchers:
+            consult(self.state)
+        states = [self.state[p] for p in params]
+        for held in states if state.watchers else ():
+            consult(held, ignore=("step",))
+        for held in states if self._counts_steps else ():
             held.setdefault("step", 0)
-        missing = [name for name in names if held.get(name) is None]
-        for name in missing:
-            held[name] = wrap(np.full(p._shape, names[name], p.dtype.numpy))
-        return bool(missing)
+        return states
 
     def _restored(self, group: Group, p: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
         held = super()._restored(group, p, saved)
@@ -136,6 +139,14 @@ class RuleOptimizer(Optimizer):
                 held["step"] = step
 
         return host(advance, lambda: functools.partial(go_back, [x["step"] for x in states]))
+
+
+def _add_missing(p: Tensor, held: dict[str, Any], names: dict[str, float]) -> bool:
+    """Make the buffers that a parameter's state lacks, and say whether it lacked any."""
+    missing = [name for name in names if held.get(name) is None]
+    for name in missing:
+        held[name] = wrap(np.full(p._shape, names[name], p.dtype.numpy))
+    return bool(missing)
 
 
 def in_place(op: Primitive, x: Any, *others: Any) -> Any:

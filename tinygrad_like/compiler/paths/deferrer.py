@@ -6,6 +6,7 @@ eagerly; or it gives NotImplemented, and the function goes on, and offers the ca
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import math
 from collections.abc import Callable, Sequence
@@ -35,6 +36,7 @@ from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
 from .trie import MOST_PLACES, Exit, Place, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
+_NOTHING = contextlib.nullcontext()
 _NO_KEYWORDS: dict[str, Any] = {}
 
 # A segment is cut at any of these.
@@ -140,31 +142,27 @@ class Deferrer:
 
     def _write_down(self, signature: Signature, offer: Offer) -> Any:
         segment, operands = self.segment, offer.operands
-        start = segment.place
+        start, moved = segment.place, False
         slots: list[Any] = [x._slot or segment.enter(x) for x in operands]
-        if signature.changes:
-            with Undisturbed():
-                if not segment.is_closed and free_targets(
-                    segment, signature, operands, self.repertoire
-                ):
-                    start, slots = (
-                        None,
-                        [x._slot or slot for x, slot in zip(operands, slots, strict=True)],
-                    )
-                if segment.is_closed or not can_change(segment, signature, slots):
-                    return NotImplemented
-        if segment.is_closed:
-            return NotImplemented
+        with Undisturbed() if signature.changes else _NOTHING:
+            if signature.changes and not segment.is_closed:
+                moved = free_targets(segment, signature, operands, self.repertoire)
+                slots = [x._slot or slot for x, slot in zip(operands, slots, strict=True)]
+            if segment.is_closed or not can_change(segment, signature, slots):
+                return NotImplemented
         edges, key = segment.place.edges, (signature, *slots)
         place = edges[key] = edges.get(key) or Exit(self.trie, segment.place, signature, slots)
         place.visits += 1
-        if start is not None and place.visits > 1 and place.visits & (place.visits - 1) == 0:
-            with Undisturbed():
-                if not segment.is_closed:
-                    others = start.shortcuts.get(offer.function, [])[: MOST_SHORTCUTS - 1]
-                    made = shortcut_for(offer, start, place, segment)
-                    start.shortcuts = start.shortcuts | {offer.function: [made, *others]}
+        if place.visits > 1 and place.visits.bit_count() == 1 and not moved:
+            self._add_shortcut(offer, start, place)
         return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
+
+    def _add_shortcut(self, offer: Offer, start: Place, end: Exit) -> None:
+        with Undisturbed():
+            if not self.segment.is_closed:
+                made = shortcut_for(offer, start, end, self.segment)
+                others = start.shortcuts.get(offer.function, [])[: MOST_SHORTCUTS - 1]
+                start.shortcuts = start.shortcuts | {offer.function: [made, *others]}
 
     def _decline(self, known: Any, offer: Offer) -> Any:
         function = offer.function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...core.modes import state
 from ...core.primitives import layers
 from ...core.tensor import Tensor, apply
 from ...ops._calls import operation
@@ -10,6 +11,10 @@ from ._checks import check_floats, expandable
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input·weightᵀ + bias: (..., in) with a weight (out, in) gives (..., out)."""
+    if (deferrer := state.deferrer) is not None:  # as a composite would, at less cost
+        deferred: Tensor = deferrer.call(linear, (input, weight, bias))
+        if deferred is not NotImplemented:
+            return deferred
     check_floats("linear", weight, input, bias)
     given, shape = input._shape, weight._shape
     if not given or len(shape) not in (1, 2):
