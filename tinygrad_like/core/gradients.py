@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -36,8 +37,11 @@ def backward(
     if state.deferrer is not None and inputs is None:
         if state.deferrer.backward(tensors, grad_tensors, retain, create_graph):
             return
-    elif state.ran > state.alarm:
-        wake()
+    elif state.alarm < math.inf:
+        if state.engine is not None:
+            state.engine.note_backward()
+        if state.ran > state.alarm:
+            wake()
     roots = roots_of("backward", tensors, grad_tensors)
     owners = None if inputs is None else {_node("backward", "input", x): x for x in _each(inputs)}
     if owners == {}:

@@ -17,6 +17,9 @@ class Generous(economy.Economy):
     def add_work(self, *args):
         pass
 
+    def can_spare(self):
+        return False
+
     def pays(self, *args):
         return True
 

@@ -28,7 +28,7 @@ from . import gradients
 from .changes import can_change, free_targets
 from .economy import OFFER, PRIMITIVE, Economy
 from .interrupts import Undisturbed, lock
-from .learning import Repertoire
+from .learning import SEEN, Repertoire
 from .paths import Paths
 from .segment import Segment, Written
 from .shortcuts import shortcut_for
@@ -42,6 +42,9 @@ _NO_KEYWORDS: dict[str, Any] = {}
 # A segment is cut at any of these.
 LONGEST, LONGEST_SECONDS, MOST_BACKWARD_PASSES = 16_384, 1.0, 4
 MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, where no graph would
+# A new call is made eagerly, so what it gives no longer attracts the calls that follow. So many of
+# those are learnt all the same, or a chain of them would take a turn of the loop for each link.
+CURIOSITY = 200
 MOST_SHORTCUTS = 4  # for one function at one place
 MOST_NEW_PATHS = 8  # that may end with an optimizer's update, since one of them ran natively
 
@@ -52,6 +55,7 @@ class Deferrer:
     def __init__(self) -> None:
         self.economy, self.trie = Economy(), Trie()
         self.repertoire, self.paths = Repertoire(self.economy), Paths(self.economy)
+        self.curiosity = self.last_backward = 0
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
         self.segment = self._new_segment()
@@ -102,19 +106,29 @@ class Deferrer:
         return self._decline(known, offer) if given is NotImplemented else given
 
     def _look_up(self, offer: Offer) -> tuple[Any, Any]:
-        """What is known of the call, or its key if nothing is; and its result, if it is deferred.
-
-        Much on the way may flush the segment, and then it all starts again with the next.
-        """
+        """What is known of the call, or its key if nothing is; and its result, if it is deferred."""
         try:
             start = key_of(offer)
         except Unkeyable:
             return Unkeyable, NotImplemented
-        if not (
-            self.attract(offer.operands) or (offer.function is apply and offer.args[0] is noise)
-        ):
-            self.economy.add_work(PRIMITIVE, 1, -OFFER)
-            return None, NotImplemented
+        is_noise = offer.function is apply and offer.args[0] is noise
+        if is_noise or self.attract(offer.operands):
+            return self._defer(start, offer)
+        self.economy.add_work(PRIMITIVE, 1, -OFFER)
+        if self.curiosity and offer.operands:
+            self.curiosity -= 1
+            known, key = self._find(start, offer)
+            return key if known is None or known is SEEN else None, NotImplemented
+        return None, NotImplemented
+
+    def _find(self, start: list[Any], offer: Offer) -> tuple[Any, tuple[Any, ...]]:
+        key = (*start, dtypes._default, *map(self.segment.kind_of, offer.operands))
+        if offer.is_backward:  # which depends on the log, and on which tensors it is given
+            key += (*[x._slot for x in offer.operands], self.segment.place)
+        return self.repertoire.find(key, offer.numbers)
+
+    def _defer(self, start: list[Any], offer: Offer) -> tuple[Any, Any]:
+        """Much on the way may flush the segment, and then it all starts again with the next."""
         while True:
             segment = self.segment
             if segment.is_closed:
@@ -122,14 +136,14 @@ class Deferrer:
                 if self.economy.credit < 0 or vetoes or offer.is_backward:
                     return None, NotImplemented
                 segment = self._new_segment()
-            key = (*start, dtypes._default, *map(segment.kind_of, offer.operands))
-            if offer.is_backward:  # which depends on the log, and on which tensors it is given
-                key += (*[x._slot for x in offer.operands], segment.place)
-            known, key = self.repertoire.find(key, offer.numbers)
+            known, key = self._find(start, offer)
             if segment.is_closed:
                 continue
+            if type(known) is Refusal:
+                return known, NotImplemented
             if type(known) is not Signature:
-                return known if type(known) is Refusal else key, NotImplemented
+                self.curiosity = CURIOSITY
+                return key, NotImplemented
             if known.does_nothing:
                 return known, offer.operands[0]
             if known.checks is not None and not known.checks(offer.operands):
@@ -212,6 +226,12 @@ class Deferrer:
     def track(self, tensor: Tensor, wanted: bool) -> bool:
         """`tensor.requires_grad = wanted`. False if that is left to the caller."""
         return tensor._slot.is_lazy and self.call(_track, (tensor, bool(wanted))) is None
+
+    def note_backward(self) -> None:
+        """One is about to run while this thread is not deferring."""
+        turn, self.last_backward = state.ran - self.last_backward, state.ran
+        if not (vetoes or state.is_eager) and self.economy.lends(turn):
+            state.alarm = 0
 
     def begin_update(self, optimizer: object) -> None:
         """An update that follows ever new paths is run apart from them, to get hot itself."""

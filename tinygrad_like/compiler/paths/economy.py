@@ -7,6 +7,7 @@ last bits of a result would differ from run to run.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,14 +17,16 @@ from ...core.dtypes import Array
 from ...core.primitive import Kind, Primitive
 
 # Seconds.
-PRIMITIVE, ELEMENT, MULTIPLY_ADD = 3.5e-6, 2.5e-10, 2.5e-11  # with NumPy
-ENTRY, FLUSH, OFFER = 3e-6, 2.5e-5, 1.5e-6  # what deferring adds; an offer is a call not deferred
-MISS, LEARNING = 5e-6, 1e-5  # for a call that is new, and for each primitive of one that is learnt
-LOADING = 0.15  # of LLVM, before the first program
+PRIMITIVE, ELEMENT, MULTIPLY_ADD = 6e-6, 4e-10, 3e-11  # with NumPy
+ENTRY, FLUSH, OFFER = 2e-6, 3e-5, 3e-6  # what deferring adds; an offer is a call not deferred
+INTERPRETING, GROWING = 5e-6, 2e-5  # more for an entry that NumPy then runs, and for a new one
+MISS, LEARNING = 1e-5, 1e-5  # for a call that is new, and for each primitive of one that is learnt
+IN_PLACE = 0.25  # what an eager update takes, as a share of the primitives that a watcher sees
+LOADING = 0.12  # of LLVM, before the first program
 
-SAVED = 0.7  # the share of NumPy's time that machine code is taken to save
+SAVED = 0.75  # the share of NumPy's time that machine code is taken to save
 WASTE = 0.05  # the share of the work that may go on deferring to no end
-TRIAL, MOST_CREDIT = 0.02, 0.25  # seconds that may be wasted at a stretch
+TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 # A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
 # likely to go on for long. Of one path among many nothing is known, so it has to break even first.
 PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 1 / SAVED
@@ -45,7 +48,7 @@ def eager_seconds(op: Primitive, args: Sequence[Any], out: Array) -> float:
 
 def likely_cost(primitives: int) -> float:
     """Of compiling, before there is a graph to judge by."""
-    return 0.01 + 0.0002 * primitives
+    return 0.005 + 0.00006 * primitives
 
 
 class Economy:
@@ -54,12 +57,17 @@ class Economy:
     def __init__(self) -> None:
         self.credit = TRIAL
         self.work = self.compiling = 0.0  # seconds so far: that eager code would take, and spent
-        self.operations = 0
+        self.operations = self.loans = 0
+        self.turns: Counter[int] = Counter()  # how often each length has come between two backwards
 
     def add_work(self, seconds: float, operations: int, gain: float = 0) -> None:
         self.work += seconds
         self.operations += operations
-        self.credit = min(MOST_CREDIT, self.credit + WASTE * seconds + gain)
+        self.credit = min(max(MOST_CREDIT, self.credit), self.credit + WASTE * seconds + gain)
+
+    def can_spare(self) -> bool:
+        """Whether to learn from a call that may never come again."""
+        return self.credit > TRIAL / 2
 
     def take_nap(self) -> int:
         """How many eager operations will earn the credit for another trial."""
@@ -67,6 +75,21 @@ class Economy:
         operations = math.ceil(seconds / max(PRIMITIVE, self.work / (self.operations or 1)))
         self.add_work(seconds, operations)
         return operations
+
+    def lends(self, turn: int) -> bool:
+        """Whether to cut a nap short, after a turn of a training loop of so many operations.
+
+        If their number repeats, then so may the graph, and its first turns are worth their price.
+        Each loan needs more evidence than the last.
+        """
+        if len(self.turns) > 64:
+            self.turns.clear()
+        self.turns[turn] += 1
+        if self.turns[turn] < 2 * 8**self.loans:
+            return False
+        self.loans += 1
+        self.credit = TRIAL + 2 * GROWING * turn
+        return True
 
     def pays(self, heat: float, cost: float, since: float = 0) -> bool:
         """Whether to compile, at this cost, what NumPy has spent `heat` seconds on.

@@ -23,7 +23,7 @@ from ...core.tensor import Tensor, apply
 from ...core.writes import write
 from ...ops.indexing import setitem
 from .checks import Checks, IndexTape
-from .economy import LEARNING, MISS, PRIMITIVE, Economy, eager_seconds
+from .economy import IN_PLACE, LEARNING, MISS, PRIMITIVE, Economy, eager_seconds
 from .kinds import LEAF, NO_HISTORY, Kind, Kinds
 from .paths import LEARN
 from .segment import Segment
@@ -46,21 +46,21 @@ class Repertoire:
         self.size = 0
 
     def meet(self, key: Key, offer: Offer, segment: Segment) -> Any:
-        """Make a call that has no signature. The second time, learn one from it."""
+        """Make a call that has no signature, and learn one: at once, or when it comes again."""
         dtype = None
         if offer.numbers and type(key[-1]) is Kind:
             dtype = number_dtype(offer)
             if dtype is None:
                 self.known[key] = LITERAL
+                key = self.find(key, offer.numbers)[1]
+        if key not in self.known:
+            if self.has_changing_floats(key, offer):
+                return NotImplemented  # the primitives inside it leave their numbers open
+            self.known[key], self.size = SEEN, self.size + 1
+            if not self.economy.can_spare():
+                self.economy.add_work(PRIMITIVE, 1, -MISS)
                 return offer.make()
-        if key in self.known:
-            return self.learn(key, offer, segment, dtype)
-        if self.has_changing_floats(key, offer):
-            return NotImplemented  # the primitives inside it leave their numbers open
-        self.size += 1
-        self.known[key] = SEEN
-        self.economy.add_work(PRIMITIVE, 1, -MISS)
-        return offer.make()
+        return self.learn(key, offer, segment, dtype)
 
     def find(self, key: Key, numbers: list[float]) -> tuple[Any, Key]:
         """What is known of a call, and its whole key."""
@@ -207,6 +207,7 @@ class Learner(Watcher):
         signature.results = [self._result(item, items) for item in items]
         signature.changes = [x for x in map(self._change, range(len(self.cells))) if x is not None]
         signature.checks = Checks(self.indices) if self.indices.checks else None
+        signature.seconds *= IN_PLACE if signature.is_update else 1
         does_something = signature.primitives or signature.changes
         signature.does_nothing = not does_something and given is self.operands[0]
         writes = sum(change.writes for change in signature.changes)

@@ -9,7 +9,7 @@ import numpy as np
 from ...core.source import user_line
 from ...core.tensor import Tensor
 from ..runtime.blocks import Blocks
-from .economy import ENTRY, FLUSH, SAVED, Economy, likely_cost
+from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, SAVED, Economy, likely_cost
 from .interpreter import run_eagerly
 from .kinds import Kind
 from .ledger import NEW_PATHS, WARMING, LineReport, ledger
@@ -19,7 +19,7 @@ from .trie import Place
 if TYPE_CHECKING:
     from .plan import Plan
 
-FEWEST_VISITS = 3  # before a path is compiled
+FEWEST_VISITS = 2  # before a path is compiled
 RECENT = 32  # flushes; a path that comes back within so many is part of a loop
 LEARN = "a backward pass that is being learnt"  # which needs the graph as eager code builds it
 
@@ -63,13 +63,17 @@ class Paths:
             plan = self._warm(path, segment, alive)
         if plan is None:
             run_eagerly(segment, alive)
-            gain = 0 if is_recent and gain > 0 else -path.overhead
+            gain = 0 if is_recent and gain > 0 else -self._waste(path, end)
             self._note_eager(path, is_recent)
         else:
             plan.run(segment, alive)
             path.row.native_operations += path.operations
             ledger.native += path.operations
         self.economy.add_work(end.seconds, path.operations, gain)
+
+    def _waste(self, path: Path, end: Place) -> float:
+        """Of deferring a segment that NumPy runs in the end."""
+        return path.overhead + end.length * (INTERPRETING + GROWING * (path.visits == 1))
 
     def _note_eager(self, path: Path, is_recent: bool) -> None:
         path.row.eager_operations += path.operations
