@@ -28,8 +28,9 @@ SAVED = 0.75  # the share of NumPy's time that machine code is taken to save
 WASTE = 0.05  # the share of the work that may go on deferring to no end
 TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 # A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
-# likely to go on for long. Of one path among many nothing is known, so it has to break even first.
-PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 1 / SAVED
+# likely to go on for long. Of one path among many nothing is known, and its time may soon be over.
+PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 3.0
+MAIN = 0.4  # the share of the work from which a path counts as a main loop
 ALLOWANCE, COMPILING = 1.0, 0.5  # compiling may take so many seconds, or this share of the work
 
 
@@ -96,9 +97,9 @@ class Economy:
 
         `since` is what `work` was when that began.
         """
-        is_main = heat * 8 > self.work - since
+        share = heat / max(heat, self.work - since, 1e-9)
         cost += 0 if self.compiling else LOADING
-        patience = PATIENCE if is_main else PATIENCE_FOR_ONE_OF_MANY
+        patience = min(PATIENCE_FOR_ONE_OF_MANY, PATIENCE * max(1, MAIN / max(share, 1e-9)))
         budget = max(ALLOWANCE, COMPILING * self.work)
         return heat >= patience * cost and self.compiling + cost <= budget
 

@@ -28,6 +28,7 @@ class Path:
     """The segments that end at one place. They differ in values, numbers and what survives."""
 
     plan: Plan | None = None
+    draft: Plan | None = None  # one that has turned out to cost more than pays so far
     failure = ""  # why it cannot be compiled
     visits = 0
     heat = 0.0  # the seconds that NumPy has spent on it since it was last compiled
@@ -93,8 +94,9 @@ class Paths:
         from .plan import Plan
 
         try:
-            plan = Plan(segment, path.survivors | alive.keys(), path.varying, self)
-            path.cost = plan.cost
+            if path.draft is None or not path.draft.serves(alive, segment.numbers):
+                path.draft = Plan(segment, path.survivors | alive.keys(), path.varying, self)
+            plan, path.cost = path.draft, path.draft.cost
             if not self._pays(path):
                 return None
             self.economy.add_compilation(path.cost)
@@ -102,8 +104,7 @@ class Paths:
         except Exception as error:  # NumPy can still do the work, as nothing has changed yet
             self.fail(path, error)
             return None
-        path.survivors |= alive.keys()
-        path.plan, path.heat = plan, 0
+        path.plan, path.draft, path.survivors, path.heat = plan, None, set(plan.slots), 0
         segment.trie.add_compiled(segment.end)
         return plan
 
