@@ -43,7 +43,7 @@ from .standin.tensor_types import LongTensor, set_default_tensor_type
 if TYPE_CHECKING:
     from . import datasets, testing
     from .compiler import compile, get_num_threads, set_num_threads
-    from .compiler.paths.ledger import explain, report
+    from .compiler.ledger import explain, report
     from .saving import load, save
     from .viz import debug, draw, draw_network
 
@@ -62,7 +62,7 @@ sys.modules[f"{__name__}.left_out.amp"] = amp
 # These parts would double the time that importing takes, so each loads when it is first used.
 _PART_OF = {
     **dict.fromkeys(("compiler", "compile", "get_num_threads", "set_num_threads"), "compiler"),
-    **dict.fromkeys(("explain", "report"), "compiler.paths.ledger"),
+    **dict.fromkeys(("explain", "report"), "compiler.ledger"),
     **dict.fromkeys(("viz", "debug", "draw", "draw_network"), "viz"),
     **dict.fromkeys(("load", "save"), "saving"),
     "datasets": "datasets",

@@ -1,6 +1,7 @@
 import pytest
 
 import tinygrad_like as tl
+from tinygrad_like.compiler.paths.plan import Plan
 from tinygrad_like.compiler.runtime import threads
 
 pytest.importorskip("llvmlite")
@@ -11,3 +12,11 @@ def settled(monkeypatch):
     """A known seed, and two threads whatever the machine has."""
     tl.manual_seed(0)
     monkeypatch.setattr(threads, "chosen", 2)
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The paths that deferral has compiled."""
+    made, compile = [], Plan.compile
+    monkeypatch.setattr(Plan, "compile", lambda *args: made.append(args[0]) or compile(*args))
+    return made

@@ -161,7 +161,18 @@ MOVES = {
         name: unary(getattr(tl, name))
         for name in (
             *("neg", "abs", "sign", "relu", "sin", "cos", "atan", "tanh", "sigmoid", "erf"),
-            *("square", "sqrt", "log", "log2", "log1p", "asin", "acos", "reciprocal", "clone"),
+            *(
+                "square",
+                "sqrt",
+                "log",
+                "log2",
+                "log10",
+                "log1p",
+                "asin",
+                "acos",
+                "reciprocal",
+                "clone",
+            ),
         )
     },
     **{

@@ -5,30 +5,74 @@ import warnings
 import pytest
 
 import tinygrad_like as tl
+from tests.compiler.paths.support import deferring
 from tests.compiler.support import assert_same, training_step
 from tinygrad_like import nn
-from tinygrad_like.compiler import function
+from tinygrad_like.compiler import function, ration
 
 
 def test_a_step_that_keeps_missing_goes_eager_with_one_warning_and_a_bounded_cache(monkeypatch):
-    monkeypatch.setattr(function, "CAPTURES", 5)
+    monkeypatch.setattr(ration, "CAPTURES", 5)
     monkeypatch.setattr(function, "MOST_ENTRIES", 3)
-    compiled = tl.compile(lambda x, by: x * by)
+    compiled = tl.compile(lambda x: x.sum())
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert [compiled(tl.ones(()), n).item() for n in range(30)] == list(range(30))
+        assert [compiled(tl.ones(n)).item() for n in range(1, 30)] == list(range(1, 30))
     (warning,) = caught
-    assert "argument 1 keeps changing" in str(warning.message)
+    assert "of argument 0 keeps changing" in str(warning.message)
     assert len(compiled._entries) == 3
 
 
 def test_a_step_is_compiled_again_once_it_settles(monkeypatch):
-    monkeypatch.setattr(function, "CAPTURES", 2)
-    compiled = tl.compile(lambda x, by: x * by)
+    monkeypatch.setattr(ration, "CAPTURES", 2)
+    compiled = tl.compile(lambda x: x.sum())
     with pytest.warns(UserWarning, match="keeps changing"):
-        for n in [1, 2, 3, *[4] * function.MISSES]:
-            compiled(tl.ones(()), n)
-    assert compiled._entries[0].guards((tl.ones(()), 4), {})[0]
+        for n in [1, 2, 3, *[4] * ration.MISSES]:
+            compiled(tl.ones(n))
+    assert compiled._entries[0].guards((tl.ones(4),), {})[0]
+
+
+@pytest.fixture
+def captures(monkeypatch):
+    made, capture = [], function.Capture
+    monkeypatch.setattr(function, "Capture", lambda verdict: made.append(1) or capture(verdict))
+    return made
+
+
+@pytest.mark.not_at_once
+@pytest.mark.parametrize("steady", [0, 20])
+@pytest.mark.parametrize("kind", [float, int])
+def test_a_number_that_keeps_changing_becomes_an_input(captures, programs, kind, steady):
+    w = tl.ones(3, requires_grad=True)
+    compiled = tl.compile(lambda by: (w * by).sum())
+    numbers = [kind(n) for n in [0] * steady + list(range(40))]
+    with deferring():
+        assert [compiled(n).item() for n in numbers] == [3 * n for n in numbers]
+        before = tl.report()
+        assert compiled(kind(77)).item() == 231
+        assert tl.report().eager_operations == before.eager_operations
+    assert (len(captures), len(programs)) == (1 + bool(steady), 1)
+    assert "argument 0 as an input" in str(compiled.report())
+
+
+def test_a_number_that_settles_or_alternates_is_captured(captures):
+    compiled = tl.compile(lambda x, by: x * by)
+    for by in [1.0, 2.0, 3.0, *[4.0] * 3]:
+        assert compiled(tl.ones(()), by).item() == by
+    assert len(captures) == 2
+    for by in [5.0, 6.0] * 100:
+        assert compiled(tl.ones(()), by).item() == by
+    assert len(captures) == 4
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_step_that_cannot_be_replayed_is_captured_twice_at_most(captures, changes):
+    compiled = tl.compile(lambda x: x.sum().item())
+    sizes = [1 + n * changes for n in range(100)]
+    with pytest.warns(UserWarning, match="item"):
+        assert [compiled(tl.ones(n)) for n in sizes] == sizes
+    assert len(captures) == 1 + changes
+    assert compiled._entries[0].calls < 20
 
 
 def test_switching_to_training_inside_the_step_is_no_obstacle():

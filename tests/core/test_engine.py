@@ -53,7 +53,8 @@ STEPS = {
 @pytest.mark.parametrize("name", STEPS)
 def test_a_chain_needs_no_recursion_and_linear_work(name):
     assert chain(5000, STEPS[name]) == [1, 1]
-    short, long = (calls(lambda n=n: chain(n, STEPS[name])) for n in (200, 800))
+    with tl.eager():
+        short, long = (calls(lambda n=n: chain(n, STEPS[name])) for n in (200, 800))
     assert long < 4.1 * short
 
 

@@ -73,14 +73,14 @@ def test_a_real_step_before_and_after_its_first_call(laid_out):
     assert sum(shares(after)) == pytest.approx(100, abs=1)
 
 
-def test_a_compiled_model_is_one_operation_and_opens_inside_debug(laid_out):
+def test_a_compiled_model_is_drawn_as_the_model(laid_out):
     pytest.importorskip("llvmlite")
     model, x = tl.nn.Linear(20, 20), tl.randn(4, 20)
     compiled = tl.compile(model)
     for _ in range(3):
         y = compiled(x)
     closed = laid_out(tl.draw(y, model=model))
-    assert (closed.titles("box"), closed.titles("note")) == (["compiled"], ["bias", "weight"])
+    assert (closed.titles("box"), closed.titles("note")) == (["linear"], ["bias", "weight"])
     with tl.debug():
         y = compiled(x)
     assert laid_out(tl.draw(y)).titles("box") == ["linear"]

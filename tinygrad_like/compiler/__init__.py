@@ -2,8 +2,10 @@
 
 paths      deferred execution, which needs no decorator: hot loops -> graphs
 function   replays a captured call whose guards hold, or captures another
+ration     how often it may capture
 capture    a real eager call -> a graph
 guards     the Python state that the call read -> a function that checks it
+history    the graph behind a result of machine code, for eager code to differentiate
 graph      what the front end hands to the back end
 plan       a graph -> fused kernels, stages for the threads, and memory
 codegen    a kernel -> LLVM IR -> machine code
@@ -12,7 +14,8 @@ replay     the arrays that come back -> tensors, gradients and histories
 cache      keeps plans and machine code on disk
 collector  holds the garbage collector back
 cost       what it takes to compile a graph, from counts alone
-report     what `explain()` prints
+report     what a compiled function's `explain()` prints
+ledger     what `tl.explain()` prints
 """
 
 import importlib

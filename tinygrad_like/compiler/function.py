@@ -11,12 +11,13 @@ from contextlib import closing
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..core import dtypes
-from ..core.deferral import eager
+from ..core.deferral import are_deterministic_algorithms_enabled, eager
 from ..core.modes import settle, state, watching
 from .capture.tensors import Capture
 from .codegen.jit import is_available
 from .guards.tensors import TensorChecks
 from .guards.tracer import can_trace
+from .ration import Ration
 from .replay.entry import Entry, Replay, effects_of
 from .report import Report, report_of
 from .runtime import threads
@@ -28,9 +29,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MOST_ENTRIES = 16  # the one that has gone unused longest makes room
-# Capturing is slow, so it is rationed: a function starts with CAPTURES, and earns another for
-# every REPLAYS calls that found an entry, or every MISSES calls that found none.
-CAPTURES, REPLAYS, MISSES = 20, 20, 500
 
 
 class Compiled(Generic[P, R]):
@@ -43,7 +41,7 @@ class Compiled(Generic[P, R]):
         self._entries: list[Entry] = []  # the latest used first; replaced whole, for other threads
         self._arenas = Blocks()
         self._notes: deque[str] = deque(maxlen=8)
-        self._allowance, self._replays = float(CAPTURES), 0
+        self._ration = Ration()
         self._warned = False
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -53,7 +51,9 @@ class Compiled(Generic[P, R]):
         return Compiled, (self.function, self.fullgraph)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if state.watchers:  # `debug`, a gradient check or an outer capture has to see each step
+        ration = self._ration
+        if state.watchers or ration.rest:  # `debug` or an outer capture has to see each step
+            ration.rest = max(0, ration.rest - 1)
             return self.function(*args, **kwargs)
         if state.engine is not None:
             settle("a compiled function")
@@ -63,10 +63,13 @@ class Compiled(Generic[P, R]):
             if type(found) is int:
                 miss = miss or (entry, found)
                 continue
-            self._replays += 1
+            entry.calls += 1
             if miss:
                 self._entries = [entry, *[each for each in entries if each is not entry]]
-            if entry.replay is not None:
+            if entry.replay is None:
+                self._rest_if_idle()
+            else:
+                ration.replays += 1
                 deferrer, state.deferrer = state.deferrer, None
                 try:
                     result: R = entry.replay.call(found[0], found[1], args, kwargs)
@@ -77,20 +80,33 @@ class Compiled(Generic[P, R]):
                     state.deferrer = deferrer if deferrer is state.engine else None
             del found
             return self.function(*args, **kwargs)
+        if miss and self._has_changing_number(*miss):
+            return self.function(*args, **kwargs)
         return self._missed(args, kwargs, miss[0].subjects[miss[1]] if miss else None)
+
+    def _rest_if_idle(self) -> None:
+        if not (self.fullgraph or any(entry.replay for entry in self._entries)):
+            self._ration.take_rest()
+
+    def _has_changing_number(self, entry: Entry, failed: int) -> bool:
+        """Deferral makes an input of it, where each capture would make another literal."""
+        if self.fullgraph or are_deterministic_algorithms_enabled():
+            return False
+        subject, number = entry.subjects[failed], entry.new_number(failed)
+        if number is None or not self._ration.is_changing(subject, number, entry.calls):
+            return False
+        self._note(f"Deferred, with {subject} as an input, because it keeps changing.")
+        return True
 
     def _missed(self, args: Any, kwargs: Any, changed: str | None) -> R:
         if not can_trace():
             return self.function(*args, **kwargs)
         verdict = Verdict(self.name, self.fullgraph)
-        earned, self._replays = self._replays / REPLAYS + 1 / MISSES, 0
-        self._allowance = min(CAPTURES, self._allowance + earned)
         if not is_available():
             verdict.refuse("llvmlite is missing: pip install llvmlite", "")
-        elif self._allowance < 1:
+        elif not self._ration.grants():
             verdict.refuse(f"{changed or 'the state of the library'} keeps changing", "")
         else:
-            self._allowance -= 1
             if changed:
                 self._notes.append(f"Captured again because of a change in {changed}.")
             with closing(Capture(verdict)) as capture:
@@ -121,6 +137,7 @@ class Compiled(Generic[P, R]):
         else:
             self._runs_eagerly(verdict, stacklevel=5)
         self._entries = [entry, *self._entries[: MOST_ENTRIES - 1]]
+        self._ration.captured(is_refused=entry.replay is None)
         return result
 
     def _guard_call(self, capture: Capture, args: Any, kwargs: Any) -> None:
@@ -133,10 +150,12 @@ class Compiled(Generic[P, R]):
         guards.read(f"{name(threads)}.chosen", threads.chosen, "the number of threads")
         guards.use(guards.read(name(self.function), self.function, self.name))
 
-    def _runs_eagerly(self, verdict: Verdict, stacklevel: int) -> None:
-        note = f"Ran eagerly: {verdict.cause}"
+    def _note(self, note: str) -> None:
         if note not in self._notes:
             self._notes.append(note)
+
+    def _runs_eagerly(self, verdict: Verdict, stacklevel: int) -> None:
+        self._note(f"Ran eagerly: {verdict.cause}")
         if not self._warned:
             self._warned = True
             warnings.warn(

@@ -47,6 +47,7 @@ class _Sweep:
         self.lifted = lifted
         self.pending: dict[Node, Any] = {}
         self.heap: list[tuple[float, Node]] = []
+        self.folded: set[Node] = set()  # the nodes that `_leading_to` has found with a hub
 
     def send(self, node: Node, gradient: Any) -> None:
         """Add to the gradient of a node."""
@@ -61,8 +62,8 @@ class _Sweep:
 
     def run(self, targets: Collection[Node] | None, keep: bool) -> dict[Node, Any]:
         """A node is newer than its parents, so when it is the newest left its sum is complete."""
-        useful = None if targets is None else _leading_to(set(targets), list(self.pending))
         goals = set(targets or ())
+        useful = None if targets is None else self._leading_to(goals, list(self.pending))
         watchers, found = state.watchers, {}
         while self.heap:
             node = heappop(self.heap)[1]
@@ -75,9 +76,12 @@ class _Sweep:
                 watcher.on_backward(node, gradient)
             if node.op is None:
                 continue
-            if node.hub is not None and useful is None and not self.lifted:
-                self.send(node.hub, node.for_hub(gradient))
+            if node.hub is not None and not self.lifted:
+                if useful is None or not useful.isdisjoint(node.sources()):
+                    self.send(node.hub, node.for_hub(gradient))
                 continue
+            if useful is not None and node in self.folded:  # and a hook has looked behind it since
+                useful |= self._leading_to(goals, [node])
             wanted = node.parents
             if useful is not None:
                 wanted = [parent if parent in useful else None for parent in wanted]
@@ -131,14 +135,17 @@ class _Sweep:
         self.pending[parent] = total
         return possible
 
+    def _leading_to(self, targets: set[Node], roots: list[Node]) -> set[Node]:
+        """The nodes through which a gradient can reach a target.
 
-def _leading_to(targets: set[Node], roots: list[Node]) -> set[Node]:
-    """The nodes through which a gradient can reach a target.
-
-    Nobody knows where a freed node led, so it counts, and the pass stops there with an error.
-    """
-    useful = set(targets)
-    for node in history(roots, since=min((target.seq for target in targets), default=0)):
-        if node.freed or not useful.isdisjoint(node.parents):
-            useful.add(node)
-    return useful
+        Nobody knows where a freed node led, so it counts, and the pass stops there with an error.
+        """
+        for target in targets:
+            target.single_out()
+        useful, since = set(targets), min((target.seq for target in targets), default=0)
+        for node in history(roots, since, by_hubs=not self.lifted):
+            if node.hub is not None:
+                self.folded.add(node)
+            if (node.hub is None and node.freed) or not useful.isdisjoint(node.sources()):
+                useful.add(node)
+        return useful

@@ -50,7 +50,7 @@ class Node:
         *("seq", "call", "owner", "hooks", "note", "__weakref__"),
     )
 
-    hub: Node | None = None  # for a result of machine code: see `compiler/paths/past.py`
+    hub: Node | None = None  # for a result of machine code: see `compiler/history/past.py`
 
     def __init__(
         self,
@@ -89,6 +89,10 @@ class Node:
         """Whether `backward` has been through this node and let go of what it held."""
         return self.op is not None and not self.parents
 
+    def sources(self) -> Sequence[Node | None]:
+        """Where a backward pass goes on: the parents, or else what lies behind the `hub`."""
+        return self.parents
+
     def single_out(self) -> None:
         """Somebody wants to see this node's gradient. Only a node with a `hub` has to prepare."""
 
@@ -104,12 +108,13 @@ class Node:
         return f"<{self.name}>"
 
 
-def history(roots: Iterable[Node], since: float = 0) -> list[Node]:
+def history(roots: Iterable[Node], since: float = 0, by_hubs: bool = False) -> list[Node]:
     """The roots and all that they came from, oldest first, back to sequence number `since`."""
     seen = set(roots)
     stack = list(seen)
     while stack:
-        for parent in stack.pop().parents:
+        node = stack.pop()
+        for parent in node.sources() if by_hubs else node.parents:
             if parent is not None and parent not in seen and parent.seq >= since:
                 seen.add(parent)
                 stack.append(parent)

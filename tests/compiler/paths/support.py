@@ -5,7 +5,15 @@ from unittest import mock
 
 import numpy as np
 
-from tinygrad_like.compiler.paths import deferrer, economy, learning, past, paths, plan, signatures
+from tinygrad_like.compiler.paths import (
+    deferrer,
+    economy,
+    learning,
+    passes,
+    paths,
+    plan,
+    signatures,
+)
 from tinygrad_like.compiler.paths.interpreter import interpret
 from tinygrad_like.compiler.runtime.image import Placed
 from tinygrad_like.core import deferral
@@ -124,13 +132,12 @@ def deferring(at_once=False, native=True):
         (deferrer, "Economy", Generous),
         (paths.Paths, "fail", fail),
         (paths, "FEWEST_VISITS", 0 if at_once else 2),
-        (past, "FEWEST_VISITS", 0),
     ]
     if at_once:
         patches += [(deferrer, "Repertoire", Rehearsing)]
         patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
     if not native:
-        patches += [(plan, "Program", Interpreted), (past, "Program", Interpreted)]
+        patches += [(plan, "Program", Interpreted), (passes, "Program", Interpreted)]
     with ExitStack() as stack:
         stack.callback(deferral.start_afresh)
         for patch in patches:

@@ -21,14 +21,15 @@ import numpy as np
 from ...core.dtypes import Array
 from ...core.grad_mode import GradMode
 from ...core.modes import Undo, Watcher, state
-from ...core.node import Node, next_sequence_number
+from ...core.node import Node
 from ...core.primitive import Primitive
 from ...core.storage import Cell
-from ...core.tape import Op, Tape
+from ...core.tape import Op
 from ...core.tensor import Tensor
 from ..guards.script import Check
 from ..guards.tracer import Tracer
 from ..guards.uses import Guards
+from ..history.described import Recorder
 from ..plan.lower import is_lowered
 from ..verdict import Verdict
 from .externals import External, Memory
@@ -37,11 +38,11 @@ from .hosts import Host, HostWatcher, taken_back
 LONGEST = 100_000  # primitives in a step; planning takes about 0.2 ms for each
 
 
-class Capture(Tape):
+class Capture(Recorder):
     def __init__(self, verdict: Verdict) -> None:
         super().__init__()
         self.verdict = verdict
-        self.start, self.grad_enabled = next_sequence_number(), state.grad_enabled
+        self.grad_enabled = state.grad_enabled
         self.guards = Guards(verdict, self.adopt)
         self.tracer = Tracer(self.guards, verdict, self)
         self.externals: dict[int, External] = {}  # by the id of the tensor
@@ -49,9 +50,13 @@ class Capture(Tape):
         # Weak, as a gradient that is made when it is read may get the id of a local that has gone.
         self._locals: dict[int, weakref.ref[Tensor]] = {}
         self.hosts: list[Host] = []
-        self.used_old_graph = False
+        self.used_old_graph, self._ran = False, state.ran
         self._consulted_at = self._checked_at = -1  # how many of the user's lines had run by then
         self._undo: Undo | None = None  # of the host that is running
+
+    def operations(self) -> int:
+        """How many the step has run so far, as `tl.report()` counts them."""
+        return state.ran - self._ran
 
     def is_local(self, tensor: Tensor) -> bool:
         """Whether the step made this tensor."""
@@ -138,6 +143,8 @@ class Capture(Tape):
             super().on_primitive(op, args, parents, params, out)
 
     def on_node(self, node: Node) -> None:
+        if self.verdict.is_open:
+            super().on_node(node)
         if any(x is not None and x.op is not None and x.seq < self.start for x in node.parents):
             self.used_old_graph = True
 

@@ -21,6 +21,20 @@ class Check(NamedTuple):
     place: str = ""  # the user's line that read it
     is_ours: bool = False  # whether the library itself changes this, such as when it makes state
 
+    @property
+    def is_number(self) -> bool:
+        return " or other_number(" in self.text
+
+
+class OtherNumber:
+    """A check of a number that fails calls this, so that one can tell whether it settles."""
+
+    value: float | None = None
+
+    def __call__(self, found: Any) -> bool:
+        self.value = found if type(found) in (int, float) else None
+        return False
+
 
 def same(a: Any, b: Any) -> bool:
     """For scalars. 1, 1.0 and True differ, and so do 0.0 and -0.0."""
@@ -46,6 +60,7 @@ class Namespace:
             "same_array": same_array,
             "MISSING": MISSING,
         }
+        self.other_number = self.constants["other_number"] = OtherNumber()
         self._numbers = itertools.count()
         self._names: dict[int, str] = {}
         self._members: dict[int, tuple[type, Any]] = {}

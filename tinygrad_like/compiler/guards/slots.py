@@ -92,7 +92,8 @@ class Slots:
             if type(value) is str:
                 self.add(f"type({name}) is str and {name} == {value!r}", subject)
             else:
-                self.add(f"{name} is {constant(value)} or same({name}, {constant(value)})", subject)
+                test = f"{name} is {constant(value)} or same({name}, {constant(value)})"
+                self.add(f"{test} or other_number({name})", subject)
         elif id(value) in self.reached:
             self.add(f"{name} is {self.reached[id(value)].name}", subject)
         elif isinstance(value, Tensor):

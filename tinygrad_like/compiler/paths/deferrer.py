@@ -24,10 +24,10 @@ from ...core.writes import write
 from ...nn.parameter import Parameter
 from ...ops import indexing
 from ...optim.rule import update_tensors
+from ..interrupts import Undisturbed, lock
 from . import gradients
 from .changes import can_change, free_targets
 from .economy import OFFER, PRIMITIVE, Economy
-from .interrupts import Undisturbed, lock
 from .learning import SEEN, Repertoire
 from .paths import Paths
 from .segment import Segment, Written

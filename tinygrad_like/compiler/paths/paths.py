@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...core.source import user_line
 from ...core.tensor import Tensor
+from ..ledger import NEW_PATHS, WARMING, LineReport, ledger
 from ..runtime.blocks import Blocks
 from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, SAVED, Economy, likely_cost
 from .interpreter import run_eagerly
 from .kinds import Kind
-from .ledger import NEW_PATHS, WARMING, LineReport, ledger
 from .segment import Segment
 from .trie import Place
 
@@ -24,21 +24,29 @@ RECENT = 32  # flushes; a path that comes back within so many is part of a loop
 LEARN = "a backward pass that is being learnt"  # which needs the graph as eager code builds it
 
 
-class Path:
-    """The segments that end at one place. They differ in values, numbers and what survives."""
+class Warmth:
+    """How much NumPy has been doing of something that could be compiled, at this cost."""
 
-    plan: Plan | None = None
-    draft: Plan | None = None  # one that has turned out to cost more than pays so far
     failure = ""  # why it cannot be compiled
     visits = 0
     heat = 0.0  # the seconds that NumPy has spent on it since it was last compiled
     since = 0.0  # the work that had been done in all when that began
+
+    def __init__(self, cost: float) -> None:
+        self.cost = cost
+
+
+class Path(Warmth):
+    """The segments that end at one place. They differ in values, numbers and what survives."""
+
+    plan: Plan | None = None
+    draft: Plan | None = None  # one that has turned out to cost more than pays so far
     row: LineReport
 
     def __init__(self, end: Place, numbers: list[float]) -> None:
         calls = [entry[0] for entry in end.log() if type(entry[0]) is not Kind]
         self.operations = sum(call.operations for call in calls)
-        self.cost = likely_cost(sum(call.primitives for call in calls))
+        super().__init__(likely_cost(sum(call.primitives for call in calls)))
         self.overhead = FLUSH + ENTRY * end.length
         self.gain = SAVED * end.seconds - self.overhead  # of a visit, with machine code
         self.numbers, self.varying = np.array(numbers, float), np.zeros(len(numbers), bool)
@@ -89,7 +97,7 @@ class Paths:
         if segment.numbers:
             numbers = np.array(segment.numbers, float)
             path.varying |= numbers.view(np.int64) != path.numbers.view(np.int64)
-        if path.failure or path.visits < FEWEST_VISITS or not self._pays(path):
+        if not self.pays(path):
             return None
         from .plan import Plan
 
@@ -97,7 +105,7 @@ class Paths:
             if path.draft is None or not path.draft.serves(alive, segment.numbers):
                 path.draft = Plan(segment, path.survivors | alive.keys(), path.varying, self)
             plan, path.cost = path.draft, path.draft.cost
-            if not self._pays(path):
+            if not self.pays(path):
                 return None
             self.economy.add_compilation(path.cost)
             plan.compile(path.heat)
@@ -108,9 +116,11 @@ class Paths:
         segment.trie.add_compiled(segment.end)
         return plan
 
-    def _pays(self, path: Path) -> bool:
+    def pays(self, path: Warmth) -> bool:
+        if path.failure or path.visits < FEWEST_VISITS:
+            return False
         return self.economy.pays(path.heat, path.cost, path.since)
 
-    def fail(self, path: Any, error: Exception) -> None:
+    def fail(self, path: Warmth, error: Exception) -> None:
         path.failure = f"the compiler failed on it, with {error!r}"
         ledger.notes[f"NumPy runs a loop, as {path.failure}."] = None

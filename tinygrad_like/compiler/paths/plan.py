@@ -26,14 +26,15 @@ from ...core.tape import Op, Tape
 from ...core.tensor import Tensor, alias, wrap
 from ..cost import compile_cost
 from ..graph import Graph
+from ..history.described import Histories, Recorder
 from ..runtime.kept import Kept, LazyGradient
 from ..runtime.program import Program
 from ..runtime.writing import Writes
 from .interpreter import interpret
 from .kinds import Kind
-from .past import Template
+from .passes import Passes
 from .segment import Segment
-from .survivors import Histories, Recorder, Survivors
+from .survivors import Survivors, roots_of
 from .trie import Place
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Plan:
     program: Program
 
     def __init__(self, segment: Segment, survivors: set[int], varying: Array, paths: Paths) -> None:
-        self.slots, self.paths, self.seconds = frozenset(survivors), paths, segment.end.seconds
+        self.slots, self.paths = frozenset(survivors), paths
         self.fixed, self.takes_numbers = np.flatnonzero(~varying), bool(varying.any())
         numbers = np.array(segment.numbers, float)
         self.literals = numbers[self.fixed].tobytes()
@@ -60,8 +61,11 @@ class Plan:
         ops = [op for op, _ in inputs] + [tape.new_input(numbers)] * self.takes_numbers
         values = _trace(segment, tape, externals, self.slots, numbers, varying)
         writes = self._find_writes(tape, externals, inputs)
-        self.histories = Histories(tape, externals, values.values())
-        self.late = {} if self.histories.outputs else _late(segment.end, tape, externals, values)
+        outside = {x._node: i for i, x in enumerate(externals) if x._node is not None}
+        self.passes = Passes(paths, segment.end.seconds)
+        self.histories = Histories(tape, roots_of(values.values(), externals), outside, self.passes)
+        is_live = bool(self.histories.live.outputs)  # which would keep the late gradients alive
+        self.late = {} if is_live else _late(segment.end, tape, externals, values)
         at_once = {slot: x for slot, x in values.items() if slot not in self.late}
         self.survivors = Survivors(tape, externals, at_once, self.histories)
         kept = self._choose_kept({op: i for i, op in enumerate(ops) if op not in writes})
@@ -84,18 +88,15 @@ class Plan:
         But a spent history gets `copied` arrays of its own, as a program may keep all its losses.
         """
         spent = self.histories.spent.needs
-        needs = [op for each in self.late.values() for op in each.needs] + self.histories.live.needs
+        needs = [op for each in self.late.values() for op in each.needs]
+        needs += self.histories.live.whole.needs
         large = [op for op in spent if op.size > SMALL]
         self.held = {op: lasting[op] for op in needs + large if op in lasting}
         self.copied = [op for op in spent if op not in self.held]
         return [op for op in dict.fromkeys(needs) if op not in lasting]
 
     def compile(self, heat: float) -> None:
-        self.program = Program(self.graph, self.paths.arenas)
-        histories = self.histories
-        histories.template = Template(
-            histories.steps, histories.outputs, self.seconds, heat, self.paths
-        )
+        self.program, self.passes.heat = Program(self.graph, self.paths.arenas), heat
 
     def serves(self, alive: Collection[int], numbers: list[float]) -> bool:
         if self.literals and np.array(numbers, float)[self.fixed].tobytes() != self.literals:
@@ -113,7 +114,7 @@ class Plan:
             segment.late = functools.partial(_make_late, self.late, kept)
         if self.survivors.tensors:
             copies = dict(zip(self.copied, results[len(self.survivors.arrays) :], strict=True))
-            nodes = self.histories.build(externals, kept.inputs | copies, kept)
+            nodes = self.histories.build(externals, (kept.inputs | copies).__getitem__, kept.read)
             self.survivors.fill_in(externals, alive, results, nodes)
 
 

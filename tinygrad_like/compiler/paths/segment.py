@@ -19,8 +19,8 @@ from ...core.node import Node
 from ...core.storage import Cell
 from ...core.tensor import Tensor, alias, wrap
 from ...nn.parameter import Parameter
+from ..interrupts import Undisturbed, lock
 from .interpreter import move, run_eagerly
-from .interrupts import Undisturbed, lock
 from .kinds import Kind, Kinds
 from .signatures import Signature
 from .trie import Entrance, Exit, Place, Slot, Trie

@@ -7,109 +7,17 @@ are views, and what histories they have. After each run the same is built round 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import Array, Shape
-from ...core.node import Node, history
-from ...core.primitive import SMALL, Primitive, outline_of
+from ...core.node import Node
 from ...core.storage import Cell, View, cell_of
 from ...core.tape import Op, Tape
 from ...core.tensor import Origin, Tensor
-from ..runtime.kept import Kept
-from .past import PARENT, Part, Past, Step, Template, spent
-
-MANY_STEPS = 200  # in a longer history, small values are not kept just for diagrams to show
-
-
-class Recorder(Tape):
-    """Notes on each node which operations its arrays are, before `backward` lets go of them."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._out: Op | None = None
-
-    def on_primitive(
-        self,
-        op: Primitive,
-        args: Sequence[Any],
-        parents: Sequence[Node | None],
-        params: dict[str, Any],
-        out: Array,
-    ) -> None:
-        super().on_primitive(op, args, parents, params, out)
-        self._out = self.find(out)
-
-    def on_node(self, node: Node) -> None:
-        node.note = [type(x) is np.ndarray and self.find(x) for x in node.args], self._out
-
-
-class Histories:
-    """Those that hold no values are `spent`, and built at once. The `live` ones become a `Past`."""
-
-    template: Template
-
-    def __init__(self, tape: Tape, externals: list[Tensor], values: Collection[Tensor]) -> None:
-        roots = [x._node for x in _with_bases(values, externals) if x._node is not None]
-        nodes = history(roots)
-        self.positions = positions = {node: i for i, node in enumerate(nodes)}
-        outside = {x._node: i for i, x in enumerate(externals) if x._node is not None}
-        self.outside = [(positions[x], i) for x, i in outside.items() if x in positions]
-        self.leaves = [positions[x] for x in nodes if x.op is None and x not in outside]
-        shows_values = len(nodes) <= MANY_STEPS
-        steps = [
-            _end(x) if x.op is None or x in outside else _step(tape, x, positions, shows_values)
-            for x in nodes
-        ]
-        outputs = sorted({i for x in roots if steps[i := positions[x]].op is not None})
-        is_spent = spent(steps)
-        self.spent, self.steps = Part(steps, [i for i in outputs if is_spent[i]]), list(steps)
-        for i, step in self.spent.steps:
-            self.steps[i] = _end(step)
-        self.outputs = [i for i in outputs if not is_spent[i]]
-        self.live = Part(self.steps, self.outputs)
-
-    def build(self, externals: list[Tensor], copies: dict[Op, Array], kept: Kept) -> dict[int, Any]:
-        """The nodes that survivors have, by position."""
-        nodes: dict[int, Any] = {step: externals[i]._node for step, i in self.outside}
-        for step in self.leaves:
-            leaf = nodes[step] = Node(None, (), (), {}, self.steps[step])
-            leaf.out = None
-        if self.spent.steps:
-            self.spent.build(nodes, copies.__getitem__)
-        if self.outputs:
-            Past(self.template, kept.read).add_outputs(nodes)
-        return nodes
-
-
-def _end(like: Node | Step) -> Step:
-    return Step(None, (), (), {}, None, like.shape, like.dtype, None)
-
-
-def _step(tape: Tape, node: Node, positions: dict[Node, int], shows_values: bool) -> Step:
-    op: Any = node.op
-    found, out = node.note
-    args: list[Any] = []
-    for arg, known in zip(node.args, found, strict=False):
-        if type(arg) is not np.ndarray:
-            args.append(PARENT if isinstance(arg, Node) else arg)
-        elif op.reads_values or arg.size <= SMALL or _is_input(tape.find(arg)):
-            args.append(known or tape.op_of(arg))
-        else:
-            args.append(outline_of(arg))
-    if node.out is None or not (op.reads_output or (shows_values and node.out.size <= SMALL)):
-        out = None
-    else:
-        out = out or tape.op_of(node.out)
-    parents = [None if parent is None else positions[parent] for parent in node.parents]
-    return Step(op, args, parents, node.params, out, node.shape, node.dtype, node.call)
-
-
-def _is_input(op: Op | None) -> bool:
-    """Keeping one costs nothing, and tells a diagram that two nodes have read the same tensor."""
-    return op is not None and op.name == "input"
+from ..history.described import Histories
 
 
 class Survivor(NamedTuple):
@@ -213,6 +121,10 @@ class Survivors:
             view.op, view.params, view.shape, view.array = op, params, shape, None
             views.append(view if external is None else externals[external]._view)
         return views
+
+
+def roots_of(tensors: Collection[Tensor], externals: list[Tensor]) -> list[Node]:
+    return [x._node for x in _with_bases(tensors, externals) if x._node is not None]
 
 
 def _with_bases(tensors: Collection[Tensor], externals: list[Tensor]) -> list[Tensor]:

@@ -4,5 +4,4 @@ entry      one way through a step, with its guards: what a compiled function kee
 effects    what a step leaves behind: its result, gradients, and changes to tensors
 outputs    how to make the tensors that the step returns, or leaves in `.grad`
 returned   how to rebuild the tuples, dicts and objects around them
-history    the graph behind an output, for eager code to differentiate
 """

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ...core.dtypes import Array
-from ...core.node import Node
+from ...core.node import Node, history
+from ...core.primitive import Primitive
 from ...core.tape import Op
 from ..capture.externals import External
 from ..capture.tensors import Capture
+from ..history.described import Histories
+from ..history.template import Pass
+from ..ledger import ledger
 from ..runtime.blocks import Blocks
 from ..runtime.kept import Kept, LazyGradient
-from .history import histories_of
+from ..runtime.program import Program
 from .outputs import Outputs
 from .returned import builder, tensors_in
 
@@ -51,8 +56,11 @@ class Effects:
         self.recipes, self.results = outputs.recipes, outputs.results
 
         needs = [op for _, gradient in self.lazy_gradients for op in gradient.needs]
-        self.histories = histories_of(capture, outputs.live, outputs.outside, arenas)
-        needs += [op for history in self.histories for op in history.needs]
+        self.histories = _histories(capture, outputs, arenas)
+        if self.histories is not None:
+            self.live = [self.histories.positions[node] for node in outputs.live]
+            self.histories.positions = {}  # which would keep the captured graph alive
+            needs += self.histories.spent.needs + self.histories.live.whole.needs
         self.held = {op: lasting[op] for op in needs if op in lasting}
         self.kept = [op for op in dict.fromkeys(needs) if op not in lasting]
 
@@ -60,9 +68,10 @@ class Effects:
         """Returns what the step returns."""
         for position, wanted in self.switches:
             made[position].requires_grad = wanted
-        live: dict[int, Node] = {}
-        for history in self.histories:
-            history.add_nodes(made, live, kept)
+        live: list[Node] = []
+        if self.histories is not None:
+            nodes = self.histories.build(made, kept.read, kept.read)
+            live = [nodes[position] for position in self.live]
         for recipe in self.recipes:
             made.append(recipe(made, results, live))
         for position, source in self.moves:
@@ -72,3 +81,22 @@ class Effects:
         for position, given in self.gradients:
             made[position]._grad = None if given is None else made[given]
         return self.build(made)
+
+
+def _histories(capture: Capture, outputs: Outputs, arenas: Blocks) -> Histories | None:
+    """Of the outputs that eager code may go on to differentiate, as with `compile(model)`."""
+    for node in history(outputs.live, since=capture.start):
+        is_function = not (node.op is None or isinstance(node.op, Primitive))
+        if node not in outputs.outside and (node.hooks or is_function):
+            what = "a hook" if node.hooks else f"the Function {node.name}"
+            capture.verdict.refuse(f"{what} would have to run after the step has returned", "")
+    if not (outputs.live and capture.verdict.is_open):
+        return None
+    return Histories(capture, outputs.live, outputs.outside, functools.partial(_natively, arenas))
+
+
+def _natively(arenas: Blocks, each: Pass, inputs: list[Array]) -> list[Array]:
+    if each.program is None:
+        each.program = Program(each.graph(inputs), arenas)
+    ledger.native += len(each.part.steps)
+    return each.program.run(inputs)[0]

@@ -8,6 +8,7 @@ from typing import Any
 from ..capture.tensors import Capture
 from ..graph import Graph
 from ..guards.tensors import TensorChecks
+from ..ledger import ledger
 from ..runtime.blocks import Blocks
 from ..runtime.kept import Kept
 from ..runtime.program import CheckFailed, Program
@@ -22,6 +23,13 @@ class Entry:
         self.guards = checks.function()
         self.subjects = [check.subject for check in checks.checks]
         self.replay: Replay | None = None  # None for a way that has to run eagerly
+        self.calls = 0  # that have found it
+        self._numbers = {i for i, check in enumerate(checks.checks) if check.is_number}
+        self._other_number = checks.capture.guards.names.other_number
+
+    def new_number(self, failed: int) -> float | None:
+        """What a check of a number has just found in its place, if that is a number too."""
+        return self._other_number.value if failed in self._numbers else None
 
 
 def effects_of(capture: Capture, checks: TensorChecks, returned: Any, arenas: Blocks) -> Effects:
@@ -45,7 +53,7 @@ class Replay:
         arenas: Blocks,
         guards: Callable[..., Any],
     ) -> None:
-        self.effects = effects
+        self.effects, self.operations = effects, capture.operations()
         # A host that gives nothing, such as a schedule's, may change anything that the step reads.
         self.guards = guards if any(host.op is None for host in capture.hosts) else None
         may_fail = bool(capture.checks or self.guards)
@@ -63,8 +71,9 @@ class Replay:
 
     def programs(self) -> list[Program]:
         """With those of the backward passes that eager code has asked for."""
-        backward = [x for history in self.effects.histories for x, _ in history.programs.values()]
-        return [self.program, *backward]
+        histories = self.effects.histories
+        passes = histories.live.passes.values() if histories else ()
+        return [self.program, *[each.program for each in passes if each.program]]
 
     def call(self, arrays: list[Any], tensors: list[Any], args: Any, kwargs: Any) -> Any:
         """Raises CheckFailed, with nothing changed, if the eager call has to be made instead."""
@@ -91,6 +100,7 @@ class Replay:
     def run(self, arrays: list[Any], tensors: list[Any]) -> Any:
         self.writes.prepare(arrays, tensors)
         effects, (results, block) = self.effects, self.program.run(arrays)
+        ledger.native += self.operations
         inputs = {op: arrays[slot] for op, slot in effects.held.items()} if effects.held else {}
         return effects.apply(tensors, results, Kept(self.program.kept, block, inputs))
 

@@ -24,7 +24,7 @@ from ...core.tensor import Tensor, take_view, wrap
 from ..capture.externals import External
 from ..capture.tensors import Capture
 
-Recipe = Callable[[list[Any], list[Array], dict[int, Node]], Tensor]  # made, results, live nodes
+Recipe = Callable[[list[Any], list[Array], list[Node]], Tensor]  # made, results, live nodes
 
 
 class Outputs:
@@ -120,7 +120,7 @@ class Outputs:
         # A view that another output was computed from has to be the node that the other leads to.
         history_of = self.history(None if recorded and node not in self.ancestors else node)
 
-        def recipe(made: list[Any], _: list[Array], live: dict[int, Node]) -> Tensor:
+        def recipe(made: list[Any], _: list[Array], live: list[Node]) -> Tensor:
             result: Tensor = made[anchor] if recorded or is_unrecorded else made[anchor].detach()
             with GradMode(not is_unrecorded):
                 for op, params in views:
@@ -131,7 +131,7 @@ class Outputs:
 
         return self.add(recipe)
 
-    def history(self, node: Node | None) -> Callable[[dict[int, Node]], Node | None]:
+    def history(self, node: Node | None) -> Callable[[list[Node]], Node | None]:
         """Which node a new tensor gets, given those that its call made."""
         if node is None:
             return lambda _: None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ...core.deferral import vetoes
-from ...core.modes import state
-from ...core.source import Line, quoted
+from ..core.deferral import vetoes
+from ..core.modes import state
+from ..core.source import Line, quoted
 
 MOST_LINES, LISTED = 1000, 20
 
