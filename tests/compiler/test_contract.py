@@ -12,7 +12,7 @@ import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.compiler.support import assert_same, state_of
 from tinygrad_like import nn, optim
-from tinygrad_like.compiler import function
+from tinygrad_like.compiler import ration
 
 GLOBAL_WEIGHT = 1.0
 numbers = st.sampled_from([0.5, 1.0, 2])
@@ -157,7 +157,7 @@ class Changes(RuleBasedStateMachine):
 
 @pytest.fixture(autouse=True)
 def unrationed(monkeypatch):
-    monkeypatch.setattr(function, "CAPTURES", 1000)
+    monkeypatch.setattr(ration, "CAPTURES", 1000)
 
 
 TestChanges = Changes.TestCase

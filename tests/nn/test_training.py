@@ -76,7 +76,7 @@ def test_weights_follow_those_of_pytorch(torch, make, batch):
 
 
 @MODELS
-@pytest.mark.not_at_once
+@tl.eager
 def test_steps_leave_no_arrays_behind(make, batch):
     def arrays_after(steps):
         for _ in range(steps):

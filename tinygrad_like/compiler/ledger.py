@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ..core.deferral import vetoes
 from ..core.modes import state
-from ..core.source import Line, quoted
+from ..core.source import Line, quoted, user_line
 
 MOST_LINES, LISTED = 1000, 20
 
-# Why work ran with NumPy, and the cure.
+Reason = tuple[str, str]  # why work ran with NumPy, and the cure
 WARMING = "it is not hot yet", "none: a loop is compiled once it has run for long enough to pay"
 NEW_PATHS = (
     "the operations or their shapes keep changing",
     "pad batches to a few sizes, and index with tensors in place of changing Python integers",
 )
-OLD_GRAPH = (
-    "the backward pass reaches a hook, a custom Function or a graph that was built eagerly",
-    "none is needed if the lines of that graph run natively: their backward passes then do too",
+PAUSED = (
+    "Deferring was paused {} times, as the operations or their shapes kept changing. NumPy ran all "
+    "in between. Cure: " + NEW_PATHS[1] + "."
 )
-CUT = "compute it before the step, or move it after `optimizer.step()`"
 
 
 @dataclass
@@ -32,7 +34,7 @@ class LineReport:
     trigger: str  # what the line does that has the work done, such as "optimizer.step()"
     native_operations: int = 0
     eager_operations: int = 0
-    reason: str = ""  # why the latest of the eager operations were eager
+    reason: str = ""  # why most of the eager operations were eager
     cure: str = ""
 
 
@@ -51,23 +53,32 @@ class ExecutionReport:
     def __str__(self) -> str:
         native, total = self.native_operations, self.native_operations + self.eager_operations
         text = [f"{native:,} of {total:,} operations ran natively ({native / (total or 1):.0%})."]
-        for each in self.lines[:LISTED]:
+        listed = [x for x in self.lines if 100 * _operations(x) >= total][:LISTED]
+        for each in listed:
             text.append(quoted((each.file, each.line)))
             counts = f"{each.native_operations:,} native, {each.eager_operations:,} eager"
             text.append(f"    {counts}; run because of {each.trigger}")
             if each.reason and each.eager_operations * 10 > each.native_operations:
                 text += [f"    eager, as {each.reason}", f"    cure: {each.cure}"]
-        if len(self.lines) > LISTED:
-            text.append(f"and {len(self.lines) - LISTED} lines with less work")
+        if others := self.lines[len(listed) :]:
+            eager = sum(each.eager_operations for each in others)
+            text.append(f"{eager:,} eager operations were at lines that each did under 1% of all.")
+        if (rest := self.eager_operations - sum(x.eager_operations for x in self.lines)) > 0:
+            text.append(f"{rest:,} were not deferred, such as the first, and those on data alone.")
         return "\n".join(text + self.notes)
+
+
+def _operations(row: LineReport) -> int:
+    return row.native_operations + row.eager_operations
 
 
 class Ledger:
     """There is one, for all threads."""
 
     def __init__(self) -> None:
-        self.native = self.eager = 0
+        self.native = self.eager = self.pauses = 0
         self.lines: dict[tuple[Line, str], LineReport] = {}
+        self.reasons: defaultdict[int, Counter[Reason]] = defaultdict(Counter)  # by the row's id
         self.notes: dict[str, None] = {}
 
     def row(self, line: Line, trigger: str) -> LineReport:
@@ -75,6 +86,22 @@ class Ledger:
         if len(self.lines) < MOST_LINES:
             self.lines[line, trigger] = row
         return row
+
+    def add_eager(self, row: LineReport, operations: int, reason: Reason) -> None:
+        row.eager_operations += operations
+        if self.lines.get(((row.file, row.line), row.trigger)) is row:
+            counts = self.reasons[id(row)]
+            counts[reason] += operations
+            if counts[reason] >= counts[row.reason, row.cure]:
+                row.reason, row.cure = reason
+        self.count_eager()
+
+    @contextmanager
+    def eagerly(self, trigger: str, reason: str, cure: str) -> Iterator[None]:
+        """What NumPy computes inside the block is put down to the user's line."""
+        self.count_eager()
+        yield
+        self.add_eager(self.row(user_line(), trigger), state.ran - state.reported, (reason, cure))
 
     def count_eager(self) -> None:
         """Take over what this thread has counted."""
@@ -89,9 +116,11 @@ def report() -> ExecutionReport:
     """How many operations have run natively and how many with NumPy, and at which lines."""
     ledger.count_eager()
     lines = [replace(row) for row in ledger.lines.values()]
-    lines.sort(key=lambda row: -row.native_operations - row.eager_operations)
+    lines.sort(key=_operations, reverse=True)
     notes = [*[f"Nothing is deferred, because {veto}." for veto in sorted(vetoes)], *ledger.notes]
-    if not (notes or lines):
+    if ledger.pauses > 2:
+        notes.append(PAUSED.format(ledger.pauses))
+    if not (notes or lines or ledger.native):
         notes.append("Nothing was deferred: no loop on parameters or gradients has run for long.")
     return ExecutionReport(ledger.native, ledger.eager, lines, notes)
 

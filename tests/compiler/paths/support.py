@@ -5,6 +5,9 @@ from unittest import mock
 
 import numpy as np
 
+import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
+from tinygrad_like import nn
 from tinygrad_like.compiler.paths import (
     deferrer,
     economy,
@@ -153,3 +156,45 @@ def unseen():
     """As `tl.eager()`, but it leaves pending work pending."""
     with mock.patch.multiple(state, engine=None, deferrer=None, is_eager=True):
         yield
+
+
+class Trainer:
+    """A small classifier. `twin()` is another with the same weights, for eager code to train."""
+
+    def __init__(self):
+        self.model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3)).double()
+        self.optimizer = tl.optim.SGD(self.model.parameters(), 0.1)
+        self.x = tl.linspace(-1, 1, 20, dtype=tl.float64).view(5, 4).sin()
+        self.y = tl.tensor([0, 1, 2, 1, 0])
+
+    def step(self):
+        self.optimizer.zero_grad()
+        self.scores = self.model(self.x)
+        loss = F.cross_entropy(self.scores, self.y)
+        loss.backward()
+        self.optimizer.step()
+        return loss
+
+    def steps(self, count):
+        return [self.step().item() for _ in range(count)]
+
+    def weights(self):
+        return np.concatenate([w.detach().numpy().flatten() for w in self.model.parameters()])
+
+    def twin(self):
+        twin = Trainer()
+        twin.model.load_state_dict(self.model.state_dict())
+        twin.step = tl.eager(twin.step)
+        return twin
+
+    def is_native(self):
+        before = tl.report()
+        self.step()
+        after = tl.report()
+        has_run = after.native_operations > before.native_operations
+        return has_run and after.eager_operations == before.eager_operations
+
+    def assert_goes_on_as_eager(self):
+        twin = self.twin()
+        np.testing.assert_allclose(self.steps(3), twin.steps(3), rtol=1e-10)
+        np.testing.assert_allclose(self.weights(), twin.weights(), rtol=1e-10)

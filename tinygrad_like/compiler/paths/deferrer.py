@@ -25,6 +25,7 @@ from ...nn.parameter import Parameter
 from ...ops import indexing
 from ...optim.rule import update_tensors
 from ..interrupts import Undisturbed, lock
+from ..ledger import ledger
 from . import gradients
 from .changes import can_change, free_targets
 from .economy import OFFER, PRIMITIVE, Economy
@@ -106,7 +107,7 @@ class Deferrer:
         return self._decline(known, offer) if given is NotImplemented else given
 
     def _look_up(self, offer: Offer) -> tuple[Any, Any]:
-        """What is known of the call, or its key if nothing is; and its result, if it is deferred."""
+        """What is known of the call, or else its key; and its result, if it is deferred."""
         try:
             start = key_of(offer)
         except Unkeyable:
@@ -190,6 +191,13 @@ class Deferrer:
             if function is apply and any(x._slot and x._slot.is_lazy for x in offer.operands):
                 self.segment.flush(f"{(state.call or offer.args[0]).name}, which {known.reason}")
             return NotImplemented
+        if type(known) is Refusal:
+            with ledger.eagerly(
+                "backward()" if offer.is_backward else function.__name__,
+                f"it {known.reason}",
+                known.cure,
+            ):
+                return self.eagerly(offer.make)
         return self.eagerly(offer.make)
 
     def _without_key(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -219,6 +227,7 @@ class Deferrer:
                 state.deferrer = self if state.engine is self else None
             else:
                 state.alarm = state.ran + self.economy.take_nap()
+                ledger.pauses += 1
                 self.segment.flush("a pause in deferring, which has not been paying")
 
     # What the core asks for besides `call`

@@ -85,10 +85,8 @@ class Paths:
         return path.overhead + end.length * (INTERPRETING + GROWING * (path.visits == 1))
 
     def _note_eager(self, path: Path, is_recent: bool) -> None:
-        path.row.eager_operations += path.operations
-        reason = WARMING if is_recent else NEW_PATHS
-        path.row.reason, path.row.cure = (path.failure, "none") if path.failure else reason
-        ledger.count_eager()
+        reason = (path.failure, "none") if path.failure else WARMING if is_recent else NEW_PATHS
+        ledger.add_eager(path.row, path.operations, reason)
 
     def _warm(self, path: Path, segment: Segment, alive: dict[int, Tensor]) -> Plan | None:
         """Note a visit that has no machine code, and make some if that now pays."""

@@ -34,7 +34,7 @@ class Written(Cell):
     @property
     def array(self) -> Array:
         if self.pending is not None:
-            self.pending.flush("a tensor that it writes to is needed")
+            self.pending.flush("a read of a tensor that it writes to")
         array: Array = vars(self)["array"]
         return array
 

@@ -125,6 +125,7 @@ class Refusal(NamedTuple):
 
     reason: str
     opens: bool = True
+    cure: str = "none"
 
 
 class Result(NamedTuple):

@@ -39,7 +39,7 @@ class Slot:
 
     def realize(self, tensor: Tensor) -> None:
         """Give the tensor that is in this slot its memory and its history."""
-        self.trie.segment.flush("a value is needed")
+        self.trie.segment.flush("a value that is needed")
         slot = tensor._slot
         if slot is self and self.is_lazy:
             raise RuntimeError("this tensor is needed by the code that is computing it")

@@ -1,0 +1,76 @@
+"""In a hot loop an error is raised at the line where eager code raises it."""
+
+import traceback
+
+import numpy as np
+import pytest
+
+import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
+from tests.compiler.paths.support import deferring
+
+pytestmark = pytest.mark.not_at_once
+LABELS = np.zeros(2, np.int64)
+
+
+def shared(labels):
+    LABELS[:] = labels
+    return tl.from_numpy(LABELS)
+
+
+# Each takes a lazy x (2, 3) and a number, which is good if it is 1 and bad if it is 7.
+RISKS = {
+    "label": lambda x, n: F.cross_entropy(x, tl.tensor([0, n])),
+    "label in NumPy": lambda x, n: F.cross_entropy(x, shared([0, n])),
+    "label in a view": lambda x, n: F.nll_loss(x, tl.tensor([[0, 0], [0, n]])[:, 1]),
+    "negative label": lambda x, n: F.cross_entropy(x, tl.tensor([0, 1 - n])),
+    "computed label": lambda x, n: F.cross_entropy(x, x.argmin(1) + n),
+    "embedding": lambda x, n: F.embedding(tl.tensor([n]), x),
+    "index": lambda x, n: x[tl.tensor([n])],
+    "negative index": lambda x, n: x[tl.tensor([-n])],
+    "computed index": lambda x, n: x[:, (x[0, :1] * 0 + n).long()],
+    "two indices": lambda x, n: x[tl.tensor([0]), tl.tensor([n])],
+    "integer index": lambda x, n: x[n],
+    "gather": lambda x, n: x.gather(1, tl.tensor([[0], [n]])),
+    "scatter": lambda x, n: x.clone().scatter_(1, tl.tensor([[0], [n]]), 1.0),
+    "one hot": lambda x, n: F.one_hot(x.argmin(1) + n, 3) * x,
+    "cholesky": lambda x, n: tl.linalg.cholesky(x @ x.T + (2 - n) * 100 * tl.eye(2)),
+    "probability": lambda x, n: F.binary_cross_entropy(x.sigmoid() * n, tl.ones(2, 3)),
+    "division": lambda x, n: x * (x.argmin(1, True) // tl.tensor(7 - n)),
+    "shape": lambda x, n: x + tl.ones(n),
+}
+
+
+@pytest.mark.parametrize("name", RISKS)
+def test_an_error_is_raised_at_its_line_and_the_loop_goes_on(name):
+    def run():
+        w, seen = tl.arange(6.0).view(2, 3).clone().requires_grad_(), []
+        optimizer = tl.optim.SGD([w], 0.01)
+        for n in [1] * 9 + [7, 1, 7, 7, 1]:
+            optimizer.zero_grad()
+            try:
+                y = RISKS[name](w * 0.5, n)
+            except Exception as error:
+                lines = [x.line for x in traceback.extract_tb(error.__traceback__)]
+                seen.append((type(error), str(error), lines[:2]))
+                continue
+            y.sum().backward()
+            optimizer.step()
+        return w, seen
+
+    with tl.eager():
+        wanted, errors = run()
+    before = tl.report().native_operations
+    with deferring(native=False):
+        found, seen = run()
+    assert tl.report().native_operations > before
+    assert len(errors) == 3
+    assert seen == errors
+    tl.testing.assert_close(found, wanted)
+
+
+def test_a_good_label_does_not_cut_a_step(hot, programs):
+    hot.y = tl.tensor([2, 2, -100, 0, 1])
+    assert hot.is_native()
+    assert not programs
+    hot.assert_goes_on_as_eager()

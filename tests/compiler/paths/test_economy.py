@@ -1,0 +1,162 @@
+"""What becomes machine code by default, and that nothing but counts decides it."""
+
+import gc
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import tinygrad_like as tl
+from tests.compiler.paths.support import Trainer, deferring
+from tinygrad_like import nn
+from tinygrad_like.compiler.paths import deferrer, trie
+from tinygrad_like.core.modes import state
+
+pytestmark = pytest.mark.not_at_once
+
+SCRIPT = """
+import hashlib
+import tinygrad_like as tl
+from tinygrad_like import nn
+
+def run():
+    tl.manual_seed(3)
+    model = nn.Sequential(nn.Linear(20, 50), nn.GELU(), nn.Dropout(), nn.Linear(50, 5))
+    optimizer = tl.optim.Adam(model.parameters())
+    for step in range(200):
+        optimizer.zero_grad()
+        (model(tl.randn(30, 20)).square().mean() / (1 + step)).backward()
+        optimizer.step()
+    return hashlib.sha256(model[0].weight.detach().numpy().tobytes()).hexdigest()
+
+print(run(), run(), tl.report().native_operations)
+"""
+
+
+def native_operations(function):
+    before = tl.report().native_operations
+    function()
+    return tl.report().native_operations - before
+
+
+def test_one_seed_gives_the_same_bits_in_any_process_and_from_any_cache(
+    python, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("TINYGRAD_LIKE_CACHE", str(tmp_path / "cache"))
+    cold, warm = (python("-c", SCRIPT).stdout.split() for _ in range(2))
+    assert cold == warm
+    assert cold[0] == cold[1]
+    assert int(cold[2]) > 0
+    monkeypatch.setenv("TINYGRAD_LIKE_EAGER", "1")
+    assert python("-c", SCRIPT).stdout.split()[2] == "0"
+
+
+def test_a_plain_loop_becomes_native_and_a_short_one_does_not(programs):
+    trainer = Trainer()
+    trainer.steps(50)
+    assert not programs
+    trainer.steps(600)
+    assert len(programs) == 1
+    assert trainer.is_native()
+
+
+def test_so_does_inference():
+    model, x = nn.MLP([64, 256, 256, 3]), tl.randn(64, 64)
+    with tl.no_grad():
+        assert native_operations(lambda: [model(x).argmax().item() for _ in range(1000)]) > 3000
+
+
+def test_a_long_graph_of_small_operations_is_found_soon():
+    w = tl.ones(2, requires_grad=True)
+
+    def turn():
+        y = w
+        for _ in range(1000):
+            y = (y * 0.5).sin() + w
+        y.sum().backward()
+
+    assert native_operations(lambda: [turn() for _ in range(25)]) > 0
+
+
+@pytest.mark.parametrize("changes", ["shapes", "graph"])
+def test_code_that_never_repeats_is_seldom_deferred(changes, programs):
+    w, rng = tl.ones(1, requires_grad=True), np.random.default_rng(0)
+    tl.manual_seed(0)
+    before = tl.report()
+    for turn in range(1, 1500):
+        y = w * tl.ones(turn if changes == "shapes" else 1)
+        for choice in rng.integers(0, 2, 20):
+            y = y.sin() if choice and changes == "graph" else y.cos()
+        y.sum().backward()
+        w.grad.item()
+    after = tl.report()
+    deferred = [sum(x.eager_operations for x in each.lines) for each in (before, after)]
+    assert not programs
+    assert deferred[1] - deferred[0] < 0.1 * (after.eager_operations - before.eager_operations)
+
+
+def test_the_trie_is_bounded_and_keeps_what_is_compiled(hot, monkeypatch, programs):
+    monkeypatch.setattr(deferrer, "MOST_PLACES", 50)
+    weight = hot.model[0].bias
+    for size in range(1, 200):
+        for _ in range(2):
+            (weight[:1] * tl.ones(size)).sum().item()
+        hot.step()
+    gc.collect()
+    assert sum(isinstance(x, trie.Place) for x in gc.get_objects()) < 150 + 6 * len(programs)
+    assert len(state.engine.repertoire.known) < 100 + 3 * len(programs)
+    assert hot.is_native()
+
+
+def traced_growth(function):
+    """The bytes that the second call adds to the first, with no help from the collector."""
+    gc.disable()
+    tracemalloc.start()
+    try:
+        sizes = [(function(), tracemalloc.get_traced_memory()[0])[1] for _ in range(2)]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    return sizes[1] - sizes[0]
+
+
+def test_memory_is_flat_in_a_hot_loop(hot):
+    assert traced_growth(lambda: hot.steps(300) and None) < 2000
+
+
+def test_a_kept_loss_keeps_no_activations():
+    model, x, losses = nn.MLP([100, 100, 1]), tl.randn(1000, 100), []
+    optimizer = tl.optim.SGD(model.parameters(), 1e-3)
+
+    def steps():
+        for _ in range(20):
+            optimizer.zero_grad()
+            losses.append(model(x).square().mean() * 2)
+            losses[-1].backward()
+            optimizer.step()
+
+    with deferring():
+        steps()
+        assert traced_growth(steps) < 20 * 10_000
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_memory_is_flat_in_a_loop_that_never_reads_a_value(gradients):
+    w, total = nn.Parameter(tl.ones(10_000)), tl.zeros(())
+
+    def turns():
+        for _ in range(2000):
+            with tl.set_grad_enabled(gradients):
+                y = (w * tl.ones(10_000)).sum()
+            total.add_(y.detach())
+            if gradients:
+                y.backward()
+
+    with deferring():
+        turns()
+        tracemalloc.start()
+        turns()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert total.item() == pytest.approx(4000 * 10_000, rel=1e-3)
+    assert peak < 20e6  # of the 80 MB of ones

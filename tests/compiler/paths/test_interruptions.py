@@ -1,0 +1,174 @@
+"""Signals, debuggers, threads and forks, at any point of a hot loop."""
+
+import itertools
+import os
+import signal
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import tinygrad_like as tl
+from tests.compiler.paths.support import Trainer, deferring
+from tinygrad_like.core.deferral import wake
+
+pytestmark = pytest.mark.not_at_once
+
+
+def at_line(number, action, function):
+    """Call `action` before the n-th line that `function` runs. False if it has fewer."""
+    count, outer = itertools.count(), sys.gettrace()
+
+    def trace(frame, event, argument):
+        if event == "line" and next(count) == number:
+            action()
+        return trace
+
+    sys.settrace(trace)
+    try:
+        function()
+    finally:
+        sys.settrace(outer)
+    return next(count) > number
+
+
+def look(trainer):
+    """As a debugger does, which shows an error in place of a value that it cannot get."""
+    for tensor in (trainer.scores, *trainer.model.parameters()):
+        try:
+            repr(tensor * 2), repr(tensor.grad)
+        except RuntimeError:
+            pass
+
+
+@pytest.mark.parametrize("warm", [0, 1, 2, 3, 4, 8])
+@pytest.mark.parametrize("stride", [29, pytest.param(3, marks=pytest.mark.slow)])
+def test_a_debugger_may_look_at_any_line(warm, stride):
+    for number in itertools.count(warm, stride * (1 if warm == 8 else 7)):
+        with deferring(native=False):
+            trainer = Trainer()
+            twin = trainer.twin()
+            trainer.steps(warm)
+            trainer.scores = trainer.x
+            has_looked = at_line(number, lambda t=trainer: look(t), trainer.step)
+            trainer.steps(2), twin.steps(warm + 3)
+            np.testing.assert_allclose(trainer.weights(), twin.weights(), rtol=1e-10)
+        if not has_looked:
+            break
+    assert number > 300
+
+
+def test_a_debugger_may_look_at_every_line_of_a_hot_step(hot):
+    for number in itertools.count():
+        twin = hot.twin()
+        has_looked = at_line(number, lambda: look(hot), hot.step)
+        twin.step()
+        np.testing.assert_allclose(hot.weights(), twin.weights(), rtol=1e-10)
+        if not has_looked:
+            break
+    assert number > 300
+    assert hot.is_native()
+
+
+def test_ctrl_c_at_any_line_loses_no_step_and_leaves_none_half_done(hot):
+    interrupted = 0
+    for number in itertools.count():
+        before, twin = hot.weights(), hot.twin()
+        twin.step()
+        try:
+            if not at_line(number, lambda: signal.raise_signal(signal.SIGINT), hot.step):
+                break
+        except KeyboardInterrupt:
+            interrupted += 1
+        tl.set_grad_enabled(True)  # a trace function may raise where a real signal is not handled
+        found = hot.weights()
+        assert np.array_equal(found, before) or np.allclose(found, twin.weights(), rtol=1e-10)
+        hot.assert_goes_on_as_eager()
+    assert interrupted == number > 300
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
+def test_a_signal_handler_finds_whole_weights(hot):
+    twin, seen = hot.twin(), []
+    outer = signal.signal(signal.SIGALRM, lambda *_: seen.append(hot.weights()))
+    signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
+    try:
+        steps = 0
+        while len(seen) < 100:
+            steps += len(hot.steps(10))
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, outer)
+    states = np.array([twin.weights()] + [(twin.step(), twin.weights())[1] for _ in range(steps)])
+    assert all(np.abs(states - weights).max(1).min() < 1e-9 for weights in seen)
+    np.testing.assert_allclose(hot.weights(), states[-1], rtol=1e-8)
+
+
+@pytest.fixture
+def restless():
+    """Threads take turns as often as they can."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(interval)
+
+
+def test_other_threads_may_read_and_evaluate_meanwhile(hot, restless):
+    twin, done, errors = hot.twin(), threading.Event(), []
+
+    def watch():
+        try:
+            while not done.is_set():
+                with tl.no_grad():
+                    assert hot.model(hot.x).isfinite().all().item()
+                assert hot.scores.shape == np.shape(hot.scores.tolist())
+        except Exception as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=watch) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    losses = hot.steps(300)
+    done.set()
+    for thread in threads:
+        thread.join()
+    assert not errors
+    np.testing.assert_allclose(losses, twin.steps(300), rtol=1e-8)
+
+
+def test_work_that_a_thread_leaves_pending_is_done_when_it_is_needed():
+    weight, left = tl.nn.Parameter(tl.ones(3)), []
+
+    def work():
+        wake()
+        with tl.no_grad():
+            for _ in range(5):
+                weight.mul_(2)
+                left.append(weight + 1)
+
+    with deferring(native=False):
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+    assert left[-1]._slot is not None
+    assert (weight.tolist(), left[-1].tolist()) == ([32] * 3, [33] * 3)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
+def test_a_child_that_is_forked_in_the_middle_of_a_step_goes_on(hot):
+    with tl.eager():
+        wanted = hot.model(hot.x)
+    pending = hot.model(hot.x)
+    if not (child := os.fork()):
+        code = 1
+        try:
+            tl.testing.assert_close(pending, wanted)
+            hot.assert_goes_on_as_eager()
+            code = 0 if hot.is_native() else 2
+        finally:
+            os._exit(code)
+    assert os.waitpid(child, 0)[1] == 0
+    tl.testing.assert_close(pending, wanted)
