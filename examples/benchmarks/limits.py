@@ -15,9 +15,9 @@ import numpy as np
 
 import tinygrad_like as tl
 from tinygrad_like.compiler.codegen import jit
-from tinygrad_like.compiler.codegen.kernels import Source
 from tinygrad_like.compiler.codegen.memory import KernelCode
 from tinygrad_like.compiler.plan.memory import aligned_bytes
+from tinygrad_like.compiler.runtime.libraries import Function, libraries_for
 
 FLOAT = np.dtype(np.float32)
 CHAINS, STEPS = 12, 4_000_000  # enough independent multiply-adds to keep a core's units full
@@ -61,8 +61,9 @@ def rate(write):
     threads, code = tl.get_num_threads(), KernelCode(jit.host_machine())
     size = STREAMED // threads // 1024 * 1024
     work = write(code, code.machine.lanes(FLOAT), size)
-    (function,) = jit.functions_for([Source(code.finished(), frozenset(code.declarations))])
-    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function.address)
+    function = Function(code.finished(), False)
+    (library,) = libraries_for([function], 1)
+    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses[function.name])
     blocks, times = [aligned_bytes(size) for _ in range(threads)], []
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(30):

@@ -44,16 +44,19 @@ def test_a_hook_is_named():
     trainer = Trainer()
     trainer.model[0].weight.register_hook(lambda gradient: gradient * 2)
     with deferring():
-        trainer.steps(4)
+        trainer.steps(10)
     assert any("hook" in line.reason and "hook" in line.cure for line in tl.report().lines)
 
 
 def test_a_compiled_step_counts_as_native():
-    step = tl.compile(Trainer().model)
-    step(tl.ones(1, 4).double())
+    step, x = tl.compile(lambda x: (x.sin() * 2).sum()), tl.ones(4)
+    step(x)
+    start = tl.report()
+    (x.sin() * 2).sum()
     before = tl.report()
-    step(tl.ones(1, 4).double())
-    assert tl.report().native_operations == before.native_operations + 3
+    step(x)
+    count = before.eager_operations - start.eager_operations
+    assert tl.report().native_operations - before.native_operations == count >= 3
     assert tl.report().eager_operations == before.eager_operations
 
 

@@ -184,6 +184,7 @@ class Trainer:
     def twin(self):
         twin = Trainer()
         twin.model.load_state_dict(self.model.state_dict())
+        twin.x, twin.y = self.x, self.y
         twin.step = tl.eager(twin.step)
         return twin
 

@@ -1,5 +1,6 @@
 """Signals, debuggers, threads and forks, at any point of a hot loop."""
 
+import contextlib
 import itertools
 import os
 import signal
@@ -11,6 +12,7 @@ import pytest
 
 import tinygrad_like as tl
 from tests.compiler.paths.support import Trainer, deferring
+from tinygrad_like.compiler.interrupts import lock
 from tinygrad_like.core.deferral import wake
 
 pytestmark = pytest.mark.not_at_once
@@ -33,13 +35,27 @@ def at_line(number, action, function):
     return next(count) > number
 
 
+def at_call(number, action, function):
+    """As `at_line`, where CPython handles signals: as a function starts, and after one in C."""
+    count = itertools.count()
+
+    def profile(frame, event, argument):
+        if event in ("call", "c_return") and next(count) == number:
+            action()
+
+    sys.setprofile(profile)
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return next(count) > number
+
+
 def look(trainer):
     """As a debugger does, which shows an error in place of a value that it cannot get."""
     for tensor in (trainer.scores, *trainer.model.parameters()):
-        try:
+        with contextlib.suppress(RuntimeError):
             repr(tensor * 2), repr(tensor.grad)
-        except RuntimeError:
-            pass
 
 
 @pytest.mark.parametrize("warm", [0, 1, 2, 3, 4, 8])
@@ -71,21 +87,22 @@ def test_a_debugger_may_look_at_every_line_of_a_hot_step(hot):
     assert hot.is_native()
 
 
-def test_ctrl_c_at_any_line_loses_no_step_and_leaves_none_half_done(hot):
+def test_ctrl_c_at_any_call_loses_no_step_and_leaves_none_half_done(hot):
     interrupted = 0
     for number in itertools.count():
         before, twin = hot.weights(), hot.twin()
         twin.step()
         try:
-            if not at_line(number, lambda: signal.raise_signal(signal.SIGINT), hot.step):
+            if not at_call(number, lambda: signal.raise_signal(signal.SIGINT), hot.step):
                 break
         except KeyboardInterrupt:
             interrupted += 1
-        tl.set_grad_enabled(True)  # a trace function may raise where a real signal is not handled
+        tl.set_grad_enabled(True)  # as in eager code, it may come as `no_grad` is being left
         found = hot.weights()
         assert np.array_equal(found, before) or np.allclose(found, twin.weights(), rtol=1e-10)
         hot.assert_goes_on_as_eager()
-    assert interrupted == number > 300
+    assert interrupted == number > 100
+    assert not lock._is_owned()
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 

@@ -85,6 +85,8 @@ class Deferrer:
         if state.watchers or self.is_writing:
             return NotImplemented
         with lock:
+            if self.segment.is_closed and not self.segment.is_finished:  # a debugger, in a flush
+                return NotImplemented
             try:
                 self.is_writing, segment = True, self.segment
                 if segment.is_closed and self.economy.credit >= 0 and not vetoes:
@@ -101,9 +103,11 @@ class Deferrer:
                 self.segment.flush("an interruption")
                 raise
             finally:
-                if self.segment.is_closed:
-                    self.segment.let_go()
-                self.is_writing = False
+                try:
+                    if self.segment.is_closed:
+                        self.segment.let_go()
+                finally:  # even after Ctrl-C, or nothing would be deferred again
+                    self.is_writing = False
         return self._decline(known, offer) if given is NotImplemented else given
 
     def _look_up(self, offer: Offer) -> tuple[Any, Any]:

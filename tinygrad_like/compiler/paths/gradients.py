@@ -4,7 +4,7 @@ It takes the segment's leaves, and gives a lazy gradient for each that it reache
 into `.grad` is plain Python, so the log knows nothing of `.grad`.
 
 A pass that reaches a hook, or a graph from before the segment, is an ordinary one. Where that graph
-came from machine code it still runs as machine code: see `past.py`.
+came from machine code it still runs as machine code: see `history/past.py`.
 """
 
 from __future__ import annotations
@@ -28,7 +28,8 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
     segment = deferrer.segment
     if create or not _are_lazy(deferrer, outputs):
         return False
-    leaves, owners = [x for x, _ in segment.leaves], [x and x() for _, x in segment.leaves]
+    pairs = list(segment.leaves)  # read once, as a flush from elsewhere may empty them
+    leaves, owners = [x for x, _ in pairs], [x and x() for _, x in pairs]
     args = outputs, seeds, bool(retain), leaves
     found = deferrer.call(_leaf_gradients, args, is_backward=True)
     if found is NotImplemented:

@@ -209,9 +209,10 @@ class Segment:
                     self._close(why)
 
     def _close(self, why: str) -> None:
-        if self.is_closed:
+        was_closed, self.is_closed = self.is_closed, True  # at once, as a debugger may flush too
+        if was_closed:
             return
-        self.is_closed, self.end, self.leaves = True, self.place, []  # leaves would count as alive
+        self.end, self.leaves = self.place, []  # leaves would count as alive
         alive = {i: x for i, reference in self.lazies.items() if (x := reference()) is not None}
         outer = state.deferrer, state.alarm, state.watchers, state.grad_enabled, state.call
         state.deferrer, state.alarm, state.watchers, state.call = None, np.inf, (), None
