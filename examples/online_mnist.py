@@ -32,7 +32,7 @@ def main(args):
         nn.init.uniform_(weight, 0, 1)
     optimizer = tl.optim.Momentum(model.parameters(), lr=0.001, momentum=0.9, bounds=(1e-7, 1e7))
 
-    @tl.compile
+    @tl.compile  # so small a step is mostly Python, which this skips
     def step(x, y):
         optimizer.zero_grad()
         scores = model(x)

@@ -46,9 +46,8 @@ def solve(steps):
 
     # Adam finds the valley, and L-BFGS the bottom of it.
     adam = tl.optim.Adam(network.parameters(), lr=0.01)
-    step = tl.compile(lambda: adam.step(loss_and_gradients))
     for _ in range(steps):
-        step()
+        adam.step(loss_and_gradients)
     print(f"loss after Adam: {loss_and_gradients().item():.1e}")
     lbfgs = tl.optim.LBFGS(network.parameters(), max_iter=steps // 4, line_search_fn="strong_wolfe")
     lbfgs.step(loss_and_gradients)

@@ -3,7 +3,8 @@
 import matplotlib.pyplot as plt
 
 STYLES = {
-    "tl.compile": ("tl.compile", "#d1495b"),
+    "tl": ("tinygrad_like, as written", "#d1495b"),
+    "tl.compile": ("with tl.compile", "#eda4ad"),
     "jax.jit": ("jax.jit", "#30638e"),
     "torch.compile": ("torch.compile", "#7fa6c4"),
     "torch": ("PyTorch eager", "#b9bec4"),
@@ -13,13 +14,15 @@ STYLES = {
 def draw(results, path):
     """Each workload has its own scale, on which the fastest engine's bar is full."""
     plt.rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "race"})
-    size = (1.2 * len(results) + 0.4, 3)
+    size = (1.35 * len(results) + 0.4, 3)
     figure, panels = plt.subplots(
         1, len(results), figsize=size, squeeze=False, layout="constrained"
     )
     bars = {}
     for panel, (name, own) in zip(panels[0], results.items(), strict=True):
         engines = [engine for engine in STYLES if engine in own]
+        if not engines:
+            continue
         reference = own["torch" if "torch" in own else engines[-1]]["us"]
         for place, engine in enumerate(engines):
             (label, colour), speed = STYLES[engine], reference / own[engine]["us"]

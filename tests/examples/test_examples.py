@@ -51,7 +51,8 @@ def last_number(printed, label):
 
 
 @pytest.mark.parametrize(
-    "name", [*sorted(f.stem for f in EXAMPLES.glob("*.py")), "benchmarks/race"]
+    "name",
+    [*sorted(f.stem for f in EXAMPLES.glob("*.py")), "benchmarks/race", "benchmarks/whole_scripts"],
 )
 def test_help_describes_an_example_and_does_not_run_it(name, example, capsys, monkeypatch):
     file = EXAMPLES / f"{name}.py"
@@ -73,7 +74,7 @@ def test_custom_op_finds_names_and_fixes_its_bug(example):
     assert "Huber.apply(prediction, y).mean()" in model
 
 
-def test_mnist_learns_compiled_and_draws_its_pictures(example, tmp_path):
+def test_mnist_learns_and_draws_its_pictures(example, tmp_path):
     pytest.importorskip("matplotlib")
     assert last_number(example("mnist"), "test accuracy") >= 0.92
     assert "cross_entropy" in (tmp_path / "out" / "graph.svg").read_text("utf-8")
@@ -232,3 +233,31 @@ def test_gpt2_continues_a_prompt_from_a_folder(gpt2, example, tmp_path):
     made = gpt2["generate"](gpt2["load_model"](tmp_path), [2, 0, 1], 4, 0)
     printed = example("gpt2", "CAB", "--model", ".", "--tokens", 4, "--temperature", 0)
     assert made and [letters[letter] for letter in printed.strip()] == [2, 0, 1, *made]
+
+
+@pytest.mark.slow
+def test_the_race_times_a_step_as_written_compiled_and_eager(python, tmp_path):
+    pytest.importorskip("llvmlite")
+    pytest.importorskip("matplotlib")
+    options = "-w", "tiny", "-e", "tl", "tl.compile", "tl.eager", "-r", 1, "-s", 0
+    done = python(EXAMPLES / "benchmarks" / "race.py", *options, "--chart", "race.svg")
+    assert re.search(r"^\| tiny( \| [\d,]+){3} \| \d+% \|$", done.stdout, re.M)
+    assert "tiny" not in done.stderr  # no engine failed, and the plain loop became native
+    assert "as written" in (tmp_path / "race.svg").read_text("utf-8")
+
+
+def test_whole_scripts_run_on_pytorch_and_here_with_an_empty_cache(torch, python, tmp_path):
+    (tmp_path / "probe.py").write_text(
+        "import os, torch\n"
+        "is_ours = 'tinygrad_like' in torch.__version__\n"
+        "assert not (is_ours and os.listdir(os.environ['TINYGRAD_LIKE_CACHE']))\n"
+        "print('error', int(is_ours))\n"
+    )
+    printed = python(EXAMPLES / "benchmarks" / "whole_scripts.py", "probe.py", "--eager").stdout
+    assert re.search(r"^\| probe \| .* \| 0, 1 \|$", printed, re.M)
+
+
+@pytest.mark.slow
+def test_the_benchmarks_classifier_learns_from_the_embedded_digits(python):
+    printed = python("-m", "tinygrad_like", EXAMPLES / "benchmarks/scripts/digits.py").stdout
+    assert float(printed.split()[-1]) < 0.05
