@@ -27,6 +27,13 @@ def test_the_map_has_every_part():
     assert shown == parts - {"__init__.py"}
 
 
+def test_the_compilers_map_has_every_part():
+    lines = blocks(section("The compiler"), "text")[0].splitlines()[1:]
+    files = (PACKAGE / "compiler").rglob("*.py")
+    parts = {file.relative_to(PACKAGE / "compiler").parts[0] for file in files}
+    assert {line.split()[0].rstrip("/") for line in lines} == parts - {"__init__.py"}
+
+
 def test_the_files_that_it_names_exist():
     files = re.findall(r"`(\w+/[\w/]*\.py)`", PAGE)
     assert files
