@@ -1,7 +1,7 @@
 import pytest
 
 import tinygrad_like as tl
-from tinygrad_like.compiler.paths.plan import Plan
+from tinygrad_like.compiler.paths.drafts import Draft
 from tinygrad_like.compiler.runtime import threads
 
 pytest.importorskip("llvmlite")
@@ -16,7 +16,7 @@ def settled(monkeypatch):
 
 @pytest.fixture
 def programs(monkeypatch):
-    """The paths that deferral has compiled."""
-    made, compile = [], Plan.compile
-    monkeypatch.setattr(Plan, "compile", lambda *args: made.append(args[0]) or compile(*args))
+    """The graphs that deferral has compiled."""
+    made, compile = [], Draft._compile
+    monkeypatch.setattr(Draft, "_compile", lambda *args: made.append(args[1]) or compile(*args))
     return made

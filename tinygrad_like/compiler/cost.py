@@ -9,7 +9,7 @@ from __future__ import annotations
 from .graph import Graph
 
 # Seconds, fitted to steps of 26 to 8,000 primitives on two cores of a Zen 3.
-FIXED, EACH, EACH_KIND = 0.005, 0.000055, 0.001
+FIXED, EACH, EACH_KIND, EACH_PADDED = 0.005, 0.000055, 0.001, 0.00003
 
 
 def compile_cost(graph: Graph) -> float:
@@ -19,3 +19,8 @@ def compile_cost(graph: Graph) -> float:
     """
     ops = graph.ops
     return FIXED + EACH * len(ops) + EACH_KIND * len({(op.name, op.shape) for op in ops})
+
+
+def padding_cost(graph: Graph) -> float:
+    """Seconds to trace a graph, beyond computing it, and to find its padded form."""
+    return EACH_PADDED * len(graph.ops)

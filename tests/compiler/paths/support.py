@@ -10,9 +10,9 @@ import tinygrad_like.nn.functional as F
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths import (
     deferrer,
+    drafts,
     economy,
     learning,
-    passes,
     paths,
     plan,
     signatures,
@@ -140,7 +140,7 @@ def deferring(at_once=False, native=True):
         patches += [(deferrer, "Repertoire", Rehearsing)]
         patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
     if not native:
-        patches += [(plan, "Program", Interpreted), (passes, "Program", Interpreted)]
+        patches += [(drafts, "Program", Interpreted)]
     with ExitStack() as stack:
         stack.callback(deferral.start_afresh)
         for patch in patches:

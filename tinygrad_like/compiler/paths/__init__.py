@@ -11,9 +11,11 @@ shortcuts    the same decision, for a call that keeps coming
 changes      which writes can be deferred
 gradients    a backward pass as one call
 paths        how hot each log is, and so who computes it
+families     logs that differ in sizes alone
 economy      what deferring and compiling may cost
 interpreter  NumPy computes a log
 plan         machine code computes a log
+drafts       when that code is made, and whether it is padded
 survivors    how that code's arrays become tensors
 passes       backward passes through those tensors
 """

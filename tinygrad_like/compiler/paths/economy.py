@@ -25,6 +25,7 @@ IN_PLACE = 0.25  # what an eager update takes, as a share of the primitives that
 LOADING = 0.12  # of LLVM, before the first program
 
 SAVED = 0.75  # the share of NumPy's time that machine code is taken to save
+PADDING = 0.1  # the share of that time which a padded program is taken to lose again
 WASTE = 0.05  # the share of the work that may go on deferring to no end
 TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 # A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
@@ -50,6 +51,23 @@ def eager_seconds(op: Primitive, args: Sequence[Any], out: Array) -> float:
 def likely_cost(primitives: int) -> float:
     """Of compiling, before there is a graph to judge by."""
     return 0.005 + 0.00006 * primitives
+
+
+class Warmth:
+    """How much NumPy has been doing of something that could be compiled, at this cost."""
+
+    failure = ""  # why it cannot be compiled
+    may_borrow = True  # a padded program
+    visits = 0
+    heat = 0.0  # the seconds that NumPy has spent on it since it was last compiled
+    since = 0.0  # the work that had been done in all when that began
+
+    def __init__(self, cost: float) -> None:
+        self.cost = cost
+
+    def add(self, seconds: float, economy: Economy) -> None:
+        self.since = self.since if self.heat else economy.work
+        self.heat += seconds
 
 
 class Economy:
@@ -100,8 +118,10 @@ class Economy:
         share = heat / max(heat, self.work - since, 1e-9)
         cost += 0 if self.compiling else LOADING
         patience = min(PATIENCE_FOR_ONE_OF_MANY, PATIENCE * max(1, MAIN / max(share, 1e-9)))
-        budget = max(ALLOWANCE, COMPILING * self.work)
-        return heat >= patience * cost and self.compiling + cost <= budget
+        return heat >= patience * cost and self.can_afford(cost)
+
+    def can_afford(self, cost: float) -> bool:
+        return self.compiling + cost <= max(ALLOWANCE, COMPILING * self.work)
 
     def add_compilation(self, cost: float) -> None:
         self.compiling += cost + (0 if self.compiling else LOADING)

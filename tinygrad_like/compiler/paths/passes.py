@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from ...core.dtypes import Array
-from ..cost import compile_cost
 from ..history.template import Pass
 from ..ledger import ledger
-from ..runtime.program import Program
-from .economy import SAVED, likely_cost
-from .paths import Paths, Warmth
+from .drafts import Draft
+from .economy import SAVED, Warmth, likely_cost
+from .families import Family
+from .paths import Paths
 
 BACKWARD = 2  # what a backward pass takes, in forward passes
+
+
+class Note(Warmth):
+    """What is known of one pass."""
+
+    draft: Draft | None = None
 
 
 class Passes:
@@ -18,36 +24,33 @@ class Passes:
 
     heat = 0.0  # of the path when it was compiled. Its passes have been running for as long
 
-    def __init__(self, paths: Paths, seconds: float) -> None:
-        self.paths, self.seconds = paths, seconds
+    def __init__(self, paths: Paths, family: Family, seconds: float) -> None:
+        self.paths, self.family, self.seconds = paths, family, seconds
 
     def __call__(self, each: Pass, inputs: list[Array]) -> list[Array]:
         economy, operations = self.paths.economy, len(each.part.steps)
         seconds = BACKWARD * self.seconds * each.share
-        if each.program is None:
-            self._warm(each, inputs, seconds)
-        if each.program is None:
+        if each.note is None:
+            each.note = Note(likely_cost(3 * operations))
+            each.note.add(BACKWARD * self.heat * each.share, economy)
+        note: Note = each.note
+        note.visits += 1
+        if note.draft is None or not note.draft.still_serves(seconds):
+            self._warm(each, note, inputs, seconds)
+        if note.draft is None or note.draft.program is None:
             economy.add_work(seconds, operations)
             return each.with_numpy(inputs)
         economy.add_work(seconds, operations, SAVED * seconds)
         ledger.native += operations
-        return each.program.run(inputs)[0]
+        return note.draft.program.run(inputs)[0]
 
-    def _warm(self, each: Pass, inputs: list[Array], seconds: float) -> None:
-        if each.note is None:
-            each.note = Warmth(likely_cost(3 * len(each.part.steps)))
-            each.note.since = self.paths.economy.work
-            each.note.heat = BACKWARD * self.heat * each.share
-        warmth: Warmth = each.note
-        warmth.visits += 1
-        warmth.heat += seconds
-        if each.after is None or not self.paths.pays(warmth):
+    def _warm(self, each: Pass, note: Note, inputs: list[Array], seconds: float) -> None:
+        note.add(seconds, self.paths.economy)
+        if each.after is None or not self.paths.is_worth_tracing(note, self.family):
             return
         try:
-            graph = each.graph(inputs)
-            warmth.cost = compile_cost(graph)
-            if self.paths.pays(warmth):
-                self.paths.economy.add_compilation(warmth.cost)
-                each.program = Program(graph, self.paths.arenas)
+            if note.draft is None or note.draft.program is not None:
+                note.draft = Draft(each.graph(inputs), note, self.family, self.paths)
+            note.draft.warm(seconds)
         except Exception as error:  # NumPy can still do the work
-            self.paths.fail(warmth, error)
+            self.paths.fail(note, error)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
-
-import numpy as np
+from weakref import WeakValueDictionary
 
 from ...core.source import user_line
 from ...core.tensor import Tensor
 from ..ledger import NEW_PATHS, WARMING, LineReport, ledger
 from ..runtime.blocks import Blocks
-from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, SAVED, Economy, likely_cost
+from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, SAVED, Economy, Warmth, likely_cost
+from .families import FEWEST_MEMBERS, Family, family_name
 from .interpreter import run_eagerly
 from .kinds import Kind
 from .segment import Segment
@@ -22,34 +22,24 @@ if TYPE_CHECKING:
 FEWEST_VISITS = 2  # before a path is compiled
 RECENT = 32  # flushes; a path that comes back within so many is part of a loop
 LEARN = "a backward pass that is being learnt"  # which needs the graph as eager code builds it
-
-
-class Warmth:
-    """How much NumPy has been doing of something that could be compiled, at this cost."""
-
-    failure = ""  # why it cannot be compiled
-    visits = 0
-    heat = 0.0  # the seconds that NumPy has spent on it since it was last compiled
-    since = 0.0  # the work that had been done in all when that began
-
-    def __init__(self, cost: float) -> None:
-        self.cost = cost
+Families = WeakValueDictionary[tuple[int, int], Family]
 
 
 class Path(Warmth):
     """The segments that end at one place. They differ in values, numbers and what survives."""
 
     plan: Plan | None = None
-    draft: Plan | None = None  # one that has turned out to cost more than pays so far
+    waiting: Plan | None = None  # one that has no program yet
     row: LineReport
 
-    def __init__(self, end: Place, numbers: list[float]) -> None:
+    def __init__(self, end: Place, numbers: list[float], families: Families) -> None:
         calls = [entry[0] for entry in end.log() if type(entry[0]) is not Kind]
         self.operations = sum(call.operations for call in calls)
         super().__init__(likely_cost(sum(call.primitives for call in calls)))
         self.overhead = FLUSH + ENTRY * end.length
         self.gain = SAVED * end.seconds - self.overhead  # of a visit, with machine code
-        self.numbers, self.varying = np.array(numbers, float), np.zeros(len(numbers), bool)
+        name = family_name(end, numbers)
+        self.family = families[name] = families.get(name) or Family(self.cost, numbers)
         self.survivors: set[int] = set()
         self.last_visit = -RECENT
 
@@ -57,16 +47,21 @@ class Path(Warmth):
 class Paths:
     def __init__(self, economy: Economy) -> None:
         self.economy, self.arenas, self.flushes = economy, Blocks(), 0
+        self.families = Families()
 
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:
         """Compute a segment."""
         end = segment.end
-        path = end.path = end.path or Path(end, segment.numbers)
+        path = end.path = end.path or Path(end, segment.numbers, self.families)
         path.visits += 1
         if path.visits & (path.visits - 1) == 0:  # finding the line is too slow for every visit
             path.row = ledger.row(user_line(), why)
         is_recent, path.last_visit = self.flushes - path.last_visit < RECENT, self.flushes
         self.flushes += 1
+        family = path.family
+        family.is_mixed, family.last_visitor = family.last_visitor != id(path), id(path)
+        if path.plan is not None and not path.plan.draft.still_serves(end.seconds):
+            path.plan = None
         plan, gain = None if why is LEARN else path.plan, path.gain
         if why is not LEARN and (plan is None or not plan.serves(alive, segment.numbers)):
             plan = self._warm(path, segment, alive)
@@ -85,34 +80,48 @@ class Paths:
         return path.overhead + end.length * (INTERPRETING + GROWING * (path.visits == 1))
 
     def _note_eager(self, path: Path, is_recent: bool) -> None:
-        reason = (path.failure, "none") if path.failure else WARMING if is_recent else NEW_PATHS
+        reason = WARMING if is_recent else NEW_PATHS
+        if path.failure:
+            reason = path.failure, "none"
+        elif obstacle := path.family.obstacle:
+            reason = f"its sizes keep changing, and {obstacle}", NEW_PATHS[1]
         ledger.add_eager(path.row, path.operations, reason)
 
     def _warm(self, path: Path, segment: Segment, alive: dict[int, Tensor]) -> Plan | None:
         """Note a visit that has no machine code, and make some if that now pays."""
-        path.since = path.since if path.heat else self.economy.work
-        path.heat += segment.end.seconds
-        if segment.numbers:
-            numbers = np.array(segment.numbers, float)
-            path.varying |= numbers.view(np.int64) != path.numbers.view(np.int64)
-        if not self.pays(path):
+        seconds, family = segment.end.seconds, path.family
+        path.add(seconds, self.economy)
+        family.see_numbers(segment.numbers)
+        if path.visits > 1:
+            self._warm_family(family, path.visits == 2, seconds)
+        if not self.is_worth_tracing(path, family):
             return None
         from .plan import Plan
 
         try:
-            if path.draft is None or not path.draft.serves(alive, segment.numbers):
-                path.draft = Plan(segment, path.survivors | alive.keys(), path.varying, self)
-            plan, path.cost = path.draft, path.draft.cost
-            if not self.pays(path):
-                return None
-            self.economy.add_compilation(path.cost)
-            plan.compile(path.heat)
+            if path.waiting is None or not path.waiting.serves(alive, segment.numbers):
+                path.waiting = Plan(segment, path, alive, self)
+            plan, heat = path.waiting, path.heat
+            plan.draft.warm(seconds)
         except Exception as error:  # NumPy can still do the work, as nothing has changed yet
             self.fail(path, error)
             return None
-        path.plan, path.draft, path.survivors, path.heat = plan, None, set(plan.slots), 0
+        if plan.draft.program is None:
+            return None
+        path.plan, path.waiting, path.survivors = plan, None, set(plan.slots)
+        plan.passes.heat = heat
         segment.trie.add_compiled(segment.end)
         return plan
+
+    def _warm_family(self, family: Family, is_new_member: bool, seconds: float) -> None:
+        family.members += is_new_member
+        family.visits += 1
+        family.add(seconds, self.economy)
+        family.is_hot = family.is_hot or (family.members >= FEWEST_MEMBERS and self.pays(family))
+
+    def is_worth_tracing(self, warmth: Warmth, family: Family) -> bool:
+        can_borrow = family.wants_padding and not warmth.failure and self.economy.can_afford(0)
+        return can_borrow or self.pays(warmth)
 
     def pays(self, path: Warmth) -> bool:
         if path.failure or path.visits < FEWEST_VISITS:

@@ -24,12 +24,11 @@ from ...core.primitives.shape import slice_
 from ...core.storage import Cell
 from ...core.tape import Op, Tape
 from ...core.tensor import Tensor, alias, wrap
-from ..cost import compile_cost
 from ..graph import Graph
 from ..history.described import Histories, Recorder
 from ..runtime.kept import Kept, LazyGradient
-from ..runtime.program import Program
 from ..runtime.writing import Writes
+from .drafts import Draft
 from .interpreter import interpret
 from .kinds import Kind
 from .passes import Passes
@@ -38,21 +37,19 @@ from .survivors import Survivors, roots_of
 from .trie import Place
 
 if TYPE_CHECKING:
-    from .paths import Paths
+    from .paths import Path, Paths
 
 Inputs = list[tuple[Op, int]]  # each with the position of its external
 
 
 class Plan:
-    """Serves the segments of one path in which at most the `survivors` are alive.
+    """Serves the segments of one path in which at most its `slots` are alive.
 
     The numbers that have been seen to be `varying` are an input, and the others are literals.
     """
 
-    program: Program
-
-    def __init__(self, segment: Segment, survivors: set[int], varying: Array, paths: Paths) -> None:
-        self.slots, self.paths = frozenset(survivors), paths
+    def __init__(self, segment: Segment, path: Path, alive: Collection[int], paths: Paths) -> None:
+        self.slots, varying = frozenset({*path.survivors, *alive}), path.family.varying
         self.fixed, self.takes_numbers = np.flatnonzero(~varying), bool(varying.any())
         numbers = np.array(segment.numbers, float)
         self.literals = numbers[self.fixed].tobytes()
@@ -62,15 +59,15 @@ class Plan:
         values = _trace(segment, tape, externals, self.slots, numbers, varying)
         writes = self._find_writes(tape, externals, inputs)
         outside = {x._node: i for i, x in enumerate(externals) if x._node is not None}
-        self.passes = Passes(paths, segment.end.seconds)
+        self.passes = Passes(paths, path.family, segment.end.seconds)
         self.histories = Histories(tape, roots_of(values.values(), externals), outside, self.passes)
         is_live = bool(self.histories.live.outputs)  # which would keep the late gradients alive
         self.late = {} if is_live else _late(segment.end, tape, externals, values)
         at_once = {slot: x for slot, x in values.items() if slot not in self.late}
         self.survivors = Survivors(tape, externals, at_once, self.histories)
         kept = self._choose_kept({op: i for i, op in enumerate(ops) if op not in writes})
-        self.graph = Graph(ops, [*self.survivors.arrays, *self.copied], kept, writes, [])
-        self.cost = compile_cost(self.graph)
+        graph = Graph(ops, [*self.survivors.arrays, *self.copied], kept, writes, [])
+        self.draft = Draft(graph, path, path.family, paths)
 
     def _find_writes(self, tape: Tape, externals: list[Tensor], inputs: Inputs) -> dict[Op, Op]:
         writes, written = {}, []
@@ -95,9 +92,6 @@ class Plan:
         self.copied = [op for op in spent if op not in self.held]
         return [op for op in dict.fromkeys(needs) if op not in lasting]
 
-    def compile(self, heat: float) -> None:
-        self.program, self.passes.heat = Program(self.graph, self.paths.arenas), heat
-
     def serves(self, alive: Collection[int], numbers: list[float]) -> bool:
         if self.literals and np.array(numbers, float)[self.fixed].tobytes() != self.literals:
             return False
@@ -108,8 +102,9 @@ class Plan:
         self.writes.prepare(arrays, externals)
         if self.takes_numbers:
             arrays.append(np.array(segment.numbers, float))
-        results, block = self.program.run(arrays)
-        kept = Kept(self.program.kept, block, {op: arrays[i] for op, i in self.held.items()})
+        program: Any = self.draft.program
+        results, block = program.run(arrays)
+        kept = Kept(program.kept, block, {op: arrays[i] for op, i in self.held.items()})
         if self.late:
             segment.late = functools.partial(_make_late, self.late, kept)
         if self.survivors.tensors:

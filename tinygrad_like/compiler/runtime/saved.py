@@ -23,11 +23,7 @@ class Shelf:
     """The place in the cache of one graph. `setting` is all else that its plan depends on."""
 
     def __init__(self, graph: Graph, setting: object) -> None:
-        self.ops = graph.ops
-        try:
-            self.key: str | None = cache.key_of(_description(graph, self.ops, setting))
-        except (pickle.PicklingError, AttributeError, TypeError):  # a parameter that is no data
-            self.key = None
+        self.ops, self.key = graph.ops, fingerprint(graph, setting)
 
     def save(self, image: Image) -> None:
         if self.key is None:
@@ -86,6 +82,14 @@ def _is_plain(arg: Any) -> bool:
 
 def _kind(op: Op) -> bytes:
     return _exactly((op.name, op.params))
+
+
+def fingerprint(graph: Graph, setting: object) -> str | None:
+    """A hash of all that a graph computes."""
+    try:
+        return cache.key_of(_description(graph, graph.ops, setting))
+    except (pickle.PicklingError, AttributeError, TypeError):  # a parameter that is no data
+        return None
 
 
 def _description(graph: Graph, ops: list[Op], setting: object) -> bytes:

@@ -1,0 +1,72 @@
+"""Loops whose batches differ in length share a few programs, and nobody can tell."""
+
+import numpy as np
+import pytest
+
+import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
+from tinygrad_like import nn
+from tinygrad_like.compiler.paths import drafts
+
+pytestmark = pytest.mark.not_at_once
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(50, 16), nn.Linear(16, 5)
+        self.layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.1, batch_first=True)
+
+    def forward(self, x):
+        return self.head(self.layer(self.words(x), src_key_padding_mask=x == 0))
+
+
+def train(lengths, reads_early=False, change=lambda scores: scores):
+    """All that the loop lets out, and the share of its last fifth that ran natively."""
+    tl.manual_seed(0)
+    model, rng, seen, reports = Tagger().double(), np.random.default_rng(0), [], []
+    optimizer = tl.optim.Adam(model.parameters(), 1e-3)
+    for step, length in enumerate(lengths):
+        if step == len(lengths) * 4 // 5:
+            reports.append(tl.report())
+        x = tl.tensor(rng.integers(0, 50, (6, length)) | (np.arange(length) == 0))
+        scores = change(model(x))
+        loss = F.cross_entropy(scores.flatten(0, 1), x.flatten() % 5)
+        if reads_early:
+            seen.append([loss.item()])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        seen += [scores.detach().numpy().flatten(), model.head.weight.grad.numpy().flatten()]
+    before, after = reports[0], tl.report()
+    native = after.native_operations - before.native_operations
+    return np.concatenate(seen), native / (
+        native + after.eager_operations - before.eager_operations
+    )
+
+
+@pytest.mark.parametrize("reads_early", [False, True])
+def test_many_lengths_share_a_few_programs(programs, reads_early):
+    lengths = np.random.default_rng(0).integers(25, 49, 600).tolist()
+    seen, share = train(lengths, reads_early)
+    assert share > 0.9
+    assert len(programs) <= (6 if reads_early else 2)
+    np.testing.assert_allclose(seen, tl.eager(train)(lengths, reads_early)[0], atol=1e-8)
+
+
+@pytest.mark.parametrize("reads_early", [False, True])
+def test_a_length_that_takes_over_goes_without_padding(monkeypatch, reads_early):
+    runs, run = [], drafts.Padded.run
+    monkeypatch.setattr(drafts.Padded, "run", lambda *args: runs.append(0) or run(*args))
+    lengths = np.random.default_rng(0).integers(33, 41, 200).tolist() + [35] * 1000
+    seen, share = train(lengths, reads_early)
+    assert share > 0.9
+    assert 100 < len(runs) < 800 * (1 + reads_early)
+    np.testing.assert_allclose(seen, tl.eager(train)(lengths, reads_early)[0], atol=1e-6)
+
+
+def test_what_stands_in_the_way_is_named():
+    lengths = np.random.default_rng(0).integers(25, 49, 200).tolist()
+    train(lengths, change=lambda scores: scores.cumsum(1))
+    reasons = [line.reason for line in tl.report().lines]
+    assert "its sizes keep changing, and cumsum works on a size that changes" in reasons

@@ -1,0 +1,10 @@
+"""One program for graphs that differ in some sizes, such as batches of different lengths.
+
+Each size that changes is rounded up to one of a few, and the places that this adds are kept out of
+every sum. Graphs that round alike are then equal, and share their machine code.
+
+axes     which axes change, and where along each the added places lie
+layouts  those places, as arrays
+rewrite  the graph on padded arrays
+program  pads what goes in, and crops what comes out
+"""

@@ -1,0 +1,65 @@
+"""Where the real elements lie in a padded array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.dtypes import Array, Shape
+from ...core.primitives.shape import Key
+from .axes import Factors, Size, here
+
+
+def rounded(size: int) -> int:
+    """1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 80, 96, 112, 128, 160, ...: whole vectors."""
+    power = 1 << (size - 1).bit_length()
+    step = max(1, min(power // 4, max(16, power // 8)))
+    return -(-size // step) * step
+
+
+def additions(sizes: Iterable[Size]) -> dict[Size, int]:
+    """How many places each gets. Those that change together, as n and n + 1 do, get as many."""
+    by_change: dict[Shape, int] = {}
+    found: dict[Size, int] = {}
+    for size in sorted({x for x in sizes if isinstance(x, tuple)}):
+        change = tuple([value - size[0] for value in size])
+        found[size] = by_change.setdefault(change, rounded(size[0]) - size[0])
+    return found
+
+
+class Layout(NamedTuple):
+    """Seen with an axis for each factor, the real array is a corner of the padded one."""
+
+    real: Shape
+    padded: Shape
+    corner: Shape
+    box: Shape
+
+    @classmethod
+    def of(cls, axes: Iterable[Factors], added: dict[Size, int]) -> Layout:
+        real = [[here(x) for x in axis] for axis in axes]
+        padded = [[here(x) + added.get(x, 0) for x in axis] for axis in axes]
+        shapes = [tuple(map(math.prod, each)) for each in (real, padded)]
+        return cls(*shapes, *[tuple([x for axis in each for x in axis]) for each in (real, padded)])
+
+    def pad(self, array: Array, fill: int = 1) -> Array:
+        """Any filling would do. Ones give no kernel a reason to take a slow way."""
+        padded = np.full(self.padded, fill, array.dtype)
+        self._corner_of(padded)[...] = array.reshape(self.corner)
+        return padded
+
+    def crop(self, padded: Array) -> Array:
+        array = np.empty(self.real, padded.dtype)
+        array.reshape(self.corner)[...] = self._corner_of(padded)
+        return array
+
+    def _corner_of(self, padded: Array) -> Array:
+        key: Key = (*map(slice, self.corner), ...)
+        return padded.reshape(self.box)[key]
+
+    def places(self) -> Array:
+        """For one axis: the padded position of each real one."""
+        return self.crop(np.arange(self.padded[0]))

@@ -1,0 +1,55 @@
+"""A graph that is run by the program of its padded form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...core.dtypes import Array
+from ...core.tape import Op
+from ..graph import Graph
+from ..runtime.image import Placed
+from ..runtime.program import Program
+from .layouts import Layout
+from .rewrite import Rewriter
+
+
+class Cropped(NamedTuple):
+    """Where in a block of bytes a padded array is."""
+
+    placed: Placed
+    layout: Layout
+
+    def view(self, block: Array) -> Array:
+        return self.layout.crop(self.placed.view(block))
+
+
+class Padded:
+    """Runs as a `Program` of the real graph would, once it has adopted one of its `graph`."""
+
+    kept: dict[Op, Placed | Cropped]
+
+    def __init__(self, real: Graph, others: Sequence[Graph]) -> None:
+        rewritten = Rewriter(real, others)
+        layouts, self.graph = rewritten.layouts, rewritten.graph
+        self.extras = [array for _, array in rewritten.extras.values()]
+        self.inputs = [(i, layouts[op]) for i, op in enumerate(real.inputs) if op in layouts]
+        self.results = [(i, layouts[op]) for i, op in enumerate(real.results) if op in layouts]
+        self.kept_layouts = [(op, layouts.get(op)) for op in real.kept]
+
+    def adopt(self, program: Program) -> Padded:
+        """Its graph has to equal this one's."""
+        self.program, self.graph = program, program.graph
+        places = [program.kept[op] for op in program.graph.kept]
+        pairs = zip(self.kept_layouts, places, strict=True)
+        self.kept = {op: Cropped(x, layout) if layout else x for (op, layout), x in pairs}
+        return self
+
+    def run(self, inputs: list[Array]) -> tuple[list[Array], Array]:
+        inputs = inputs + self.extras
+        for i, layout in self.inputs:
+            inputs[i] = layout.pad(inputs[i])
+        results, block = self.program.run(inputs)
+        for i, layout in self.results:
+            results[i] = layout.crop(results[i])
+        return results, block

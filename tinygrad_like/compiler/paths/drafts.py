@@ -1,0 +1,84 @@
+"""A graph that could be compiled, and the choice of when, and of whether to pad it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..cost import compile_cost, padding_cost
+from ..graph import Graph
+from ..padding.axes import Unpaddable, structure
+from ..padding.program import Padded
+from ..runtime.program import Program
+from ..runtime.saved import fingerprint
+from .economy import PADDING, Warmth
+from .families import SAMPLES, Bucket, Family
+
+if TYPE_CHECKING:
+    from .paths import Paths
+
+
+class Draft:
+    """Its `program` is its own, or a padded one that it borrows from its family.
+
+    `warmth` is that of the path or the backward pass which the graph computes.
+    """
+
+    program: Program | Padded | None = None
+    padded: Padded | None = None
+    samples: list[Graph] | None = None  # the family's, until they have been used
+
+    def __init__(self, graph: Graph, warmth: Warmth, family: Family, paths: Paths) -> None:
+        self.graph, self.warmth, self.family, self.paths = graph, warmth, family, paths
+        self.is_offered, warmth.cost = False, compile_cost(graph)
+
+    def warm(self, seconds: float) -> None:
+        """NumPy is about to spend so long on it, unless there is a `program` afterwards."""
+        if self.family.wants_padding and self.warmth.may_borrow:
+            self._borrow(seconds)
+        if self.program is None and self.paths.pays(self.warmth):
+            self.program = self._compile(self.graph, self.warmth)
+        if self.program is not None:
+            self.warmth.heat = 0
+
+    def still_serves(self, seconds: float) -> bool:
+        """Padding wastes some time, so a graph that keeps coming is drafted again, to go without.
+
+        A draft never changes its program, as backward passes rely on how that lays out its arrays.
+        """
+        if self.padded is not None and self.program is self.padded:
+            self.warmth.add(PADDING * seconds, self.paths.economy)
+            self.warmth.may_borrow = not self.paths.pays(self.warmth)
+            return self.warmth.may_borrow
+        return self.program is not None
+
+    def _borrow(self, seconds: float) -> None:
+        if not self.is_offered:
+            self.is_offered, self.samples = True, self.family.samples[structure(self.graph)]
+            self.samples += [self.graph] * (len(self.samples) < SAMPLES)
+            self.paths.economy.add_compilation(seconds + padding_cost(self.graph))
+        if self.samples is not None and len(self.samples) == SAMPLES:
+            self._pad(self.samples)
+        if self.padded is not None:
+            bucket = self.bucket
+            bucket.visits += 1
+            bucket.add(seconds, self.paths.economy)
+            if bucket.program is None and self.paths.pays(bucket):
+                bucket.program = self._compile(self.padded.graph, bucket)
+            if bucket.program is not None:
+                self.program = self.padded.adopt(bucket.program)
+
+    def _pad(self, samples: list[Graph]) -> None:
+        family, self.samples = self.family, None
+        try:
+            padded = Padded(self.graph, samples)
+        except Unpaddable as obstacle:
+            family.refusals, family.obstacle = family.refusals + 1, str(obstacle)
+            return
+        if name := fingerprint(padded.graph, None):
+            family.refusals -= 1
+            self.padded = padded
+            self.bucket = family.buckets.setdefault(name, Bucket(self.warmth.cost))
+
+    def _compile(self, graph: Graph, warmth: Warmth) -> Program:
+        self.paths.economy.add_compilation(warmth.cost)
+        return Program(graph, self.paths.arenas)

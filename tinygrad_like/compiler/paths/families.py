@@ -1,0 +1,57 @@
+"""Paths that make the same calls at other sizes, and the padded programs that they share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .economy import Warmth
+from .kinds import Kind
+from .trie import Place
+
+if TYPE_CHECKING:
+    from ..graph import Graph
+    from ..runtime.program import Program
+
+FEWEST_MEMBERS = 4  # fewer are better served by a program each
+SAMPLES = 3  # graphs that show which sizes change
+MOST_REFUSALS = 3  # graphs that could not be padded, beyond as many as could
+
+
+class Bucket(Warmth):
+    """The graphs that are equal once they are padded."""
+
+    program: Program | None = None
+
+
+class Family(Warmth):
+    """Its `members` are the paths that have come more than once, and its heat is theirs."""
+
+    members = refusals = 0
+    last_visitor = 0  # the id of a path
+    is_mixed = False  # whether its members take turns, as opposed to one coming after another
+    is_hot = False
+    obstacle = ""  # to padding, the last that was met
+
+    def __init__(self, cost: float, numbers: list[float]) -> None:
+        super().__init__(cost)
+        self.numbers, self.varying = np.array(numbers, float), np.zeros(len(numbers), bool)
+        self.samples: defaultdict[object, list[Graph]] = defaultdict(list)  # by structure
+        self.buckets: dict[str, Bucket] = {}  # by the fingerprint of the padded graph
+
+    @property
+    def wants_padding(self) -> bool:
+        return self.is_hot and self.is_mixed and self.refusals < MOST_REFUSALS
+
+    def see_numbers(self, numbers: list[float]) -> None:
+        """A number that one member has seen change is an input for all."""
+        if numbers:
+            self.varying |= np.array(numbers, float).view(np.int64) != self.numbers.view(np.int64)
+
+
+def family_name(end: Place, numbers: list[float]) -> tuple[int, int]:
+    """The same for logs that differ in kinds and constants only. To share one does no harm."""
+    calls = [(head.function, *slots) for head, *slots in end.log() if type(head) is not Kind]
+    return hash(tuple(calls)), len(numbers)
