@@ -34,15 +34,15 @@ def backward(
     `grad_tensors` are the gradients of `tensors` themselves, which for a scalar default to 1.
     """
     retain = create_graph if retain_graph is None else retain_graph
-    if state.deferrer is not None and inputs is None:
-        if state.deferrer.backward(tensors, grad_tensors, retain, create_graph):
-            return
-    elif state.alarm < math.inf:
+    deferrer = state.deferrer if inputs is None else None
+    if deferrer is not None and deferrer.backward(tensors, grad_tensors, retain, create_graph):
+        return
+    roots = roots_of("backward", tensors, grad_tensors)
+    if state.alarm < math.inf:
         if state.engine is not None:
-            state.engine.note_backward()
+            state.engine.note_backward(roots)
         if state.ran > state.alarm:
             wake()
-    roots = roots_of("backward", tensors, grad_tensors)
     owners = None if inputs is None else {_node("backward", "input", x): x for x in _each(inputs)}
     if owners == {}:
         raise RuntimeError("backward: inputs is empty")

@@ -6,9 +6,15 @@ import pytest
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tinygrad_like import nn
-from tinygrad_like.compiler.paths import drafts
+from tinygrad_like.compiler.paths import drafts, economy
 
 pytestmark = pytest.mark.not_at_once
+
+
+@pytest.fixture(autouse=True)
+def allowance(monkeypatch):
+    """These models are so small that by default they would have to train for much longer."""
+    monkeypatch.setattr(economy, "ALLOWANCE", 10)
 
 
 class Tagger(nn.Module):
@@ -50,7 +56,7 @@ def test_many_lengths_share_a_few_programs(programs, reads_early):
     lengths = np.random.default_rng(0).integers(25, 49, 600).tolist()
     seen, share = train(lengths, reads_early)
     assert share > 0.9
-    assert len(programs) <= (6 if reads_early else 2)
+    assert len(programs) <= (5 if reads_early else 3)  # two sizes of each part, and the update
     np.testing.assert_allclose(seen, tl.eager(train)(lengths, reads_early)[0], atol=1e-8)
 
 

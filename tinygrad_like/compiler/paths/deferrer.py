@@ -18,6 +18,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.deferral import vetoes
 from ...core.modes import state
+from ...core.node import Node
 from ...core.primitives.noise import noise
 from ...core.tensor import Tensor, apply, take_view, wrap
 from ...core.writes import write
@@ -46,6 +47,7 @@ MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, where no g
 # A new call is made eagerly, so what it gives no longer attracts the calls that follow. So many of
 # those are learnt all the same, or a chain of them would take a turn of the loop for each link.
 CURIOSITY = 200
+OUTLINE = 24  # nodes
 MOST_SHORTCUTS = 4  # for one function at one place
 MOST_NEW_PATHS = 8  # that may end with an optimizer's update, since one of them ran natively
 
@@ -240,15 +242,18 @@ class Deferrer:
         """`tensor.requires_grad = wanted`. False if that is left to the caller."""
         return tensor._slot.is_lazy and self.call(_track, (tensor, bool(wanted))) is None
 
-    def note_backward(self) -> None:
+    def note_backward(self, roots: Sequence[tuple[Node, Any]]) -> None:
         """One is about to run while this thread is not deferring."""
         turn, self.last_backward = state.ran - self.last_backward, state.ran
-        if not (vetoes or state.is_eager) and self.economy.lends(turn):
+        if not (vetoes or state.is_eager) and self.economy.lends(turn, _outline(roots)):
+            self.economy.end_nap(state.alarm - state.ran)
             state.alarm = 0
 
     def begin_update(self, optimizer: object) -> None:
         """An update that follows ever new paths is run apart from them, to get hot itself."""
-        if self.new_paths.get(optimizer, 0) > MOST_NEW_PATHS and not self.segment.place.is_compiled:
+        place = self.segment.place
+        goes_on = place.is_compiled and (place.path is None or place.path.plan is None)
+        if self.new_paths.get(optimizer, 0) > MOST_NEW_PATHS and not goes_on:
             self.segment.flush("optimizer.step()")
 
     def end_update(self, optimizer: object) -> None:
@@ -265,6 +270,15 @@ class Deferrer:
 
 def _track(tensor: Tensor, wanted: bool) -> None:
     tensor.requires_grad = wanted
+
+
+def _outline(roots: Sequence[tuple[Node, Any]]) -> int:
+    """A cheap sign of a graph's sizes: the shapes along one way back from its result."""
+    shapes, node = [], roots[0][0] if roots else None
+    while node is not None and node.hub is None and len(shapes) < OUTLINE:
+        shapes.append(node.shape)
+        node = next(filter(None, node.parents), None)
+    return hash(tuple(shapes))
 
 
 def _reason_to_cut(place: Place, signature: Signature) -> str | None:

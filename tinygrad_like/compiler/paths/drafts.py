@@ -11,7 +11,7 @@ from ..padding.program import Padded
 from ..runtime.program import Program
 from ..runtime.saved import fingerprint
 from .economy import PADDING, Warmth
-from .families import SAMPLES, Bucket, Family
+from .families import MOST_REFUSALS, SAMPLES, Bucket, Family
 
 if TYPE_CHECKING:
     from .paths import Paths
@@ -73,6 +73,7 @@ class Draft:
             padded = Padded(self.graph, samples)
         except Unpaddable as obstacle:
             family.refusals, family.obstacle = family.refusals + 1, str(obstacle)
+            self.paths.economy.can_pad &= family.refusals < MOST_REFUSALS
             return
         if name := fingerprint(padded.graph, None):
             family.refusals -= 1

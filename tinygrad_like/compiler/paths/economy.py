@@ -7,7 +7,7 @@ last bits of a result would differ from run to run.
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -78,6 +78,8 @@ class Economy:
         self.work = self.compiling = 0.0  # seconds so far: that eager code would take, and spent
         self.operations = self.loans = 0
         self.turns: Counter[int] = Counter()  # how often each length has come between two backwards
+        self.outlines: defaultdict[int, Counter[int]] = defaultdict(Counter)  # for each length
+        self.can_pad = True  # as far as is known
 
     def add_work(self, seconds: float, operations: int, gain: float = 0) -> None:
         self.work += seconds
@@ -91,23 +93,38 @@ class Economy:
     def take_nap(self) -> int:
         """How many eager operations will earn the credit for another trial."""
         seconds = (TRIAL - self.credit) / WASTE
-        operations = math.ceil(seconds / max(PRIMITIVE, self.work / (self.operations or 1)))
+        operations = math.ceil(seconds / self._each())
         self.add_work(seconds, operations)
         return operations
 
-    def lends(self, turn: int) -> bool:
+    def end_nap(self, left: float) -> None:
+        """Early: so many of its operations, which have been counted as work, were not run."""
+        left = int(min(max(left, 0), self.operations))
+        self.work, self.operations = max(0, self.work - left * self._each()), self.operations - left
+
+    def _each(self) -> float:
+        return max(PRIMITIVE, self.work / (self.operations or 1))
+
+    def lends(self, turn: int, outline: int) -> bool:
         """Whether to cut a nap short, after a turn of a training loop of so many operations.
 
-        If their number repeats, then so may the graph, and its first turns are worth their price.
-        Each loan needs more evidence than the last.
+        If their number and their outline repeat, then so may the graph, and its first turns are
+        worth their price. Each loan needs more evidence than the last, unless it is for one more
+        size of a loop that can be padded: then it is a part of what compiling that loop costs.
         """
-        if len(self.turns) > 64:
-            self.turns.clear()
+        if self.turns.total() > 1024:
+            self.turns, self.outlines = Counter(), defaultdict(Counter)
         self.turns[turn] += 1
-        if self.turns[turn] < 2 * 8**self.loans:
+        outlines, loan = self.outlines[turn], TRIAL + 2 * GROWING * turn
+        outlines[outline] += 1
+        has_sizes = len(outlines) > 2 and 4 * self.turns[turn] > self.turns.total()
+        if has_sizes and outlines[outline] == 2 and self.can_pad and self.can_afford(loan):
+            self.add_compilation(loan)
+        elif outlines[outline] >= 2 * 8**self.loans:
+            self.loans += 1
+        else:
             return False
-        self.loans += 1
-        self.credit = TRIAL + 2 * GROWING * turn
+        self.credit = loan
         return True
 
     def pays(self, heat: float, cost: float, since: float = 0) -> bool:

@@ -67,7 +67,8 @@ class Paths:
             plan = self._warm(path, segment, alive)
         if plan is None:
             run_eagerly(segment, alive)
-            gain = 0 if is_recent and gain > 0 else -self._waste(path, end)
+            is_promising = (is_recent or family.wants_padding) and gain > 0
+            gain = 0 if is_promising else -self._waste(path, end)
             self._note_eager(path, is_recent)
         else:
             plan.run(segment, alive)
