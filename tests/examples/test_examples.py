@@ -39,7 +39,9 @@ def example(tmp_path, monkeypatch, capsys):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
         with warnings.catch_warnings():
-            warnings.filterwarnings("error", "compile: (?!.*llvmlite)")  # a step that runs eagerly
+            warnings.filterwarnings(
+                "error", "compile: (?!.*llvmlite)"
+            )  # a step that is not replayed
             run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
         return capsys.readouterr().out
 

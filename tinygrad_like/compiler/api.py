@@ -28,7 +28,7 @@ def compile(
 def compile(model: Any = None, fullgraph: bool = False, **hints: Any) -> Any:
     """Make a training step, a function or a module run as machine code. Also a decorator.
 
-    A compiled call does what the eager call would, or it is the eager call, with one warning that
+    A compiled call does what the plain call would, or it is the plain call, with one warning that
     says why. With `fullgraph=True` it raises `RuntimeError` instead. `explain()` on the result
     prints what it runs. PyTorch's `mode` and `dynamic` are hints, which change nothing here, and
     `disable=True` returns `model` as it is.

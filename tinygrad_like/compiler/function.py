@@ -111,7 +111,7 @@ class Compiled(Generic[P, R]):
                 self._notes.append(f"Captured again because of a change in {changed}.")
             with closing(Capture(verdict)) as capture:
                 return self._capture(capture, args, kwargs)
-        self._runs_eagerly(verdict, stacklevel=4)
+        self._not_replayed(verdict, stacklevel=4)
         return self.function(*args, **kwargs)
 
     def _capture(self, capture: Capture, args: Any, kwargs: Any) -> R:
@@ -135,7 +135,7 @@ class Compiled(Generic[P, R]):
             with eager():
                 result = entry.replay.redo(capture, checks, result)
         else:
-            self._runs_eagerly(verdict, stacklevel=5)
+            self._not_replayed(verdict, stacklevel=5)
         self._entries = [entry, *self._entries[: MOST_ENTRIES - 1]]
         self._ration.captured(is_refused=entry.replay is None)
         return result
@@ -154,13 +154,12 @@ class Compiled(Generic[P, R]):
         if note not in self._notes:
             self._notes.append(note)
 
-    def _runs_eagerly(self, verdict: Verdict, stacklevel: int) -> None:
-        self._note(f"Ran eagerly: {verdict.cause}")
+    def _not_replayed(self, verdict: Verdict, stacklevel: int) -> None:
+        self._note(f"Not replayed: {verdict.cause}")
         if not self._warned:
             self._warned = True
-            warnings.warn(
-                f"compile: {self.name} runs eagerly: {verdict.cause}", stacklevel=stacklevel
-            )
+            message = f"compile: {self.name} runs as ordinary code: {verdict.cause}"
+            warnings.warn(message, stacklevel=stacklevel)
 
     def report(self) -> Report:
         """The kernels of the latest call with their times, and why calls were not replayed."""

@@ -6,6 +6,9 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..core.dtypes import Array, Shape
+from ..core.primitives.shape import inverse_permutation
+from ..core.storage import transposition
 from ..core.tape import Op, ordered
 
 
@@ -42,3 +45,15 @@ class Graph:
     def uses(self) -> Counter[Op]:
         """How many operations read each one, with one more for being a root."""
         return Counter([*self.roots, *[x for op in self.ops for x in {*op.args} if type(x) is Op]])
+
+
+def in_memory_order(op: Op, array: Array) -> tuple[Op, Shape | None]:
+    """A result to ask for, and the transposition that lays it out as eager code did this array.
+
+    Layout shows: it decides whether a later `reshape` is an alias.
+    """
+    if (order := transposition(array)) is None:
+        return op, None
+    shape = tuple([op.shape[axis] for axis in order])
+    turned = Op("permute", (op,), {"axes": order}, shape, op.dtype, op.label)
+    return turned, inverse_permutation(order)

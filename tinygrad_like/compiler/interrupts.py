@@ -26,25 +26,48 @@ _SIGNALS = [getattr(_signal, name) for name in _NAMES if hasattr(_signal, name)]
 
 
 class Undisturbed:
-    """Signals that arrive inside this block are handled at its end."""
+    """Signals that arrive inside this block are handled at its end.
+
+    A handler may raise while the others are being swapped, at either end.
+    """
+
+    is_inside = was_collecting = False
 
     def __enter__(self) -> None:
         self.arrived: list[tuple[int, Any]] = []
         self.handlers: dict[int, Any] = {}
-        if threading.current_thread() is threading.main_thread():  # which alone runs handlers
-            for number in _SIGNALS:
-                if callable(_signal.getsignal(number)):
-                    self.handlers[number] = _signal.signal(number, self._note)
+        try:
+            if threading.current_thread() is threading.main_thread():  # which alone runs handlers
+                for number in _SIGNALS:
+                    if callable(handler := _signal.getsignal(number)):
+                        self.handlers[number] = handler
+                        _signal.signal(number, self._note)
+            self.is_inside = True
+        except BaseException:
+            self._restore()
+            raise
         self.was_collecting = gc.isenabled()
         gc.disable()
 
     def _note(self, number: int, frame: Any) -> None:
-        self.arrived.append((number, frame))
+        if self.is_inside:
+            self.arrived.append((number, frame))
+        else:
+            self.handlers[number](number, frame)
+
+    def _restore(self) -> None:
+        for number, handler in self.handlers.items():
+            _signal.signal(number, handler)
 
     def __exit__(self, *exception: object) -> None:
         if self.was_collecting:
             gc.enable()
-        for number in reversed(self.handlers):
-            _signal.signal(number, self.handlers[number])
-        for number, frame in self.arrived:
-            self.handlers[number](number, frame)
+        try:
+            self.is_inside = False
+            self._restore()
+        except BaseException:
+            self._restore()
+            raise
+        finally:
+            for number, frame in self.arrived:
+                self.handlers[number](number, frame)

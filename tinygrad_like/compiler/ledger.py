@@ -23,6 +23,10 @@ PAUSED = (
     "Deferring was paused {} times, as the operations or their shapes kept changing. NumPy ran all "
     "in between. Cure: " + NEW_PATHS[1] + "."
 )
+RESTARTED = (
+    "Deferring started afresh {} times, as it does in each thread and after each manual_seed. "
+    "Cure: seed once, or draw from a Generator."
+)
 
 
 @dataclass
@@ -76,7 +80,7 @@ class Ledger:
     """There is one, for all threads."""
 
     def __init__(self) -> None:
-        self.native = self.eager = self.pauses = 0
+        self.native = self.eager = self.pauses = self.starts = 0
         self.lines: dict[tuple[Line, str], LineReport] = {}
         self.reasons: defaultdict[int, Counter[Reason]] = defaultdict(Counter)  # by the row's id
         self.notes: dict[str, None] = {}
@@ -120,6 +124,8 @@ def report() -> ExecutionReport:
     notes = [*[f"Nothing is deferred, because {veto}." for veto in sorted(vetoes)], *ledger.notes]
     if ledger.pauses > 2:
         notes.append(PAUSED.format(ledger.pauses))
+    if ledger.starts > 3:
+        notes.append(RESTARTED.format(ledger.starts))
     if not (notes or lines or ledger.native):
         notes.append("Nothing was deferred: no loop on parameters or gradients has run for long.")
     return ExecutionReport(ledger.native, ledger.eager, lines, notes)

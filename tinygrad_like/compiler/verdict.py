@@ -6,7 +6,7 @@ from ..core.source import quoted, user_line
 
 
 class NotCompilable(RuntimeError):
-    """A step that was compiled with `fullgraph=True` would have to run eagerly."""
+    """A step that was compiled with `fullgraph=True` cannot be replayed."""
 
 
 class Verdict:

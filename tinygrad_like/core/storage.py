@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import Array
+from .dtypes import Array, Shape
 from .modes import state
 from .primitive import Primitive, Value
 
@@ -54,6 +54,14 @@ def is_only_holder(array: Array, names: int = 1) -> bool:
         and array.base.base is None
         and getrefcount(array.base) == _BASE_ALONE
     )
+
+
+def transposition(array: Array) -> Shape | None:
+    """The axes in the order of memory, if the array is a transposed contiguous one."""
+    if array.flags.c_contiguous:
+        return None
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    return order if array.transpose(order).flags.c_contiguous else None
 
 
 class Cell:

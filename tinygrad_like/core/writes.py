@@ -24,7 +24,7 @@ from .primitives.shape import (
     reshape,
     slice_,
 )
-from .storage import Cell, View, steps_between
+from .storage import Cell, View, steps_between, transposition
 from .tensor import Tensor
 
 
@@ -147,7 +147,13 @@ def _rebuild_cell(target: Tensor, array: Array, name: str) -> None:
     cell, steps = target._cell, steps_between(None, target._view)
     _refuse_overlap(steps, cell.array.shape, name)
     target._read()
-    cell.replace(copy(_put_back(Value(cell.array), steps, Value(array), compute=True)).array)
+    whole = _put_back(Value(cell.array), steps, Value(array), compute=True)
+    if order := transposition(cell.array):  # a write never changes the layout
+        cell.replace(
+            permute(copy(permute(whole, axes=order)), axes=inverse_permutation(order)).array
+        )
+    else:
+        cell.replace(copy(whole).array)
 
 
 def _put_back(whole: Value, steps: list[View], part: Value, compute: bool) -> Value:

@@ -644,7 +644,7 @@ REFUSED = {
     "print": lambda: lambda x: print(end="") or x,
     "time": lambda: lambda x: x * (time.time() > 0),
     "datetime": lambda: lambda x: x * (datetime.datetime.now().year > 0),
-    "runs eagerly": lambda: lambda x: logging.getLogger("step").error("here") or x,
+    "runs as ordinary code": lambda: lambda x: logging.getLogger("step").error("here") or x,
     "load_mnist": lambda: lambda x: x * len(tl.datasets.load_mnist(train=False)),
     "initial_seed": lambda: lambda x: x * tl.initial_seed(),
     "__init__": lambda: lambda x: x * tl.optim.Adam([tl.ones(1)]).defaults["lr"],

@@ -74,3 +74,18 @@ def test_a_good_label_does_not_cut_a_step(hot, programs):
     assert hot.is_native()
     assert not programs
     hot.assert_goes_on_as_eager()
+
+
+def test_a_native_backward_pass_raises_the_eager_error(mode):
+    w = tl.eye(3, requires_grad=True)
+    forward = mode(lambda scale: tl.linalg.slogdet(w.tanh() * scale)[1])
+
+    def turn(scale):
+        (y := forward(tl.tensor(scale))).item()
+        y.backward()
+
+    with deferring():
+        for _ in range(10):
+            turn(1.0)
+        with pytest.raises(tl.linalg.LinAlgError, match="Singular"):
+            turn(0.0)

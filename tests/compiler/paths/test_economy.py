@@ -160,3 +160,27 @@ def test_memory_is_flat_in_a_loop_that_never_reads_a_value(gradients):
         tracemalloc.stop()
         assert total.item() == pytest.approx(4000 * 10_000, rel=1e-3)
     assert peak < 20e6  # of the 80 MB of ones
+
+
+def test_a_kept_gradient_keeps_no_others():
+    model, x, gradients = nn.MLP([300, 300, 1]), tl.randn(1000, 300), []
+    optimizer = tl.optim.SGD(model.parameters(), 1e-3)
+
+    def steps():
+        for _ in range(20):
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            gradients.append(list(model.parameters())[-1].grad)
+            optimizer.step()
+
+    with deferring():
+        steps()
+        assert traced_growth(steps) < 20 * 10_000
+
+
+def test_seeding_again_and_again_is_named_as_the_cause():
+    trainer = Trainer()
+    for seed in range(4):
+        tl.manual_seed(seed)
+        trainer.steps(100)
+    assert any("after each manual_seed" in note for note in tl.report().notes)

@@ -12,7 +12,7 @@ import pytest
 
 import tinygrad_like as tl
 from tests.compiler.paths.support import Trainer, deferring
-from tinygrad_like.compiler.interrupts import lock
+from tinygrad_like.compiler.interrupts import Undisturbed, lock
 from tinygrad_like.core.deferral import wake
 
 pytestmark = pytest.mark.not_at_once
@@ -189,3 +189,25 @@ def test_a_child_that_is_forked_in_the_middle_of_a_step_goes_on(hot):
             os._exit(code)
     assert os.waitpid(child, 0)[1] == 0
     tl.testing.assert_close(pending, wanted)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="needs a second signal")
+def test_a_handler_that_raises_while_handlers_are_swapped_leaves_them_whole():
+    def time_is_up(*_):
+        raise TimeoutError
+
+    def block():
+        with Undisturbed():
+            pass
+
+    before = signal.signal(signal.SIGALRM, time_is_up), signal.getsignal(signal.SIGINT)
+    try:
+        for number in itertools.count():
+            with contextlib.suppress(TimeoutError):
+                if not at_call(number, lambda: signal.raise_signal(signal.SIGALRM), block):
+                    break
+            assert signal.getsignal(signal.SIGINT) is before[1]
+            assert signal.getsignal(signal.SIGALRM) is time_is_up
+    finally:
+        signal.signal(signal.SIGALRM, before[0])
+    assert number > 10

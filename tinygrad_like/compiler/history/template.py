@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from ...core.node import Node
 from ...core.primitive import Value
 from ...core.tape import Op, Tape, evaluate
 from ..graph import Graph
-from ..runtime.program import Program
+from ..runtime.program import CheckFailed, Program
 
 PARENT = object()  # in `args`, where a node keeps only its parent
 FREED = -1  # among the `sources` of a step, if a backward pass would come to a freed node
@@ -154,6 +155,12 @@ class Pass:
                     steps[i] = step._replace(args=(), parents=(), params={}, out=None)
             self.after = Template(steps, self.outputs, self.runner)
         return [found[nodes[i]].array for i in self.reached]
+
+    def with_program(self, program: Any, inputs: list[Array]) -> list[Array]:
+        with contextlib.suppress(CheckFailed):  # then NumPy raises the error that eager code would
+            results: list[Array] = program.run(inputs)[0]
+            return results
+        return self.with_numpy(inputs)
 
     def graph(self, inputs: list[Array]) -> Graph:
         tape, arrays = Tape(), [array.view() for array in inputs]  # each with its own identity

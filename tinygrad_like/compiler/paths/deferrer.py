@@ -62,6 +62,7 @@ class Deferrer:
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
         self.segment = self._new_segment()
+        ledger.starts += 1
         if importlib.util.find_spec("llvmlite") is None:
             vetoes.add("llvmlite is missing (pip install llvmlite)")
 

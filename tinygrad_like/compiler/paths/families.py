@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .economy import Warmth
 from .kinds import Kind
+from .segment import Late, Segment
 from .trie import Place
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ class Family(Warmth):
     last_visitor = 0  # the id of a path
     is_mixed = False  # whether its members take turns, as opposed to one coming after another
     is_hot = False
+    late: tuple[Any, dict[int, Any]] = (lambda: None), {}  # of the last run, weakly
     obstacle = ""  # to padding, the last that was met
 
     def __init__(self, cost: float, numbers: list[float]) -> None:
@@ -44,6 +47,13 @@ class Family(Warmth):
     @property
     def wants_padding(self) -> bool:
         return self.is_hot and self.is_mixed and self.refusals < MOST_REFUSALS
+
+    def hand_over_late(self, segment: Segment) -> None:
+        """Compute the last run's gradients if they are still held, as each holds a whole block."""
+        (make, lazies), self.late = self.late, (weakref.ref(segment.late), segment.lazies)
+        for reference in lazies.values() if make() is not None else ():
+            if (tensor := reference()) is not None and type(tensor._slot) is Late:
+                tensor._slot.realize(tensor)
 
     def see_numbers(self, numbers: list[float]) -> None:
         """A number that one member has seen change is an input for all."""

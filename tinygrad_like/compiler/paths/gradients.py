@@ -71,10 +71,10 @@ def _leaf_gradients(outputs: Any, seeds: Any, retain: bool, leaves: list[Tensor]
 
 
 def _accumulate(deferrer: Deferrer, owner: Tensor, gradient: Tensor) -> None:
-    if owner._grad is None:
+    held: Any = None if owner._grad is None else owner.grad  # another thread may clear it
+    if held is None:
         owner._grad = gradient
         return
-    held: Any = owner.grad
     is_whole = (held._slot.kind.view if held._slot else held._view) is None
     if not is_whole or state.deferrer is None or deferrer.call(_add, (held, gradient)) is not None:
         owner._accumulate(gradient._value())

@@ -42,7 +42,7 @@ class Passes:
             return each.with_numpy(inputs)
         economy.add_work(seconds, operations, SAVED * seconds)
         ledger.native += operations
-        return note.draft.program.run(inputs)[0]
+        return each.with_program(note.draft.program, inputs)
 
     def _warm(self, each: Pass, note: Note, inputs: list[Array], seconds: float) -> None:
         note.add(seconds, self.paths.economy)

@@ -107,6 +107,7 @@ class Plan:
         kept = Kept(program.kept, block, {op: arrays[i] for op, i in self.held.items()})
         if self.late:
             segment.late = functools.partial(_make_late, self.late, kept)
+            self.draft.family.hand_over_late(segment)
         if self.survivors.tensors:
             copies = dict(zip(self.copied, results[len(self.survivors.arrays) :], strict=True))
             nodes = self.histories.build(externals, (kept.inputs | copies).__getitem__, kept.read)

@@ -17,6 +17,7 @@ from ...core.node import Node
 from ...core.storage import Cell, View, cell_of
 from ...core.tape import Op, Tape
 from ...core.tensor import Origin, Tensor
+from ..graph import in_memory_order
 from ..history.described import Histories
 
 
@@ -42,6 +43,7 @@ class Survivors:
     ) -> None:
         tensors = _with_bases(values.values(), externals)
         self.arrays: list[Op] = []
+        self.transposed: list[tuple[int, Shape]] = []
         self.cells: list[tuple[bool, int]] = []  # whether it is an external's, or else a result
         self.views: list[tuple[Any, ...]] = []
         cells, views = (
@@ -70,7 +72,9 @@ class Survivors:
         for cell in cells:
             self.cells.append((cell in outer, outer.get(cell, len(self.arrays))))
             if cell not in outer:
-                self.arrays.append(tape.op_of(cell.array))
+                op, axes = in_memory_order(tape.op_of(cell.array), cell.array)
+                self.transposed += [(len(self.arrays), axes)] if axes else []
+                self.arrays.append(op)
         return {cell: i for i, cell in enumerate(cells)}
 
     def _number_views(self, externals: list[Tensor], tensors: list[Tensor]) -> dict[Any, Any]:
@@ -95,6 +99,8 @@ class Survivors:
         results: list[Array],
         nodes: dict[int, Node],
     ) -> None:
+        for i, axes in self.transposed:
+            results[i] = results[i].transpose(axes)
         cells = [externals[i]._cell if outer else cell_of(results[i]) for outer, i in self.cells]
         views = self._build_views(externals) if self.views else []
         made: list[Tensor] = []

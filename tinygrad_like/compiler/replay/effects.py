@@ -99,4 +99,4 @@ def _natively(arenas: Blocks, each: Pass, inputs: list[Array]) -> list[Array]:
     if each.program is None:
         each.program = Program(each.graph(inputs), arenas)
     ledger.native += len(each.part.steps)
-    return each.program.run(inputs)[0]
+    return each.with_program(each.program, inputs)

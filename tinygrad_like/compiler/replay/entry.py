@@ -22,7 +22,7 @@ class Entry:
     def __init__(self, checks: TensorChecks) -> None:
         self.guards = checks.function()
         self.subjects = [check.subject for check in checks.checks]
-        self.replay: Replay | None = None  # None for a way that has to run eagerly
+        self.replay: Replay | None = None  # None for a way that cannot be replayed
         self.calls = 0  # that have found it
         self._numbers = {i for i, check in enumerate(checks.checks) if check.is_number}
         self._other_number = checks.capture.guards.names.other_number

@@ -23,6 +23,7 @@ from ...core.tape import Op
 from ...core.tensor import Tensor, take_view, wrap
 from ..capture.externals import External
 from ..capture.tensors import Capture
+from ..graph import in_memory_order
 
 Recipe = Callable[[list[Any], list[Array], list[Node]], Tensor]  # made, results, live nodes
 
@@ -70,7 +71,7 @@ class Outputs:
     def make(self, tensor: Tensor) -> int:
         cell, node = tensor._cell, tensor._history()
         self.refuse_extras(tensor, node)
-        if self.is_alone(tensor):
+        if self.is_alone(tensor) and (tensor._view is None or _is_plain(tensor)):
             return self.fresh(tensor._read(), node)
         origin = tensor._origin
         if origin is not None and origin.base._cell is cell and self.capture.is_local(origin.base):
@@ -98,7 +99,10 @@ class Outputs:
 
     def fresh(self, array: Array, node: Node | None) -> int:
         result, history_of = len(self.results), self.history(node)
-        self.results.append(self.capture.op_of(array))
+        op, axes = in_memory_order(self.capture.op_of(array), array)
+        self.results.append(op)
+        if axes is not None:
+            return self.add(lambda _, x, live: wrap(x[result].transpose(axes), history_of(live)))
         return self.add(lambda _, results, live: wrap(results[result], history_of(live)))
 
     def alias(self, tensor: Tensor, node: Node | None) -> int:
@@ -142,6 +146,12 @@ class Outputs:
             return lambda _: freed
         position = self.live.setdefault(node, len(self.live))
         return lambda live: live[position]
+
+
+def _is_plain(view: Tensor) -> bool:
+    """Whether a tensor of its own would do. It would not if the view is a transposition."""
+    array = view._read()
+    return array.flags.c_contiguous or array.size != view._cell.array.size
 
 
 def _steps(outer: View | None, inner: View | None) -> list[View] | None:
