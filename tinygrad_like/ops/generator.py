@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,18 @@ from ..core.modes import Undo, host
 from ..core.tensor import Tensor, wrap
 
 _FIELD = 16  # bytes for each of the five numbers of a saved state
+_STARTED: weakref.WeakSet[Generator] = weakref.WeakSet()
+
+
+def _unlock_streams() -> None:
+    """In a forked child, where the thread that was drawing will never finish."""
+    for generator in _STARTED:
+        if stream := vars(generator).get("_stream"):
+            stream.bit_generator.lock._at_fork_reinit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_streams)
 
 
 class Generator:
@@ -32,6 +45,7 @@ class Generator:
 
     @functools.cached_property
     def _stream(self) -> np.random.Generator:
+        _STARTED.add(self)
         return np.random.Generator(np.random.PCG64(self._seed))
 
     def _checkpoint(self) -> Undo:

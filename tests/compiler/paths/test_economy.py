@@ -184,3 +184,52 @@ def test_seeding_again_and_again_is_named_as_the_cause():
         tl.manual_seed(seed)
         trainer.steps(100)
     assert any("after each manual_seed" in note for note in tl.report().notes)
+
+
+def test_a_kept_metric_keeps_no_activations_of_other_results(mode):
+    model, x, metrics = nn.MLP([100, 100, 1]), tl.randn(1000, 100), []
+    bias = list(model.parameters())[-1]
+    forward = mode(lambda: (model(x).square().mean(), bias.sin().sum()))
+
+    def steps():
+        for _ in range(20):
+            loss, metric = forward()
+            metrics.append(metric)
+            loss.item()
+            loss.backward()
+
+    with deferring():
+        steps()
+        assert traced_growth(steps) < 20 * 10_000
+    assert tl.allclose(tl.autograd.grad(metrics[-10], bias)[0], bias.cos())
+
+
+def test_batches_are_let_go_in_a_loop_that_leaves_gradients_on():
+    model, correct = nn.Linear(1000, 4), 0
+    with deferring():
+        tracemalloc.start()
+        for _ in range(100):
+            correct += (model(tl.ones(500, 1000)).argmax(1) >= 0).sum()
+        assert correct.item() == 100 * 500
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 50e6  # of the 200 MB of ones
+
+
+@pytest.mark.parametrize("decay", [np.array(0.5), tl.tensor(0.5)])
+def test_an_optimizers_setting_may_be_an_array_that_changes(decay):
+    def train():
+        decay[...] = 0.5
+        w = nn.Parameter(tl.ones(2))
+        optimizer = tl.optim.SGD([w], 0.1)
+        optimizer.defaults["milestones"] = optimizer.param_groups[0]["milestones"] = [1, 2]
+        optimizer.param_groups[0]["weight_decay"] = decay
+        for _ in range(12):
+            optimizer.zero_grad()
+            w.sin().sum().backward()
+            optimizer.step()
+            decay[...] *= 0.5
+        return w.tolist()
+
+    with deferring():
+        assert train() == pytest.approx(tl.eager(train)())

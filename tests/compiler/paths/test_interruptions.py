@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import Trainer, deferring
 from tinygrad_like.compiler.interrupts import Undisturbed, lock
 from tinygrad_like.core.deferral import wake
@@ -211,3 +212,48 @@ def test_a_handler_that_raises_while_handlers_are_swapped_leaves_them_whole():
     finally:
         signal.signal(signal.SIGALRM, before[0])
     assert number > 10
+
+
+def test_a_handlers_error_is_never_taken_for_a_bad_label(hot):
+    def time_is_up():
+        raised.append(number)
+        raise TimeoutError
+
+    raised = []
+    for number in itertools.count():
+        try:
+            if not at_call(number, time_is_up, lambda: F.cross_entropy(hot.model(hot.x), hot.y)):
+                break
+        except TimeoutError:
+            raised.pop()
+        hot.step()
+    assert number > 20
+    assert not raised
+
+
+def test_a_read_at_the_limit_of_recursion_loses_nothing(hot):
+    def read_when_deepest(loss):
+        try:
+            return read_when_deepest(loss)
+        except RecursionError:
+            return loss.item()
+
+    limit, expected = sys.getrecursionlimit(), hot.model(hot.x).sum().item()
+    assert read_when_deepest(hot.model(hot.x).sum()) == pytest.approx(expected)
+    assert sys.getrecursionlimit() == limit
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_can_draw_though_a_thread_was_drawing_at_the_fork(python):
+    script = """
+import os, signal, threading, tinygrad_like as tl
+tl.rand(1)
+thread = threading.Thread(target=tl.default_generator._stream.bit_generator.lock.acquire)
+thread.start(), thread.join()
+if not os.fork():
+    signal.alarm(20)
+    print(tl.randn(3).numel(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert python("-c", script).stdout == "3\n"

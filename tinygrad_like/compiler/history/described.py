@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from collections import deque
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -12,10 +14,12 @@ from ...core.node import Node, history, next_sequence_number
 from ...core.primitive import SMALL, Primitive, outline_of
 from ...core.tape import Op, Tape
 from ...core.tensor import Tensor
+from ..interrupts import lock
 from .past import Past
 from .template import PARENT, Part, Reader, Runner, Step, Template, spent
 
 MANY_STEPS = 200  # in a longer history, small values are not kept just for diagrams to show
+LARGE = 1 << 12  # bytes
 
 
 class Recorder(Tape):
@@ -69,6 +73,7 @@ class Histories:
         for i, step in self.spent.steps:
             self.steps[i] = _end(step)
         self.live = Template(self.steps, [i for i in outputs if not is_spent[i]], runner)
+        self.pasts: deque[weakref.ref[Past]] = deque()
 
     def build(self, externals: list[Tensor], read_spent: Reader, read: Reader) -> dict[int, Any]:
         """The nodes of one run's results, by their `positions`."""
@@ -79,8 +84,19 @@ class Histories:
         if self.spent.steps:
             self.spent.build(nodes, read_spent)
         if self.live.outputs:
-            Past(self.live, read).add_outputs(nodes)
+            (past := Past(self.live, read)).add_outputs(nodes)
+            if self.live.whole.bytes > LARGE and len(self.live.outputs) > 1:
+                self._look_back(past)
         return nodes
+
+    def _look_back(self, latest: Past) -> None:
+        """One small output, kept from each run, must not keep all that the others needed."""
+        with lock:
+            for _ in range(min(2, len(self.pasts))):
+                reference = self.pasts.popleft()
+                if (past := reference()) is not None and not past.trim(self.live.whole.bytes):
+                    self.pasts.append(reference)
+            self.pasts.append(weakref.ref(latest))
 
 
 def _end(like: Node | Step) -> Step:

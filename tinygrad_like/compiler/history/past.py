@@ -103,6 +103,18 @@ class Past:
         for output in outputs.values():
             output.hub = None
 
+    def trim(self, whole: int) -> bool:
+        """Let go of a block of `whole` bytes if its outputs need little of it. False if not."""
+        with lock:
+            alive = {i: hub for i, x in self.outputs.items() if (hub := getattr(x(), "hub", None))}
+            if alive and 4 * self.template.part(tuple(alive)).bytes > whole:
+                return False
+            if alive:
+                read = self.read
+                self.read = lambda op: np.array(read(op))
+                self.unfold(next(iter(alive.values())), alive)
+            return True
+
     def _own_copy(self, op: Op) -> Array:
         """A small array must not keep the program's whole block alive."""
         return self.read(op).copy() if op.size <= SMALL else self.read(op)

@@ -55,6 +55,7 @@ class Part:
         arrays = (x for _, step in self.steps for x in (*step.args, step.out) if type(x) is Op)
         self.arrays = list(dict.fromkeys(arrays))
         self.needs = list(dict.fromkeys(x.base for x in self.arrays if x.base.name != "constant"))
+        self.bytes = sum(op.size * op.dtype.itemsize for op in self.needs if op.name != "input")
 
     def build(self, nodes: dict[int, Node], read: Reader) -> None:
         """Fill in `nodes`, which has the ends and perhaps some nodes to use again."""

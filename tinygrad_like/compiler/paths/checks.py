@@ -13,6 +13,7 @@ import numpy as np
 
 from ...core.dtypes import Array
 from ...core.primitive import PRIMITIVES, Primitive
+from ...core.primitives.index import check_index, outside
 from ...core.tape import Op, Tape, ordered
 from ...core.tensor import Tensor
 
@@ -30,6 +31,8 @@ class IndexTape(Tape):
 
     def takes(self, op: Primitive, args: Sequence[Any], params: dict[str, Any], out: Array) -> bool:
         arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
+        if op.may_raise and op is not check_index:
+            return False
         if not (self.is_clear and arrays and out.dtype.kind != "f" and all(map(self.find, arrays))):
             return False
         self.record(op, args, params, out)
@@ -47,10 +50,12 @@ class Checks:
     def __call__(self, operands: list[Tensor]) -> bool:
         """Reading a lazy operand flushes its segment."""
         values = {op: operands[position]._read() for op, position in self.inputs}
-        try:
-            for op, forward in self.steps:
-                args = [values[arg] if type(arg) is Op else arg for arg in op.args]
+        for op, forward in self.steps:
+            args = [values[arg] if type(arg) is Op else arg for arg in op.args]
+            if op.name != "check_index":
                 values[op] = np.asarray(forward(*args, **op.params))
-        except Exception:
-            return False
+            elif np.count_nonzero(outside(args[0], op.params["low"], op.params["high"])):
+                return False
+            else:
+                values[op] = args[0]
         return True

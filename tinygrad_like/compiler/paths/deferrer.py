@@ -43,7 +43,7 @@ _NO_KEYWORDS: dict[str, Any] = {}
 
 # A segment is cut at any of these.
 LONGEST, LONGEST_SECONDS, MOST_BACKWARD_PASSES = 16_384, 1.0, 4
-MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, where no graph would
+MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, besides a graph's batch
 # A new call is made eagerly, so what it gives no longer attracts the calls that follow. So many of
 # those are learnt all the same, or a chain of them would take a turn of the loop for each link.
 CURIOSITY = 200
@@ -275,7 +275,8 @@ def _track(tensor: Tensor, wanted: bool) -> None:
 
 def _outline(roots: Sequence[tuple[Node, Any]]) -> int:
     """A cheap sign of a graph's sizes: the shapes along one way back from its result."""
-    shapes, node = [], roots[0][0] if roots else None
+    shapes: list[tuple[int, ...]] = []
+    node = roots[0][0] if roots else None
     while node is not None and node.hub is None and len(shapes) < OUTLINE:
         shapes.append(node.shape)
         node = next(filter(None, node.parents), None)
@@ -289,7 +290,7 @@ def _reason_to_cut(place: Place, signature: Signature) -> str | None:
         if is_long or place.backward_passes:
             return "the loop's next turn"
     is_full = place.length > LONGEST or place.seconds > LONGEST_SECONDS
-    is_heavy = place.held_bytes > MOST_BYTES and not state.grad_enabled
+    is_heavy = place.held_bytes > MOST_BYTES + 2 * place.largest_held * state.grad_enabled
     if place.first and (is_full or is_heavy or place.backward_passes > MOST_BACKWARD_PASSES):
         return "the amount of pending work"
     return None

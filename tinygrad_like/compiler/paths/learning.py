@@ -216,8 +216,10 @@ class Learner(Watcher):
             self.backward_nodes or (writes > 2 and writes) or signature.primitives
         )
         copied = sum(kind.nbytes for kind in self.before if kind.is_shared)
-        if copied > 1 << 20 and copied * 1e-10 > signature.seconds:
-            self.refuse("uses a small part of a large NumPy array", opens=False)
+        if copied > 1 << 20 and copied * 3e-10 > signature.seconds:
+            self.refuse(
+                "does little with a large NumPy array, which would have to be copied", opens=False
+            )
         return self.refusal or signature
 
     def _result(self, item: Tensor | None, items: list[Any]) -> Result:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...core.dtypes import Array
 from ..history.template import Pass
+from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from .drafts import Draft
 from .economy import SAVED, Warmth, likely_cost
@@ -48,9 +49,10 @@ class Passes:
         note.add(seconds, self.paths.economy)
         if each.after is None or not self.paths.is_worth_tracing(note, self.family):
             return
-        try:
-            if note.draft is None or note.draft.program is not None:
-                note.draft = Draft(each.graph(inputs), note, self.family, self.paths)
-            note.draft.warm(seconds)
-        except Exception as error:  # NumPy can still do the work
-            self.paths.fail(note, error)
+        with lock, Undisturbed():  # or a signal handler's error would pass for the compiler's
+            try:
+                if note.draft is None or note.draft.program is not None:
+                    note.draft = Draft(each.graph(inputs), note, self.family, self.paths)
+                note.draft.warm(seconds)
+            except Exception as error:  # NumPy can still do the work
+                self.paths.fail(note, error)

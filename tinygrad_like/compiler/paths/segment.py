@@ -7,6 +7,7 @@ a tensor from outside that the segment reads, or reading one that it writes.
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,7 @@ from .signatures import Signature
 from .trie import Entrance, Exit, Place, Slot, Trie
 
 _new, _reference = object.__new__, weakref.ref
+ROOM = 500  # frames, so that a flush near the limit of recursion does not lose its work
 
 
 class Written(Cell):
@@ -205,8 +207,13 @@ class Segment:
             if self.place.parent is None and not self.is_adding:
                 self.end, self.is_closed, self.is_finished = self.place, True, True
             elif not self.is_closed:
-                with Undisturbed():
-                    self._close(why)
+                sys.setrecursionlimit(limit := sys.getrecursionlimit())  # fails now, or not at all
+                try:
+                    sys.setrecursionlimit(limit + ROOM)
+                    with Undisturbed():
+                        self._close(why)
+                finally:
+                    sys.setrecursionlimit(limit)
 
     def _close(self, why: str) -> None:
         was_closed, self.is_closed = self.is_closed, True  # at once, as a debugger may flush too

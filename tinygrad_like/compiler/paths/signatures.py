@@ -57,6 +57,8 @@ def describe(
         elif numbers is not None and (kind is float or (kind is int and -EXACT < arg < EXACT)):
             key.append((kind,))
             numbers.append(arg)
+        elif kind is Formula and not _never_changes(arg.settings):
+            raise Unkeyable
         elif kind in _PLAIN or kind is Primitive:
             key.append(arg)
         elif kind is float:
@@ -77,6 +79,12 @@ def describe(
             key.append((kind, arg))
         else:
             raise Unkeyable
+
+
+def _never_changes(setting: Any) -> bool:
+    if type(setting) is tuple:
+        return all(map(_never_changes, setting))
+    return setting is None or isinstance(setting, int | float | str | np.generic)
 
 
 def is_same(arg: Any, constant: Any) -> bool:

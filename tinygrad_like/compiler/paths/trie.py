@@ -58,7 +58,8 @@ class Place:
     visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
-    length = size = externals = backward_passes = held_bytes = 0
+    length = size = externals = backward_passes = 0
+    held_bytes = largest_held = 0  # of the data from outside
     seconds = 0.0  # that NumPy would take, by an estimate
     first: Signature | None = None
     update: Signature | None = None  # an optimizer's, if it has one
@@ -71,6 +72,7 @@ class Place:
         self.size, self.externals, self.seconds = parent.size, parent.externals, parent.seconds
         self.backward_passes, self.held_bytes = parent.backward_passes, parent.held_bytes
         self.first, self.update = parent.first, parent.update
+        self.largest_held = parent.largest_held
 
     def stem(self) -> list[Place]:
         """The places that lead here, with this one and without the root."""
@@ -93,7 +95,9 @@ class Entrance(Place):
         self.slot.is_lazy, self.slot.memory = False, self.externals
         self.size += 1
         self.externals += 1
-        self.held_bytes += 0 if is_weight else entry[0].nbytes
+        if not is_weight:
+            self.held_bytes += entry[0].nbytes
+            self.largest_held = max(self.largest_held, entry[0].nbytes)
         trie.size += 1
 
 

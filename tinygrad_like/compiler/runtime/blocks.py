@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from sys import getrefcount
 
 import numpy as np
@@ -15,19 +17,26 @@ SPARE = 3  # blocks that are kept
 class Blocks:
     """Hands out a block that nobody else refers to, so there is no need to give one back."""
 
-    def __init__(self) -> None:
+    def __init__(self, slack: float = math.inf) -> None:
         self._blocks: list[Array] = []
+        self._slack = slack  # how many times larger than was asked a block may be
+
+    @functools.cached_property
+    def for_keeping(self) -> Blocks:
+        """Others, which outlive their calls, and so are not much larger than was asked."""
+        return Blocks(slack=2)
 
     def take(self, size: int) -> Array:
         """At least `size` bytes, starting at a cache line."""
         # A thread names a block before it counts, so of two that try at once, neither gets it.
         for block in self._blocks:
-            if getrefcount(block) == _FREE and len(block) >= size:
+            if getrefcount(block) == _FREE and size <= len(block) <= size * self._slack:
                 return block
         memory = np.empty(size + LINE, np.uint8)
         # Through a memoryview, so that views of the block hold the block and not `memory`.
         block = np.frombuffer(memory.data, np.uint8, size, -memory.ctypes.data % LINE)
-        self._blocks = [*[each for each in self._blocks if len(each) >= size][-SPARE + 1 :], block]
+        others = [each for each in self._blocks if len(each) >= size or self._slack < math.inf]
+        self._blocks = [*others[-SPARE + 1 :], block]
         return block
 
 

@@ -25,6 +25,7 @@ from .table import Table
 from .threads import get_num_threads, pool, prepare_pool
 
 TIMED_EVERY = 64  # calls; timing every kernel of every call would slow the smallest steps
+SHARED = 1 << 20  # bytes; a program keeps no spare blocks of its own that are larger
 _NOTHING = np.empty(0)
 
 
@@ -36,7 +37,7 @@ class Program:
     """`arenas` may be shared with other programs: a call has its arena to itself."""
 
     def __init__(self, graph: Graph, arenas: Blocks) -> None:
-        self.graph, self.arenas, self.kept_blocks = graph, arenas, Blocks()
+        self.graph, self.arenas = graph, arenas
         self.setting = host_machine(), is_throttled(), get_num_threads()
         with held_back():
             shelf = Shelf(graph, self.setting)
@@ -46,6 +47,7 @@ class Program:
                 shelf.save(image)
         self.image, self.threads, self.arena_size = image, image.threads, image.arena_size
         self.pool = pool()
+        self.kept_blocks = arenas.for_keeping if image.kept_size > SHARED else Blocks()
         self.kept: dict[Op, Placed] = dict(zip(graph.kept, image.kept, strict=True))
         self.state_bytes = sum(op.size * op.dtype.itemsize for op in graph.writes)
         self.results = [(op.shape, op.dtype) for op in graph.results]
@@ -125,5 +127,7 @@ def _call_numpy(call: NumPyCall, arrays: list[Array]) -> None:
     try:
         result = PRIMITIVES[call.op.name](*args, **call.op.params)
     except Exception as error:
+        if not PRIMITIVES[call.op.name].may_raise:  # it is a signal handler's, say
+            raise
         raise CheckFailed from error
     view(call.out)[...] = result.array

@@ -25,15 +25,17 @@ from .kinds import elementwise, move
 from .shape import reshape
 
 
+def outside(index: Array, low: int, high: int) -> Any:
+    if low == 0 and index.itemsize == 8:  # a negative index wraps round to a huge one
+        return index.view(np.uint64) >= high
+    return (index < low) | (index >= high)
+
+
 def _check_index(
     index: Array, *, low: int, high: int, message: str, error: type[Exception] = IndexError
 ) -> Array:
     """The index itself, if it is all in [low, high). `message` has {} for the first that is not."""
-    if low == 0 and index.itemsize == 8:  # a negative index wraps round to a huge one
-        is_bad = index.view(np.uint64) >= high
-    else:
-        is_bad = (index < low) | (index >= high)
-    if np.count_nonzero(is_bad):
+    if np.count_nonzero(is_bad := outside(index, low, high)):
         raise error(message.format(index[is_bad].flat[0]))
     return index.view()
 
