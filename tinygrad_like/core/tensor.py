@@ -63,8 +63,8 @@ class Tensor(Methods):
 
         def __getattr__(self, name):
             """A deferred result gets its memory and its history when they are first asked for."""
-            if name in ("_cell", "_view", "_node", "_origin"):
-                self._slot.realize(self)
+            if name in ("_cell", "_view", "_node", "_origin") and (slot := self._slot):
+                slot.realize(self)  # unless another thread has just done so
             return object.__getattribute__(self, name)
 
     @property

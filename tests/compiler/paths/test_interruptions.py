@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 
 import numpy as np
 import pytest
@@ -142,14 +143,16 @@ def test_other_threads_may_read_and_evaluate_meanwhile(hot, restless):
                 with tl.no_grad():
                     assert hot.model(hot.x).isfinite().all().item()
                 assert hot.scores.shape == np.shape(hot.scores.tolist())
-        except Exception as error:
-            errors.append(error)
+        except Exception:
+            errors.append(traceback.format_exc())
 
     threads = [threading.Thread(target=watch) for _ in range(2)]
     for thread in threads:
         thread.start()
-    losses = hot.steps(300)
-    done.set()
+    try:
+        losses = hot.steps(300)
+    finally:
+        done.set()
     for thread in threads:
         thread.join()
     assert not errors
