@@ -49,7 +49,7 @@ MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, besides a 
 CURIOSITY = 200
 OUTLINE = 24  # nodes
 MOST_SHORTCUTS = 4  # for one function at one place
-MOST_NEW_PATHS = 8  # that may end with an optimizer's update, since one of them ran natively
+MOST_NEW_PATHS = 4  # that may end with an optimizer's update, since one of them ran natively
 
 
 class Deferrer:

@@ -29,7 +29,7 @@ class Bucket(Warmth):
 
 
 class Family(Warmth):
-    """Its `members` are the paths that have come more than once, and its heat is theirs."""
+    """Its `members` are the paths that have come, and its heat is theirs."""
 
     members = refusals = 0
     last_visitor = 0  # the id of a path

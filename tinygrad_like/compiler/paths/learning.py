@@ -25,7 +25,7 @@ from ...ops.indexing import setitem
 from .checks import Checks, IndexTape
 from .economy import IN_PLACE, LEARNING, MISS, PRIMITIVE, Economy, eager_seconds
 from .kinds import LEAF, NO_HISTORY, Kind, Kinds
-from .paths import LEARN
+from .paths import LEARN, MEET
 from .segment import Segment
 from .signatures import Change, Offer, Refusal, Result, Signature, describe
 
@@ -84,7 +84,7 @@ class Repertoire:
 
     def learn(self, key: Key, offer: Offer, segment: Segment, dtype: Any) -> Any:
         refusal = _leaves_segment(segment, offer.operands) if offer.is_backward else None
-        segment.flush("an operation that is being learnt")
+        segment.flush(MEET)
         refusal = refusal or _writes_to_part(offer)
         if refusal:
             self.known[key] = refusal

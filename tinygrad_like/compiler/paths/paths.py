@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 FEWEST_VISITS = 2  # before a path is compiled
 RECENT = 32  # flushes; a path that comes back within so many is part of a loop
+# Why a segment is flushed before its time. The same is not likely to happen again.
 LEARN = "a backward pass that is being learnt"  # which needs the graph as eager code builds it
+MEET = "an operation that is being learnt"
 Families = WeakValueDictionary[tuple[int, int], Family]
 
 
@@ -63,8 +65,8 @@ class Paths:
         if path.plan is not None and not path.plan.draft.still_serves(end.seconds):
             path.plan = None
         plan, gain = None if why is LEARN else path.plan, path.gain
-        if why is not LEARN and (plan is None or not plan.serves(alive, segment.numbers)):
-            plan = self._warm(path, segment, alive)
+        if plan is None or not plan.serves(alive, segment.numbers):
+            plan = None if why is LEARN or why is MEET else self._warm(path, segment, alive)
         if plan is None:
             run_eagerly(segment, alive)
             is_promising = (is_recent or family.wants_padding) and gain > 0
@@ -93,8 +95,7 @@ class Paths:
         seconds, family = segment.end.seconds, path.family
         path.add(seconds, self.economy)
         family.see_numbers(segment.numbers)
-        if path.visits > 1:
-            self._warm_family(family, path.visits == 2, seconds)
+        self._warm_family(family, path.visits == 1, seconds)
         if not self.is_worth_tracing(path, family):
             return None
         from .plan import Plan
