@@ -12,13 +12,17 @@ from .graph import Graph
 FIXED, EACH, EACH_KIND, EACH_PADDED = 0.005, 0.000055, 0.001, 0.00003
 
 
-def compile_cost(graph: Graph) -> float:
-    """Seconds to make a `Program` with nothing cached, to within about a factor of two.
+def kinds_in(graph: Graph) -> set[object]:
+    """Primitives of one name and shape share their machine code, in other programs too."""
+    return {(op.name, op.shape) for op in graph.ops}
 
-    Every primitive has to be planned, but those of one name and shape share their machine code.
+
+def compile_cost(graph: Graph, compiled: set[object]) -> float:
+    """Seconds to make a `Program`, to within about a factor of two, if nothing is on disk.
+
+    Every primitive has to be planned, and kinds that are not yet `compiled` need their code.
     """
-    ops = graph.ops
-    return FIXED + EACH * len(ops) + EACH_KIND * len({(op.name, op.shape) for op in ops})
+    return FIXED + EACH * len(graph.ops) + EACH_KIND * len(kinds_in(graph) - compiled)
 
 
 def padding_cost(graph: Graph) -> float:

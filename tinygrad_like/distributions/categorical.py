@@ -5,9 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..core.tensor import Tensor
+import numpy as np
+
+from ..core.calls import composite
+from ..core.primitives.elementwise import add
+from ..core.primitives.index import check_index, take
+from ..core.tensor import Tensor, apply
 from ..ops.random import multinomial
+from ..ops.views import shaped
 from .distribution import Distribution, clamped, one_of
+
+
+@composite
+def categorical_log_prob(logits: Tensor, classes: Tensor) -> Tensor:
+    """logits (..., n) at classes (...)."""
+    count = logits._shape[-1]
+    message = f"Categorical: needs classes below {count}"
+    classes = apply(check_index, classes, low=0, high=count, message=message, error=ValueError)
+    starts = np.arange(0, logits.numel(), count).reshape(classes._shape)
+    return apply(take, shaped(logits, (logits.numel(),)), apply(add, classes, starts), axis=0)
 
 
 class Categorical(Distribution):
@@ -39,6 +55,8 @@ class Categorical(Distribution):
         return self.probs.argmax(-1)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        if not sample_shape and self.probs.ndim <= 2:
+            return multinomial(self.probs, 1).squeeze(-1)
         rows = self.probs.reshape(-1, self.probs.shape[-1])
         draws = multinomial(rows, math.prod(sample_shape), replacement=True)
         return draws.T.reshape(self._extended_shape(sample_shape))
@@ -46,6 +64,8 @@ class Categorical(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         self._check_shape(value)
         classes, count = value.long(), self.logits.shape[-1]
+        if classes is value and value.shape == self.batch_shape and self._validates:
+            return categorical_log_prob(self.logits, value)  # the usual case, in few operations
         self._require((classes == value) & (value >= 0) & (value < count), f"classes below {count}")
         logits = self.logits[(None,) * (value.ndim - len(self.batch_shape))]
         classes = classes[(None,) * (len(self.batch_shape) - value.ndim)]

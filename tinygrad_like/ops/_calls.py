@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.calls import composite
 from ..core.dtypes import Shape
-from ..core.primitives.elementwise import cast, invert
+from ..core.primitives.elementwise import cast
 from ..core.primitives.index import check_index
 from ..core.tensor import Tensor, apply
 from ..core.writes import write
@@ -83,8 +83,8 @@ def category(dtype: np.dtype[Any]) -> int:
 
 def require(condition: Tensor, message: str, error: type[Exception] = RuntimeError) -> None:
     """Raise unless `condition` is true everywhere. Unlike an `if`, this can be compiled."""
-    failures = apply(cast, apply(invert, condition), dtype=np.dtype(np.int64))
-    apply(check_index, failures, low=0, high=1, message=message, error=error)
+    ones = apply(cast, condition, dtype=np.dtype(np.int64))
+    apply(check_index, ones, low=1, high=2, message=message, error=error)
 
 
 def require_floats(name: str, x: Tensor) -> None:

@@ -12,8 +12,9 @@ import numpy as np
 from ..core.deferral import start_afresh
 from ..core.dtypes import Array, Shape, float64, int64
 from ..core.primitives.noise import noise
+from ..core.primitives.scan import choose
 from ..core.tensor import Tensor, apply, wrap
-from . import broadcast_tensors, searchsorted
+from . import broadcast_tensors
 from ._calls import operation, require, require_floats, sizes_of
 from ._promotion import NumpyType
 from .creation import like, made, shape_of
@@ -183,16 +184,14 @@ def multinomial(
     require_floats("multinomial", input)
     if input.ndim not in (1, 2) or num_samples < 1 or input._shape[-1] < 1:
         raise RuntimeError(f"multinomial: cannot draw {num_samples} from weights {input._shape}")
-    weights = input.detach().double()
+    if replacement or num_samples == 1:
+        draws = rand(*input._shape[:-1], num_samples, dtype=float64, generator=generator)
+        return apply(choose, input.detach(), draws)
+    weights, needed = input.detach().double(), num_samples
     require((weights >= 0) & (weights < math.inf), "multinomial: a weight is inf, nan or below 0")
-    needed = 1 if replacement else num_samples
     require(
         (weights > 0).sum(-1) >= needed, f"multinomial: needs {needed} weights above 0 in a row"
     )
-    if replacement or num_samples == 1:
-        edges = weights.cumsum(-1)
-        draws = rand(*input._shape[:-1], num_samples, dtype=float64, generator=generator)
-        return searchsorted(edges / edges[..., -1:], draws, right=True)
     # Each index waits for an exponential time at the rate of its weight; the first to come win.
     waits = _floats("multinomial", "standard_exponential", input._shape, generator, dtype=float64)
     return (waits.log() - weights.log()).topk(num_samples, largest=False).indices

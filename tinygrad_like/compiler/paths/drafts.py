@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..cost import compile_cost, padding_cost
+from ..cost import compile_cost, kinds_in, padding_cost
 from ..graph import Graph
 from ..padding.axes import Unpaddable, structure
 from ..padding.program import Padded
@@ -29,7 +29,7 @@ class Draft:
 
     def __init__(self, graph: Graph, warmth: Warmth, family: Family, paths: Paths) -> None:
         self.graph, self.warmth, self.family, self.paths = graph, warmth, family, paths
-        self.is_offered, warmth.cost = False, compile_cost(graph)
+        self.is_offered, warmth.cost = False, compile_cost(graph, paths.economy.kinds)
 
     def warm(self, seconds: float) -> None:
         """NumPy is about to spend so long on it, unless there is a `program` afterwards."""
@@ -82,4 +82,5 @@ class Draft:
 
     def _compile(self, graph: Graph, warmth: Warmth) -> Program:
         self.paths.economy.add_compilation(warmth.cost)
+        self.paths.economy.kinds |= kinds_in(graph)
         return Program(graph, self.paths.arenas)

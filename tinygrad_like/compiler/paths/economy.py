@@ -18,9 +18,12 @@ from ...core.primitive import Kind, Primitive
 
 # Seconds.
 PRIMITIVE, ELEMENT, MULTIPLY_ADD = 6e-6, 4e-10, 3e-11  # with NumPy
-ENTRY, FLUSH, OFFER = 2e-6, 3e-5, 3e-6  # what deferring adds; an offer is a call not deferred
+ENTRY, FLUSH, OFFER = 3e-6, 4e-5, 4e-6  # what deferring adds; an offer is a call not deferred
 INTERPRETING, GROWING = 5e-6, 2e-5  # more for an entry that NumPy then runs, and for a new one
-MISS, LEARNING = 1e-5, 1e-5  # for a call that is new, and for each primitive of one that is learnt
+MISS, LEARNING = (
+    2e-5,
+    1.5e-5,
+)  # for a new call, and for each primitive of one that is learnt
 IN_PLACE = 0.25  # what an eager update takes, as a share of the primitives that a watcher sees
 LOADING = 0.12  # of LLVM, before the first program
 
@@ -30,9 +33,10 @@ WASTE = 0.05  # the share of the work that may go on deferring to no end
 TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 # A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
 # likely to go on for long. Of one path among many nothing is known, and its time may soon be over.
-PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 3.0
+PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 1.5
 MAIN = 0.4  # the share of the work from which a path counts as a main loop
-ALLOWANCE, COMPILING = 1.0, 0.5  # compiling may take so many seconds, or this share of the work
+# Compiling may take so many seconds, or this share of the work, beyond half of what it has saved.
+ALLOWANCE, COMPILING = 0.8, 0.3
 
 
 def eager_seconds(op: Primitive, args: Sequence[Any], out: Array) -> float:
@@ -76,14 +80,19 @@ class Economy:
     def __init__(self) -> None:
         self.credit = TRIAL
         self.work = self.compiling = 0.0  # seconds so far: that eager code would take, and spent
+        self.saved = 0.0
         self.operations = self.loans = 0
         self.turns: Counter[int] = Counter()  # how often each length has come between two backwards
         self.outlines: defaultdict[int, Counter[int]] = defaultdict(Counter)  # for each length
+        self.is_loaded = False  # LLVM, which the heat of all paths together has to be worth
+        self.interpreted = 0.0  # that heat
+        self.kinds: set[object] = set()  # of the operations that have machine code
         self.can_pad = True  # as far as is known
 
     def add_work(self, seconds: float, operations: int, gain: float = 0) -> None:
         self.work += seconds
         self.operations += operations
+        self.saved += max(gain, 0)
         self.credit = min(max(MOST_CREDIT, self.credit), self.credit + WASTE * seconds + gain)
 
     def can_spare(self) -> bool:
@@ -118,12 +127,10 @@ class Economy:
         outlines, loan = self.outlines[turn], TRIAL + 2 * GROWING * turn
         outlines[outline] += 1
         has_sizes = len(outlines) > 2 and 4 * self.turns[turn] > self.turns.total()
-        if has_sizes and outlines[outline] == 2 and self.can_pad and self.can_afford(loan):
-            self.add_compilation(loan)
-        elif outlines[outline] >= 2 * 8**self.loans:
+        if not (has_sizes and outlines[outline] == 2 and self.can_pad and self.invests(loan)):
+            if outlines[outline] < 2 * 8**self.loans:
+                return False
             self.loans += 1
-        else:
-            return False
         self.credit = loan
         return True
 
@@ -133,12 +140,20 @@ class Economy:
         `since` is what `work` was when that began.
         """
         share = heat / max(heat, self.work - since, 1e-9)
-        cost += 0 if self.compiling else LOADING
+        if not self.is_loaded and self.interpreted < PATIENCE * (LOADING + cost):
+            return False
         patience = min(PATIENCE_FOR_ONE_OF_MANY, PATIENCE * max(1, MAIN / max(share, 1e-9)))
-        return heat >= patience * cost and self.can_afford(cost)
+        return heat >= patience * cost and self.can_afford(cost + LOADING * (not self.is_loaded))
+
+    def invests(self, seconds: float, then: float = 0) -> bool:
+        """Count these seconds as compiling, if that leaves enough for what is `then` to come."""
+        if is_affordable := self.can_afford(seconds + then):
+            self.compiling += seconds
+        return is_affordable
 
     def can_afford(self, cost: float) -> bool:
-        return self.compiling + cost <= max(ALLOWANCE, COMPILING * self.work)
+        return self.compiling + cost <= max(ALLOWANCE, COMPILING * self.work) + self.saved / 2
 
     def add_compilation(self, cost: float) -> None:
-        self.compiling += cost + (0 if self.compiling else LOADING)
+        self.compiling += cost + LOADING * (not self.is_loaded)
+        self.is_loaded = True

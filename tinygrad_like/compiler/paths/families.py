@@ -63,5 +63,5 @@ class Family(Warmth):
 
 def family_name(end: Place, numbers: list[float]) -> tuple[int, int]:
     """The same for logs that differ in kinds and constants only. To share one does no harm."""
-    calls = [(head.function, *slots) for head, *slots in end.log() if type(head) is not Kind]
+    calls = [(x.function, x.primitives, *slots) for x, *slots in end.log() if type(x) is not Kind]
     return hash(tuple(calls)), len(numbers)

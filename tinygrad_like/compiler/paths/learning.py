@@ -143,6 +143,7 @@ class Learner(Watcher):
         self.written: set[Cell] = set()
         self.nodes = [x._history() for x in operands]
         self.has_new_history = False
+        self.needs_values = False  # midway, so that little would be gained by deferring its parts
         self.backward_nodes = 0
         self.indices = IndexTape(operands)
         self.refusal: Refusal | None = None
@@ -162,6 +163,7 @@ class Learner(Watcher):
         self.signature.seconds += eager_seconds(op, args, out)
         if not self.indices.takes(op, args, params, out) and op.may_raise:
             self.refuse("may raise an error for some values, and has to do so at its line")
+            self.needs_values = True
 
     def on_backward(self, node: Node, gradient: Any) -> None:
         self.backward_nodes += node.op is not None
@@ -199,7 +201,9 @@ class Learner(Watcher):
         if not all(item is None or isinstance(item, Tensor) for item in items):
             self.refuse("returns something other than tensors")
         if self.refusal:
-            return self.refusal
+            is_small = signature.seconds < 2 * PRIMITIVE * signature.primitives
+            stays_shut = self.needs_values and is_small and signature.function is not apply
+            return self.refusal._replace(opens=False) if stays_shut else self.refusal
         touched = {*self.written, *[item._cell for item in items if item is not None]}
         if any(self.cells.count(cell) > 1 for cell in touched):
             return None

@@ -69,13 +69,16 @@ class Paths:
             plan = None if why is LEARN or why is MEET else self._warm(path, segment, alive)
         if plan is None:
             run_eagerly(segment, alive)
-            is_promising = (is_recent or family.wants_padding) and gain > 0
-            gain = 0 if is_promising else -self._waste(path, end)
+            is_promising = (is_recent or family.wants_padding) and gain > 0 and not path.failure
+            waste = self._waste(path, end)
+            gain = 0 if is_promising and self.economy.invests(waste, path.cost) else -waste
             self._note_eager(path, is_recent)
         else:
             plan.run(segment, alive)
             path.row.native_operations += path.operations
             ledger.native += path.operations
+        if end.first is end.update:  # which is deferred during a nap too, so it earns nothing
+            gain = min(gain, 0)
         self.economy.add_work(end.seconds, path.operations, gain)
 
     def _waste(self, path: Path, end: Place) -> float:
@@ -92,7 +95,9 @@ class Paths:
 
     def _warm(self, path: Path, segment: Segment, alive: dict[int, Tensor]) -> Plan | None:
         """Note a visit that has no machine code, and make some if that now pays."""
-        seconds, family = segment.end.seconds, path.family
+        end, family = segment.end, path.family
+        seconds = end.seconds + INTERPRETING * end.length
+        self.economy.interpreted += seconds * (path.visits > 1)
         path.add(seconds, self.economy)
         family.see_numbers(segment.numbers)
         self._warm_family(family, path.visits == 1, seconds)

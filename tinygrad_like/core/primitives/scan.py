@@ -53,6 +53,20 @@ def _searchsorted(rows: Array, values: Array, *, right: bool) -> Array:
     return places
 
 
+def _choose(weights: Array, draws: Array) -> Any:
+    """For weights (..., n), the classes (..., m) that draws from [0, 1) fall into."""
+    edges = weights.cumsum(-1, np.float64)
+    totals = edges[..., -1:]
+    if weights.size and not (weights.min() >= 0 and totals.max() < np.inf):
+        raise RuntimeError("multinomial: a weight is inf, nan or below 0")
+    if not totals.all():
+        raise RuntimeError("multinomial: needs 1 weights above 0 in a row")
+    edges = edges / totals
+    if draws.shape[-1] > 8:
+        return _searchsorted(edges, draws, right=True)
+    return (edges[..., None, :] <= draws[..., None]).sum(-1, np.int64)
+
+
 cumsum: Primitive = Primitive(
     "cumsum",
     _cumsum,
@@ -61,3 +75,4 @@ cumsum: Primitive = Primitive(
 )
 argsort = Primitive("argsort", _argsort, batching=along_axes)
 searchsorted = Primitive("searchsorted", _searchsorted)
+choose = Primitive("choose", _choose, may_raise=True)

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from ...core.calls import composite
 from ...core.dtypes import DType
 from ...core.primitives.shape import concat, slice_
 from ...core.tensor import Tensor, apply
@@ -29,10 +30,14 @@ def _joined(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
     return pieces[0] if len(pieces) == 1 else apply(concat, *pieces, axis=axis)
 
 
+@composite
 def _recurrence(
     mode: str, data: Tensor, sizes: list[int], state: State, weights: Sequence[Any], reverse: bool
-) -> tuple[Tensor, State]:
-    """One direction of one layer: the outputs, in rows like those of `data`, and the last state."""
+) -> tuple[Tensor, ...]:
+    """One direction of one layer: the outputs, in rows like those of `data`, then the last state.
+
+    As a composite, it is deferred as one call however long the sequence is.
+    """
     (step, _), (weight_ih, weight_hh, bias_ih, bias_hh) = KINDS[mode], weights
     projected = linear(data, weight_ih, bias_ih)
     spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
@@ -48,7 +53,7 @@ def _recurrence(
                 _joined([a, _rows(b, count, None)]) for a, b in zip(new, state, strict=True)
             )
             outputs.append(new[0])
-    return _joined(outputs[::-1] if reverse else outputs), state
+    return apply(concat, *(outputs[::-1] if reverse else outputs), axis=0), *state
 
 
 class RNNBase(Recurrent):
@@ -146,9 +151,9 @@ class RNNBase(Recurrent):
             inputs, outputs = dropout(data, self.dropout, self.training and layer > 0), []
             for direction in self._directions():
                 state, own = tuple(each[len(lasts)] for each in first), weights[len(lasts)]
-                output, last = _recurrence(self.mode, inputs, sizes, state, own, bool(direction))
+                output, *last = _recurrence(self.mode, inputs, sizes, state, own, bool(direction))
                 outputs.append(output)
-                lasts.append(last)
+                lasts.append(tuple(last))
             data = _joined(outputs, axis=1)
         stacked = (apply(concat, *parts, axis=0) for parts in zip(*lasts, strict=True))
         return data, tuple(each.reshape(first[0]._shape) for each in stacked)
