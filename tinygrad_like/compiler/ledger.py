@@ -19,10 +19,12 @@ NEW_PATHS = (
     "the operations or their shapes keep changing",
     "pad batches to a few sizes, and index with tensors in place of changing Python integers",
 )
+TOO_SMALL = "so little is done between two reads", "read values less often, or use compile"
 PAUSED = (
-    "Deferring was paused {} times, as the operations or their shapes kept changing. NumPy ran all "
-    "in between. Cure: " + NEW_PATHS[1] + "."
+    "Deferring was paused {} times, as it did not pay: the work kept changing, or came in small "
+    "pieces. NumPy ran all in between."
 )
+UNPADDED = "A loop needs a program for each of its sizes, as {}. Cure: pad batches to a few sizes."
 RESTARTED = (
     "Deferring started afresh {} times, as it does in each thread and after each manual_seed. "
     "Cure: seed once, or draw from a Generator."

@@ -35,7 +35,7 @@ def train(lengths, reads_early=False, change=lambda scores: scores):
     for step, length in enumerate(lengths):
         if step == len(lengths) * 4 // 5:
             reports.append(tl.report())
-        x = tl.tensor(rng.integers(0, 50, (6, length)) | (np.arange(length) == 0))
+        x = tl.tensor(rng.integers(0, 50, (24, length)) | (np.arange(length) == 0))
         scores = change(model(x))
         loss = F.cross_entropy(scores.flatten(0, 1), x.flatten() % 5)
         if reads_early:
@@ -60,6 +60,7 @@ def test_many_lengths_share_a_few_programs(programs, reads_early):
     np.testing.assert_allclose(seen, tl.eager(train)(lengths, reads_early)[0], atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reads_early", [False, True])
 def test_a_length_that_takes_over_goes_without_padding(monkeypatch, reads_early):
     runs, run = [], drafts.Padded.run
@@ -74,5 +75,5 @@ def test_a_length_that_takes_over_goes_without_padding(monkeypatch, reads_early)
 def test_what_stands_in_the_way_is_named():
     lengths = np.random.default_rng(0).integers(25, 49, 200).tolist()
     train(lengths, change=lambda scores: scores.cumsum(1))
-    reasons = [line.reason for line in tl.report().lines]
-    assert "its sizes keep changing, and cumsum works on a size that changes" in reasons
+    notes = tl.report().notes
+    assert any("as cumsum works on a size that changes" in note for note in notes)

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 from ..cost import compile_cost, kinds_in, padding_cost
 from ..graph import Graph
+from ..ledger import UNPADDED, ledger
 from ..padding.axes import Unpaddable, structure
 from ..padding.program import Padded
 from ..runtime.program import Program
 from ..runtime.saved import fingerprint
 from .economy import PADDING, Warmth
-from .families import MOST_REFUSALS, SAMPLES, Bucket, Family
+from .families import FEWEST_MEMBERS, MOST_REFUSALS, SAMPLES, VISITS_ALONE, Bucket, Family
 
 if TYPE_CHECKING:
     from .paths import Paths
@@ -35,7 +36,8 @@ class Draft:
         """NumPy is about to spend so long on it, unless there is a `program` afterwards."""
         if self.family.wants_padding and self.warmth.may_borrow:
             self._borrow(seconds)
-        if self.program is None and self.paths.pays(self.warmth):
+        waits = self.family.members >= FEWEST_MEMBERS and self.warmth.visits < VISITS_ALONE
+        if self.program is None and not waits and self.paths.pays(self.warmth):
             self.program = self._compile(self.graph, self.warmth)
         if self.program is not None:
             self.warmth.heat = 0
@@ -72,8 +74,10 @@ class Draft:
         try:
             padded = Padded(self.graph, samples)
         except Unpaddable as obstacle:
-            family.refusals, family.obstacle = family.refusals + 1, str(obstacle)
-            self.paths.economy.can_pad &= family.refusals < MOST_REFUSALS
+            family.refusals += 1
+            if family.refusals >= MOST_REFUSALS:
+                self.paths.economy.can_pad = False
+                ledger.notes[UNPADDED.format(obstacle)] = None
             return
         if name := fingerprint(padded.graph, None):
             family.refusals -= 1

@@ -20,10 +20,7 @@ from ...core.primitive import Kind, Primitive
 PRIMITIVE, ELEMENT, MULTIPLY_ADD = 6e-6, 4e-10, 3e-11  # with NumPy
 ENTRY, FLUSH, OFFER = 3e-6, 4e-5, 4e-6  # what deferring adds; an offer is a call not deferred
 INTERPRETING, GROWING = 5e-6, 2e-5  # more for an entry that NumPy then runs, and for a new one
-MISS, LEARNING = (
-    2e-5,
-    1.5e-5,
-)  # for a new call, and for each primitive of one that is learnt
+MISS, LEARNING = 1e-5, 1e-5  # for a call that is new, and for each primitive of one that is learnt
 IN_PLACE = 0.25  # what an eager update takes, as a share of the primitives that a watcher sees
 LOADING = 0.12  # of LLVM, before the first program
 
@@ -36,7 +33,8 @@ TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 1.5
 MAIN = 0.4  # the share of the work from which a path counts as a main loop
 # Compiling may take so many seconds, or this share of the work, beyond half of what it has saved.
-ALLOWANCE, COMPILING = 0.8, 0.3
+ALLOWANCE, COMPILING = 0.8, 0.5
+RESERVE = 0.3  # seconds of that which are not spent on preparing for programs, but left for them
 
 
 def eager_seconds(op: Primitive, args: Sequence[Any], out: Array) -> float:
@@ -145,9 +143,9 @@ class Economy:
         patience = min(PATIENCE_FOR_ONE_OF_MANY, PATIENCE * max(1, MAIN / max(share, 1e-9)))
         return heat >= patience * cost and self.can_afford(cost + LOADING * (not self.is_loaded))
 
-    def invests(self, seconds: float, then: float = 0) -> bool:
-        """Count these seconds as compiling, if that leaves enough for what is `then` to come."""
-        if is_affordable := self.can_afford(seconds + then):
+    def invests(self, seconds: float) -> bool:
+        """Count these seconds as compiling, if that leaves the reserve."""
+        if is_affordable := self.can_afford(seconds + RESERVE):
             self.compiling += seconds
         return is_affordable
 

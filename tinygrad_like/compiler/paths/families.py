@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..runtime.program import Program
 
 FEWEST_MEMBERS = 4  # fewer are better served by a program each
+VISITS_ALONE = 6  # before one of so many gets its own program: two in a row may be chance
 SAMPLES = 3  # graphs that show which sizes change
 MOST_REFUSALS = 3  # graphs that could not be padded, beyond as many as could
 
@@ -36,7 +37,6 @@ class Family(Warmth):
     is_mixed = False  # whether its members take turns, as opposed to one coming after another
     is_hot = False
     late: tuple[Any, dict[int, Any]] = (lambda: None), {}  # of the last run, weakly
-    obstacle = ""  # to padding, the last that was met
 
     def __init__(self, cost: float, numbers: list[float]) -> None:
         super().__init__(cost)

@@ -32,7 +32,7 @@ from .signatures import Change, Offer, Refusal, Result, Signature, describe
 Key = tuple[Any, ...]
 SEEN, LITERAL = object(), object()  # in place of a signature: seen once; its numbers are in its key
 MOST_FLOATS = 4  # values of a composite's floats, beyond which they count as changing
-_OLD_GRAPH = "remove the hook, or detach what is carried over from the last step"
+_OLD_GRAPH = "remove the hook, read or check values after backward, or detach what is carried over"
 LARGE = 1 << 16  # elements; a write to a part of so many is not deferred, as it would copy them
 
 
@@ -119,7 +119,7 @@ def _leaves_segment(segment: Segment, operands: list[Tensor]) -> Refusal | None:
     parents = [parent for each in nodes for parent in each.parents if parent]
     for node in {*roots, *parents}:
         if node.hooks or (node.seq < start and node not in leaves):
-            return Refusal("reaches a hook or an older graph", False, _OLD_GRAPH)
+            return Refusal("reaches a hook, or a graph that is already computed", False, _OLD_GRAPH)
     return None
 
 

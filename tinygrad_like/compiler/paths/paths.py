@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from ...core.source import user_line
 from ...core.tensor import Tensor
-from ..ledger import NEW_PATHS, WARMING, LineReport, ledger
+from ..ledger import NEW_PATHS, TOO_SMALL, WARMING, LineReport, ledger
 from ..runtime.blocks import Blocks
 from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, SAVED, Economy, Warmth, likely_cost
 from .families import FEWEST_MEMBERS, Family, family_name
@@ -71,7 +71,7 @@ class Paths:
             run_eagerly(segment, alive)
             is_promising = (is_recent or family.wants_padding) and gain > 0 and not path.failure
             waste = self._waste(path, end)
-            gain = 0 if is_promising and self.economy.invests(waste, path.cost) else -waste
+            gain = 0 if is_promising and self.economy.invests(waste) else -waste
             self._note_eager(path, is_recent)
         else:
             plan.run(segment, alive)
@@ -86,11 +86,8 @@ class Paths:
         return path.overhead + end.length * (INTERPRETING + GROWING * (path.visits == 1))
 
     def _note_eager(self, path: Path, is_recent: bool) -> None:
-        reason = WARMING if is_recent else NEW_PATHS
-        if path.failure:
-            reason = path.failure, "none"
-        elif obstacle := path.family.obstacle:
-            reason = f"its sizes keep changing, and {obstacle}", NEW_PATHS[1]
+        reason = NEW_PATHS if not is_recent else WARMING if path.gain > 0 else TOO_SMALL
+        reason = (path.failure, "none") if path.failure else reason
         ledger.add_eager(path.row, path.operations, reason)
 
     def _warm(self, path: Path, segment: Segment, alive: dict[int, Tensor]) -> Plan | None:
@@ -127,7 +124,7 @@ class Paths:
         family.is_hot = family.is_hot or (family.members >= FEWEST_MEMBERS and self.pays(family))
 
     def is_worth_tracing(self, warmth: Warmth, family: Family) -> bool:
-        can_borrow = family.wants_padding and not warmth.failure and self.economy.can_afford(0)
+        can_borrow = family.wants_padding and not warmth.failure and self.economy.invests(0)
         return can_borrow or self.pays(warmth)
 
     def pays(self, path: Warmth) -> bool:
