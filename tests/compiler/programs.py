@@ -197,6 +197,7 @@ MOVES = {
     "shifts": on_integers(lambda i, j: (i << 2) ^ (j >> 1)),
     "gelu": unary(lambda x: F.gelu(x, approximate="tanh")),
     "dropout": unary(lambda x: F.dropout(x, 0.3)),
+    "draw": unary(lambda x: x * tl.multinomial(whole(fitted(x, 2, 5)).abs() + 1.0, 3, True).sum()),
     "randn": unary(lambda x: x + tl.randn_like(x)),
     **{name: along(getattr(tl, name)) for name in ("sum", "mean", "amax", "amin", "logsumexp")},
     "total": unary(lambda x: x.sum()),

@@ -20,6 +20,14 @@ from tinygrad_like.core.deferral import wake
 pytestmark = pytest.mark.not_at_once
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c():
+    """A process that is started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def at_line(number, action, function):
     """Call `action` before the n-th line that `function` runs. False if it has fewer."""
     count, outer = itertools.count(), sys.gettrace()
