@@ -9,7 +9,7 @@ from functools import cached_property
 from ..core.dtypes import Array, Shape
 from ..core.primitives.shape import inverse_permutation
 from ..core.storage import transposition
-from ..core.tape import Op, ordered
+from ..core.tape import Op, ordered, without_repeats
 
 
 @dataclass
@@ -40,6 +40,11 @@ class Graph:
     def ops(self) -> list[Op]:
         """The inputs, the roots and all between them, arguments first."""
         return ordered([*self.inputs, *self.roots])
+
+    @property
+    def constant_bytes(self) -> int:
+        arrays = (op.params["array"] for op in self.ops if op.name == "constant")
+        return sum(without_repeats(array).nbytes for array in arrays)
 
     @cached_property
     def uses(self) -> Counter[Op]:

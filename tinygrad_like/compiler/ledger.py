@@ -24,7 +24,7 @@ PAUSED = (
     "Deferring was paused {} times, as it did not pay: the work kept changing, or came in small "
     "pieces. NumPy ran all in between."
 )
-UNPADDED = "A loop needs a program for each of its sizes, as {}. Cure: pad batches to a few sizes."
+UNPADDED = "A loop's sizes cannot all share machine code, as {}. Cure: pad batches to a few sizes."
 RESTARTED = (
     "Deferring started afresh {} times, as it does in each thread and after each manual_seed. "
     "Cure: seed once, or draw from a Generator."

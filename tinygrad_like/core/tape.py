@@ -24,6 +24,8 @@ from .node import Node
 from .primitive import PRIMITIVES, Kind, Primitive, Value
 from .tensor import Tensor
 
+TABLE = 4096  # elements; equal constants of this size, such as each layer's mask, are kept once
+
 
 @dataclass(eq=False, slots=True)
 class Op:
@@ -132,6 +134,7 @@ class Tape(Watcher):
         self.length = 0
         # Weak, so that recorded code needs no more memory than any other.
         self._known: dict[int, tuple[weakref.ref[Array], Op]] = {}
+        self._tables: dict[tuple[Any, ...], Op] = {}
         self._label = ""  # of the node that backward is at, or the primitive whose twin is running
 
     def find(self, array: Array) -> Op | None:
@@ -147,8 +150,13 @@ class Tape(Watcher):
         return self.bind(array, input_like(array))
 
     def op_of(self, array: Array) -> Op:
-        # A constant is not remembered: the user may change a NumPy array between two uses.
-        return self.find(array) or constant(array)
+        if found := self.find(array):
+            return found
+        made = constant(array)  # known by its values, as the user may change it between two uses
+        core = without_repeats(made.params["array"])
+        if core.size < TABLE:
+            return made
+        return self._tables.setdefault((made.shape, core.shape, core.dtype, core.tobytes()), made)
 
     def knows_any(self, args: Iterable[Any]) -> bool:
         return any(type(arg) is np.ndarray and self.find(arg) for arg in args)

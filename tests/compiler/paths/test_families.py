@@ -1,12 +1,14 @@
 """Loops whose batches differ in length share a few programs, and nobody can tell."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tinygrad_like import nn
-from tinygrad_like.compiler.paths import drafts, economy
+from tinygrad_like.compiler.paths import drafts, economy, families
 
 pytestmark = pytest.mark.not_at_once
 
@@ -77,3 +79,18 @@ def test_what_stands_in_the_way_is_named():
     train(lengths, change=lambda scores: scores.cumsum(1))
     notes = tl.report().notes
     assert any("as cumsum works on a size that changes" in note for note in notes)
+
+
+def test_the_masks_of_many_lengths_are_not_all_kept(monkeypatch):
+    monkeypatch.setattr(families, "MOST_BYTES", 1 << 19)
+    w = tl.ones(4, requires_grad=True)
+    for length in np.random.default_rng(0).integers(200, 256, 500).tolist():
+        x = tl.ones(1, length, 4) * w
+        for _ in range(2):
+            x = F.scaled_dot_product_attention(x, x, x, is_causal=True)
+        x.sum().backward()
+        w.grad.sum().item()
+    graphs = [
+        x.graph for x in gc.get_objects() if type(x) is drafts.Draft and x.family.members > 40
+    ]
+    assert 1 << 19 < sum(graph.constant_bytes for graph in graphs) < 1 << 20

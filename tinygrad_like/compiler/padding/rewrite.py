@@ -152,7 +152,8 @@ class Rewriter:
         layout = self._layout(factors)
         places = np.zeros(layout.padded, np.int64)
         places[: layout.real[0]] = layout.places()
-        return self._op("take", [self._extra(places), index], index.shape, places.dtype, axis=0)
+        known = self._extra(places, ("places", factors))
+        return self._op("take", [known, index], index.shape, places.dtype, axis=0)
 
     # Moving places about
 

@@ -31,6 +31,7 @@ class Draft:
     def __init__(self, graph: Graph, warmth: Warmth, family: Family, paths: Paths) -> None:
         self.graph, self.warmth, self.family, self.paths = graph, warmth, family, paths
         self.is_offered, warmth.cost = False, compile_cost(graph, paths.economy.kinds)
+        family.constant_bytes += graph.constant_bytes
 
     def warm(self, seconds: float) -> None:
         """NumPy is about to spend so long on it, unless there is a `program` afterwards."""
@@ -81,6 +82,7 @@ class Draft:
             return
         if name := fingerprint(padded.graph, None):
             family.refusals -= 1
+            family.constant_bytes += sum(array.nbytes for array in padded.extras)
             self.padded = padded
             self.bucket = family.buckets.setdefault(name, Bucket(self.warmth.cost))
 

@@ -137,11 +137,14 @@ class Economy:
 
         `since` is what `work` was when that began.
         """
-        share = heat / max(heat, self.work - since, 1e-9)
+        share = self.share(heat, since)
         if not self.is_loaded and self.interpreted < PATIENCE * (LOADING + cost):
             return False
         patience = min(PATIENCE_FOR_ONE_OF_MANY, PATIENCE * max(1, MAIN / max(share, 1e-9)))
         return heat >= patience * cost and self.can_afford(cost + LOADING * (not self.is_loaded))
+
+    def share(self, heat: float, since: float) -> float:
+        return heat / max(heat, self.work - since, 1e-9)
 
     def invests(self, seconds: float) -> bool:
         """Count these seconds as compiling, if that leaves the reserve."""

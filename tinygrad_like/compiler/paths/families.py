@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FEWEST_MEMBERS = 4  # fewer are better served by a program each
 VISITS_ALONE = 6  # before one of so many gets its own program: two in a row may be chance
 SAMPLES = 3  # graphs that show which sizes change
+MOST_BYTES = 1 << 24  # of constants, beyond which only a main loop among them is traced
 MOST_REFUSALS = 3  # graphs that could not be padded, beyond as many as could
 
 
@@ -33,6 +34,7 @@ class Family(Warmth):
     """Its `members` are the paths that have come, and its heat is theirs."""
 
     members = refusals = 0
+    constant_bytes = 0  # in their graphs, such as a mask for each length
     last_visitor = 0  # the id of a path
     is_mixed = False  # whether its members take turns, as opposed to one coming after another
     is_hot = False
@@ -47,6 +49,10 @@ class Family(Warmth):
     @property
     def wants_padding(self) -> bool:
         return self.is_hot and self.is_mixed and self.refusals < MOST_REFUSALS
+
+    @property
+    def is_full(self) -> bool:
+        return self.members >= FEWEST_MEMBERS and self.constant_bytes > MOST_BYTES
 
     def hand_over_late(self, segment: Segment) -> None:
         """Compute the last run's gradients if they are still held, as each holds a whole block."""

@@ -47,7 +47,8 @@ class Passes:
 
     def _warm(self, each: Pass, note: Note, inputs: list[Array], seconds: float) -> None:
         note.add(seconds, self.paths.economy)
-        if each.after is None or not self.paths.is_worth_tracing(note, self.family):
+        has_draft = note.draft is not None
+        if each.after is None or not self.paths.is_worth_tracing(note, self.family, has_draft):
             return
         with lock, Undisturbed():  # or a signal handler's error would pass for the compiler's
             try:

@@ -7,9 +7,9 @@ from weakref import WeakValueDictionary
 
 from ...core.source import user_line
 from ...core.tensor import Tensor
-from ..ledger import NEW_PATHS, TOO_SMALL, WARMING, LineReport, ledger
+from ..ledger import NEW_PATHS, TOO_SMALL, UNPADDED, WARMING, LineReport, ledger
 from ..runtime.blocks import Blocks
-from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, SAVED, Economy, Warmth, likely_cost
+from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, MAIN, SAVED, Economy, Warmth, likely_cost
 from .families import FEWEST_MEMBERS, Family, family_name
 from .interpreter import run_eagerly
 from .kinds import Kind
@@ -69,7 +69,8 @@ class Paths:
             plan = None if why is LEARN or why is MEET else self._warm(path, segment, alive)
         if plan is None:
             run_eagerly(segment, alive)
-            is_promising = (is_recent or family.wants_padding) and gain > 0 and not path.failure
+            is_hopeless = gain <= 0 or path.failure or family.is_full
+            is_promising = (is_recent or family.wants_padding) and not is_hopeless
             waste = self._waste(path, end)
             gain = 0 if is_promising and self.economy.invests(waste) else -waste
             self._note_eager(path, is_recent)
@@ -98,7 +99,7 @@ class Paths:
         path.add(seconds, self.economy)
         family.see_numbers(segment.numbers)
         self._warm_family(family, path.visits == 1, seconds)
-        if not self.is_worth_tracing(path, family):
+        if not self.is_worth_tracing(path, family, path.waiting is not None):
             return None
         from .plan import Plan
 
@@ -123,7 +124,11 @@ class Paths:
         family.add(seconds, self.economy)
         family.is_hot = family.is_hot or (family.members >= FEWEST_MEMBERS and self.pays(family))
 
-    def is_worth_tracing(self, warmth: Warmth, family: Family) -> bool:
+    def is_worth_tracing(self, warmth: Warmth, family: Family, has_draft: bool) -> bool:
+        if family.is_full and not has_draft:
+            ledger.notes[UNPADDED.format("their masks and tables take too much memory")] = None
+            share = self.economy.share(warmth.heat, warmth.since)
+            return warmth.visits > RECENT and share > MAIN and self.pays(warmth)
         can_borrow = family.wants_padding and not warmth.failure and self.economy.invests(0)
         return can_borrow or self.pays(warmth)
 
