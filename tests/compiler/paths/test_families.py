@@ -81,6 +81,7 @@ def test_what_stands_in_the_way_is_named():
     assert any("as cumsum works on a size that changes" in note for note in notes)
 
 
+@pytest.mark.slow
 def test_the_masks_of_many_lengths_are_not_all_kept(monkeypatch):
     monkeypatch.setattr(families, "MOST_BYTES", 1 << 19)
     w = tl.ones(4, requires_grad=True)

@@ -35,7 +35,7 @@ class Blocks:
         memory = np.empty(size + LINE, np.uint8)
         # Through a memoryview, so that views of the block hold the block and not `memory`.
         block = np.frombuffer(memory.data, np.uint8, size, -memory.ctypes.data % LINE)
-        others = [each for each in self._blocks if len(each) >= size or self._slack < math.inf]
+        others = [each for each in self._blocks if not size / self._slack <= len(each) < size]
         self._blocks = [*others[-SPARE + 1 :], block]
         return block
 
