@@ -117,3 +117,11 @@ def test_a_rounded_quotient_has_a_gradient_of_zero(rounding, mode):
     quotient.sum().backward()
     assert quotient[3].item() == (-3 if rounding == "trunc" else -4)
     assert a.grad.tolist() == b.grad.tolist() == [0] * 4
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_product_with_a_single_zero_keeps_nan(bad, size, mode):
+    zero, row = tl.zeros(1, 1), tl.full((1, size), bad)
+    for result in mode(lambda zero, row: (zero @ row, row.T @ zero))(zero, row):
+        assert result.isnan().all()

@@ -66,8 +66,8 @@ class Function:
             raise TypeError(f"{cls.__name__}.apply takes no keyword arguments, got {list(kwargs)}")
         outer = state.call
         if outer is None:
-            state.call = call = Call()
-            call.name = cls.__name__
+            call = Call()
+            call.name, state.call = cls.__name__, call
         try:
             result = Application(cls, args).run(args)
             for watcher in state.watchers if outer is None else ():

@@ -33,8 +33,8 @@ def composite(
         if outer is None:  # the outermost name is the one that the user wrote
             if state.ran > state.alarm:
                 wake()
-            state.call = call = Call()
-            call.name = name
+            call = Call()
+            call.name, state.call = name, call
         try:
             result = (with_keywords if kwargs else function)(*args, **kwargs)
             for watcher in state.watchers if outer is None else ():
