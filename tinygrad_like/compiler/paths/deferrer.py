@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -38,7 +38,6 @@ from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
 from .trie import MOST_PLACES, Exit, Place, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
-_NOTHING = contextlib.nullcontext()
 _NO_KEYWORDS: dict[str, Any] = {}
 
 # A segment is cut at any of these.
@@ -166,12 +165,14 @@ class Deferrer:
         segment, operands = self.segment, offer.operands
         start, moved = segment.place, False
         slots: list[Any] = [x._slot or segment.enter(x) for x in operands]
-        with Undisturbed() if signature.changes else _NOTHING:
-            if signature.changes and not segment.is_closed:
+        if signature.changes and not segment.is_closed:
+            with Undisturbed(), _unless_flushed(segment):
                 moved = free_targets(segment, signature, operands, self.repertoire)
                 slots = [x._slot or slot for x, slot in zip(operands, slots, strict=True)]
-            if segment.is_closed or not can_change(segment, signature, slots):
-                return NotImplemented
+                if not can_change(segment, signature, slots):
+                    return NotImplemented
+        if segment.is_closed:
+            return NotImplemented
         edges, key = segment.place.edges, (signature, *slots)
         place = edges[key] = edges.get(key) or Exit(self.trie, segment.place, signature, slots)
         place.visits += 1
@@ -180,9 +181,9 @@ class Deferrer:
         return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
 
     def _add_shortcut(self, offer: Offer, start: Place, end: Exit) -> None:
-        with Undisturbed():
+        with Undisturbed(), _unless_flushed(self.segment):
+            made = shortcut_for(offer, start, end, self.segment)
             if not self.segment.is_closed:
-                made = shortcut_for(offer, start, end, self.segment)
                 others = start.shortcuts.get(offer.function, [])[: MOST_SHORTCUTS - 1]
                 start.shortcuts = start.shortcuts | {offer.function: [made, *others]}
 
@@ -267,6 +268,16 @@ class Deferrer:
         self.segment.flush("optimizer.step()")
 
     backward, grad = gradients.backward, gradients.grad
+
+
+@contextlib.contextmanager
+def _unless_flushed(segment: Segment) -> Iterator[None]:
+    """A debugger may flush the segment at any line. What was looking into it then gives up."""
+    try:
+        yield
+    except (AttributeError, LookupError):
+        if not segment.is_closed:
+            raise
 
 
 def _track(tensor: Tensor, wanted: bool) -> None:
