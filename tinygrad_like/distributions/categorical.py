@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..core.calls import composite
-from ..core.primitives.elementwise import add
-from ..core.primitives.index import check_index, take
+from ..core.primitives.index import check_index
 from ..core.tensor import Tensor, apply
+from ..ops.positions import pick
 from ..ops.random import multinomial
 from ..ops.views import shaped
 from .distribution import Distribution, clamped, one_of
@@ -22,8 +20,8 @@ def categorical_log_prob(logits: Tensor, classes: Tensor) -> Tensor:
     count = logits._shape[-1]
     message = f"Categorical: needs classes below {count}"
     classes = apply(check_index, classes, low=0, high=count, message=message, error=ValueError)
-    starts = np.arange(0, logits.numel(), count).reshape(classes._shape)
-    return apply(take, shaped(logits, (logits.numel(),)), apply(add, classes, starts), axis=0)
+    picked = pick(logits, logits.ndim - 1, shaped(classes, (*classes._shape, 1)))
+    return shaped(picked, classes._shape)
 
 
 class Categorical(Distribution):

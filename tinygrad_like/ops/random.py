@@ -187,10 +187,11 @@ def multinomial(
     if replacement or num_samples == 1:
         draws = rand(*input._shape[:-1], num_samples, dtype=float64, generator=generator)
         return apply(choose, input.detach(), draws)
-    weights, needed = input.detach().double(), num_samples
+    weights = input.detach().double()
     require((weights >= 0) & (weights < math.inf), "multinomial: a weight is inf, nan or below 0")
     require(
-        (weights > 0).sum(-1) >= needed, f"multinomial: needs {needed} weights above 0 in a row"
+        (weights > 0).sum(-1) >= num_samples,
+        f"multinomial: needs {num_samples} weights above 0 in a row",
     )
     # Each index waits for an exponential time at the rate of its weight; the first to come win.
     waits = _floats("multinomial", "standard_exponential", input._shape, generator, dtype=float64)
