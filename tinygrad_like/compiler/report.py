@@ -71,7 +71,7 @@ def report_of(name: str, programs: list[Program], notes: list[str]) -> Report:
         steps = [(stage, step.kernel) for stage in program.plan.stages for step in stage.steps]
         waits = dependencies([kernel for _, kernel in steps], program.plan.failed)
         for (stage, kernel), before in zip(steps, waits, strict=True):
-            threads = min(program.threads, stage.parts) if stage.threaded else 1
+            threads = min(program.threads, stage.bundles) if stage.threaded else 1
             after = [start + position for position in sorted(before)]
             labels = _operations(kernel)
             kernels.append(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from ...core.dtypes import Shape
 from ..machine import Machine
@@ -15,10 +16,15 @@ from .memory import Invocation
 from .transposing import transposing
 
 
-def code_of(kernel: Native, machine: Machine) -> tuple[list[Access], Callable[[Shape], Invocation]]:
-    """What its pointers have to point at, and how to call it over its shape or a part of that."""
+def code_of(
+    kernel: Native, machine: Machine
+) -> tuple[list[Access], Callable[[Shape, bool], Invocation]]:
+    """What its pointers have to point at, and how to call it over its shape or a part of that.
+
+    A product can also be told to add to what its result holds.
+    """
     if isinstance(kernel, Product):
-        return kernel.reads + kernel.writes, lambda x: products.invocation(kernel, x, machine)
+        return kernel.reads + kernel.writes, partial(products.invocation, kernel, machine)
     loop, across = kernel, kernel.transposed_axis
     if across is None:
         form, arguments, strides = form_of(loop)
@@ -26,7 +32,7 @@ def code_of(kernel: Native, machine: Machine) -> tuple[list[Access], Callable[[S
     else:
         arguments, strides = loop.reads + loop.writes, []
 
-    def invocation(shape: Shape) -> Invocation:
+    def invocation(shape: Shape, _adds: bool) -> Invocation:
         source, numbers = (
             code.sized(shape) if across is None else transposing(loop, across, shape, machine)
         )

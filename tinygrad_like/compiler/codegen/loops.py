@@ -27,6 +27,7 @@ from .memory import KernelCode, Source, number_name, pointer_name
 from .operations import OPERATIONS, across_lanes, cast, identity, operate
 
 Values = dict[int, Vector]  # of terms, by their positions
+CROWD = 18  # loads and stores beyond which wider vectors would not stay in the registers
 BLOCK = 128  # terms that a lane adds up in float32, before they go into a total in float64
 
 
@@ -104,7 +105,8 @@ class LoopCode:
         floats = [dtype for dtype in dtypes if dtype.kind == "f"]
         lanes = min(self.machine.lanes(dtype) for dtype in floats or dtypes)
         places = [term.place for term in varying if term.place] + [x.place for x in stores]
-        if any(x.stride not in (0, 1) or self.is_scattered(x) for x in places):
+        is_strided = any(x.stride not in (0, 1) or self.is_scattered(x) for x in places)
+        if is_strided or len(places) > CROWD:
             return lanes, lanes
         sums_rows = any(x.reduces and x.place.stride for x in stores)  # then in registers
         return lanes * (4 if self.form.is_light else 2), lanes * (8 if sums_rows else 4)

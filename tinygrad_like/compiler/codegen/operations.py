@@ -81,6 +81,7 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
+    "fma": Vector.fma,  # only for formulas that eager code does not have
     "neg": operator.neg,
     "floor_divide": lambda a, b: _divide(a, b)[0],
     "remainder": lambda a, b: _divide(a, b)[1],

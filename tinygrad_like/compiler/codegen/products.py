@@ -23,7 +23,7 @@ from typing import Any
 from ...core.dtypes import Shape
 from ..machine import Machine
 from ..plan.kernels import Product
-from ..plan.tiles import DEPTH, block_depth, row_tiles
+from ..plan.tiles import DEPTH, row_tiles
 from .builder import Int, power_of_two
 from .memory import BYTE, Invocation, KernelCode, Source, number_name, pointer_name
 from .strips import Tile, strips
@@ -35,8 +35,8 @@ CROWDED = 1024
 CALL = 40  # cycles that the loops here take for each call of a piece
 
 
-def invocation(product: Product, shape: Shape, machine: Machine) -> Invocation:
-    return _Blocks(product, shape, machine).invocation()
+def invocation(product: Product, machine: Machine, shape: Shape, adds: bool) -> Invocation:
+    return _Blocks(product, shape, machine).invocation(adds)
 
 
 class _Blocks:
@@ -52,14 +52,13 @@ class _Blocks:
         self.k_sizes = shape[self.cut : -1]
         inner_k = math.prod(self.k_sizes[1:])
         granule = math.gcd(self.k_sizes[0], 4) if len(self.k_sizes) == 1 else 1
-        depth = block_depth(product.b.strides[-2] * self.dtype.itemsize)
-        self.block = _even_block(self.k_sizes[0], max(1, depth // inner_k), granule)
+        self.block = _even_block(self.k_sizes[0], max(1, product.depth // inner_k), granule)
         self.steps = self.block * inner_k
         self.whole_panels, self.rest = divmod(shape[-1], product.panel)
         panel_bytes = self.steps * product.panel * self.dtype.itemsize
         self.panels = _even_block(self.whole_panels, machine.cache // 3 // panel_bytes, 1)
 
-    def invocation(self) -> Invocation:
+    def invocation(self, adds: bool) -> Invocation:
         """The numbers are as `_nest` reads them."""
         product, shape, rows = self.product, self.shape, self.first_k - 1
         across = self.in_bytes(0, product.panel_stride, product.panel)
@@ -75,7 +74,7 @@ class _Blocks:
         whole = list(self.pieces(heights, 0, self.whole_panels, product.panel))
         pieces = whole + list(self.pieces(heights, self.whole_panels, 1, self.rest))
         nest = _nest(self.first_m, self.cut - self.first_k, len(loops), self.machine)
-        words: list[int | Source] = [nest, len(whole), len(pieces), len(pieces[0][0])]
+        words: list[int | Source] = [nest, len(whole), len(pieces), len(pieces[0][0]), int(adds)]
         words += itertools.chain(*loops, *[numbers for numbers, _ in pieces])
         calls = len(pieces) * math.prod(math.ceil(size / step) for size, step, *_ in loops)
         cycles = product.cycles(shape, self.machine)
@@ -130,11 +129,12 @@ def _even_block(size: int, largest: int, granule: int) -> int:
 def _nest(batch: int, outer_k: int, count: int, machine: Machine) -> Source:
     """`count` loops: over the batch, blocks of n, outer axes of k, blocks of k, and axes of m.
 
-    The numbers are: how many pieces have whole panels, how many there are, and the words of one;
-    for each loop its size, its step and the three strides in bytes; then the pieces.
+    The numbers are: how many pieces have whole panels, how many there are, the words of one, and
+    whether to add to the result; for each loop its size, its step and the three strides in bytes;
+    then the pieces.
     """
     code, names = KernelCode(machine), map(number_name, itertools.count())
-    whole, pieces, words = itertools.islice(names, 3)
+    whole, pieces, words, adds = itertools.islice(names, 4)
     pointers, starts, lengths = [pointer_name(i) for i in range(3)], list[Int](), []
     with ExitStack() as nest:
         for position in range(count):
@@ -146,12 +146,12 @@ def _nest(batch: int, outer_k: int, count: int, machine: Machine) -> Source:
                 left = code.value(f"sub i64 {size}, {start}")
                 lengths.append(code.select(code.compare(left, "slt", step), left, step))
         panels, depth = lengths
-        progress = code.linear(0, [(k, 1) for k in starts[batch + 1 : batch + outer_k + 2]])
+        progress = code.linear(adds, [(k, 1) for k in starts[batch + 1 : batch + outer_k + 2]])
         # The narrow panel is done once, with the first block of n.
         stop = code.select(code.compare(starts[batch], "eq", 0), pieces, whole)
         with code.loop(0, stop) as piece:
             numbers = code.moved(
-                "%numbers", BYTE, (3 + 5 * count, 8), (code.linear(0, [(piece, words)]), 8)
+                "%numbers", BYTE, (4 + 5 * count, 8), (code.linear(0, [(piece, words)]), 8)
             )
             function, *offsets = (
                 code.value(f"load {kind}, ptr {code.at(numbers, BYTE, 8 * i)}")

@@ -13,12 +13,11 @@ import math
 from typing import NamedTuple
 
 from ...core.dtypes import Shape
+from . import winograd
 from .expressions import Lazy, allocate
-from .placing import pad
+from .placing import CHANNELS_LAST, padded_image
 from .products import contract
 from .statements import Statements, filled
-
-CHANNELS_LAST = (0, 2, 3, 1)
 
 
 def conv(
@@ -32,7 +31,11 @@ def conv(
     groups: int,
 ) -> Lazy:
     """x (N, C, H, W) and w (O, C / groups, KH, KW) -> (N, O, OH, OW)."""
-    padded = _padded(out, x, [(each, each) for each in padding])
+    if _is_plain(w.shape[2:], stride, dilation, groups):
+        size = [length + 2 * each - 2 for length, each in zip(x.shape[2:], padding, strict=True)]
+        if winograd.tile_side(out, (x.shape[0], w.shape[0], *size), x.shape[1], x.dtype, 2):
+            return winograd.correlate(out, x, out.stored(w), padding)
+    padded = padded_image(out, x, [(each, each) for each in padding])
     filters = out.stored(w).reshape((groups, w.shape[0] // groups, *w.shape[1:]))
     return _correlate(out, padded, filters, stride, dilation)
 
@@ -49,7 +52,14 @@ def conv_weight_grad(
     groups: int,
 ) -> Lazy:
     """The axes of the product are (group, i, j, c, n, y, x, o)."""
-    padded, g = _padded(out, x, [(each, each) for each in padding]), _padded(out, g, [(0, 0)] * 2)
+    if _is_plain(size, stride, dilation, groups):
+        swapped = (g.shape[0], x.shape[1], *g.shape[2:])  # the channels of x fill the lanes
+        if side := winograd.tile_side(out, swapped, g.shape[1], x.dtype, 2, 4):
+            return winograd.weight_grad(out, x, g, padding, side)
+    padded, g = (
+        padded_image(out, x, [(each, each) for each in padding]),
+        padded_image(out, g, [(0, 0)] * 2),
+    )
     c, o = x.shape[1] // groups, g.shape[1] // groups
     shape = (groups, *size, c, g.shape[0], *g.shape[2:], o)
     within, between = list(enumerate(dilation, 2)), list(enumerate(stride, 2))
@@ -57,6 +67,11 @@ def conv_weight_grad(
     b = g.view(shape, [(1, o), None, None, None, (0, 1), (2, 1), (3, 1), (1, 1)])
     result = contract(out, a, b, "bmmmkkkn").permute((0, 4, 3, 1, 2))
     return out.copy(result, range(5)).reshape((g.shape[1], c, *size))  # in the weight's layout
+
+
+def _is_plain(size: Shape, stride: Shape, dilation: Shape, groups: int) -> bool:
+    """Whether `winograd` can compute it."""
+    return (*size, *stride, *dilation, groups) == (3, 3, 1, 1, 1, 1, 1)
 
 
 class _Phase(NamedTuple):
@@ -80,6 +95,10 @@ def conv_input_grad(
     groups: int,
 ) -> Lazy:
     """A convolution of g with the filters reversed: one for each place within a stride."""
+    if _is_plain(w.shape[2:], stride, dilation, groups) and max(padding) <= 2:
+        result, rest = (g.shape[0], w.shape[1], *size), tuple(2 - each for each in padding)
+        if winograd.tile_side(out, result, g.shape[1], g.dtype, 2):
+            return winograd.correlate(out, g, out.stored(w).permute((1, 0, 2, 3)), rest, True)
     axes = [
         _phases(*axis) for axis in zip(size, w.shape[2:], stride, padding, dilation, strict=True)
     ]
@@ -87,7 +106,7 @@ def conv_input_grad(
         (max([0, *(-p.first for p in phases)]), max([0, *(p.stop - length for p in phases)]))
         for phases, length in zip(axes, g.shape[2:], strict=True)
     ]
-    padded, every = _padded(out, g, borders), slice(None)
+    padded, every = padded_image(out, g, borders), slice(None)
     filters = out.stored(w).reshape((groups, w.shape[0] // groups, *w.shape[1:]))
     filters = filters.permute((0, 2, 1, 3, 4))
     if any(map(any, borders)):  # their zeros are no terms of the sum, and 0·∞ would make a NaN
@@ -123,17 +142,6 @@ def _phases(length: int, kernel: int, stride: int, padding: int, dilation: int) 
                 _Phase(slice(place, None, stride), range(taps[-1], -1, -step), first, stop)
             )
     return phases
-
-
-def _padded(out: Statements, x: Lazy, borders: list[tuple[int, int]]) -> Lazy:
-    """x stored with its channels last, and with borders of zeros around each image."""
-    if not any(map(any, borders)) and x.is_stored and (x.shape[1] == 1 or x.access.strides[1] == 1):
-        return x
-    key = x.expr, tuple(borders)
-    if key not in out.copies:
-        out.copies[key] = pad(out, x, [(0, 0), (0, 0), *borders], CHANNELS_LAST)
-    padded: Lazy = out.copies[key]
-    return padded
 
 
 def _correlate(out: Statements, x: Lazy, filters: Lazy, stride: Shape, dilation: Shape) -> Lazy:

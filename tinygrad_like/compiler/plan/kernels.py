@@ -145,6 +145,7 @@ class Product:
     out: Access
     panel: int
     panel_stride: int
+    depth: int  # steps along k in one block
     label: str
 
     @property

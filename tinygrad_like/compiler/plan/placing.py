@@ -11,6 +11,8 @@ from ...core.primitives.shape import Key, along
 from .expressions import INT64, Lazy, allocate, cast
 from .statements import Statements, filled
 
+CHANNELS_LAST = (0, 2, 3, 1)
+
 
 def concat(out: Statements, pieces: list[Lazy], axis: int, shape: Shape) -> Lazy:
     whole = allocate(shape, pieces[0].dtype, max(pieces, key=lambda piece: piece.size).order())
@@ -32,6 +34,17 @@ def pad(out: Statements, x: Lazy, borders: Sequence[tuple[int, int]], order: Seq
         for side in (slice(middle.start), slice(middle.stop, None)):
             out.assign(whole.slice((*inside[:axis], side)), filled((), 0, x.dtype))
     return whole
+
+
+def padded_image(out: Statements, x: Lazy, borders: list[tuple[int, int]]) -> Lazy:
+    """x stored with its channels last, and with borders of zeros around each image."""
+    if not any(map(any, borders)) and x.is_stored and (x.shape[1] == 1 or x.access.strides[1] == 1):
+        return x
+    key = x.expr, tuple(borders)
+    if key not in out.copies:
+        out.copies[key] = pad(out, x, [(0, 0), (0, 0), *borders], CHANNELS_LAST)
+    padded: Lazy = out.copies[key]
+    return padded
 
 
 def unslices(out: Statements, pieces: list[Lazy], keys: list[Key], shape: Shape) -> Lazy:

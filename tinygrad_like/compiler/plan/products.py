@@ -67,10 +67,13 @@ def _cycles(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> float:
     return k * (product_cycles(m, vectors, panel, out.machine) + packing)
 
 
-def contract(out: Statements, a: Lazy, b: Lazy, roles: str, uses_of_b: int = 1) -> Lazy:
+def contract(
+    out: Statements, a: Lazy, b: Lazy, roles: str, uses_of_b: int = 1, in_place: bool = False
+) -> Lazy:
     """Σ a·b over the k axes. Both have one shape, with a letter of `roles` for each axis.
 
     The last axis is the one n. They are stored, unless the product is too thin for a tile.
+    `in_place` says that b is laid out to be read as it is, however far apart its rows are.
     """
     summed = tuple(axis for axis, role in enumerate(roles) if role == "k")
     shape = tuple(size for axis, size in enumerate(a.shape) if axis not in summed)
@@ -83,17 +86,19 @@ def contract(out: Statements, a: Lazy, b: Lazy, roles: str, uses_of_b: int = 1) 
     rows = [axis.size for axis in _joined(axes, "m")][-1]
     panel = lanes * best_panel(rows, math.ceil(sizes["n"] / lanes), out.machine)
     source, panel_stride = b.access, panel
-    if _needs_packing(axes, a.dtype.itemsize, uses_of_b):
+    if not in_place and _needs_packing(axes, a.dtype.itemsize, uses_of_b):
         source, panel_stride = _packed(out, source, axes, panel)
         axes = [axis._replace(b=stride) for axis, stride in zip(axes, source.strides, strict=True)]
     axes = [axis for role in "bmkn" for axis in _joined(axes, role)]
-    if sizes["k"] > LONG_SUM * block_depth(axes[-2].b * a.dtype.itemsize):
+    depth = block_depth(0 if in_place else axes[-2].b * a.dtype.itemsize)
+    if sizes["k"] > LONG_SUM * depth:
         result = allocate(shape, FLOAT64)  # the blocks' totals make a long sum themselves
     letters, extents, *strides = zip(*axes, strict=True)
     operands = zip((a.access, source, result.access), strides, strict=True)
     first, second, target = (access._replace(strides=each) for access, each in operands)
+    blocks = panel, panel_stride, depth
     out.kernels.append(
-        Product(extents, "".join(letters), first, second, target, panel, panel_stride, out.label)
+        Product(extents, "".join(letters), first, second, target, *blocks, out.label)
     )
     return Lazy(shape, cast(result.expr, a.dtype))
 

@@ -10,7 +10,8 @@ no barrier between them, and while its data is still in that core's cache:
     g = rᵀ @ y       stage 2, cut along the rows of g, as each of them needs all of r
 
 A kernel can also be cut along an axis that it sums over. Each part then has a result of its own,
-and a small kernel adds these up afterwards, always in the same order.
+and a small kernel adds these up afterwards, always in the same order. The results of a
+product are large, so parts are tied into bundles, each of which one thread adds into one result.
 """
 
 from __future__ import annotations
@@ -24,8 +25,9 @@ from typing import NamedTuple
 
 from ...core.dtypes import Shape
 from ..machine import Machine
-from .expressions import Access, Buffer, load, remembered
+from .expressions import Access, Buffer, load, loads, nodes, remembered
 from .kernels import Assign, Foreign, Kernel, Loop, Product, dependencies
+from .tiles import TOTALS
 
 BARRIER = 4000  # cycles that handing a stage to other threads costs, with the data that they fetch
 SMALL = 10000  # cycles of a kernel that is not worth a stage of its own
@@ -35,6 +37,7 @@ PARTS_FOR_EACH, MOST_PARTS = (
 )  # for each thread; in all
 RUN = 256  # neighbouring elements that a part should have, or threads would share cache lines
 WAITING = 3 << 20  # bytes that kernels left for a later stage may hold, or ones run early may make
+FAR = 16  # times a core's own cache: data that large leaves the shared cache too
 BANDWIDTH = 12  # bytes a cycle from beyond a core's own cache
 
 
@@ -52,7 +55,15 @@ class Stage:
     units: int = 0  # every cut axis is a multiple of this, and a part is some whole units
     footprint: int = 0  # the most bytes that one of the kernels reaches
     parts: int = 1
+    bundles: int = 1  # runs of parts, which threads take whole
     threaded: bool = False
+
+    def bundle_of(self, part: int) -> int:
+        return ((part + 1) * self.bundles - 1) // self.parts
+
+    def results(self, kernel: Kernel) -> int:
+        """How many partial results a kernel has, if it is cut along an axis that it sums over."""
+        return self.bundles if type(kernel) is Product else self.parts
 
     def bounds(self, step: Step) -> list[tuple[int, int]]:
         """Where each part starts along the axis of a step, and how long it is."""
@@ -98,6 +109,7 @@ class _Costs:
     def __init__(self, machine: Machine, threads: int) -> None:
         self.machine, self.threads = machine, threads
         self.traffic = functools.cache(_traffic)
+        self.own = functools.cache(_own)
 
     def cycles(self, kernel: Kernel) -> float:
         return kernel.cycles(kernel.shape, self.machine)
@@ -122,8 +134,11 @@ class _Costs:
         if not (reductions := kernel.reductions(axis)):
             return True
         read = self.traffic(kernel).read
+        size = sum(target.buffer.nbytes for target, _ in reductions)
         parts = max(self.threads, 2 * max(read, footprint) / self.machine.cache)
-        return 2 * parts * sum(target.buffer.nbytes for target, _ in reductions) <= max(read, 8192)
+        if type(kernel) is Product and size <= TOTALS * self.machine.cache:
+            parts = self.threads
+        return 2 * parts * size <= max(read, 8192)
 
     def stage_cycles(self, stage: Stage, owns: list[int], parts: int, threads: int) -> float:
         """More parts keep data in the cache, but each has to fetch what all of them share.
@@ -135,7 +150,8 @@ class _Costs:
             shape = resized(kernel.shape, axis, kernel.shape[axis] // stage.units * longest)
             shared = self.traffic(kernel).either - own
             each += kernel.cycles(shape, self.machine) + 50 + shared / BANDWIDTH
-        missed = min(1, max(0, max(owns) / parts / self.machine.cache - 0.4))
+        caches = max(owns) / parts / self.machine.cache
+        missed = min(1, max(0, caches - 0.4)) + min(1, caches / FAR)
         each += missed * sum(owns) / parts / BANDWIDTH
         return each * math.ceil(parts / threads) + (BARRIER if threads > 1 else 0)
 
@@ -144,19 +160,31 @@ class _Costs:
         alone = (self.cycles(x) + self.traffic(x).either / BANDWIDTH for x in kernels)
         if stage.units == 1 or sum(alone) < BARRIER:
             return
-        owns = [
-            _bytes(kernel, [x for x in kernel.reads + kernel.writes if x.strides[axis]])
-            for kernel, axis, _ in stage.steps
-        ]
+        owns = [self.own(kernel, axis) for kernel, axis, _ in stage.steps]
         counts = {min(stage.units, MOST_PARTS, self.threads * n) for n in PARTS_FOR_EACH}
         choices = [(1, 1), *[(n, self.threads) for n in sorted(counts) if n > 1]]
         stage.parts, threads = min(choices, key=lambda pair: self.stage_cycles(stage, owns, *pair))
-        stage.threaded = threads > 1
+        stage.bundles, stage.threaded = stage.parts, threads > 1
+        summed = [x for x, axis, _ in stage.steps if type(x) is Product and x.reductions(axis)]
+        if summed:  # more bundles let a thread help a slower one, at up to 1% of the time
+            each = 3 * sum(self.traffic(kernel).written for kernel in summed) / BANDWIDTH
+            spare = int(0.01 * sum(map(self.cycles, kernels)) / each / threads)
+            stage.bundles = min(stage.parts, threads * max(1, spare))
 
 
 def _traffic(kernel: Kernel) -> _Traffic:
     reads, writes = kernel.reads, kernel.writes
     return _Traffic(_bytes(kernel, reads), _bytes(kernel, writes), _bytes(kernel, reads + writes))
+
+
+def _own(kernel: Kernel, axis: int) -> int:
+    """The bytes that are divided among the parts, if a kernel is cut along an axis."""
+    return _bytes(kernel, [x for x in kernel.reads + kernel.writes if _moves(x, axis)])
+
+
+def _moves(access: Access, axis: int) -> bool:
+    inner = loads(nodes([access.lookup])) if access.lookup else []
+    return any(x.strides[axis] for x in (access, *inner))
 
 
 def _bytes(kernel: Kernel, accesses: list[Access]) -> int:
@@ -261,9 +289,21 @@ class _Scheduler:
             even = units > 1 and balance(units) >= 0.8 * balance(stage.units)
             fits = units == stage.units or (inputs and even)
             fits = fits and self.costs.partials_are_small(kernel, axis, stage.footprint)
-            if fits and all(self.are_local(each, step) for each in inputs):
+            if (
+                fits
+                and not self.is_coarse(position, stage, units)
+                and all(self.are_local(each, step) for each in inputs)
+            ):
                 return step
         return None
+
+    def is_coarse(self, position: int, stage: Stage, units: int) -> bool:
+        """Whether parts would outgrow the cache, which the kernel or the stage alone need not."""
+        kernel, room = self.kernels[position], units * self.costs.machine.cache / 2
+        if stage.units > units and stage.footprint > room:
+            return True
+        axis = self.axes[position][0]
+        return kernel.shape[axis] > units and self.costs.own(kernel, axis) > room
 
     def are_local(self, first: Step, second: Step) -> bool:
         """Whether part p of the second step has to wait for part p of the first alone."""
@@ -291,7 +331,7 @@ class _Scheduler:
                 partials = {}
                 for target, combine in kernel.reductions(axis):
                     whole = target.buffer
-                    partials[whole] = Buffer(stage.parts * padded(whole), whole.dtype)
+                    partials[whole] = Buffer(stage.results(kernel) * padded(whole), whole.dtype)
                     joins.append(_join(partials[whole], whole, combine, kernel.labels[-1:]))
                 assert not isinstance(kernel, Foreign)
                 kernel = kernel.redirected(partials)

@@ -105,6 +105,23 @@ class Statements:
             loop = self._loop(target, own, None)
         self._add(loop)
 
+    def assign_together(
+        self, targets: list[Lazy], values: list[Lazy], order: Sequence[int], fails: Lazy | None
+    ) -> None:
+        """Values of one shape that share their work, in one loop, perhaps with a `check`."""
+        shape, pairs = targets[0].shape, zip(targets, values, strict=True)
+        assigns = [Assign(target.access, value.expr, None, self.label) for target, value in pairs]
+        if fails is not None:
+            flag = self.failed._replace(strides=(0,) * len(shape))
+            assigns.append(Assign(flag, fails.expr, "check"))
+        loop = Loop(shape, assigns)
+        if list(order) != sorted(order):
+            loop = loop.mapped(
+                tuple(shape[axis] for axis in order),
+                lambda x: x._replace(strides=tuple([x.strides[axis] for axis in order])),
+            )
+        self.kernels.append(loop.flattened())
+
     def _loop(self, target: Lazy, value: Lazy, combine: str | None) -> Loop:
         label = self.label if combine or value.expr.access else ""
         return Loop(target.shape, [Assign(target.access, value.expr, combine, label)]).flattened()

@@ -47,18 +47,20 @@ class TableWriter:
         links, functions, ticks = list[int](), list[int](), list[int]()
         for number, stage in enumerate(stages):
             row, starts = STAGES + 3 * number, len(words)
-            words[row : row + 3] = stage.parts, stage.threaded, starts
-            words += [0] * stage.parts
+            words[row : row + 3] = stage.bundles, stage.threaded, starts
+            words += [0] * stage.bundles
             links += [row + 2, *range(starts, len(words))]
             steps = [self.calls(stage, step) for step in stage.steps]
             for part, calls in enumerate(zip(*steps, strict=True)):
-                words[starts + part] = len(words)
+                bundle = stage.bundle_of(part)
+                words[starts + bundle] = words[starts + bundle] or len(words)
                 for pointers, (own, slots) in calls:
                     ticks.append(len(words))
                     words += 0, len(own), len(pointers) // 2, *pointers
                     functions += [len(words) + slot for slot in slots]
                     words += own
-                words += 0, 0
+                if stage.bundle_of(part + 1) != bundle:
+                    words += 0, 0
         return Table(*[np.array(each, np.int64) for each in (words, links, functions, ticks)])
 
     def calls(self, stage: Stage, step: Step) -> Iterable[tuple[list[int], Any]]:
@@ -68,23 +70,29 @@ class TableWriter:
         arguments, invocation = code_of(kernel, self.machine)
         bounds = stage.bounds(step)
         share = 1 / min(self.threads, stage.parts) if stage.threaded else 1
-        by_size = {
-            size: self.numbered(invocation(resized(kernel.shape, step.axis, size)), count * share)
-            for size, count in Counter([size for _, size in bounds]).items()
+        # Which partial result each part has. It adds to one that the part before it has begun.
+        results = stage.results(kernel) if step.partial else stage.parts
+        owns = [i if results == stage.parts else stage.bundle_of(i) for i in range(stage.parts)]
+        kinds = [(size, i > 0 and owns[i - 1] == owns[i]) for i, (_, size) in enumerate(bounds)]
+        numbers = {
+            (size, adds): self.numbered(
+                invocation(resized(kernel.shape, step.axis, size), adds), count * share
+            )
+            for (size, adds), count in Counter(kinds).items()
         }
         pointers, moves = list[int](), list[tuple[int, int, int]]()
         for buffer, offset, strides, _ in arguments:
             (array, place), itemsize = places[buffer], buffer.dtype.itemsize
             pointers += array, place + offset * itemsize
             if buffer in step.partial:
-                moves.append((len(pointers) - 1, 0, buffer.nbytes // stage.parts))
+                moves.append((len(pointers) - 1, 0, buffer.nbytes // results))
             elif stage.parts > 1 and array != SCRATCH and strides[step.axis]:
                 moves.append((len(pointers) - 1, strides[step.axis] * itemsize, 0))
-        for part, (start, size) in enumerate(bounds):
+        for own, (start, _), kind in zip(owns, bounds, kinds, strict=True):
             moved = pointers.copy()
-            for word, by_start, by_part in moves:
-                moved[word] += start * by_start + part * by_part
-            yield moved, by_size[size]
+            for word, by_start, by_result in moves:
+                moved[word] += start * by_start + own * by_result
+            yield moved, numbers[kind]
 
     def numbered(self, invocation: Invocation, calls: float) -> tuple[list[int], list[int]]:
         """Its words with a position for each function, and which words those are."""
