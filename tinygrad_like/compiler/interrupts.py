@@ -37,7 +37,7 @@ class Undisturbed:
         self.arrived: list[tuple[int, Any]] = []
         self.handlers: dict[int, Any] = {}
         try:
-            if threading.current_thread() is threading.main_thread():  # which alone runs handlers
+            if threading.get_ident() == threading.main_thread().ident:  # which alone runs handlers
                 for number in _SIGNALS:
                     if callable(handler := _signal.getsignal(number)):
                         self.handlers[number] = handler

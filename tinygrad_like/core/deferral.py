@@ -41,17 +41,23 @@ def start_afresh() -> None:
 
 
 class updating:
-    """Round an optimizer's step. It ends a segment, and is deferred even if the rest is not."""
+    """`no_grad` for an optimizer's step, which is deferred even if the rest is not.
+
+    It ends a segment.
+    """
 
     def __init__(self, optimizer: object) -> None:
         self.optimizer, self.engine, self.deferrer = optimizer, state.engine, state.deferrer
+        self.grad_enabled = state.grad_enabled
 
     def __enter__(self) -> None:
         if self.engine is not None and not (vetoes or state.is_eager or state.watchers):
             self.engine.begin_update(self.optimizer)
             state.deferrer = self.engine
+        state.grad_enabled = False
 
     def __exit__(self, *exception: object) -> None:
+        state.grad_enabled = self.grad_enabled
         if self.deferrer is None:
             state.deferrer = None
         if self.engine is not None:

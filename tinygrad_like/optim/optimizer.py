@@ -105,9 +105,12 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Set every parameter's gradient to None, or else fill the existing ones with zeros."""
+        is_plain = set_to_none and not state.watchers
         for group in self._consulted_groups():
             for p in group["params"]:
-                if set_to_none:
+                if is_plain:
+                    p._grad = None
+                elif set_to_none:
                     p.grad = None
                 elif p.grad is not None:
                     if p.grad.requires_grad:

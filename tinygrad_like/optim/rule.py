@@ -64,7 +64,7 @@ class RuleOptimizer(Optimizer):
         if closure is not None:
             with GradMode(True):
                 loss = closure()
-        with GradMode(False), updating(self):
+        with updating(self):
             for group in self._consulted_groups():
                 self._step_group(group)
         return loss
@@ -72,8 +72,11 @@ class RuleOptimizer(Optimizer):
     def _step_group(self, group: Group) -> None:
         params: list[Tensor] = []
         pairs: list[Tensor] = []
+        watched = state.watchers
         for p in group["params"]:
-            if (g := p.grad) is not None:
+            if watched or type(g := p._grad) is tuple:  # the property takes a small step too long
+                g = p.grad
+            if g is not None:
                 params.append(p)
                 pairs += p, g
         if not params:

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.primitive import PRIMITIVES, Primitive
+from ...core.primitive import PRIMITIVES, Kind, Primitive
 from ...core.primitives.index import check_index, outside
 from ...core.tape import Op, Tape, ordered
 from ...core.tensor import Tensor
+
+_UNSIGNED = np.dtype(np.uint64)
 
 
 class IndexTape(Tape):
@@ -46,9 +48,17 @@ class Checks:
         ops = ordered(tape.checks)
         self.inputs = [(op, tape.inputs[op]) for op in ops if op in tape.inputs]
         self.steps = [(op, PRIMITIVES[op.name].forward) for op in ops if op not in tape.inputs]
+        self.limits = _limits(tape)
 
     def __call__(self, operands: list[Tensor]) -> bool:
         """Reading a lazy operand flushes its segment."""
+        for position, limit in self.limits:
+            index = operands[position]._read().view(_UNSIGNED)  # so that -1 is huge
+            if index.item(index.argmax()) >= limit:
+                break
+        else:
+            if self.limits:
+                return True
         values = {op: operands[position]._read() for op, position in self.inputs}
         for op, forward in self.steps:
             args = [values[arg] if type(arg) is Op else arg for arg in op.args]
@@ -59,3 +69,24 @@ class Checks:
             else:
                 values[op] = args[0]
         return True
+
+
+def _limits(tape: IndexTape) -> list[tuple[int, int]]:
+    """A quicker test that usually settles it: each of these operands lies in [0, its limit)."""
+    limits: dict[int, int] = {}
+    for check in tape.checks:
+        low, high, stack = check.params["low"], check.params["high"], [check.args[0]]
+        while stack:
+            op = stack.pop()
+            if type(op) is not Op:
+                if not low <= op < high:
+                    return []
+            elif op in tape.inputs and op.dtype == np.int64 and op.size and low <= 0:
+                limits[tape.inputs[op]] = min(high, limits.get(tape.inputs[op], high))
+            elif op.name == "where":
+                stack += op.args[1:]
+            elif op.kind is Kind.VIEW:
+                stack.append(op.args[0])
+            else:
+                return []
+    return list(limits.items())

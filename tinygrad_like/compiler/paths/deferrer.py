@@ -86,21 +86,27 @@ class Deferrer:
     ) -> Any:
         if state.watchers or self.is_writing:
             return NotImplemented
+        segment = self.segment
+        if segment.is_closed and (segment := self.carefully(self._go_on)) is NotImplemented:
+            return NotImplemented
+        for shortcut in segment.place.shortcuts.get(function, ()):
+            given = shortcut(self, segment, args, kwargs)
+            if given is not NotImplemented:  # and a hot loop does no more
+                return given
+        offer = Offer(function, args, kwargs, [], [], is_backward)
+        if (answer := self.carefully(self._look_up, offer)) is NotImplemented:
+            return NotImplemented
+        known, given = answer
+        return self._decline(known, offer) if given is NotImplemented else given
+
+    def carefully(self, work: Callable[..., Any], *args: Any) -> Any:
+        """Do something to the segment in several steps. If that is cut short, flush it."""
         with lock:
             if self.segment.is_closed and not self.segment.is_finished:  # a debugger, in a flush
                 return NotImplemented
             try:
-                self.is_writing, segment = True, self.segment
-                if segment.is_closed and self.economy.credit >= 0 and not vetoes:
-                    segment = self._new_segment()
-                place = segment.place
-                for shortcut in place.shortcuts.get(function, ()):
-                    if segment.place is place and not segment.is_closed:
-                        given = shortcut(segment, args, kwargs)
-                        if given is not NotImplemented:  # and a hot loop does no more
-                            return given
-                offer = Offer(function, args, kwargs, [], [], is_backward)
-                known, given = self._look_up(offer)
+                self.is_writing = True
+                return work(*args)
             except BaseException:
                 self.segment.flush("an interruption")
                 raise
@@ -110,7 +116,11 @@ class Deferrer:
                         self.segment.let_go()
                 finally:  # even after Ctrl-C, or nothing would be deferred again
                     self.is_writing = False
-        return self._decline(known, offer) if given is NotImplemented else given
+
+    def _go_on(self) -> Segment:
+        if self.segment.is_closed and self.economy.credit >= 0 and not vetoes:
+            return self._new_segment()
+        return self.segment
 
     def _look_up(self, offer: Offer) -> tuple[Any, Any]:
         """What is known of the call, or else its key; and its result, if it is deferred."""

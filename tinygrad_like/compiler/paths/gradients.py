@@ -35,7 +35,11 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
     if found is NotImplemented:
         return False
     for owner, gradient in zip(owners, found, strict=True):
-        if owner is not None and gradient is not None:
+        if owner is None or gradient is None:
+            continue
+        if owner._grad is None:
+            owner._grad = gradient
+        else:
             _accumulate(deferrer, owner, gradient)
     return True
 
@@ -71,7 +75,7 @@ def _leaf_gradients(outputs: Any, seeds: Any, retain: bool, leaves: list[Tensor]
 
 
 def _accumulate(deferrer: Deferrer, owner: Tensor, gradient: Tensor) -> None:
-    held: Any = None if owner._grad is None else owner.grad  # another thread may clear it
+    held = owner.grad  # another thread may clear it
     if held is None:
         owner._grad = gradient
         return

@@ -63,13 +63,13 @@ class Late:
 class Segment:
     """`finish(segment, alive, why)` computes it, and fills in the lazy tensors that are alive."""
 
-    is_closed = is_finished = False
-    is_adding = False  # if it is flushed meanwhile, a call has been interrupted
     end: Place  # where it was when it was flushed
     late: Callable[[int], Tensor]  # makes a tensor that `finish` has left lazy
 
     def __init__(self, trie: Trie, root: Place, kinds: Kinds, finish: Callable[..., None]) -> None:
         self.trie, self.place, self.kinds, self.finish = trie, root, kinds, finish
+        self.is_closed = self.is_finished = False
+        self.is_adding = False  # if it is flushed meanwhile, a call has been interrupted
         self.numbers: list[float] = []  # those that signatures leave open, in order
         self.calls: dict[int, Call] = {}  # for entries that are a part of a composite
         self.lazies: dict[int, weakref.ref[Tensor]] = {}  # by slot
@@ -130,7 +130,7 @@ class Segment:
         if key not in self.place.edges:
             self.place.edges[key] = Exit(self.trie, self.place, copying, [slot])
         self.place = self.place.edges[key]
-        tensor._slot = self.place.slot
+        tensor._slot = self.place.results[0]
         self.lazies[tensor._slot.number] = _reference(tensor)
         del tensor._cell, tensor._view, tensor._node, tensor._origin
 
@@ -146,20 +146,23 @@ class Segment:
             pending.flush("another thread")
         return self.kinds.of(tensor)
 
+    def retrace(self, start: Place, end: Exit, operands: list[Tensor], numbers: Any) -> Any:
+        """Write down a call if its operands lead the way that they did before."""
+        if self.place is not start or self.is_closed:
+            return NotImplemented
+        for x, slot in zip(operands, end.operands, strict=True):
+            is_new = x._slot is None and slot.number == self.place.size
+            if is_new and self.enter(x, slot.kind) is not slot:
+                return NotImplemented
+        checks = end.signature.checks
+        if self.place is not end.parent or (checks and not checks(operands)) or self.is_closed:
+            return NotImplemented
+        return self.add_call(end, operands, numbers)
+
     def add_call(self, place: Exit, operands: list[Tensor], numbers: Any) -> Any:
         """Write down the call that leads to this place, and return what it would."""
         self.is_adding = True
-        if (slot := place.slot) is not None:
-            given, kind = _new(Tensor), slot.kind
-            given._shape, given._dtype, given._grad, given._slot = (
-                kind.shape,
-                kind.dtype,
-                None,
-                slot,
-            )
-            self.lazies[slot.number] = _reference(given)
-        else:
-            given = self._add_results(place, operands)
+        given = self._add_results(place, operands)
         if numbers:
             self.numbers += numbers
         if (within := state.call) is not None:
@@ -173,13 +176,9 @@ class Segment:
         items: list[Any] = []
         for slot in place.results:
             if type(slot) is Slot:
-                item, kind = _new(Tensor), slot.kind
-                item._shape, item._dtype, item._grad, item._slot = (
-                    kind.shape,
-                    kind.dtype,
-                    None,
-                    slot,
-                )
+                item = _new(Tensor)
+                item._shape, item._dtype = slot.kind.shape, slot.kind.dtype
+                item._grad, item._slot = None, slot
                 self.lazies[slot.number] = _reference(item)
                 items.append(item)
             else:
@@ -247,8 +246,7 @@ class Segment:
             if type(cell) is Written:
                 cell.__class__ = Cell  # type: ignore[assignment]
         self.externals, self.arrays, self.leaves = [], [], []
-        self.lazies, self.cells, self.nodes, self.calls = {}, {}, {}, {}
-        self.viewed = set()
+        self.lazies, self.cells, self.nodes, self.calls, self.viewed = {}, {}, {}, {}, set()
 
 
 def _at(items: list[Tensor], positions: list[int]) -> list[Tensor]:

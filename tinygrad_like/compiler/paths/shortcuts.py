@@ -2,51 +2,58 @@
 
 It tests that the call is the same as before, and writes it down. For `relu(y)`:
 
-    def shortcut(segment, args, kwargs):
+    def shortcut(deferrer, segment, args, kwargs):
         if not (state.grad_enabled is k0 and state.call is None and not kwargs): return MISS
         if not (len(args) == 1): return MISS
-        (a1,) = args
-        if not (type(a1) is k1 and a1._slot is k2): return MISS
-        return segment.add_call(k3, [a1], [])
+        [a0] = args
+        if not (type(a0) is k1 and a0._slot is k2): return MISS
+        r0 = new(Tensor); r0._shape = k3; r0._dtype = k4; r0._grad = None; r0._slot = k5
+        r0w = reference(r0)
+        if segment.place is k6 and not segment.is_closed: segment.lazies[k7] = r0w; ...; return r0
+        return MISS
 
-That takes a third of the time of building a key and looking it up. Calls of one form share the
-text, and differ in the constants k.
+Calls of one form share the text, and differ in the constants k. All that a shortcut changes is on
+one line without a call, so no signal, debugger or other thread can come between the changes.
 """
 
 from __future__ import annotations
 
 import functools
+import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from ...core.modes import state
 from ...core.tensor import Tensor, apply
-from .segment import Segment
+from ..interrupts import lock
+from .segment import Segment, Written
 from .signatures import EXACT, SEQUENCES, TENSORS, Offer, is_same
-from .trie import Exit, Place
+from .trie import Exit, Place, Slot
 
-Shortcut = Callable[[Segment, Any, Any], Any]
+Shortcut = Callable[[Any, Segment, Any, Any], Any]
+_THREADS_TAKE_TURNS = getattr(sys, "_is_gil_enabled", lambda: True)()
+_SCOPE = {"state": state, "is_same": is_same, "MISS": NotImplemented, "lock": lock}
+_SCOPE |= {"new": object.__new__, "reference": weakref.ref}
+_SCOPE |= {"Tensor": Tensor, "Segment": Segment, "Written": Written}
 
 
 def shortcut_for(offer: Offer, start: Place, end: Exit, segment: Segment) -> Shortcut:
     """The call has just led from `start` to `end`, by way of the externals that it brought in."""
     text = _Text(takes_numbers=end.signature.number_count > 0)
-    within = (
-        "is None" if state.call is None else f"and state.call.name == {text.k(state.call.name)}"
-    )
-    names = f"[*kwargs] == {text.k([*offer.kwargs])}" if offer.kwargs else "not kwargs"
-    text.require(
-        f"state.grad_enabled is {text.k(state.grad_enabled)}", f"state.call {within}", names
-    )
-    text.unpack("args", offer.args, is_top=True)
-    if offer.kwargs:
-        text.unpack("kwargs.values()", offer.kwargs.values(), is_top=offer.function is not apply)
-    text.match_tensors(offer.operands, start, end, segment)
-    operands, numbers = ", ".join(text.tensors), ", ".join(text.numbers)
-    if end.signature.checks is not None:
-        text.require(f"{text.k(end.signature.checks)}([{operands}])")
-    text.lines.append(f"return segment.add_call({text.k(end)}, [{operands}], [{numbers}])")
-    shortcut = _maker(len(text.constants), "\n        ".join(text.lines))(*text.constants)
+    text.match_call(offer)
+    new = text.match_slots(offer.operands, start, end)
+    are_plain = all(x._slot is slot and _is_plain(x, segment) for slot, (_, x) in new.items())
+    written = [end.operands[change.position] for change in end.signature.changes]
+    if are_plain and not any(slot.is_lazy and slot.memory is not None for slot in written):
+        text.enter([*new.values()], start, end)
+        text.add_call(end)
+    else:
+        text.retrace(start, end)
+    lines = text.lines
+    if new or not _THREADS_TAKE_TURNS:  # another thread may want the same externals
+        lines = ["with lock:", *[f"    {line}" for line in lines]]
+    shortcut = _maker(len(text.constants), "\n        ".join(lines))(*text.constants)
     vars(shortcut)["end"] = end
     return shortcut
 
@@ -54,8 +61,8 @@ def shortcut_for(offer: Offer, start: Place, end: Exit, segment: Segment) -> Sho
 @functools.lru_cache(maxsize=1024)
 def _maker(constants: int, body: str) -> Callable[..., Shortcut]:
     names = ", ".join(f"k{i}" for i in range(constants))
-    head = f"def make({names}):\n    def shortcut(segment, args, kwargs):\n        "
-    scope: dict[str, Any] = {"state": state, "is_same": is_same, "MISS": NotImplemented}
+    head = f"def make({names}):\n    def shortcut(deferrer, segment, args, kwargs):\n        "
+    scope: dict[str, Any] = dict(_SCOPE)
     exec(compile(f"{head}{body}\n    return shortcut", __file__ + " (written)", "exec"), scope)
     maker: Callable[..., Shortcut] = scope["make"]
     return maker
@@ -71,6 +78,7 @@ class _Text:
         self.tensors: list[str] = []
         self.numbers: list[str] = []
         self.count = 0
+        self.within = False  # whether the call is a part of a composite
 
     def k(self, constant: Any) -> str:
         self.constants.append(constant)
@@ -80,7 +88,20 @@ class _Text:
         if tests:
             self.lines.append(f"if not ({' and '.join(tests)}): return MISS")
 
-    def unpack(self, source: str, items: Any, is_top: bool) -> None:
+    # Is it the same call?
+
+    def match_call(self, offer: Offer) -> None:
+        call, self.within = state.call, state.call is not None
+        within = "is None" if call is None else f"and state.call.name == {self.k(call.name)}"
+        names = f"[*kwargs] == {self.k([*offer.kwargs])}" if offer.kwargs else "not kwargs"
+        mode = f"state.grad_enabled is {self.k(state.grad_enabled)}"
+        self.require(mode, f"state.call {within}", names)
+        self._unpack("args", offer.args, is_top=True)
+        if offer.kwargs:
+            is_top = offer.function is not apply
+            self._unpack("kwargs.values()", offer.kwargs.values(), is_top)
+
+    def _unpack(self, source: str, items: Any, is_top: bool) -> None:
         """Give each item a name, and test it as `describe` would tell it apart."""
         names = [f"a{self.count + i}" for i in range(len(items))]
         self.count += len(items)
@@ -93,7 +114,11 @@ class _Text:
                 self.tensors.append(name)
             elif kind in SEQUENCES:
                 self.require(f"type({name}) is {self.k(kind)}")
-                self.unpack(name, item, is_top=False)
+                self._unpack(name, item, is_top=False)
+            elif kind is slice:
+                self.require(f"type({name}) is slice")
+                for part in ("start", "stop", "step"):
+                    self._match_constant(f"{name}.{part}", getattr(item, part))
             elif is_top and self.takes_numbers and kind is float:
                 self.require(f"type({name}) is float")
                 self.numbers.append(name)
@@ -101,54 +126,34 @@ class _Text:
                 self.require(f"type({name}) is int", f"-{EXACT} < {name} < {EXACT}")
                 self.numbers.append(name)
             else:
-                self.require(f"({name} is {(k := self.k(item))} or is_same({name}, {k}))")
+                self._match_constant(name, item)
 
-    def match_tensors(
-        self, operands: list[Tensor], start: Place, end: Exit, segment: Segment
-    ) -> None:
-        """Each is in the slot that it was in, or comes in from outside as it did."""
-        new: dict[Any, tuple[str, Tensor]] = {}
+    def _match_constant(self, name: str, item: Any) -> None:
+        k = self.k(item)
+        if type(item) is int or (type(item) is float and abs(item) > 0):
+            self.require(f"type({name}) is {type(item).__name__}", f"{name} == {k}")
+        else:
+            self.require(f"({name} is {k} or is_same({name}, {k}))")
+
+    def match_slots(
+        self, operands: list[Tensor], start: Place, end: Exit
+    ) -> dict[Slot, tuple[str, Tensor]]:
+        """Each is in the slot that it was in. Returns those that come in from outside."""
+        new: dict[Slot, tuple[str, Tensor]] = {}
         for name, x, slot in zip(self.tensors, operands, end.operands, strict=True):
             if slot.number < start.size:
                 self.require(f"{name}._slot is {self.k(slot)}")
             elif slot in new:
                 self.require(f"{name} is {new[slot][0]}")
             else:
+                self.require(f"{name}._slot is None")
                 new[slot] = name, x
-        if all(x._slot is slot and _is_plain(x, segment) for slot, (_, x) in new.items()):
-            self._enter_all([*new.values()], end.parent)
-            return
-        for slot, (name, _) in new.items():
-            entered = f"segment.enter({name}, {self.k(slot.kind)}) is {self.k(slot)}"
-            self.require(f"{name}._slot is None", entered)
+        return new
 
-    def _enter_all(self, new: list[tuple[str, Tensor]], place: Any) -> None:
-        """What `Segment.enter` does, for whole tensors that share nothing with any external."""
-        if not new:
-            return
-        for name, x in new:
-            self._require_kind(name, x)
-        recorded = [(name, x) for name, x in new if x._node is not None]
-        leaves = [name for name, x in recorded if x._node and x._node.op is None]
-        cells = ", ".join(f"{name}c: {self.k(x._slot.memory)}" for name, x in new)
-        nodes = ", ".join(f"{name}n: {self.k(x._slot.memory)}" for name, x in recorded)
-        self.lines.append(f"cells, nodes = {{{cells}}}, {{{nodes}}}")
-        self.require(f"len(cells) == {len(new)}", f"len(nodes) == {len(recorded)}")
-        steps = [  # on one line and without a call, so that no signal comes between them
-            f"segment.externals += {_listed('{}', [name for name, _ in new])}",
-            f"segment.arrays += {_listed('{}a', [name for name, _ in new])}",
-            f"segment.leaves += {_listed('({0}, {0}n.owner)', leaves)}",
-            "segment.cells |= cells; segment.nodes |= nodes",
-            *[f"{name}c.pending = segment; {name}._slot = {self.k(x._slot)}" for name, x in new],
-            f"segment.place = {self.k(place)}",
-        ]
-        self.lines.append("; ".join(steps))
-
-    def _require_kind(self, a: str, x: Tensor) -> None:
+    def _match_kind(self, a: str, x: Tensor) -> None:
         kind, node = x._slot.kind, x._node
-        self.require(f"{a}._slot is None", f"{a}._view is None")
         self.lines.append(f"{a}c, {a}n = {a}._cell, {a}._node")
-        self.require(f"{a}c.pending is None", f"not {a}c.shared")
+        self.require(f"{a}._view is None", f"{a}c.pending is None", f"not {a}c.shared")
         self.lines.append(f"{a}a = {a}c.array")
         self.require(
             *(f"{a}a.shape == {self.k(kind.shape)}", f"{a}a.strides == {self.k(kind.strides)}"),
@@ -160,6 +165,82 @@ class _Text:
             is_leaf = f"{a}n.op is {'' if node.op is None else 'not '}None"
             hooks = f"{'' if node.hooks else 'not '}{a}n.hooks"
             self.require(f"{a}n is not None", is_leaf, hooks, f"{a}n not in segment.nodes")
+
+    # Writing it down
+
+    def _change(self, start: Any, end: Any, changes: list[str], *tests: str) -> None:
+        """All at once, unless something else has happened to the segment in the meantime."""
+        still = [f"segment.place is {self.k(start)}", "not segment.is_closed", *tests]
+        moved = [f"segment.place = {self.k(end)}", *changes]
+        self.lines += [f"if {' and '.join(still)}: {'; '.join(moved)}", "else: return MISS"]
+
+    def enter(self, new: list[tuple[str, Tensor]], start: Place, end: Exit) -> None:
+        """What `Segment.enter` does, for whole tensors that share nothing with any external."""
+        if not new:
+            return
+        for name, x in new:
+            self._match_kind(name, x)
+        names, recorded = [name for name, _ in new], [(a, x) for a, x in new if x._node]
+        leaves = [name for name, x in recorded if x._node and x._node.op is None]
+        cells = ", ".join(f"{name}c: {self.k(x._slot.memory)}" for name, x in new)
+        nodes = ", ".join(f"{name}n: {self.k(x._slot.memory)}" for name, x in recorded)
+        self.lines.append(f"cells, nodes = {{{cells}}}, {{{nodes}}}")
+        self.require(f"len(cells) == {len(new)}", f"len(nodes) == {len(recorded)}")
+        changes = [
+            f"segment.externals += {_listed('{}', names)}",
+            f"segment.arrays += {_listed('{}a', names)}",
+            "segment.cells |= cells",
+            *["segment.nodes |= nodes"] * bool(recorded),
+            *[f"segment.leaves += {_listed('({0}, {0}n.owner)', leaves)}"] * bool(leaves),
+            *[f"{name}c.pending = segment; {name}._slot = {self.k(x._slot)}" for name, x in new],
+        ]
+        self._change(start, end.parent, changes)
+
+    def add_call(self, end: Exit) -> None:
+        """What `Segment.add_call` does, for a call that writes through no lazy view."""
+        if end.signature.checks is not None:
+            self.require(f"{self.k(end.signature.checks)}([{', '.join(self.tensors)}])")
+        changes: list[str] = []
+        items = [self._result(f"r{i}", slot, changes) for i, slot in enumerate(end.results)]
+        tests = self._note_changes(end, changes)
+        if self.numbers:
+            changes.append(f"segment.numbers += {_listed('{}', self.numbers)}")
+        if self.within:
+            changes.append(f"segment.calls[{self.k(end.length - 1)}] = state.call")
+        self._change(end.parent, end, changes, *tests)
+        pack = end.signature.pack
+        given = items[0] if pack is None else f"{self.k(pack)}([{', '.join(items)}])"
+        self.lines.append(f"return {given}")
+
+    def _result(self, r: str, slot: Slot | int | None, changes: list[str]) -> str:
+        if not isinstance(slot, Slot):
+            return "None" if slot is None else self.tensors[slot]
+        shape, dtype = self.k(slot.kind.shape), self.k(slot.kind.dtype)
+        self.lines.append(f"{r} = new(Tensor); {r}._shape = {shape}; {r}._dtype = {dtype}")
+        self.lines.append(f"{r}._grad = None; {r}._slot = {self.k(slot)}; {r}w = reference({r})")
+        changes.append(f"segment.lazies[{self.k(slot.number)}] = {r}w")
+        return r
+
+    def _note_changes(self, end: Exit, changes: list[str]) -> list[str]:
+        """Adds to `changes` what the call does to its operands. Returns the tests for that."""
+        tests = []
+        for change in end.signature.changes:
+            if not end.operands[change.position].is_lazy:
+                a = self.tensors[change.position]
+                self.lines += [f"{a}c = {a}._cell", f"if {a}c.views: {a}c.release_views()"]
+                tests.append(f"not {a}c.views")
+                changes.append(f"{a}c.__class__ = Written")
+        for change, slot in end.moves:
+            changes.append(f"{(a := self.tensors[change.position])}._slot = {self.k(slot)}")
+            if not change.writes:
+                self.lines.append(f"{a}w = reference({a})")
+                changes.append(f"segment.leaves += (({a}, {a}w),)")
+        return tests
+
+    def retrace(self, start: Place, end: Exit) -> None:
+        operands, numbers = ", ".join(self.tensors), ", ".join(self.numbers)
+        way = f"segment, {self.k(start)}, {self.k(end)}, [{operands}], [{numbers}]"
+        self.lines.append(f"return deferrer.carefully(Segment.retrace, {way})")
 
 
 def _is_plain(x: Tensor, segment: Segment) -> bool:

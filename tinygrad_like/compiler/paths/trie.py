@@ -53,7 +53,6 @@ class Place:
     parent: Place | None = None
     entry: tuple[Any, ...] = ()  # the last of the log
     path: Path | None = None  # if a segment has ended here
-    slot: Any = None  # the one tensor that the entry adds, if it does nothing else
     shortcuts: dict[Any, list[Any]] = {}  # by function; replaced, never changed  # noqa: RUF012
     visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
@@ -120,8 +119,6 @@ class Exit(Place):
         self.moves = [
             (change, _as_kind(slot, change.kind)) for slot, change in changes if slot.memory is None
         ]
-        if not changes and signature.pack is None and type(self.results[0]) is Slot:
-            self.slot = self.results[0]
         trie.size += 1 + len(slots) // 8
 
     def _new_slot(
