@@ -141,7 +141,7 @@ class Deferrer:
     def _find(self, start: list[Any], offer: Offer) -> tuple[Any, tuple[Any, ...]]:
         key = (*start, dtypes._default, *map(self.segment.kind_of, offer.operands))
         if offer.is_backward:  # which depends on the log, and on which tensors it is given
-            key += (*[x._slot for x in offer.operands], self.segment.place)
+            key += gradients.key_of(offer, self.segment.place)
         return self.repertoire.find(key, offer.numbers)
 
     def _defer(self, start: list[Any], offer: Offer) -> tuple[Any, Any]:

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .economy import Warmth
-from .kinds import Kind
 from .segment import Late, Segment
-from .trie import Place
 
 if TYPE_CHECKING:
     from ..graph import Graph
@@ -65,9 +63,3 @@ class Family(Warmth):
         """A number that one member has seen change is an input for all."""
         if numbers:
             self.varying |= np.array(numbers, float).view(np.int64) != self.numbers.view(np.int64)
-
-
-def family_name(end: Place, numbers: list[float]) -> tuple[int, int]:
-    """The same for logs that differ in kinds and constants only. To share one does no harm."""
-    calls = [(x.function, x.primitives, *slots) for x, *slots in end.log() if type(x) is not Kind]
-    return hash(tuple(calls)), len(numbers)

@@ -17,7 +17,8 @@ from ...core.modes import state
 from ...core.primitive import Value
 from ...core.primitives.elementwise import add, copy
 from ...core.tensor import Tensor, wrap
-from .trie import Slot
+from .signatures import Offer
+from .trie import Place, Slot
 
 if TYPE_CHECKING:
     from .deferrer import Deferrer
@@ -49,6 +50,13 @@ def grad(deferrer: Deferrer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if not _are_lazy(deferrer, args[0]):
         return NotImplemented
     return deferrer.call(gradients.grad, args, kwargs, is_backward=True)
+
+
+def key_of(offer: Offer, place: Place) -> tuple[Any, ...]:
+    """`backward` gives the same for logs of one structure, as `.grad` is always contiguous."""
+    if offer.function is _leaf_gradients:
+        return (*[x._slot and x._slot.number for x in offer.operands], place.structure)
+    return (*[x._slot for x in offer.operands], place)
 
 
 def _are_lazy(deferrer: Deferrer, outputs: Any) -> bool:

@@ -83,6 +83,7 @@ class Repertoire:
         return self.float_versions[blind] > MOST_FLOATS
 
     def learn(self, key: Key, offer: Offer, segment: Segment, dtype: Any) -> Any:
+        seconds_before = segment.place.seconds * offer.is_backward
         refusal = _leaves_segment(segment, offer.operands) if offer.is_backward else None
         segment.flush(MEET)
         refusal = refusal or _writes_to_part(offer)
@@ -90,6 +91,7 @@ class Repertoire:
             self.known[key] = refusal
             return offer.make()
         signature = Signature(offer, dtype)
+        signature.seconds_before = seconds_before
         learner = Learner(signature, offer.operands, self.kinds)
         with watched_by((learner,)):
             given = offer.make()
@@ -141,7 +143,9 @@ class Learner(Watcher):
         self.cells = [x._cell for x in operands]
         self.known = {id(x): weakref.ref(x) for x in operands}
         self.written: set[Cell] = set()
-        self.nodes = [x._history() for x in operands]
+        # Each node goes by a number, and is known by its `seq`, so that it is not kept alive.
+        self.numbers = {node.seq: i for i, x in enumerate(operands) if (node := x._history())}
+        self.graph: list[Any] = []
         self.has_new_history = False
         self.needs_values = False  # midway, so that little would be gained by deferring its parts
         self.backward_nodes = 0
@@ -164,6 +168,13 @@ class Learner(Watcher):
         if not self.indices.takes(op, args, params, out) and op.may_raise:
             self.refuse("may raise an error for some values, and has to do so at its line")
             self.needs_values = True
+
+    def on_node(self, node: Node) -> None:
+        self.numbers[node.seq] = len(self.operands) + len(self.graph)
+        self.graph.append((node.op, *map(self._number, node.parents)))
+
+    def _number(self, node: Node | None) -> int | None:
+        return node and self.numbers.get(node.seq, -1)
 
     def on_backward(self, node: Node, gradient: Any) -> None:
         self.backward_nodes += node.op is not None
@@ -212,6 +223,7 @@ class Learner(Watcher):
         signature.results = [self._result(item, items) for item in items]
         signature.changes = [x for x in map(self._change, range(len(self.cells))) if x is not None]
         signature.checks = Checks(self.indices) if self.indices.checks else None
+        signature.structure = self._structure(items)
         signature.seconds *= IN_PLACE if signature.is_update else 1
         does_something = signature.primitives or signature.changes
         signature.does_nothing = not does_something and given is self.operands[0]
@@ -225,6 +237,15 @@ class Learner(Watcher):
                 "does little with a large NumPy array, which would have to be copied", opens=False
             )
         return self.refusal or signature
+
+    def _structure(self, items: list[Tensor | None]) -> int:
+        signature = self.signature
+        call = signature.function, signature.primitives, signature.number_count
+        freed = signature.is_backward and signature.constants()  # `retain_graph` is among them
+        histories = [self._number(x._node) for x in (*self.operands, *items) if x is not None]
+        changes = [(x.position, x.kind.history, x.writes) for x in signature.changes]
+        aliases = [x[1:] for x in signature.results]
+        return hash((call, freed, *self.graph, *histories, *changes, *aliases))
 
     def _result(self, item: Tensor | None, items: list[Any]) -> Result:
         if item is None:

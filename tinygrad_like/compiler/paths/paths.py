@@ -10,9 +10,8 @@ from ...core.tensor import Tensor
 from ..ledger import NEW_PATHS, TOO_SMALL, UNPADDED, WARMING, LineReport, ledger
 from ..runtime.blocks import Blocks
 from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, MAIN, SAVED, Economy, Warmth, likely_cost
-from .families import FEWEST_MEMBERS, Family, family_name
+from .families import FEWEST_MEMBERS, Family
 from .interpreter import run_eagerly
-from .kinds import Kind
 from .segment import Segment
 from .trie import Place
 
@@ -24,7 +23,7 @@ RECENT = 32  # flushes; a path that comes back within so many is part of a loop
 # Why a segment is flushed before its time. The same is not likely to happen again.
 LEARN = "a backward pass that is being learnt"  # which needs the graph as eager code builds it
 MEET = "an operation that is being learnt"
-Families = WeakValueDictionary[tuple[int, int], Family]
+Families = WeakValueDictionary[int, Family]
 
 
 class Path(Warmth):
@@ -35,12 +34,11 @@ class Path(Warmth):
     row: LineReport
 
     def __init__(self, end: Place, numbers: list[float], families: Families) -> None:
-        calls = [entry[0] for entry in end.log() if type(entry[0]) is not Kind]
-        self.operations = sum(call.operations for call in calls)
-        super().__init__(likely_cost(sum(call.primitives for call in calls)))
+        super().__init__(likely_cost(end.primitives))
+        self.operations = end.operations
         self.overhead = FLUSH + ENTRY * end.length
         self.gain = SAVED * end.seconds - self.overhead  # of a visit, with machine code
-        name = family_name(end, numbers)
+        name = end.structure
         self.family = families[name] = families.get(name) or Family(self.cost, numbers)
         self.survivors: set[int] = set()
         self.last_visit = -RECENT

@@ -186,6 +186,8 @@ class Signature:
     checks: Callable[[list[Tensor]], bool] | None = None  # see `checks.py`
     primitives = operations = 0
     seconds = 0.0  # with NumPy, by an estimate
+    seconds_before = 0.0  # for a backward pass: those of the log that it was learnt with
+    structure = 0  # a hash of what it does to the graph, in which sizes have no part
     does_nothing = False  # but give back its first operand, as `x.float()` may
 
     def __init__(self, offer: Offer, number_dtype: np.dtype[Any] | None = None) -> None:
@@ -197,6 +199,9 @@ class Signature:
         self._args = [_blanked(arg, is_open) for arg in offer.args]
         self._names, is_open = list(offer.kwargs), is_open and offer.function is not apply
         self._values = [_blanked(value, is_open) for value in offer.kwargs.values()]
+
+    def constants(self) -> str:
+        return repr((self._args, self._values))
 
     def make(self, operands: list[Tensor], numbers: Sequence[Any]) -> Any:
         fill = iter(operands).__next__, iter(numbers).__next__

@@ -57,7 +57,8 @@ class Place:
     visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
-    length = size = externals = backward_passes = 0
+    length = size = externals = backward_passes = operations = primitives = 0
+    structure = 0  # a hash that is the same for logs which differ in sizes and constants only
     held_bytes = largest_held = 0  # of the data from outside
     seconds = 0.0  # that NumPy would take, by an estimate
     first: Signature | None = None
@@ -72,6 +73,7 @@ class Place:
         self.backward_passes, self.held_bytes = parent.backward_passes, parent.held_bytes
         self.first, self.update = parent.first, parent.update
         self.largest_held = parent.largest_held
+        self.operations, self.primitives = parent.operations, parent.primitives
 
     def stem(self) -> list[Place]:
         """The places that lead here, with this one and without the root."""
@@ -90,13 +92,15 @@ class Entrance(Place):
 
     def __init__(self, trie: Trie, parent: Place, entry: tuple[Any, ...], is_weight: bool) -> None:
         self.follow(parent, entry)
-        self.slot = Slot(trie, self.size, entry[0])
+        kind, _, sharer = entry
+        self.structure = hash((parent.structure, kind.history, kind.has_hooks, sharer))
+        self.slot = Slot(trie, self.size, kind)
         self.slot.is_lazy, self.slot.memory = False, self.externals
         self.size += 1
         self.externals += 1
         if not is_weight:
-            self.held_bytes += entry[0].nbytes
-            self.largest_held = max(self.largest_held, entry[0].nbytes)
+            self.held_bytes += kind.nbytes
+            self.largest_held = max(self.largest_held, kind.nbytes)
         trie.size += 1
 
 
@@ -107,7 +111,11 @@ class Exit(Place):
         self.follow(parent, (signature, *[slot.number for slot in slots]))
         self.signature, self.operands, self.first = signature, slots, self.first or signature
         self.update = signature if signature.is_update else self.update
-        self.seconds += signature.seconds
+        self.structure = hash((parent.structure, signature.structure, self.entry[1:]))
+        scale = parent.seconds / signature.seconds_before if signature.seconds_before else 1
+        self.seconds += signature.seconds * scale
+        self.operations += signature.operations
+        self.primitives += signature.primitives
         self.backward_passes += signature.is_backward
         # A slot for a new tensor, the position of an operand, or None.
         self.results = [
