@@ -34,7 +34,7 @@ def write(target: Tensor, source: Tensor, name: str) -> None:
         return
     value = source._value()
     if state.grad_enabled and (value.node is not None or _root(target).requires_grad):
-        _write_history(target, value, name)
+        write_history(target, value, name)
     if target._view is not None and np.may_share_memory(value.array, target._cell.array):
         value = copy(Value(value.array))  # so that the source stops holding the whole array
     array, cell = value.array, target._cell
@@ -60,11 +60,16 @@ def _can_stand_in(array: Array, cell: Cell) -> bool:
     return array.base is None and array.strides == cell.array.strides
 
 
-def needs_recording(*operands: Any) -> bool:
-    """Whether an in-place operation on these has to be seen, by the graph, a watcher or a log."""
+def is_observed(*operands: Any) -> bool:
+    """Whether an in-place operation on these has to be seen by a watcher or a log."""
     if state.watchers:
         return True
-    if state.deferrer and any(isinstance(x, Tensor) and x._slot for x in operands):
+    return bool(state.deferrer) and any(isinstance(x, Tensor) and x._slot for x in operands)
+
+
+def needs_recording(*operands: Any) -> bool:
+    """Whether it has to be seen by those, or by the graph."""
+    if is_observed(*operands):
         return True
     return state.grad_enabled and any(
         isinstance(x, Tensor) and (x.requires_grad or _root(x).requires_grad) for x in operands
@@ -116,7 +121,8 @@ def _positions(steps: list[View], shape: Shape) -> Array:
     return places
 
 
-def _write_history(target: Tensor, value: Value, name: str) -> None:
+def write_history(target: Tensor, value: Value, name: str) -> None:
+    """The half of a write that leaves the values alone."""
     root = _root(target)
     old = root._node
     if old is not None and old.op is None:

@@ -3,7 +3,7 @@
 arithmetic, elementwise, compare   element by element
 reduce, norms, order               along dimensions
 views, rearrange                   the same elements in other places
-indexing, positions                elements by position
+indexing, positions, scattering    elements by position
 products, einstein                 matrix products
 inplace, convert                   writes, copies and conversions
 """
@@ -23,6 +23,7 @@ from .positions import *
 from .products import *
 from .rearrange import *
 from .reduce import *
+from .scattering import *
 from .views import *
 
 if not TYPE_CHECKING:  # so that `import *` brings the functions, and not the files

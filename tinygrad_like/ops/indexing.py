@@ -18,14 +18,15 @@ from ..core.calls import composite
 from ..core.dtypes import Shape
 from ..core.modes import state
 from ..core.primitives import index as prim
-from ..core.primitives.shape import Key, inverse_permutation, permute, reshape, slice_
+from ..core.primitives.shape import Key, permute, reshape, slice_
 from ..core.tensor import Tensor, apply, take_view, wrap
-from ..core.writes import needs_recording, open_for_writing, write
-from ._calls import common_shape, operation
+from ..core.writes import write
+from ._calls import common_shape, operation, require_one_dtype
 from ._promotion import constant, converted, operand
 from .arithmetic import masked_fill, storable
-from .inplace import assign, unaliased
+from .inplace import assign
 from .positions import checked
+from .scattering import Placement
 
 __all__ = ["index_put"]
 
@@ -157,10 +158,6 @@ class _Selection:
             return view
         return apply(reshape, apply(permute, view, axes=self.order), shape=self.merged)
 
-    def unmerge(self, merged: Tensor, shape: Shape) -> Tensor:
-        ordered = apply(reshape, merged, shape=tuple([shape[axis] for axis in self.order]))
-        return apply(permute, ordered, axes=inverse_permutation(self.order))
-
 
 def _sliced(x: Tensor, basic: Key) -> Tensor:
     whole = all(item is ... or item == ALL for item in basic)
@@ -210,21 +207,36 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         mask = mask.view(covered + (1,) * (view.ndim - axis - len(covered)))
         write(view, masked_fill(view, mask, value), "setitem")
     else:
-        _put(view, _Selection(view, picks), value)
+        _put("setitem", view, picks, value)
 
 
-def _put(view: Tensor, selection: _Selection, value: Tensor) -> None:
-    value = _trimmed(value, len(selection.shape))
-    if common_shape("setitem", value._shape, selection.shape) != selection.shape:
-        raise RuntimeError(f"setitem: shape {value._shape} does not fit {selection.shape}")
-    if not needs_recording(view, value):
-        key = [unaliased(view, selection.indices.get(axis, ALL)) for axis in range(view.ndim)]
-        values = unaliased(view, value)
-        if (memory := open_for_writing(view, "setitem")) is not None:
-            memory[tuple(key)] = values
-            return
-    merged = apply(prim.put, selection.merge(view), value, selection.places, axis=selection.axis)
-    write(view, selection.unmerge(merged, view._shape), "setitem")
+def _put(name: str, view: Tensor, picks: Picks, value: Tensor, adds: bool = False) -> None:
+    selection = _Selection(view, picks)
+    shape, order = selection.shape, selection.order
+    value = _trimmed(value, len(shape))
+    if common_shape(name, value._shape, shape) != shape:
+        raise RuntimeError(f"{name}: shape {value._shape} does not fit {shape}")
+    axes = range(selection.axis, selection.axis + len(selection.indices))
+    placement = Placement(value.expand(shape) if adds else value, selection.places, axes, adds)
+    placement.into(name, view if order == tuple(sorted(order)) else view.permute(order))
+
+
+@composite
+def index_put_(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`index_put`, in place."""
+    if not accumulate:
+        setitem(input, tuple(indices), values)
+        return input
+    require_one_dtype("index_put", input, values)
+    basic, picks = _parse(input._shape, tuple(indices))
+    view = _sliced(input, basic)
+    if picks:
+        _put("index_put", view, picks, values, adds=True)
+    else:
+        view.add_(_trimmed(values, view.ndim))
+    return input
 
 
 @operation
@@ -232,10 +244,4 @@ def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """A copy with `copy[indices] = values`. With `accumulate`, values add to their places."""
-    if not accumulate:
-        result = input.clone()
-        setitem(result, tuple(indices), values)
-        return result
-    places = index(wrap(np.arange(input.numel()).reshape(input._shape)), tuple(indices))
-    terms = _trimmed(values, places.ndim).expand(places._shape).flatten()
-    return input.flatten().index_add(0, places.flatten(), terms).view(input._shape)
+    return index_put_(input.clone(), indices, values, accumulate)

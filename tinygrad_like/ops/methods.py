@@ -29,6 +29,7 @@ from . import (
     protocols,
     random,
     rearrange,
+    scattering,
     views,
 )
 from ._calls import axis_of, in_place
@@ -167,10 +168,10 @@ class Methods(ElementwiseMethods):
     bitwise_and_, bitwise_or_ = in_place(ops.bitwise_and), in_place(ops.bitwise_or)
     bitwise_xor_, bitwise_not_ = in_place(ops.bitwise_xor), in_place(ops.bitwise_not)
     cumsum_, tril_, triu_ = in_place(ops.cumsum), in_place(ops.tril), in_place(ops.triu)
-    addmm_, scatter_ = in_place(ops.addmm), in_place(ops.scatter)
-    scatter_add_, index_add_ = in_place(ops.scatter_add), in_place(ops.index_add)
-    index_copy_, index_fill_ = in_place(ops.index_copy), in_place(ops.index_fill)
-    index_put_, masked_scatter_ = in_place(ops.index_put), in_place(ops.masked_scatter)
+    addmm_, scatter_ = in_place(ops.addmm), scattering.scatter_
+    scatter_add_, index_add_ = scattering.scatter_add_, scattering.index_add_
+    index_copy_, index_fill_ = scattering.index_copy_, scattering.index_fill_
+    index_put_, masked_scatter_ = indexing.index_put_, in_place(ops.masked_scatter)
     squeeze_, unsqueeze_ = reshaping_in_place(ops.squeeze), reshaping_in_place(ops.unsqueeze)
     transpose_, t_ = reshaping_in_place(ops.transpose), reshaping_in_place(ops.t)
 

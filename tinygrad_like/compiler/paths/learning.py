@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.modes import Undo, Watcher, watched_by
+from ...core.modes import Undo, Watcher, state, watched_by
 from ...core.node import Node, history, next_sequence_number
 from ...core.primitive import Kind as PrimitiveKind
 from ...core.primitive import Primitive
 from ...core.storage import Cell
 from ...core.tensor import Tensor, apply
 from ...core.writes import write
-from ...ops.indexing import setitem
+from ...ops import indexing, scattering
 from .checks import Checks, IndexTape
 from .economy import IN_PLACE, LEARNING, MISS, PRIMITIVE, Economy, eager_seconds
 from .kinds import LEAF, NO_HISTORY, Kind, Kinds
@@ -33,7 +33,11 @@ Key = tuple[Any, ...]
 SEEN, LITERAL = object(), object()  # in place of a signature: seen once; its numbers are in its key
 MOST_FLOATS = 4  # values of a composite's floats, beyond which they count as changing
 _OLD_GRAPH = "remove the hook, read or check values after backward, or detach what is carried over"
-LARGE = 1 << 16  # elements; a write to a part of so many is not deferred, as it would copy them
+_SCATTERING = {indexing.setitem, indexing.index_put_, scattering.scatter_, scattering.scatter_add_}
+_SCATTERING |= {scattering.index_add_, scattering.index_copy_, scattering.index_fill_}
+# Elements. NumPy makes a small write to so many at once and in place, where a trace would copy them
+# all. That cuts the segment, which costs more if a backward pass is to go through it.
+LARGE, LARGE_IN_A_GRAPH = 1 << 16, 1 << 20
 
 
 class Repertoire:
@@ -128,8 +132,10 @@ def _leaves_segment(segment: Segment, operands: list[Tensor]) -> Refusal | None:
 def _writes_to_part(offer: Offer) -> Refusal | None:
     function, target = offer.function, offer.operands[0]
     is_in_place = function is write or function.__name__.endswith("_")
-    is_partial = function is setitem or (is_in_place and target._view is not None)
-    if is_partial and target._cell.array.size > LARGE:
+    is_partial = function in _SCATTERING or (is_in_place and target._view is not None)
+    has_history = state.grad_enabled and any(x.requires_grad for x in offer.operands)
+    size, given = target._cell.array.size, sum(x.numel() for x in offer.operands[1:])
+    if is_partial and size > max(LARGE_IN_A_GRAPH if has_history else LARGE, 8 * given):
         return Refusal("writes to a part of a large tensor", opens=False)
     return None
 
@@ -174,7 +180,7 @@ class Learner(Watcher):
         self.graph.append((node.op, *map(self._number, node.parents)))
 
     def _number(self, node: Node | None) -> int | None:
-        return node and self.numbers.get(node.seq, -1)
+        return None if node is None else self.numbers.get(node.seq, -1)
 
     def on_backward(self, node: Node, gradient: Any) -> None:
         self.backward_nodes += node.op is not None

@@ -40,15 +40,19 @@ def _check_index(
     return index.view()
 
 
+def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
+    """Add each value at its index along `axis` of a contiguous array."""
+    outer, inner = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
+    # np.add.at is quick only in one dimension, so spell out the address of every element.
+    rows = np.arange(outer)[:, None] * out.shape[axis] + index.reshape(-1)
+    places = rows if inner == 1 else rows[..., None] * inner + np.arange(inner)
+    np.add.at(out.reshape(-1), places.reshape(-1), values.reshape(-1))
+
+
 def _put_add(values: Array, index: Array, *, axis: int, size: int) -> Array:
     """Zeros with `size` places along `axis`, to which each value is added at its index."""
-    before, after = values.shape[:axis], values.shape[axis + index.ndim :]
-    outer, inner = math.prod(before), math.prod(after)
-    # np.add.at is quick only in one dimension, so spell out the address of every element.
-    rows = np.arange(outer)[:, None] * size + index.reshape(-1)
-    places = rows if inner == 1 else rows[..., None] * inner + np.arange(inner)
-    out = np.zeros((*before, size, *after), values.dtype)
-    np.add.at(out.reshape(-1), places.reshape(-1), values.reshape(-1))
+    out = np.zeros((*values.shape[:axis], size, *values.shape[axis + index.ndim :]), values.dtype)
+    add_into(out, values, index, axis)
     return out
 
 
