@@ -20,7 +20,7 @@ import functools
 import heapq
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...core.dtypes import Shape
@@ -248,7 +248,7 @@ class _Scheduler:
 
     def fill(self, ready: set[int], group: set[int]) -> Stage:
         stage, placed, waiting = Stage(), dict[int, Step](), 0
-        candidates = heapq.nsmallest(32, ready)
+        candidates, awaited = heapq.nsmallest(32, ready), set[int]()
         while candidates and stage.units != 1:
             position = heapq.heappop(candidates)
             kernel = self.kernels[position]
@@ -257,18 +257,20 @@ class _Scheduler:
             # Past the limit, take only loops that finish off what the stage has made.
             is_copy = type(kernel) is Loop and kernel.is_copy
             late = waiting > WAITING and (type(kernel) is Product or is_copy or not inputs)
-            step = None if late else self.step_for(position, stage, inputs)
+            if position not in awaited and self.expands(position):
+                if waiting <= WAITING:
+                    awaited |= self.with_reader(position, stage, placed)
+                if stage.steps and position not in awaited:
+                    continue
+            is_wanted = position in awaited
+            step = None if late and not is_wanted else self.step_for(position, stage, inputs, is_wanted)
             if step is None:
                 waiting += traffic.read
                 continue
             if waiting and is_copy:
                 waiting += 4 * traffic.written  # made early, and long out of the cache
             placed[position] = step
-            stage.steps.append(step)
-            stage.footprint = max(stage.footprint, traffic.either)
-            stage.units = (
-                math.gcd(stage.units, kernel.shape[step.axis]) if self.axes[position] else 1
-            )
+            self.place(position, step, stage)
             ready.remove(position)
             self.done.add(position)
             for each in self.after[position]:
@@ -277,17 +279,54 @@ class _Scheduler:
                     heapq.heappush(candidates, each)
         return stage
 
-    def step_for(self, position: int, stage: Stage, inputs: list[Step]) -> Step | None:
+    def place(self, position: int, step: Step, stage: Stage) -> None:
+        kernel = step.kernel
+        stage.steps.append(step)
+        stage.footprint = max(stage.footprint, self.costs.traffic(kernel).either)
+        stage.units = math.gcd(stage.units, kernel.shape[step.axis]) if self.axes[position] else 1
+
+    def expands(self, position: int) -> bool:
+        """Whether a loop fills a large buffer from much less, and so is best run at the last."""
+        kernel, traffic = self.kernels[position], self.costs.traffic(self.kernels[position])
+        if traffic.written < max(1.5 * traffic.read, self.costs.machine.cache / 8):
+            return False
+        targets = {access.buffer for access in kernel.writes} - {self.failed}
+        return type(kernel) is Loop and len(targets) == 1 and bool(self.after[position])
+
+    def with_reader(self, position: int, stage: Stage, placed: dict[int, Step]) -> set[int]:
+        """A loop that `expands`, its first reader, and any other such loop that this needs.
+
+        There are none unless all of them can join the stage now, and belong with it.
+        """
+        reader = self.after[position][0]
+        loops = sorted(self.before[reader] - self.done)
+        if not all(self.expands(each) and self.before[each] <= self.done for each in loops):
+            return set()
+        if stage.steps and not any(self.before[x] & placed.keys() for x in (*loops, reader)):
+            return set()
+        trial, steps = replace(stage, steps=stage.steps[-1:]), dict[int, Step]()
+        for each in (*loops, reader):
+            inputs = [x for i in self.before[each] if (x := placed.get(i) or steps.get(i))]
+            if (step := self.step_for(each, trial, inputs, is_wanted=True)) is None:
+                return set()
+            self.place(each, step, trial)
+            steps[each] = step
+        return set(steps)
+
+    def step_for(
+        self, position: int, stage: Stage, inputs: list[Step], is_wanted: bool
+    ) -> Step | None:
         """How a kernel can be cut to join a stage, in which it waits for `inputs`."""
         kernel, axes, balance = self.kernels[position], self.axes[position], self.costs.balance
         if not stage.steps:
             return Step(kernel, axes[0] if axes else 0)
-        if not inputs and self.costs.cycles(kernel) > SMALL:
+        is_wanted = is_wanted or bool(inputs)
+        if not is_wanted and self.costs.cycles(kernel) > SMALL:
             return None
         for axis in axes if inputs else axes[:1]:
             units, step = math.gcd(stage.units, kernel.shape[axis]), Step(kernel, axis)
             even = units > 1 and balance(units) >= 0.8 * balance(stage.units)
-            fits = units == stage.units or (inputs and even)
+            fits = units == stage.units or (is_wanted and even)
             fits = fits and self.costs.partials_are_small(kernel, axis, stage.footprint)
             if (
                 fits

@@ -32,7 +32,7 @@ from .tiles import TOTALS, best_panel, product_cycles
 # The points, besides 0 and ∞, each with its negative. These round less than the usual 1 and 2.
 POINTS = {2: (1.0,), 4: (0.75, 1.5)}
 MOVING = 2.5  # cycles to make or to take apart one vector of values at a pair of points
-WORTHWHILE = 500_000  # cycles that it has to save, as it takes longer to compile
+WORTHWHILE = 120_000  # cycles that it has to save, as it takes longer to compile
 
 Rows = list[list[float]]  # of a matrix, for 0, each positive point and ∞
 Grid = list[list[Lazy]]
