@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.dtypes import Shape
+from ...core.dtypes import Array, Shape
 from ...core.primitives.shape import Key, along
 from .expressions import INT64, Lazy, allocate, cast
 from .statements import Statements, filled
@@ -37,13 +37,20 @@ def pad(out: Statements, x: Lazy, borders: Sequence[tuple[int, int]], order: Seq
 
 
 def padded_image(out: Statements, x: Lazy, borders: list[tuple[int, int]]) -> Lazy:
-    """x stored with its channels last, and with borders of zeros around each image."""
-    if not any(map(any, borders)) and x.is_stored and (x.shape[1] == 1 or x.access.strides[1] == 1):
-        return x
-    key = x.expr, tuple(borders)
-    if key not in out.copies:
-        out.copies[key] = pad(out, x, [(0, 0), (0, 0), *borders], CHANNELS_LAST)
-    padded: Lazy = out.copies[key]
+    """x stored with its channels last, and with borders of zeros around each image.
+
+    It may be a part of an earlier copy that has wider borders.
+    """
+    copies: list[tuple[Array, Lazy]] = out.copies.setdefault(x.expr, [])
+    if x.is_stored and (x.shape[1] == 1 or x.access.strides[1] == 1):
+        copies = copies or [(np.zeros((2, 2), int), x)]
+    for widths, padded in copies:
+        if (widths >= borders).all():
+            pairs = zip((widths - borders).tolist(), padded.shape[2:], strict=True)
+            inside = [slice(before, size - after) for (before, after), size in pairs]
+            return padded.slice((slice(None), slice(None), *inside))
+    padded = pad(out, x, [(0, 0), (0, 0), *borders], CHANNELS_LAST)
+    out.copies[x.expr].append((np.array(borders), padded))
     return padded
 
 

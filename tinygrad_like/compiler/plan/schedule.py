@@ -330,19 +330,19 @@ class _Scheduler:
             fits = fits and self.costs.partials_are_small(kernel, axis, stage.footprint)
             if (
                 fits
-                and not self.is_coarse(position, stage, units)
+                and not self.is_coarse(position, stage, inputs, units)
                 and all(self.are_local(each, step) for each in inputs)
             ):
                 return step
         return None
 
-    def is_coarse(self, position: int, stage: Stage, units: int) -> bool:
+    def is_coarse(self, position: int, stage: Stage, inputs: list[Step], units: int) -> bool:
         """Whether parts would outgrow the cache, which the kernel or the stage alone need not."""
         kernel, room = self.kernels[position], units * self.costs.machine.cache / 2
         if stage.units > units and stage.footprint > room:
             return True
-        axis = self.axes[position][0]
-        return kernel.shape[axis] > units and self.costs.own(kernel, axis) > room
+        axis, made = self.axes[position][0], (self.costs.traffic(x.kernel).written for x in inputs)
+        return kernel.shape[axis] > units and self.costs.own(kernel, axis) - sum(made) > room
 
     def are_local(self, first: Step, second: Step) -> bool:
         """Whether part p of the second step has to wait for part p of the first alone."""

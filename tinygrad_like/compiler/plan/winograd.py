@@ -122,7 +122,9 @@ def _counts(size: Sequence[int], side: int) -> Shape:
 
 def _patches(out: Statements, x: Lazy, padding: Shape, side: int, tiles_first: bool) -> Lazy:
     """Bᵀ d B, as (tiles, points², C)."""
-    sizes = zip(padding, _result_size(x, padding), strict=True)
+    sizes = list(zip(padding, _result_size(x, padding), strict=True))
+    if any(padding):  # with room for the largest tiles, one copy serves all that read it
+        padded_image(out, x, [(each, each + -length % max(POINTS)) for each, length in sizes])
     padded = padded_image(out, x, [(each, each + -length % side) for each, length in sizes])
     return _at_points(out, _for_patches(side), _tiled(out, padded, side + 2, side), tiles_first)
 
