@@ -81,9 +81,9 @@ class KernelCode(Code):
         name = self.value(f"load {vector_type(dtype, lanes)}, ptr {pointer}, align 1")
         return Vector(self, name, dtype, lanes).resized(width)
 
-    def prefetch(self, pointer: str) -> None:
-        """Start to bring a line into the first-level cache. Any address is harmless."""
-        hints = ("i32", 0), ("i32", 3), ("i32", 1)  # for reading, as near as can be, of data
+    def prefetch(self, pointer: str, level: int = 1) -> None:
+        """Start to bring a line into a cache. Any address is harmless."""
+        hints = ("i32", 0), ("i32", 4 - level), ("i32", 1)  # for reading, how near, of data
         self.call("void", "llvm.prefetch.p0", ("ptr", pointer), *hints)
 
     def gather(self, pointers: Sequence[str], dtype: DType) -> Vector:

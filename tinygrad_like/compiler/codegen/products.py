@@ -131,11 +131,13 @@ def _nest(batch: int, outer_k: int, count: int, machine: Machine) -> Source:
 
     The numbers are: how many pieces have whole panels, how many there are, the words of one, and
     whether to add to the result; for each loop its size, its step and the three strides in bytes;
-    then the pieces.
+    then the pieces. The pointers are a, b and the result, and then a list of memory to fetch.
     """
     code, names = KernelCode(machine), map(number_name, itertools.count())
     whole, pieces, words, adds = itertools.islice(names, 4)
     pointers, starts, lengths = [pointer_name(i) for i in range(3)], list[Int](), []
+    wanted = code.stack("ptr")
+    code.do(f"store ptr {code.at('%pointers', BYTE, 3 * 8)}, ptr {wanted}")
     with ExitStack() as nest:
         for position in range(count):
             size, step, *strides = itertools.islice(names, 5)
@@ -160,5 +162,5 @@ def _nest(batch: int, outer_k: int, count: int, machine: Machine) -> Source:
             args = [f"ptr {code.at(x, BYTE, at)}" for x, at in zip(pointers, offsets, strict=True)]
             own = code.select(code.compare(piece, "slt", whole), panels, 1)
             args += f"ptr {code.at(numbers, BYTE, 32)}", f"i64 {own}", f"i64 {depth}"
-            code.do(f"call void {function}({', '.join(args)}, i64 {progress})")
+            code.do(f"call void {function}({', '.join(args)}, i64 {progress}, ptr {wanted})")
     return code.finished()

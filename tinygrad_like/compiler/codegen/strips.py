@@ -15,9 +15,13 @@ from .memory import BYTE, KernelCode, Source, number_name
 from .operations import cast
 
 AHEAD = 8  # steps along k by which b is fetched early
+PACE = 20  # bytes of multiply-adds for each byte that is fetched for later kernels
 TALL = 6  # rows of a that are reached from one pointer, with an offset in a register for each
 # `progress` is 0 in the first block of k, which sets the result. The others add to it.
-PARAMETERS = "ptr %a, ptr %b, ptr %out, ptr %numbers, i64 %panels, i64 %depth, i64 %progress"
+# `wanted` holds the place in a list of memory to fetch meanwhile: starts and ends, the last equal.
+PARAMETERS = (
+    "ptr %a, ptr %b, ptr %out, ptr %numbers, i64 %panels, i64 %depth, i64 %progress, ptr %wanted"
+)
 # The numbers, with strides in bytes. Then come, for each axis of k, its size and two strides.
 OUTER, A_OUTER, OUT_OUTER, ROWS, A_ROW, OUT_ROW, B_PANEL = map(number_name, range(7))
 
@@ -56,6 +60,7 @@ class _StripWriter:
             list[Int](number_name(first + 3 * i) for i in range(tile.k_axes)) for first in (7, 8, 9)
         )
         self.k_sizes[0] = "%depth"
+        self.fetched = self.code.stack("ptr")
 
     def at(self, pointer: str, indices: Sequence[Int], strides: Sequence[Int]) -> str:
         return self.code.moved(pointer, BYTE, *zip(indices, strides, strict=False))
@@ -67,9 +72,44 @@ class _StripWriter:
             strip = self.copied(strip) if tile.room else strip
             out = self.at("%out", [outer, row], [OUT_OUTER, OUT_ROW])
             with code.loop(0, "%panels") as panel:
-                totals = self.sums(strip, self.at("%b", [panel], [B_PANEL]))
-                self.add_to_result(totals, code.moved(out, tile.out_dtype, (panel, tile.columns)))
+                corner = code.moved(out, tile.out_dtype, (panel, tile.columns))
+                self.fetch_totals(corner)
+                with self.fetching(b := self.at("%b", [panel], [B_PANEL])):
+                    totals = self.sums(strip, b)
+                self.add_to_result(totals, corner)
         return code.finished(PARAMETERS)
+
+    def fetch_totals(self, corner: str) -> None:
+        """What a tile will be added to may have left the cache since the last block of k."""
+        code, tile = self.code, self.tile
+        with code.when(code.compare("%progress", "ne", 0)), code.loop(0, tile.height) as i:
+            row = self.at(corner, [i], [OUT_ROW])
+            for start in range(0, tile.columns * tile.out_dtype.itemsize, LINE):
+                code.prefetch(code.at(row, BYTE, start))
+
+    @contextmanager
+    def fetching(self, idle: str) -> Iterator[None]:
+        """The steps inside go on through the wanted memory, or from `idle` if none is left."""
+        code = self.code
+        pair = code.value("load ptr, ptr %wanted")
+        start, end = (code.value(f"load ptr, ptr {code.at(pair, BYTE, i)}") for i in (0, 8))
+        busy = code.value(f"icmp ult ptr {start}, {end}")
+        first = code.value(f"select i1 {busy}, ptr {start}, ptr {idle}")
+        code.do(f"store ptr {first}, ptr {self.fetched}")
+        yield
+        with code.when(busy):
+            reached = code.value(f"load ptr, ptr {self.fetched}")
+            code.do(f"store ptr {reached}, ptr {pair}")
+            moved = code.select(code.value(f"icmp ult ptr {reached}, {end}"), 0, 16)
+            code.do(f"store ptr {code.at(pair, BYTE, moved)}, ptr %wanted")
+
+    def fetch(self) -> None:
+        code, tile = self.code, self.tile
+        place = code.value(f"load ptr, ptr {self.fetched}")
+        code.prefetch(place, level=2)
+        work = tile.height * len(self.vectors) * code.machine.vector_bytes
+        moved = code.value(f"freeze ptr {code.at(place, BYTE, min(LINE, max(1, work // PACE)))}")
+        code.do(f"store ptr {moved}, ptr {self.fetched}")
 
     def copied(self, strip: _Strip) -> _Strip:
         """Columns that lie a page or so apart would crowd each other out of the cache."""
@@ -124,6 +164,7 @@ class _StripWriter:
         ahead = self.at(b, [AHEAD], self.b_strides[-1:])
         for start in range(0, self.tile.columns * dtype.itemsize, LINE):
             code.prefetch(code.at(ahead, BYTE, start))
+        self.fetch()
 
     def add_to_result(self, totals: list[Variable], corner: str) -> None:
         code, dtype, rows = self.code, self.tile.out_dtype, [corner]

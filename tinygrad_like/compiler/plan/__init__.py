@@ -6,6 +6,7 @@ lower        graph -> assignments and products over buffers (with `products`, `c
 fuse         assignments -> loops that do several at once
 schedule     kernels -> stages, whose parts run on different threads
 memory       buffers -> places in an arena
+fetching     a stage -> the memory that its products ask for early
 
 `passes` runs them in turn. `expressions` and `kernels` have the types that pass between these.
 """

@@ -81,15 +81,15 @@ def is_banded(kernel: Kernel, axis: int, access: Access) -> bool:
     buffer, offset, strides, lookup = access
     if lookup is not None or not strides or strides[axis] * kernel.shape[axis] != buffer.size:
         return False
-    lowest, highest = _reach(resized(kernel.shape, axis, 1), strides)
+    lowest, highest = reach(resized(kernel.shape, axis, 1), strides)
     return offset + lowest >= 0 and offset + highest < strides[axis]
 
 
 @remembered
-def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+def reach(shape: Shape, strides: Shape) -> tuple[int, int]:
     """The lowest and the highest offset."""
-    reach = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-    return sum(each for each in reach if each < 0), sum(each for each in reach if each > 0)
+    steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(each for each in steps if each < 0), sum(each for each in steps if each > 0)
 
 
 def schedule(kernels: list[Kernel], failed: Buffer, machine: Machine, threads: int) -> list[Stage]:
@@ -263,7 +263,11 @@ class _Scheduler:
                 if stage.steps and position not in awaited:
                     continue
             is_wanted = position in awaited
-            step = None if late and not is_wanted else self.step_for(position, stage, inputs, is_wanted)
+            step = (
+                None
+                if late and not is_wanted
+                else self.step_for(position, stage, inputs, is_wanted)
+            )
             if step is None:
                 waiting += traffic.read
                 continue

@@ -12,10 +12,13 @@ from ...core.dtypes import Array
 from ..codegen.kernels import code_of
 from ..codegen.memory import Invocation, Source
 from ..machine import Machine
-from ..plan.kernels import Foreign
-from ..plan.memory import SCRATCH, Layout
+from ..plan.fetching import Band, wanted
+from ..plan.kernels import Foreign, Product
+from ..plan.memory import ARENA, SCRATCH, Layout
 from ..plan.schedule import Stage, Step, resized
 from .driver import STAGES
+
+MOST_BANDS = 32  # that one product fetches
 
 
 class Table(NamedTuple):
@@ -50,7 +53,8 @@ class TableWriter:
             words[row : row + 3] = stage.bundles, stage.threaded, starts
             words += [0] * stage.bundles
             links += [row + 2, *range(starts, len(words))]
-            steps = [self.calls(stage, step) for step in stage.steps]
+            bands = wanted(stage, self.layout, self.machine)
+            steps = [self.calls(stage, x, bands.get(i, [])) for i, x in enumerate(stage.steps)]
             for part, calls in enumerate(zip(*steps, strict=True)):
                 bundle = stage.bundle_of(part)
                 words[starts + bundle] = words[starts + bundle] or len(words)
@@ -63,7 +67,7 @@ class TableWriter:
                     words += 0, 0
         return Table(*[np.array(each, np.int64) for each in (words, links, functions, ticks)])
 
-    def calls(self, stage: Stage, step: Step) -> Iterable[tuple[list[int], Any]]:
+    def calls(self, stage: Stage, step: Step, bands: list[Band]) -> Iterable[tuple[list[int], Any]]:
         """For each part: an array and an offset for each pointer, and what `numbered` gives."""
         kernel, places = step.kernel, self.layout.places
         assert not isinstance(kernel, Foreign)
@@ -88,11 +92,26 @@ class TableWriter:
                 moves.append((len(pointers) - 1, 0, buffer.nbytes // results))
             elif stage.parts > 1 and array != SCRATCH and strides[step.axis]:
                 moves.append((len(pointers) - 1, strides[step.axis] * itemsize, 0))
-        for own, (start, _), kind in zip(owns, bounds, kinds, strict=True):
+        lists = self.to_fetch(stage, bands) if type(kernel) is Product else [[]] * stage.parts
+        for own, (start, _), kind, fetched in zip(owns, bounds, kinds, lists, strict=True):
             moved = pointers.copy()
             for word, by_start, by_result in moves:
                 moved[word] += start * by_start + own * by_result
-            yield moved, numbers[kind]
+            yield moved + fetched, numbers[kind]
+
+    def to_fetch(self, stage: Stage, bands: list[Band]) -> list[list[int]]:
+        """For each part, the pointers to the start and the end of each band, and two equal ones."""
+        lists: list[list[int]] = [[] for _ in range(stage.parts)]
+        # The part that another thread begins with is no use here.
+        firsts = {i * stage.bundles // self.threads for i in range(self.threads)}
+        for buffer, lowest, highest, stride, step, ahead in bands[:MOST_BANDS]:
+            (array, place), itemsize = self.layout.places[buffer], buffer.dtype.itemsize
+            for part, (start, size) in enumerate(stage.bounds(step)[ahead:]):
+                bundle = stage.bundle_of(part + ahead)
+                if bundle == stage.bundle_of(part) or bundle not in firsts:
+                    ends = lowest + start * stride, highest + (start + size - 1) * stride + 1
+                    lists[part] += [x for end in ends for x in (array, place + end * itemsize)]
+        return [[*each, ARENA, 0, ARENA, 0] for each in lists]
 
     def numbered(self, invocation: Invocation, calls: float) -> tuple[list[int], list[int]]:
         """Its words with a position for each function, and which words those are."""
