@@ -102,7 +102,8 @@ class _Lowering:
             return False
         if value.size == 1:
             return work > 16
-        return work > 3 or sum(read.span(value.shape) == value.size for read in reads) > 1
+        is_large = value.size * value.dtype.itemsize > 1.5 * self.out.machine.cache
+        return work > (8 if is_large else 3) or sum(read.span(value.shape) == value.size for read in reads) > 1
 
     def stored(self, op: Op) -> Lazy:
         """Store what `op` is a rearrangement of, so that its other readers gain too."""
