@@ -66,6 +66,12 @@ def put_first(x, labels):
     return tl.cat([x[:, :1].detach() * 0 + 2, x, x[:, -2:]], 1).softmax(1)
 
 
+def written(x, key, values):
+    x = x.clone()
+    x[key] = values
+    return x
+
+
 TABLE = tl.linspace(-1, 1, 400, dtype=tl.float64).view(100, 4)
 PADDABLE = {
     "mean": lambda x, _: x.mean(1),
@@ -92,6 +98,23 @@ PADDABLE = {
     "dropout": lambda x, _: F.dropout(x, 0.5).transpose(0, 1),
     "layer norm": lambda x, _: F.layer_norm(x, x.shape[1:]),
     "zero padding": lambda x, _: F.pad(x, (0, 0, 1, 2)).cos().sum(1),
+    "running sum": lambda x, _: x.cumsum(1) + x.detach().flatten(0, 1).cumsum(0).view(x.shape),
+    "sort": lambda x, y: x.sort(1).values * y.argsort(1, descending=True)[..., None],
+    "the largest of pairs": lambda x, _: (x @ x.mT).max(1).values,
+    "the largest": lambda x, _: x.topk(3, 1).values,
+    "convolution": lambda x, _: F.conv1d(x.mT, x[:2, :3].mT, padding=2, dilation=2),
+    "convolution with a stride": lambda x, _: F.conv1d(x.mT, x[:2, :3].mT, stride=16),
+    "convolution of a batch": lambda x, _: F.conv2d(
+        x.transpose(0, 1)[:, None], x[:2, None, :2, :2]
+    ),
+    "transposed convolution": lambda x, _: F.conv_transpose1d(x.mT, x[:2, :4].transpose(0, 1)),
+    "pooling": lambda x, _: F.max_pool1d(x.mT, 3, 1, 1) + F.avg_pool1d(x.mT, 3, 1, 1),
+    "pooling over all": lambda x, _: F.max_pool1d(x.mT, x.shape[1]),
+    "a write that moves": lambda x, _: written(TABLE, x.shape[1], x.sum((0, 1))),
+    "a write that stays": lambda x, _: written(x, (1, ..., slice(2)), x[0, :, 2:].exp()),
+    "a write that grows": lambda x, _: written(TABLE, (slice(x.shape[1]), slice(2)), x[0, :, 2:]),
+    "a write at the end": lambda x, _: written(x, (slice(None), -1), x[:, 0].exp()),
+    "a write by numbers": lambda x, y: written(x, (..., y[0, :2]), x[..., :2].exp()),
 }
 
 
@@ -113,7 +136,9 @@ def test_lengths_that_round_alike_share_a_program(name):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x, _: x.cumsum(1), "cumsum works on a size that changes"),
+        (lambda x, _: tl.linalg.inv(x[0] @ x[0].T + tl.eye(len(x[0]))), "works on a size that"),
+        (lambda x, _: F.conv1d(x.mT, x.mT), "a window whose size changes"),
+        (lambda x, y: written(x, (0, y[0]), x[1]), "a number of places that changes"),
         (lambda x, _: x.flatten().argmax(), "counts along several sizes"),
         (lambda x, _: x.flatten() + x.transpose(0, 1).flatten(), "different orders"),
         (lambda x, _: x.view(-1, 3, 4), "cuts through|different orders"),
@@ -153,6 +178,16 @@ STEPS = {
     "gram": lambda x, _: (x[None].mT @ x[None]).tanh() if x.shape[-1] < 50 else x,
     "count": lambda x, _: x * tl.arange(x.shape[-1]) / x.numel(),
     "repeat": lambda x, _: x.expand(2, *x.shape),
+    "running sum": along(lambda x, axis: x.cumsum(axis)),
+    "sort": along(lambda x, axis: x.round().sort(axis, descending=axis % 2 == 0).indices * x),
+    "write": along(lambda x, axis: written(x.movedim(axis, 0), -1, x.sum(axis))),
+    "write at": along(lambda x, axis: x.index_copy(axis, tl.tensor([0]), x.sum(axis, True))),
+    "pool": lambda x, n: F.max_pool1d(
+        x.reshape(1, -1, x.shape[-1]), 3, 1 + n % 3, 1, ceil_mode=n > 2
+    ),
+    "convolve": lambda x, n: F.conv1d(
+        x.reshape(-1, 1, x.shape[-1]), x.flatten()[:1] * TABLE[:2, None, :3], None, 1 + n % 3, 1
+    ),
 }
 
 

@@ -76,9 +76,9 @@ def test_a_length_that_takes_over_goes_without_padding(monkeypatch, reads_early)
 
 def test_what_stands_in_the_way_is_named():
     lengths = np.random.default_rng(0).integers(25, 49, 200).tolist()
-    train(lengths, change=lambda scores: scores.cumsum(1))
+    train(lengths, change=lambda scores: scores + 0 * scores.flatten().argmax())
     notes = tl.report().notes
-    assert any("as cumsum works on a size that changes" in note for note in notes)
+    assert any("as argmax counts along several sizes" in note for note in notes)
 
 
 @pytest.mark.slow

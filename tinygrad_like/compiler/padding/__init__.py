@@ -5,6 +5,8 @@ every sum. Graphs that round alike are then equal, and share their machine code.
 
 axes     which axes change, and where along each the added places lie
 layouts  those places, as arrays
+builder  the masks and other parts that the next two use
+sliding  convolution and pooling on padded arrays
 rewrite  the graph on padded arrays
 program  pads what goes in, and crops what comes out
 """

@@ -25,6 +25,8 @@ from ..graph import Graph
 Size = int | tuple[int, ...]
 Factors = tuple[Size, ...]  # without ones, and with no two ints in a row
 Axis = tuple[Op, int]
+_KEEPING_AXES = "broadcast", "cumsum", "argsort"
+SLIDING = "windows", "unwindows", "conv", "conv_input_grad", "conv_weight_grad"
 
 
 class Unpaddable(Exception):
@@ -57,7 +59,8 @@ class Axes:
 
     def cuts(self, op: Op) -> list[tuple[int | None, list[range]]]:
         """For each axis that a slice cuts: the part's axis, and the positions in all the kin."""
-        if op.name == "unslice" and shape_at(op.shape, op.params["key"]) != op.args[0].shape:
+        is_array = op.name != "slice" and type(op.args[-1]) is Op
+        if is_array and shape_at(op.shape, op.params["key"]) != op.args[-1].shape:
             raise Unpaddable(f"{op.label} broadcasts what it writes")
         each = [_cuts(x.params["key"], _whole(x).shape) for x in self.kin[op]]
         return [(cuts[0][0], [x for _, x in cuts]) for cuts in zip(*each, strict=True)]
@@ -68,7 +71,7 @@ class Axes:
     def _ties(self, op: Op) -> Iterator[tuple[Axis, Axis]]:
         """The pairs of axes whose positions belong together, unless one of them has size 1."""
         first, axis = next(op.sources, op), op.params.get("axis", 0)
-        if op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or op.name == "broadcast":
+        if op.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or op.name in _KEEPING_AXES:
             for source in op.sources:
                 yield from _from_the_right(source, op)
         elif op.name == "permute":
@@ -77,10 +80,11 @@ class Axes:
             a, b = op.args
             yield from [*_from_the_right(a, op)[1:], ((a, -1), (b, -2)), ((b, -1), (op, -1))]
             yield from _from_the_right(b, op)[2:]
-        elif op.name in ("slice", "unslice"):
-            part = op if op.name == "slice" else first
+        elif op.name in ("slice", "unslice", "put_slice"):
+            part = op if op.name == "slice" else op.args[-1]
+            yield from _from_the_right(first, op) if op.name == "put_slice" else ()
             for whole, (kept, positions) in enumerate(self.cuts(op)):
-                if kept is not None and self.is_uncut(op, whole, positions):
+                if kept is not None and type(part) is Op and self.is_uncut(op, whole, positions):
                     yield (_whole(op), whole), (part, kept)
         elif op.name == "concat":
             others = [i for i in range(len(op.shape)) if i != axis]
@@ -90,8 +94,30 @@ class Axes:
             index, after = op.args[1], len(table.shape) - axis - 1
             yield from (((table, i), (taken, i)) for i in [*range(axis), *range(-after, 0)])
             yield from (((index, i), (taken, axis + i)) for i in range(len(index.shape)))
+        elif op.name == "put":
+            (_, values, index), after = op.args, len(op.shape) - axis - 1
+            yield from _from_the_right(first, op)
+            for i in range(1, len(np.shape(values)) + 1):  # the values broadcast from the right
+                if not after < i <= after + len(index.shape):
+                    yield (values, -i), (op, -i if i <= after else len(index.shape) - 1 - i)
+        elif op.name in SLIDING:
+            yield from self._sliding_ties(op)
         elif op.name not in ("input", "constant", "reshape", "noise"):
             raise Unpaddable(f"{op.label or op.name} works on a size that changes")
+
+    def _sliding_ties(self, op: Op) -> list[tuple[Axis, Axis]]:
+        """The batch, and the channels if they are pooled. Filters and windows keep their sizes."""
+        first, rank = op.args[0], len(op.params["stride"])
+        if op.name.endswith("windows"):
+            image, windows = (first, op) if op.name == "windows" else (op, first)
+            fixed = self.sizes[windows][-rank:]
+            ties = [((image, i), (windows, i)) for i in range(len(image.shape) - rank)]
+        else:
+            other, filters = (op.args[1], op) if "weight" in op.name else (op, op.args[1])
+            fixed, ties = self.sizes[filters], [((first, 0), (other, 0))]
+        if any(type(size) is tuple for size in fixed):
+            raise Unpaddable(f"{op.label or op.name} has a window whose size changes")
+        return ties
 
     def _tie(self, a: Axis, b: Axis) -> None:
         size, other = self._size(a), self._size(b)

@@ -9,33 +9,28 @@ combined, and whatever tells the kin apart becomes an input, so that it is not i
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import Array, Shape
 from ...core.primitive import Kind
 from ...core.tape import Op, constant, input_like, without_repeats
 from ..graph import Graph
 from ..plan.elementwise import COMPARISONS
-from .axes import Axes, Factors, Unpaddable, shape_at
-from .layouts import Layout, additions
+from .axes import SLIDING, Axes, Unpaddable, shape_at
+from .builder import with_size
+from .sliding import Sliding
 
 
-class Rewriter:
+class Rewriter(Sliding):
     """`graph` takes the real graph's inputs, padded by their `layouts`, and then the `extras`."""
 
     def __init__(self, real: Graph, others: Sequence[Graph]) -> None:
-        self.axes = axes = Axes(real, others)
-        self.added = additions(x for each in axes.factors.values() for axis in each for x in axis)
-        self.known_layouts: dict[tuple[Factors, ...], Layout] = {}
-        self.layouts = {op: self._layout(*each) for op, each in axes.factors.items()}
+        super().__init__(Axes(real, others))
         if self.layouts.keys() & real.writes:
             raise Unpaddable("it writes to an older tensor whose size changes")
-        self.extras: dict[Hashable, tuple[Op, Array]] = {}
-        self.masked: dict[tuple[Op, int, Any], Op] = {}
-        self.new: dict[Op, Op] = {}
         for op in real.ops:
             self.label = op.label
             self.new[op] = self._input(op, real) if op.name == "input" else self._rewrite(op)
@@ -60,7 +55,11 @@ class Rewriter:
             return self._op("copy", args, self._shape(op), op.dtype)
         if op.name in ("slice", "unslice") and self._differs(op):
             return self._slice(op) if op.name == "slice" else self._unslice(op)
+        if op.name == "put_slice" and self._differs(op):
+            return self._put_slice(op, *args)
         if op in self.axes.touched:
+            if op.name in SLIDING:
+                return self._slid(op)
             if op.name == "noise":
                 return self._noise(op)
             if op.name == "concat" and self._changes(params["axis"], *op.args):
@@ -97,10 +96,6 @@ class Rewriter:
         made, shape = self._extra(layout.pad(core)), self._shape(op)
         return self._op("broadcast", [made], shape, op.dtype, shape=shape)
 
-    def _extra(self, array: Array, key: Hashable = None) -> Op:
-        key = key or len(self.extras)
-        return self.extras.setdefault(key, (input_like(array), array))[0]
-
     # Keeping the added places out
 
     def _guarded(self, op: Op, args: list[Any]) -> list[Any]:
@@ -110,9 +105,20 @@ class Rewriter:
             return [self._without(a, [len(a.shape) - 1]), self._without(b, [len(b.shape) - 2])]
         if op.kind is Kind.REDUCTION:
             axes = op.params.get("axes", [op.params.get("axis")])
-            if "axis" in op.params and len(self._factors(op.args[0])[axes[0]]) > 1:
-                raise Unpaddable(f"{op.name} counts along several sizes at once")
+            self._require_one_run(op, op.args[0], axes if "axis" in op.params else [])
             return [self._without(op.args[0], axes, _neutral(op.name, op.args[0].dtype))]
+        if op.name == "cumsum":
+            return [self._without(op.args[0], [op.params["axis"]])]
+        if op.name == "argsort":  # which is stable, so that the added places stay last
+            x, axes = op.args[0], [op.params["axis"]]
+            self._require_one_run(op, x, axes)
+            largest = np.nan if x.dtype.kind == "f" else _neutral("min", x.dtype)
+            last = _neutral("max", x.dtype) if op.params["descending"] else largest
+            return [self._without(x, axes, last)]
+        if op.name == "put":
+            if op.args[2] in self.layouts:
+                raise Unpaddable(f"{op.label} writes to a number of places that changes")
+            return [*args[:2], self._relocated(args[2], op, op.params["axis"])]
         if op.name in ("take", "put_add"):
             (x, index), axis = op.args, op.params["axis"]
             places = self._without(index, range(len(index.shape)))
@@ -122,38 +128,18 @@ class Rewriter:
             return [values, self._relocated(places, op, axis)]
         return args
 
-    def _without(self, op: Op, axes: Sequence[int], fill: Any = 0) -> Op:
-        """The padded `op`, with `fill` in the places that are added along these axes."""
-        made = self.new[op]
-        for axis in [axis for axis in axes if self._changes(axis, op)]:
-            made = self._masked(made, axis, self._factors(op)[axis], fill)
-        return made
-
-    def _masked(self, x: Op, axis: int, factors: Factors, fill: Any) -> Op:
-        if x.name == "permute":  # so that a product still reads its operand where it lies
-            source = self._masked(x.args[0], x.params["axes"][axis], factors, fill)
-            return self._op("permute", [source], x.shape, x.dtype, **x.params)
-        if (x, axis, fill) not in self.masked:
-            if factors not in self.extras:
-                layout = self._layout(factors)
-                self._extra(layout.pad(np.ones(layout.real, bool), 0), factors)
-            self.masked[x, axis, fill] = self._where(self.extras[factors][0], x, axis, fill)
-        return self.masked[x, axis, fill]
-
-    def _where(self, mask: Op, x: Op, axis: int, fill: Any) -> Op:
-        mask = self._reshaped(mask, mask.shape + (1,) * (len(x.shape) - axis - 1))
-        return self._op("where", [mask, x, x.dtype.type(fill).item()], x.shape, x.dtype)
-
     def _relocated(self, index: Op, table: Op, axis: int) -> Op:
         """Real positions along an axis of the table, as padded ones."""
-        factors = self._factors(table)[axis]
-        if not any(isinstance(factor, tuple) for factor in factors[1:]):
-            return index
-        layout = self._layout(factors)
-        places = np.zeros(layout.padded, np.int64)
-        places[: layout.real[0]] = layout.places()
-        known = self._extra(places, ("places", factors))
-        return self._op("take", [known, index], index.shape, places.dtype, axis=0)
+        factors, shape, dtype = self._factors(table)[axis], index.shape, index.dtype
+        layout, made = self._layout(factors), index
+        for i in [i for i, size in enumerate(factors) if i and isinstance(size, tuple)]:
+            # Each whole run of this factor that comes before a position pushes it further.
+            added = (layout.box[i] - layout.corner[i]) * math.prod(layout.box[i + 1 :])
+            run = self._extra(np.array(math.prod(layout.corner[i:]), dtype))
+            runs = self._op("floor_divide", [index, run], shape, dtype)
+            push = self._op("mul", [runs, self._extra(np.array(added, dtype))], shape, dtype)
+            made = self._op("add", [made, push], shape, dtype)
+        return made
 
     # Moving places about
 
@@ -166,20 +152,41 @@ class Rewriter:
         return self._reshaped(x, self._shape(op))
 
     def _unslice(self, op: Op) -> Op:
-        key, moved = self._fixed_cuts(op, op, op.args[0])
+        """Also of what a `put_slice` writes."""
+        (key, moved), piece = self._fixed_cuts(op, op, op.args[-1]), self.new[op.args[-1]]
         shape = self._shape(op)
         sizes = dict(enumerate(shape_at(shape, key)))
         sizes |= {axis: part.padded[0] for axis, _, part, _ in moved}
-        x = self._reshaped(self.new[op.args[0]], tuple(sizes.values()))
+        x = self._reshaped(piece, tuple(sizes.values()))
         for axis, whole, part, positions in moved:
             sources = np.full(whole.padded, -1)
             sources[whole.places()[positions]] = part.places()
-            x = self._where(
-                self._extra(sources >= 0), self._take(x, axis, sources.clip(0)), axis, 0
-            )
+            taken = self._take(x, axis, sources.clip(0))
+            x = self._where(self._extra(sources >= 0), taken, axis, 0)
         return self._op("unslice", [x], shape, x.dtype, key=key, shape=shape)
 
-    def _fixed_cuts(self, op: Op, whole: Op, part: Op) -> tuple[Any, list[Any]]:
+    def _put_slice(self, op: Op, x: Op, values: Any) -> Op:
+        is_array = type(values) is Op
+        key, moved = self._fixed_cuts(op, op, op.args[1] if is_array else None)
+        if not moved:
+            values = self._reshaped(values, shape_at(x.shape, key)) if is_array else values
+            return self._op(op.name, [x, values], x.shape, op.dtype, key=key)
+        (axis, whole, part, positions), *others = moved
+        is_one_cut = not others and shape_at(x.shape, key) == x.shape
+        if is_array and is_one_cut and part.real == part.padded:  # a `put` can be made in place
+            values = self._reshaped(values, with_size(x.shape, axis, len(positions)))
+            places = self._extra(whole.places()[positions])
+            return self._op("put", [x, values, places], x.shape, op.dtype, axis=axis)
+        made: Any = self._unslice(op) if is_array else values
+        for axis, (_, each) in enumerate(self.axes.cuts(op)):
+            layout = self._layout(self._factors(op)[axis])
+            mask = np.isin(np.arange(x.shape[axis]), layout.places()[each[0]])
+            is_written = self._extra(mask.reshape(-1, *[1] * (len(x.shape) - axis - 1)))
+            made = self._op("where", [is_written, made, x], x.shape, op.dtype)
+        result: Op = made
+        return result
+
+    def _fixed_cuts(self, op: Op, whole: Op, part: Op | None) -> tuple[Any, list[Any]]:
         """A key for the cuts that all the kin make alike, which drops no axis; and the others."""
         key, moved = [], []
         for axis, (kept, each) in enumerate(self.axes.cuts(op)):
@@ -189,11 +196,9 @@ class Rewriter:
                 continue
             key.append(slice(None))
             if kept is None or not self.axes.is_uncut(op, axis, each):
-                sides = (
-                    self._factors(whole)[axis],
-                    () if kept is None else self._factors(part)[kept],
-                )
-                moved.append((axis, *map(self._layout, sides), np.array(taken)))
+                own = () if kept is None or part is None else self._factors(part)[kept]
+                layouts = self._layout(self._factors(whole)[axis]), self._layout(own)
+                moved.append((axis, *layouts, np.array(taken)))
         return (*key, ...), moved
 
     def _concat(self, op: Op) -> Op:
@@ -203,7 +208,7 @@ class Rewriter:
             layout = self._layout(self._factors(piece)[axis])
             places.append(end + layout.places())
             end += layout.padded[0]
-        shape = _with(self._shape(op), axis, end)
+        shape = with_size(self._shape(op), axis, end)
         joined = self._op("concat", [self.new[x] for x in op.args], shape, op.dtype, axis=axis)
         layout = self._layout(self._factors(op)[axis])
         return self._take(joined, axis, layout.pad(np.concatenate(places), 0))
@@ -220,36 +225,6 @@ class Rewriter:
         flat = (index.size,)
         drawn = self._op("noise", [self.new[op.args[0]]], flat, op.dtype, shape=flat)
         return self._op("take", [drawn, index], shape, op.dtype, axis=0)
-
-    def _take(self, x: Op, axis: int, index: Array) -> Op:
-        shape = _with(x.shape, axis, len(index))
-        return self._op("take", [x, self._extra(index)], shape, x.dtype, axis=axis)
-
-    def _reshaped(self, x: Op, shape: Shape) -> Op:
-        return x if x.shape == shape else self._op("reshape", [x], shape, x.dtype, shape=shape)
-
-    def _op(self, name: str, args: Sequence[Any], shape: Shape, dtype: Any, /, **params: Any) -> Op:
-        return Op(name, tuple(args), params, shape, dtype, self.label)
-
-    # Sizes
-
-    def _factors(self, op: Op) -> list[Factors]:
-        return self.axes.factors.get(op) or [(size,) for size in op.shape]
-
-    def _changes(self, axis: int, *ops: Op) -> bool:
-        return any(isinstance(self.axes.sizes[op][axis], tuple) for op in ops)
-
-    def _layout(self, *axes: Factors) -> Layout:
-        if axes not in self.known_layouts:
-            self.known_layouts[axes] = Layout.of(axes, self.added)
-        return self.known_layouts[axes]
-
-    def _shape(self, op: Op) -> Shape:
-        return self.layouts[op].padded if op in self.layouts else op.shape
-
-
-def _with(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def _neutral(reduction: str, dtype: np.dtype[Any]) -> Any:

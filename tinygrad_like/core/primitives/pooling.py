@@ -62,6 +62,13 @@ def _max_unpool(g: Array, x: Array, out: Array, *, border: Shape, **layout: Shap
     return result
 
 
+def _windows(x: Any, *, size: Shape, **steps: Shape) -> Any:
+    """One window over all of x is a reshape, which stays the same when the size of x changes."""
+    if x.shape[-len(size) :] == size:
+        return reshape(x, shape=x.shape[: -len(size)] + (1,) * len(size) + size)
+    return windows(x, size=size, **steps)
+
+
 def _over_windows(op: Primitive, x: Any, size: Shape) -> Any:
     lead = x.ndim - len(size)
     return reshape(op(x, axes=tuple(range(lead, x.ndim))), shape=x.shape[:lead])
@@ -74,7 +81,7 @@ def _for_windows(x: Any, size: Shape) -> Any:
 
 def _winners(x: Any, out: Any, *, border: Shape, size: Shape, **steps: Shape) -> Any:
     """A mask over the windows of x, true at the winner of each."""
-    each = windows(x, size=size, **steps)
+    each = _windows(x, size=size, **steps)
     order = np.arange(math.prod(size), dtype=np.float32).reshape(size)
     wins = eq(each, _for_windows(out, size))
     if any(border):
@@ -85,12 +92,15 @@ def _winners(x: Any, out: Any, *, border: Shape, size: Shape, **steps: Shape) ->
 
 
 def _max_pool_twin(x: Any, *, border: Shape, **layout: Shape) -> Any:
-    return _over_windows(max_, windows(x, **layout), layout["size"])
+    return _over_windows(max_, _windows(x, **layout), layout["size"])
 
 
 def _max_unpool_twin(g: Any, x: Any, out: Any, *, border: Shape, **layout: Shape) -> Any:
     chosen = _winners(x, out, border=border, **layout)
-    spread = where(chosen, _for_windows(g, layout.pop("size")), 0)
+    size = layout.pop("size")
+    spread = where(chosen, _for_windows(g, size), 0)
+    if x.shape[-len(size) :] == size:
+        return reshape(spread, shape=x.shape)
     return unwindows(spread, shape=x.shape, **layout)
 
 
