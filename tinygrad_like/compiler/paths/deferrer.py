@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -60,6 +61,7 @@ class Deferrer:
         self.curiosity = self.last_backward = 0
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
+        self.recent_sizes: deque[int] = deque(maxlen=32)
         self.segment = self._new_segment()
         ledger.starts += 1
         if importlib.util.find_spec("llvmlite") is None:
@@ -253,6 +255,11 @@ class Deferrer:
     def track(self, tensor: Tensor, wanted: bool) -> bool:
         """`tensor.requires_grad = wanted`. False if that is left to the caller."""
         return tensor._slot.is_lazy and self.call(_track, (tensor, bool(wanted))) is None
+
+    def is_rare(self, sizes: Hashable) -> bool:
+        """Note the sizes of a call that can be made in pieces. Have they been seldom, of late?"""
+        self.recent_sizes.append(name := hash(sizes))
+        return 4 * self.recent_sizes.count(name) < len(self.recent_sizes)
 
     def note_backward(self, roots: Sequence[tuple[Node, Any]]) -> None:
         """One is about to run while this thread is not deferring."""

@@ -7,53 +7,17 @@ Inside, a batch of sequences is one matrix whose rows go by time: all of step 0,
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
-from ...core.calls import composite
 from ...core.dtypes import DType
-from ...core.primitives.shape import concat, slice_
+from ...core.primitives.shape import concat
 from ...core.tensor import Tensor, apply
 from ..functional._checks import called
 from ..functional.dropout import check_probability, dropout
-from ..functional.linear import linear
-from ..functional.recurrent import KINDS, State
+from ..functional.recurrence import joined, recurrence
+from ..functional.recurrent import State
 from ..utils.rnn import PackedSequence
 from .cell import WEIGHT_NAMES, Recurrent, plain_mode
-
-
-def _rows(x: Tensor, start: int, stop: int | None) -> Tensor:
-    return apply(slice_, x, key=(slice(start, stop), ...))
-
-
-def _joined(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
-    return pieces[0] if len(pieces) == 1 else apply(concat, *pieces, axis=axis)
-
-
-@composite
-def _recurrence(
-    mode: str, data: Tensor, sizes: list[int], state: State, weights: Sequence[Any], reverse: bool
-) -> tuple[Tensor, ...]:
-    """One direction of one layer: the outputs, in rows like those of `data`, then the last state.
-
-    As a composite, it is deferred as one call however long the sequence is.
-    """
-    (step, _), (weight_ih, weight_hh, bias_ih, bias_hh) = KINDS[mode], weights
-    projected = linear(data, weight_ih, bias_ih)
-    spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
-    outputs = []
-    for start, stop in reversed(spans) if reverse else spans:
-        x, count = _rows(projected, start, stop), stop - start
-        if count == sizes[0]:
-            state = step(x, state, weight_hh, bias_hh)
-            outputs.append(state[0])
-        else:  # the shorter sequences sit this step out
-            new = step(x, tuple(_rows(each, 0, count) for each in state), weight_hh, bias_hh)
-            state = tuple(
-                _joined([a, _rows(b, count, None)]) for a, b in zip(new, state, strict=True)
-            )
-            outputs.append(new[0])
-    return apply(concat, *(outputs[::-1] if reverse else outputs), axis=0), *state
 
 
 class RNNBase(Recurrent):
@@ -151,10 +115,10 @@ class RNNBase(Recurrent):
             inputs, outputs = dropout(data, self.dropout, self.training and layer > 0), []
             for direction in self._directions():
                 state, own = tuple(each[len(lasts)] for each in first), weights[len(lasts)]
-                output, *last = _recurrence(self.mode, inputs, sizes, state, own, bool(direction))
+                output, *last = recurrence(self.mode, inputs, sizes, state, own, bool(direction))
                 outputs.append(output)
                 lasts.append(tuple(last))
-            data = _joined(outputs, axis=1)
+            data = joined(outputs, axis=1)
         stacked = (apply(concat, *parts, axis=0) for parts in zip(*lasts, strict=True))
         return data, tuple(each.reshape(first[0]._shape) for each in stacked)
 

@@ -1,0 +1,83 @@
+"""Sequences whose lengths keep changing go through chunks, and nobody can tell."""
+
+import numpy as np
+import pytest
+
+import tinygrad_like as tl
+from tests.compiler.paths.support import deferring
+from tinygrad_like import nn
+from tinygrad_like.nn.functional import recurrence
+from tinygrad_like.nn.utils.rnn import pack_padded_sequence
+
+pytestmark = pytest.mark.not_at_once
+
+
+@pytest.fixture
+def chunked(monkeypatch):
+    calls, in_chunks = [], recurrence._in_chunks
+    monkeypatch.setattr(recurrence, "_in_chunks", lambda *a: calls.append(0) or in_chunks(*a))
+    return calls
+
+
+def train(kind, is_packed, steps=24, order=1, spoil=False, **settings):
+    """All that the loop lets out."""
+    tl.manual_seed(0)
+    layer, rng, seen = kind(3, 4, **settings).double(), np.random.default_rng(0), []
+    for step in range(steps):
+        lengths = rng.integers(1, 22, 5)
+        x = tl.randn(max(lengths), 5, 3, dtype=tl.float64)
+        if spoil:
+            x[0, 0] = np.nan
+        x.requires_grad_()
+        given = pack_padded_sequence(x, lengths, enforce_sorted=False) if is_packed else x
+        output, last = layer(given)
+        results = [output.data if is_packed else output, *(last if kind is nn.LSTM else [last])]
+        loss = sum(each.sin().sum() for each in results)
+        if order == 2:
+            loss = tl.autograd.grad(loss, x, create_graph=True)[0].square().sum()
+        layer.zero_grad()
+        loss.backward()
+        seen += [*results, x.grad, *[w.grad for w in layer.parameters()]]
+        if step == steps - 4:
+            before = tl.report().native_operations
+    is_native = tl.report().native_operations > before
+    return np.concatenate([each.detach().numpy().flatten() for each in seen]), is_native
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "dropout": 0.2}),
+        (nn.GRU, {"bias": False}),
+        (nn.RNN, {"nonlinearity": "relu", "bidirectional": True}),
+        (nn.LSTM, {"order": 2, "steps": 16}),
+        (nn.GRU, {"spoil": True, "bidirectional": True}),
+    ],
+)
+def test_chunks_give_what_eager_code_gives(chunked, kind, settings, is_packed):
+    with deferring(native=False):
+        seen, is_native = train(kind, is_packed, **settings)
+    assert is_native
+    assert len(chunked) > 5
+    np.testing.assert_allclose(seen, tl.eager(train)(kind, is_packed, **settings)[0], atol=1e-10)
+
+
+def test_a_length_that_is_new_needs_no_new_program(programs):
+    layer = nn.LSTM(3, 4)
+    with deferring():
+        for length in range(3, 60):
+            if length == 30:
+                count, before = len(programs), tl.report().native_operations
+            layer(tl.ones(length, 2, 3))[0].sum().backward()
+    assert len(programs) == count
+    assert tl.report().native_operations > before + 30 * 30 * 14
+
+
+@pytest.mark.parametrize(("length", "is_chunked"), [(20, False), (300, True)])
+def test_a_steady_length_is_one_program_unless_it_is_long(chunked, length, is_chunked):
+    layer = nn.GRU(3, 4)
+    with deferring(native=False), tl.no_grad():
+        for _ in range(6):
+            layer(tl.ones(length, 2, 3))
+    assert bool(chunked) == is_chunked

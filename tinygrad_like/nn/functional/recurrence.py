@@ -1,0 +1,104 @@
+"""One direction of one recurrent layer, over a batch of sequences.
+
+The batch is one matrix whose rows go by time: `sizes[0]` rows of step 0, then those of step 1.
+Machine code has each step written out. So sequences that are long, or whose lengths keep changing,
+go through one short program again and again: a chunk of a few steps.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.calls import composite
+from ...core.deferral import eager
+from ...core.modes import settle, state
+from ...core.primitives.elementwise import copy, where
+from ...core.primitives.index import put, take
+from ...core.primitives.shape import concat, slice_
+from ...core.tensor import Tensor, apply, wrap
+from .linear import linear
+from .recurrent import KINDS, State
+
+CHUNK, LONG = 8, 128  # steps
+
+
+def recurrence(
+    mode: str, data: Tensor, sizes: list[int], first: State, weights: Sequence[Any], reverse: bool
+) -> tuple[Tensor, ...]:
+    """The outputs, in rows like those of `data`, then the last state."""
+    deferrer = None if state.watchers or not sizes[0] else state.deferrer
+    is_rare = deferrer is not None and len(sizes) > 2 and deferrer.is_rare(tuple(sizes))
+    run = _in_chunks if is_rare or (deferrer and len(sizes) > LONG) else _at_once
+    return run(mode, data, sizes, first, weights, reverse)
+
+
+def _rows(x: Tensor, start: int, stop: int | None) -> Tensor:
+    return apply(slice_, x, key=(slice(start, stop), ...))
+
+
+def joined(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else apply(concat, *pieces, axis=axis)
+
+
+@composite
+def _at_once(
+    mode: str, data: Tensor, sizes: list[int], last: State, weights: Sequence[Any], reverse: bool
+) -> tuple[Tensor, ...]:
+    """As a composite, it is deferred as one call."""
+    (step, _), (weight_ih, weight_hh, bias_ih, bias_hh) = KINDS[mode], weights
+    projected = linear(data, weight_ih, bias_ih)
+    spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+    outputs = []
+    for start, stop in reversed(spans) if reverse else spans:
+        x, count = _rows(projected, start, stop), stop - start
+        if count == sizes[0]:
+            last = step(x, last, weight_hh, bias_hh)
+            outputs.append(last[0])
+        else:  # the shorter sequences sit this step out
+            new = step(x, tuple(_rows(each, 0, count) for each in last), weight_hh, bias_hh)
+            last = tuple(joined([a, _rows(b, count, None)]) for a, b in zip(new, last, strict=True))
+            outputs.append(new[0])
+    return apply(concat, *(outputs[::-1] if reverse else outputs), axis=0), *last
+
+
+def _in_chunks(
+    mode: str, data: Tensor, sizes: list[int], first: State, weights: Sequence[Any], reverse: bool
+) -> tuple[Tensor, ...]:
+    """Rows of zeros fill up each step and the last chunk. Only the chunks are deferred."""
+    count, length = sizes[0], -(-len(sizes) // CHUNK) * CHUNK
+    times, columns = np.nonzero(np.arange(count) < np.array(sizes)[:, None])
+    places = (len(sizes) - 1 - times if reverse else times) * count + columns
+    is_real = np.zeros((length // CHUNK, CHUNK, count, 1), bool)
+    is_real.reshape(-1)[places] = True
+    with eager():
+        zeros = wrap(np.broadcast_to(np.zeros((), data._dtype), (length * count, data._shape[1])))
+        padded, rows = apply(put, zeros, data, places, axis=0), CHUNK * count
+        pieces = [_rows(padded, start, start + rows) for start in range(0, length * count, rows)]
+        last = [apply(copy, each) for each in first]
+    outputs = []
+    for x, mask in zip(pieces, is_real, strict=True):
+        output, *last = _chunk(mode, x, wrap(mask), tuple(last), weights)
+        outputs.append(output)
+        settle("a chunk of a recurrent layer")
+    with eager():
+        return apply(take, joined(outputs), places, axis=0), *last
+
+
+@composite
+def _chunk(
+    mode: str, data: Tensor, is_real: Tensor, last: State, weights: Sequence[Any]
+) -> tuple[Tensor, ...]:
+    """`is_real` (steps, N, 1) says which sequences take part in each step."""
+    (step, _), (weight_ih, weight_hh, bias_ih, bias_hh) = KINDS[mode], weights
+    projected, (steps, count, _) = linear(data, weight_ih, bias_ih), is_real._shape
+    outputs = []
+    for t in range(steps):
+        goes_on = apply(slice_, is_real, key=(t, ...))
+        new = step(_rows(projected, t * count, (t + 1) * count), last, weight_hh, bias_hh)
+        last = tuple(apply(where, goes_on, a, b) for a, b in zip(new, last, strict=True))
+        outputs.append(last[0])
+    return joined(outputs), *last
