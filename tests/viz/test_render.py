@@ -8,7 +8,7 @@ import pytest
 
 import tinygrad_like as tl
 from tinygrad_like import nn
-from tinygrad_like.viz.digraph import Diagram
+from tinygrad_like.viz.pictures.digraph import Diagram
 
 STARTS = {".svg": b"<?xml", ".png": b"\x89PNG", ".PDF": b"%PDF", ".dot": b"digraph"}
 NAMES = ['<b>"a"&{|}\\', "重み", "\\N \\G \\n", "&amp; &#65;", "a]]>", "<x>", "-->", "node"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tinygrad_like import nn
-from tinygrad_like.viz.text import by_series, shape_range
+from tinygrad_like.viz.pictures.text import by_series, shape_range
 
 
 def leaf(*shape):

@@ -17,7 +17,7 @@ that of a compiled step. `summary`, `text` and `style` serve them all.
 """
 
 from .drawing import draw
-from .network import draw_network
-from .recording import debug
+from .pictures.network import draw_network
+from .reading.recording import debug
 
 __all__ = ["debug", "draw", "draw_network"]

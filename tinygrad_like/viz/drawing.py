@@ -10,14 +10,14 @@ from ..autograd.trees import leaves, named_leaves
 from ..core.modes import watched_by
 from ..core.tensor import Tensor
 from ..nn import Module
-from .faults import find_faults
-from .fitting import MOST_BOXES, fit
-from .graph import read_graph
-from .kernels import KERNELS, Compiled, kernel_picture
-from .labels import Labeller
-from .naming import label
-from .picture import picture
-from .render import Destination, check_suffix, write
+from .layout.fitting import MOST_BOXES, fit
+from .pictures.kernels import KERNELS, Compiled, kernel_picture
+from .pictures.labels import Labeller
+from .pictures.picture import picture
+from .pictures.render import Destination, check_suffix, write
+from .reading.faults import find_faults
+from .reading.graph import read_graph
+from .reading.naming import label
 
 if TYPE_CHECKING:
     from graphviz import Digraph

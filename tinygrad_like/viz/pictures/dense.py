@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..core.dtypes import Array
-from ..core.grad_mode import GradMode
-from ..core.modes import watched_by
-from ..nn import Module, Parameter
-from ..ops.creation import zeros
-from ..ops.random import get_rng_state, set_rng_state
-from .graph import Graph, Step, read_graph
-from .naming import label
-from .recording import debug
+from ...core.dtypes import Array
+from ...core.grad_mode import GradMode
+from ...core.modes import watched_by
+from ...nn import Module, Parameter
+from ...ops.creation import zeros
+from ...ops.random import get_rng_state, set_rng_state
+from ..reading.graph import Graph, Step, read_graph
+from ..reading.naming import label
+from ..reading.recording import debug
 
 _RESHAPING = {"flatten", "unflatten", "reshape", "view", "squeeze", "unsqueeze", "contiguous"}
 _ADVICE = "needs a chain of Linear layers and activations; tl.draw shows any other model"

@@ -10,10 +10,10 @@ import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from ..core.dtypes import Shape
+from ...core.dtypes import Shape
+from ..reading.graph import Datum, Graph, Role
+from ..reading.statistics import has_nan
 from .boxes import Box, Cluster
-from .graph import Datum, Graph, Role
-from .summary import has_nan
 
 FAN = 6  # a step with more sources than this shows one box for each role among them
 WEIGHTS = 3  # and so does one with more parameters than this, such as an LSTM

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..core.dtypes import Array
-from ..core.tensor import Tensor
-from ..nn import Module, Parameter
+from ...core.dtypes import Array
+from ...core.tensor import Tensor
+from ...nn import Module, Parameter
 from .graph import Datum, Graph, Role, Step
 from .guessing import guess_frames
-from .summary import summarize
+from .statistics import summarize
 from .targets import forget_disguise, is_copy, target_of, targets_like
 
 

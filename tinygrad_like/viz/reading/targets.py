@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 
-from ..core.dtypes import Array, Shape
-from ..core.tensor import Tensor
+from ...core.dtypes import Array, Shape
+from ...core.tensor import Tensor
 from .graph import Datum, Graph, Step
 
 

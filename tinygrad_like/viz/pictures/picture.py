@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .boxes import Box, Cluster
-from .graph import Role
+from ..layout.boxes import Box, Cluster
+from ..layout.view import View
+from ..reading.graph import Role
 from .labels import Labeller
 from .legend import legend
 from .render import new_diagram
 from .style import ALARM, ALARM_FILL, CLUSTER_FILLS, CLUSTER_LINE, LOOKS, REPEAT, gradient_color
 from .text import shape_range, stack, tooltip
 from .values import gradient_norms, most_telling
-from .view import View
 
 if TYPE_CHECKING:
     from graphviz import Digraph

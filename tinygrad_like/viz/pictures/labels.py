@@ -8,11 +8,11 @@ import math
 import os.path
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..core.source import Line
-from .boxes import Box, Cluster
-from .faults import Faults
-from .graph import Datum, Graph, Role, Step
-from .recording import Frame
+from ...core.source import Line
+from ..layout.boxes import Box, Cluster
+from ..reading.faults import Faults
+from ..reading.graph import Datum, Graph, Role, Step
+from ..reading.recording import Frame
 from .style import ALARM, MUTED, REPEAT, SMALL
 from .text import GAP, SPACE, by_series, counted, minor, number, series, span, text, times
 from .values import gradient_lines, grid

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..reading.graph import Datum, Role, Step
+from ..reading.recording import Frame
 from .folding import Part
-from .graph import Datum, Role, Step
-from .recording import Frame
 
 
 @dataclass(eq=False, slots=True)

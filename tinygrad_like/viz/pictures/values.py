@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from .graph import Datum
+from ..reading.graph import Datum
+from ..reading.statistics import Summary
 from .style import INK, MUTED, extremity, gradient_color
-from .summary import Summary
 from .text import cell, minor, number, strip, table
 
 ACROSS = 5  # the most numbers in a line

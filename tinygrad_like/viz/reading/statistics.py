@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.dtypes import Array, Shape
+from ...core.dtypes import Array, Shape
 
 FEW = 9  # arrays of up to this many elements show their values
 _FLOAT = np.dtype(float)

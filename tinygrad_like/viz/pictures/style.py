@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .graph import Role
+from ..reading.graph import Role
 
 FONT = "Helvetica,Arial,sans-serif"
 SIZE, SMALL = 12, 9.5

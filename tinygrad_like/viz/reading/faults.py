@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from .graph import Datum, Graph, Step
-from .summary import has_nan, is_finite
+from .statistics import has_nan, is_finite
 
 Faults = dict[Step | Datum, str]
 

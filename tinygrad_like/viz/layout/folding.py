@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .graph import Datum, Role, Step
+from ..reading.graph import Datum, Role, Step
 
 _MOVES = {
     *("reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze", "expand", "contiguous"),

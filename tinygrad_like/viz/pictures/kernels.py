@@ -15,7 +15,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from ..core.dtypes import Shape
+from ...core.dtypes import Shape
 from .render import new_diagram
 from .style import ALARM, LINE, MUTED, REPEAT
 from .text import GAP, cell, counted, minor, stack, strip, table, text, times, tooltip

@@ -13,7 +13,7 @@ import os.path
 import re
 from collections.abc import Iterator
 
-from ..nn import Module, Sequential
+from ...nn import Module, Sequential
 from .graph import Step
 from .recording import Frame
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import Array, Shape
-from ..core.node import Node, Operation
-from ..core.primitive import Kind, Primitive
-from ..core.primitives.elementwise import cast, copy
-from ..core.primitives.shape import slice_
-from ..core.source import Line
-from ..core.tensor import Tensor
+from ...core.dtypes import Array, Shape
+from ...core.node import Node, Operation
+from ...core.primitive import Kind, Primitive
+from ...core.primitives.elementwise import cast, copy
+from ...core.primitives.shape import slice_
+from ...core.source import Line
+from ...core.tensor import Tensor
 from .recording import Frame, Note, shadow_of
-from .summary import Summary, combined, summarize, summarize_number
+from .statistics import Summary, combined, summarize, summarize_number
 
 _NO_NOTE = Note()
 # Calls that hand their tensors straight to one primitive of another name.

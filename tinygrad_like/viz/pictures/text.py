@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from ..core.dtypes import Shape
+from ...core.dtypes import Shape
 from .style import LINE, MUTED, REPEAT, SMALL
 
 LONGEST = 300  # characters; old versions of Graphviz refuse a string of more than 16,384 bytes

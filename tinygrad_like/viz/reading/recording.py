@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..autograd.trees import tensors_in
-from ..core.dtypes import Array
-from ..core.modes import Call, Watcher, state, watching
-from ..core.node import Node, next_sequence_number
-from ..core.primitive import Primitive
-from ..core.primitives.elementwise import copy
-from ..core.source import Line, user_line
-from ..core.storage import Cell
-from ..core.tensor import Tensor
-from ..nn import Module
-from .summary import Summary, summarize
+from ...autograd.trees import tensors_in
+from ...core.dtypes import Array
+from ...core.modes import Call, Watcher, state, watching
+from ...core.node import Node, next_sequence_number
+from ...core.primitive import Primitive
+from ...core.primitives.elementwise import copy
+from ...core.source import Line, user_line
+from ...core.storage import Cell
+from ...core.tensor import Tensor
+from ...nn import Module
+from .statistics import Summary, summarize
 
 
 class Frame:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from .graph import Graph, Role
+from ..layout.view import View
+from ..reading.graph import Graph, Role
 from .style import ALARM, CLUSTER_LINE, HEALTHY, INK, LOOKS, REPEAT, gradient_color
 from .text import SPACE, cell, minor, strip, swatch, table, text
 from .values import gradient_norms
-from .view import View
 
 
 def legend(view: View, graph: Graph) -> Iterator[str]:

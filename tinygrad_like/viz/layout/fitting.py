@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from ..reading.graph import Graph, Role
 from .boxes import Box, Placer
 from .folding import GENTLE, LOOSE, TIGHT, Effort, fold
-from .graph import Graph, Role
 from .view import Detail, View, connect
 
 SCREEN = 40  # boxes that can be read without scrolling far

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..nn import Module
+from ...nn import Module
+from ..reading.graph import Role
 from .dense import Layer, read_layers
-from .graph import Role
 from .render import Destination, check_suffix, new_diagram, write
 from .style import ALARM, LINE, LOOKS, blend
 from .text import cell, counted, minor, number, stack, table, text
