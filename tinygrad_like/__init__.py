@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from .compiler import compile, get_num_threads, set_num_threads
     from .compiler.ledger import explain, report
     from .saving import load, save
-    from .viz import debug, draw, draw_network
+    from .viz import debug, draw, draw_network, explore, summary, watch
 
 __version__ = "0.1.0"
 
@@ -64,6 +64,7 @@ _PART_OF = {
     **dict.fromkeys(("compiler", "compile", "get_num_threads", "set_num_threads"), "compiler"),
     **dict.fromkeys(("explain", "report"), "compiler.ledger"),
     **dict.fromkeys(("viz", "debug", "draw", "draw_network"), "viz"),
+    **dict.fromkeys(("explore", "summary", "watch"), "viz"),
     **dict.fromkeys(("load", "save"), "saving"),
     "datasets": "datasets",
     "testing": "testing",

@@ -11,7 +11,7 @@ import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tinygrad_like import nn
 from tinygrad_like.viz.layout.fitting import fit
-from tinygrad_like.viz.reading.graph import read_graph
+from tinygrad_like.viz.reading.nodes import read_graph
 
 KNOWLEDGE = pytest.mark.parametrize("knowledge", ["debug", "model", "neither"])
 

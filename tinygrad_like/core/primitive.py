@@ -98,6 +98,7 @@ class Primitive:
     cost        roughly the vector instructions for an element, or for a term of a sum
     c_function  the function of the C library that machine code calls for each element
     may_raise   whether `forward` raises for some of the values that its arrays can hold
+    terms       of a product, its multiply-adds: a function of its output and its two factors
     """
 
     def __init__(
@@ -111,6 +112,7 @@ class Primitive:
         cost: int | None = None,
         c_function: str | None = None,
         may_raise: bool = False,
+        terms: Callable[[Any, Any, Any], int] | None = None,
     ) -> None:
         self.name = name
         self.forward = forward
@@ -121,6 +123,7 @@ class Primitive:
         self.cost = cost if cost is not None else C_CALL if c_function else 1
         self.c_function = c_function
         self.may_raise = may_raise
+        self.terms = terms
         self._reads = [_values_read(rule) for rule in rules]
         self.reads_values = any(self._reads)
         self.reads_output = any(-1 in read for read in self._reads)
@@ -182,11 +185,16 @@ class Primitive:
 
     def _plan(self, tracked: tuple[bool, ...]) -> tuple[bool, list[int]] | None:
         """Whether the output is read, and which arguments are not. None if no rule will run."""
-        running = [i for i, rule in enumerate(self.rules) if rule is not None and tracked[i]]
-        if not running:
+        if not any(rule is not None and tracked[i] for i, rule in enumerate(self.rules)):
             return None
-        read = set().union(*(self._reads[i] for i in running))
+        read = self.read_for(tracked)
         return -1 in read, [i for i, each in enumerate(tracked) if each and i not in read]
+
+    def read_for(self, tracked: Sequence[object]) -> set[int]:
+        """The arguments, and -1 for the output, that the gradients of these arguments take."""
+        return set().union(
+            *(read for read, each in zip(self._reads, tracked, strict=False) if each)
+        )
 
     def _announce(
         self, args: list[Any], parents: list[Node | None], params: dict[str, Any], out: Array

@@ -12,7 +12,8 @@ from typing import Any
 Line = tuple[str, int]  # a file name and a line number
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_GO_BETWEENS = ("contextlib", "hypothesis")  # which call the library back, on the user's behalf
+# These call the library back, on the user's behalf.
+_GO_BETWEENS = ("contextlib", "hypothesis", "torch")
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -1,23 +1,20 @@
-"""Diagrams. A graph goes through these in turn.
+"""Diagrams, costs and histories.
 
-recording   `debug`, which notes modules, lines and gradients while the graph is built
-graph       from nodes to steps: the operations as the user wrote them
-naming      names and roles for tensors, helped without `debug` by `guessing` and `targets`
-faults      where a NaN arose
-folding     modules and repeats, as a tree
-boxes       the boxes at one depth of that tree
-view        the arrows between them
-fitting     the choice of depth, and the summary of what is too large
-labels      what each box says, with `values` and `legend`
-picture     Graphviz's nodes, edges and clusters
-render      files
+reading/    a run -> a graph of the operations as the user wrote them
+pytorch/    the same, and what `costs` and `history` need, for real PyTorch models
+layout/     a graph -> a view: boxes and arrows, with modules and repeats folded
+pictures/   a view -> a still picture
+explorer/   a graph -> a page with a view of each module
+costs/      `summary`: a table of parameters, arithmetic and memory
+history/    `watch`: gradients and updates over a training loop
 
-`drawing` leads it through them. `dense` and `network` make the picture of neurons, and `kernels`
-that of a compiled step. `summary`, `text` and `style` serve them all.
+`debugging` opens a recording, and `drawing` leads it through the first five.
 """
 
-from .drawing import draw
+from .costs import summary
+from .debugging import debug
+from .drawing import draw, explore
+from .history import watch
 from .pictures.network import draw_network
-from .reading.recording import debug
 
-__all__ = ["debug", "draw", "draw_network"]
+__all__ = ["debug", "draw", "draw_network", "explore", "summary", "watch"]

@@ -122,12 +122,18 @@ def _as_groups(axes: Shape, op: Primitive, args: Operands, *, groups: int, **lay
     return unfolded(result, axes[2], size, result.shape[axes[2]] // size)
 
 
+def _terms(g: Any, w: Any) -> int:
+    """Each element of a convolution's result takes one filter."""
+    return math.prod(g.shape) * math.prod(w.shape[1:])
+
+
 conv: Primitive = product(
     "conv",
     _conv,
     lambda g, _, _x, w, **layout: conv_input_grad(g, w, size=_x.shape[2:], **layout),
     lambda g, _, x, _w, **layout: conv_weight_grad(x, g, size=_w.shape[2:], **layout),
     batching=partial(_as_groups, (1, 0, 1)),
+    terms=lambda out, _, w: _terms(out, w),
 )
 conv_input_grad: Primitive = product(
     "conv_input_grad",
@@ -135,6 +141,7 @@ conv_input_grad: Primitive = product(
     lambda h, _, _g, w, *, size, **layout: conv(h, w, **layout),
     lambda h, _, g, _w, *, size, **layout: conv_weight_grad(h, g, size=_w.shape[2:], **layout),
     batching=partial(_as_groups, (1, 0, 1)),
+    terms=lambda _, g, w: _terms(g, w),
 )
 conv_weight_grad: Primitive = product(
     "conv_weight_grad",
@@ -142,4 +149,5 @@ conv_weight_grad: Primitive = product(
     lambda h, _, _x, g, *, size, **layout: conv_input_grad(g, h, size=_x.shape[2:], **layout),
     lambda h, _, x, _g, *, size, **layout: conv(x, h, **layout),
     batching=partial(_as_groups, (1, 1, 0)),
+    terms=lambda out, _, g: _terms(g, out),
 )

@@ -50,6 +50,7 @@ linear = product(
     lambda g, _, x, _w, _b: matmul(_transposed(_rows(g)), _rows(x)),
     lambda g, _, _x, _w, _b: g,
     twin=_linear,
+    terms=matmul.terms,
 )
 
 # cross_entropy(x, labels, counted): the mean of -log softmax(x)[label] over the rows that count,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,4 +42,5 @@ matmul: Primitive = product(
     lambda g, _, _a, b: matmul(g, transposed(b)),
     lambda g, _, a, _b: matmul(transposed(a), g),
     batching=broadcasting,
+    terms=lambda out, a, _: math.prod(out.shape) * a.shape[-1],
 )

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..reading.frames import Frame
 from ..reading.graph import Datum, Role, Step
-from ..reading.recording import Frame
 from .folding import Part
 
 

@@ -45,7 +45,7 @@ class _Fitter:
         if len(boxes) > most:
             return None
         view = connect(self.graph, boxes, detail)
-        return view if len(view.boxes) <= most and _bends(view) <= MOST_BENDS else None
+        return view if len(view.boxes) <= most and is_tractable(view) else None
 
     def on_screen(self, depth: int, *, opens_layers: bool = True) -> View | None:
         """The least folded view that fits."""
@@ -94,13 +94,14 @@ class _Fitter:
                     yield view
 
 
-def _bends(view: View) -> int:
+def is_tractable(view: View) -> bool:
+    """Whether Graphviz will lay it out soon."""
     row, near = view.rows(), dict[Box, int]()
     for tail, head, _ in view.arrows:
         if not tail.turns:  # a source sinks to its first user
             near[tail] = min(near.get(tail, row[head]), row[head])
     row.update(near)
-    return sum(1 + abs(row[head] - row[tail]) for tail, head, _ in view.arrows)
+    return sum(1 + abs(row[head] - row[tail]) for tail, head, _ in view.arrows) <= MOST_BENDS
 
 
 def _summary(graph: Graph, boxes: list[Box], marked: Collection[int]) -> View:

@@ -210,7 +210,7 @@ def _correspond(before: Reads, now: Reads) -> bool:
 
 
 def _is_blank(datum: Datum) -> bool:
-    is_plain = datum.step is None and datum.node is None
+    is_plain = datum.step is None and not datum.is_tracked
     return is_plain and datum.value is not None and datum.value.fill is not None
 
 

@@ -68,6 +68,18 @@ class View:
             row[box] = max((row.get(tail, 0) + 1 for tail in tails), default=0)
         return row
 
+    def spine(self) -> dict[Box, Box | None]:
+        """The longest path, as each box's tail. It is kept straight, for the eye to follow."""
+        tails, rows = self.tails(), self.rows()
+        spine: dict[Box, Box | None] = {}
+        box: Box | None = max(rows, key=rows.__getitem__)
+        while box is not None:
+            spine[box] = max(
+                tails[box], key=lambda b: (rows[b], b.role is Role.INPUT), default=None
+            )
+            box = spine[box]
+        return spine
+
 
 def connect(graph: Graph, boxes: list[Box], detail: Detail) -> View:
     """Add boxes for sources and results to those of the steps, and the arrows between them all."""
@@ -147,7 +159,7 @@ class _Wiring:
     def _hides(self, box: Box, turn: int, source: Datum) -> bool:
         if box.role is Role.GAP:
             return not (source.role is Role.INPUT and source.names)
-        is_own = box.role is Role.MODULE and id(source.tensor) in box.frames[turn].sizes
+        is_own = box.role is Role.MODULE and source.identity in box.frames[turn].sizes
         if is_own or (box.role is Role.MODULE and source.role is Role.CONSTANT):
             return True
         if self.detail is Detail.INPUTS:
@@ -170,8 +182,7 @@ def common(ours: tuple[Cluster, ...], theirs: tuple[Cluster, ...]) -> tuple[Clus
 def _around_source(box: Box) -> tuple[Cluster, ...]:
     """A source goes beside its users, but one input or first state is not part of every turn."""
     first = box.data[0]
-    is_buffer = box.role is Role.CONSTANT and first.names
-    if box.role is Role.PARAMETER or is_buffer or first.is_number or len(box.data) > 1:
+    if box.role is Role.PARAMETER or first.is_buffer or first.is_number or len(box.data) > 1:
         return box.clusters
     if box.role is Role.INPUT:
         return ()

@@ -12,9 +12,10 @@ from ...core.modes import watched_by
 from ...nn import Module, Parameter
 from ...ops.creation import zeros
 from ...ops.random import get_rng_state, set_rng_state
-from ..reading.graph import Graph, Step, read_graph
+from ..reading.graph import Graph, Step
 from ..reading.naming import label
-from ..reading.recording import debug
+from ..reading.nodes import read_graph
+from ..reading.recording import recording
 
 _RESHAPING = {"flatten", "unflatten", "reshape", "view", "squeeze", "unsqueeze", "contiguous"}
 _ADVICE = "needs a chain of Linear layers and activations; tl.draw shows any other model"
@@ -74,7 +75,7 @@ def _trace(model: Module) -> Graph:
     failures = []
     for width in dict.fromkeys(size for weight in weights for size in reversed(weight.shape)):
         try:
-            with _leaving_no_trace(model), debug():
+            with _leaving_no_trace(model), recording():
                 x = zeros(2, width, dtype=weights[0].dtype, requires_grad=True)
                 graph = read_graph([model(x.clone())], ())  # so that the input is a step's result
         except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from ...core.source import Line
 from ..layout.boxes import Box, Cluster
 from ..reading.faults import Faults
-from ..reading.graph import Datum, Graph, Role, Step
-from ..reading.recording import Frame
-from .style import ALARM, MUTED, REPEAT, SMALL
+from ..reading.frames import Frame, window
+from ..reading.graph import Datum, Graph, Role, Step, as_one, weights_of
+from .style import ALARM, INK, MUTED, REPEAT, SMALL
 from .text import GAP, SPACE, by_series, counted, minor, number, series, span, text, times
-from .values import gradient_lines, grid
+from .values import gradient_lines, gradient_norms, grid
 
 _SIGNS = {"sub": "−", "div": "/", "pow": "^"}
 NAMED = 8  # the most names in one box
@@ -23,10 +23,10 @@ LISTED = 12  # the most lines of one kind in a tooltip
 
 
 class Labeller:
-    def __init__(self, graph: Graph, faults: Faults, paths: dict[int, str]) -> None:
+    def __init__(self, graph: Graph, faults: Faults, focus: str = "") -> None:
         self.graph = graph
         self.faults = faults
-        self.paths = paths  # by the id of each module of `model`
+        self.focus = focus  # the module that is called by its whole name
         self.results = set(graph.results)
 
     def box(self, box: Box) -> list[str]:
@@ -34,9 +34,27 @@ class Labeller:
         lines = list(self._heading(box) if box.turns else _tensor_heading(box))
         if self._shows_values(box):
             lines += grid(box.data[0].value)
-        if box.role is not Role.RESULT:
-            lines += gradient_lines(box.data)
+        if weights := self._weights(box):
+            lines += _side_by_side(
+                gradient_lines(box.data, "|grad| output"), gradient_lines(weights, "|grad| weights")
+            )
+        elif box.role is not Role.RESULT:
+            lines += gradient_lines(
+                box.data, "|grad| output" if box.role is Role.MODULE else "|grad|"
+            )
         return lines + [text(w, color=ALARM, size=SMALL + 1, bold=True) for w in self.warnings(box)]
+
+    def norms(self, box: Box) -> list[float]:
+        """Of the gradients that colour a box."""
+        return [] if box.role is Role.RESULT else gradient_norms([*box.data, *self._weights(box)])
+
+    def _weights(self, box: Box) -> list[Datum]:
+        """For each turn of a closed module, one datum with the gradient of all its parameters."""
+        if box.role is not Role.MODULE or not self.graph.has_gradients:
+            return []
+        turns = (self.graph.steps[turn.start : turn.stop] for turn in box.turns)
+        together = (as_one(weights_of(*pair)) for pair in zip(box.frames, turns, strict=True))
+        return [datum for datum in together if datum.gradient is not None]
 
     def cluster(self, cluster: Cluster) -> list[str]:
         title = GAP.join([*self._module(cluster.frames), *times(cluster.times)])
@@ -52,7 +70,7 @@ class Labeller:
         lines = [span(names, 8) + _at(line) for line, names in list(by_line.items())[:LISTED]]
         if frames := box.frames or self.graph.steps[box.turns[0][0]].frames[-1:]:
             lines.append(
-                f"in {series(map(self._path, frames))} {frames[0].kind}".replace("  ", " ")
+                f"in {series(map(self.graph.path, frames))} {frames[0].kind}".replace("  ", " ")
             )
         return lines + [_describe(datum) for datum in box.inside if datum.names][:LISTED]
 
@@ -65,19 +83,18 @@ class Labeller:
                     yield self.faults[step] + self._whereabouts(box, step, turn)
         for datum in [*sources, *box.inside]:
             if datum in self.faults:
-                yield self.faults[datum] + (f" in {_title(datum)}" if sources != [datum] else "")
+                yield self.faults[datum] + (f" in {title_of(datum)}" if sources != [datum] else "")
         if starved := [datum for datum in [*sources, *box.inside] if self._is_starved(datum)]:
-            which = "" if starved == sources else ": " + span(map(_title, starved))
+            which = "" if starved == sources else ": " + span(map(title_of, starved))
             yield f"no gradient{which}"
 
     def _is_starved(self, datum: Datum) -> bool:
-        is_trained = datum.role is Role.PARAMETER and not _is_frozen(datum)
-        return is_trained and self.graph.has_gradients and not self.graph.has_gradient(datum)
+        return datum.role is Role.PARAMETER and datum.is_starved and self.graph.has_gradients
 
     def _whereabouts(self, box: Box, step: Step, turn: int) -> str:
         is_single = box.role is Role.OPERATION and len(box.turns[turn]) == 1
         places = [] if is_single else [step.name]
-        paths = [self._path(frame) for frame in step.frames[-1:]]
+        paths = [self.graph.path(frame) for frame in step.frames[-1:]]
         if (places or len(box.turns) > 1) and any(paths):
             places += paths
         if len(box.turns) > 1 and box.role is not Role.GAP:
@@ -97,7 +114,8 @@ class Labeller:
             yield minor(", ".join(f"{count:,} {name}" for name, count in common))
         else:
             yield GAP.join([*self._module(box.frames), *times(box.times)])
-            yield from _parameter_count(box.frames)
+            if facts := [*_windows(box.frames, steps), *_parameter_count(box.frames)]:
+                yield GAP.join(facts)
         if names:
             yield minor("makes ") + text(names, bold=True)
 
@@ -110,11 +128,12 @@ class Labeller:
         if first and first.is_number and first in box.inside and steps[0].name in _SIGNS:
             extras = [f"{extras[0]} {_SIGNS[steps[0].name]} …"]  # or 1 - z would read as z - 1
         if box.frames:  # a module without parameters, such as a ReLU
-            name, kind = self._path(box.frames[0]).rpartition(".")[2], box.frames[0].kind
+            name, kind = self.graph.path(box.frames[0]).rpartition(".")[2], box.frames[0].kind
             is_news = kind.lower() != steps[0].name.replace("_", "")
             extras.append(kind if is_news else "" if name.isdigit() else name)
         extras = [minor(each) for each in extras if each and each != steps[0].name]
         yield GAP.join([title, *times(box.times), *extras])
+        yield from _windows(box.frames, self._steps(box))
         if len({step.name for step in steps}) < len(steps):
             yield minor(counted(len(steps), "operation"))
         if (undoes := steps[0].undoes) is not None:
@@ -131,12 +150,11 @@ class Labeller:
             return [text(name, bold=True), text(frames[0].kind)]
         return [text(frames[0].kind, bold=True)]
 
-    def _path(self, frame: Frame) -> str:
-        return self.paths.get(id(frame.module()), frame.path)
-
     def _name(self, frame: Frame) -> str:
         """`qkv` for `blocks.0.qkv`, but `blocks.0` for itself: a number alone says little."""
-        parts = self._path(frame).split(".")
+        parts = self.graph.path(frame).split(".")
+        if self.focus and self.graph.path(frame) == self.focus:
+            return self.focus
         return ".".join(parts[-2:] if parts[-1].isdigit() else parts[-1:])
 
     def _steps(self, box: Box) -> list[Step]:
@@ -160,6 +178,21 @@ def _at(line: Line | None) -> str:
     return f" at {place}: {code}" if code else f" at {place}"
 
 
+def _side_by_side(output: list[str], weights: list[str]) -> list[str]:
+    """Two gradients share a line, unless either has a strip or a grid."""
+    if len(output) == len(weights) == 1 and all("|grad|" in x for x in (*output, *weights)):
+        return [GAP.join([*output, weights[0].replace("|grad| ", "")])]
+    return output + weights
+
+
+def _windows(frames: Sequence[Frame], steps: list[Step]) -> list[str]:
+    """The kernel and stride of a convolution or a pooling."""
+    is_layer = len(steps) == len(frames) or not frames
+    found = [frame.window for frame in frames if frame.window]
+    found = found or [each for step in steps if is_layer and (each := window(step.settings))]
+    return [minor(" / ".join(list(dict.fromkeys(found))[:3]), INK)] if found else []
+
+
 def _parameter_count(frames: Sequence[Frame]) -> list[str]:
     counts = [sum(frame.sizes.values()) for frame in frames]
     if not any(counts):
@@ -169,10 +202,6 @@ def _parameter_count(frames: Sequence[Frame]) -> list[str]:
     shared = all(frame.sizes == frames[0].sizes for frame in frames)
     how = "" if len(frames) == 1 else ", shared" if shared else " each"
     return [minor(counted(counts[0], "parameter") + how)]
-
-
-def _is_frozen(datum: Datum) -> bool:
-    return datum.node is None and datum.tensor is not None and not datum.tensor.requires_grad
 
 
 def _constant(datum: Datum) -> str | None:
@@ -187,9 +216,15 @@ def _constant(datum: Datum) -> str | None:
     return {0.0: "zeros", 1.0: "ones"}.get(fill, f"all {words}") if datum.shape else words
 
 
-def _title(datum: Datum) -> str:
+def title_of(datum: Datum) -> str:
     """Its name, or failing that the most that can be said in a word."""
-    return ", ".join(datum.names) or _constant(datum) or datum.maker or datum.role.value
+    return ", ".join(datum.names) or _constant(datum) or datum.maker or _noun(datum)
+
+
+def _noun(datum: Datum) -> str:
+    """Of a mask the graph has only the values, though as a rule it was computed."""
+    is_mask = datum.value is not None and datum.value.dtype.kind == "b" and bool(datum.shape)
+    return "mask" if is_mask else datum.role.value
 
 
 def _titles(data: Iterable[Datum]) -> str:
@@ -197,12 +232,12 @@ def _titles(data: Iterable[Datum]) -> str:
     distinct = list({(d.value and d.value.fill, d.maker): d for d in data}.values())
     if len(distinct) > 2 and all(map(_constant, distinct)):  # so that the two ends are the range
         distinct.sort(key=lambda datum: datum.value and datum.value.fill or 0)
-    return span(map(_title, distinct), 2)
+    return span(map(title_of, distinct), 2)
 
 
 def _describe(datum: Datum) -> str:
-    dtype = f"{datum.value.dtype} " if datum.value else ""
-    return _title(datum) if datum.is_number else f"{_title(datum)}: {dtype}{datum.shape}"
+    dtype = f"{datum.value.type_name} " if datum.value else ""
+    return title_of(datum) if datum.is_number else f"{title_of(datum)}: {dtype}{datum.shape}"
 
 
 def _tensor_heading(box: Box) -> Iterator[str]:
@@ -219,5 +254,5 @@ def _tensor_heading(box: Box) -> Iterator[str]:
         yield from (text(line, bold=True) for line in lines[:-1][: NAMED - 1])
         yield from [minor(f"{len(lines) - NAMED:,} more")] * (len(lines) > NAMED)
         yield GAP.join([text(lines[-1], bold=True), *count])
-    if box.role is Role.PARAMETER and all(map(_is_frozen, box.data)):
+    if box.role is Role.PARAMETER and all(datum.is_frozen for datum in box.data):
         yield minor("frozen")

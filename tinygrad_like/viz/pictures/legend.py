@@ -6,18 +6,18 @@ import math
 from collections.abc import Iterator
 
 from ..layout.view import View
-from ..reading.graph import Graph, Role
-from .style import ALARM, CLUSTER_LINE, HEALTHY, INK, LOOKS, REPEAT, gradient_color
+from ..reading.graph import Role
+from .labels import Labeller
+from .style import ALARM, CLUSTER_LINE, INK, LOOKS, REPEAT, gradient_color
 from .text import SPACE, cell, minor, strip, swatch, table, text
-from .values import gradient_norms
 
 
-def legend(view: View, graph: Graph) -> Iterator[str]:
+def legend(view: View, labeller: Labeller) -> Iterator[str]:
     yield text(" ", size=4)
-    norms = [norm for box in view.boxes for norm in gradient_norms(box.data)]
+    norms = [norm for box in view.boxes for norm in labeller.norms(box)]
     yield table([[*_roles(view), *_marks(view, norms)]])
-    yield from _scale([norm for norm in norms if 0 < norm < math.inf])
-    yield from map(minor, graph.remarks)
+    yield from _scale([norm for norm in norms if math.isfinite(norm)])
+    yield from map(minor, labeller.graph.remarks)
 
 
 def _roles(view: View) -> Iterator[str]:
@@ -39,11 +39,13 @@ def _marks(view: View, norms: list[float]) -> Iterator[str]:
 
 
 def _scale(norms: list[float]) -> Iterator[str]:
-    """The colours of gradients over the decades that occur, if any is out of the ordinary."""
-    if all(HEALTHY[0] - 1 < math.log10(norm) < HEALTHY[1] + 1 for norm in norms):
+    """The colours of gradients, from the healthy to the furthest that occur, if any has one."""
+    if all(gradient_color(norm) == gradient_color(1) for norm in norms):
         return
-    low, high = round(math.log10(min(norms))), round(math.log10(max(norms)))
-    decades = range(low, high + 1, math.ceil((high - low + 1) / 7))
-    sizes = [f"{10.0**each:g}" if -3 < each < 4 else f"1e{each}" for each in decades]
+    decades = [math.log10(norm) for norm in norms if norm]
+    low, high = math.floor(min([*decades, -1])), math.ceil(max([*decades, 0]))
+    stride = math.ceil((high - low + 1) / 7)
+    marks = range(low, high + stride, stride)
+    sizes = ["0"] * (0 in norms) + [f"{10.0**x:g}" if -3 < x < 4 else f"1e{x}" for x in marks]
     shades = [(gradient_color(float(each)), 38, minor(each, INK)) for each in sizes]
     yield strip([("white", 38, minor("|grad|")), *shades], 15, CLUSTER_LINE)

@@ -11,42 +11,45 @@ from .labels import Labeller
 from .legend import legend
 from .render import new_diagram
 from .style import ALARM, ALARM_FILL, CLUSTER_FILLS, CLUSTER_LINE, LOOKS, REPEAT, gradient_color
-from .text import shape_range, stack, tooltip
-from .values import gradient_norms, most_telling
+from .text import cell, shape_range, stack, table, tooltip
+from .titles import Room, with_clear_titles
+from .values import most_telling
 
 if TYPE_CHECKING:
     from graphviz import Digraph
 
 ACROSS = 9  # a diagram of up to this many rows, and no clusters, runs from left to right
+TIDIED = 150  # the most boxes of a picture that is laid out several times, for its titles' sake
 
 
-def picture(view: View, labeller: Labeller) -> Digraph:
-    painter = _Painter(view, labeller)
-    diagram = new_diagram(nodesep=0.22, ranksep=0.25 if painter.across else 0.16)
-    diagram.attr(rankdir="LR" if painter.across else "TB")
-    diagram.attr(label=stack(legend(view, labeller.graph), padding=3))
-    painter.add_boxes(diagram, view.boxes, level=0)
-    for tail, head, carried in view.arrows:
-        painter.add_arrow(diagram, tail, head, carried)
-    return diagram
+def picture(view: View, labeller: Labeller, direction: str | None) -> Digraph:
+    painter = _Painter(view, labeller, direction)
+    has_titles = any(box.clusters for box in view.boxes)
+    if has_titles and len(view.boxes) <= TIDIED:
+        return with_clear_titles(painter.paint)
+    return painter.paint({})
 
 
 class _Painter:
-    def __init__(self, view: View, labeller: Labeller) -> None:
+    def __init__(self, view: View, labeller: Labeller, direction: str | None) -> None:
         self.view = view
         self.labeller = labeller
         self.ids = {box: f"n{number}" for number, box in enumerate(view.boxes)}
         self.tails, rows = view.tails(), view.rows()
-        self.across = max(rows.values()) < ACROSS and not any(box.clusters for box in view.boxes)
-        # The longest path is kept straight, for the eye to follow.
-        self.spine: dict[Box, Box | None] = {}
-        box: Box | None = max(rows, key=rows.__getitem__)
-        while box is not None:
-            tails = self.tails[box]
-            self.spine[box] = max(
-                tails, key=lambda b: (rows[b], b.role is Role.INPUT), default=None
-            )
-            box = self.spine[box]
+        is_short = max(rows.values()) < ACROSS and not any(box.clusters for box in view.boxes)
+        self.across = direction == "LR" if direction else is_short
+        self.rooms: dict[str, Room] = {}
+        self.spine = view.spine()
+
+    def paint(self, rooms: dict[str, Room]) -> Digraph:
+        self.rooms, view = rooms, self.view
+        diagram = new_diagram(nodesep=0.22, ranksep=0.25 if self.across else 0.16)
+        diagram.attr(rankdir="LR" if self.across else "TB")
+        diagram.attr(label=stack(legend(view, self.labeller), padding=3))
+        self.add_boxes(diagram, view.boxes, level=0)
+        for tail, head, carried in view.arrows:
+            self.add_arrow(diagram, tail, head, carried)
+        return diagram
 
     def add_boxes(self, diagram: Digraph, boxes: list[Box], level: int) -> None:
         """Add boxes that share their first `level` clusters.
@@ -59,8 +62,9 @@ class _Painter:
             if len(box.clusters) > level:
                 members.setdefault(box.clusters[level], []).append(box)
         for cluster, inside in members.items():
-            with diagram.subgraph(name=f"cluster_{level}_{self.ids[inside[0]]}") as subgraph:
-                subgraph.attr(**self._cluster(cluster, level))
+            name = f"cluster_{level}_{self.ids[inside[0]]}"
+            with diagram.subgraph(name=name) as subgraph:
+                subgraph.attr(**self._cluster(cluster, level, self.rooms.get(name)))
                 self.add_boxes(subgraph, inside, level + 1)
         for box in boxes:
             if len(box.clusters) == level:
@@ -101,9 +105,13 @@ class _Painter:
                 look["minlen"] = "2"
         return look
 
-    def _cluster(self, cluster: Cluster, level: int) -> dict[str, str]:
+    def _cluster(self, cluster: Cluster, level: int, room: Room | None) -> dict[str, str]:
+        title = stack(self.labeller.cluster(cluster), align="left")
+        if room is not None:
+            before, after = (cell("", width=each) for each in room)
+            title = f"<{table([[before, cell(title[1:-1]), after]])}>"
         return {
-            "label": stack(self.labeller.cluster(cluster), align="left"),
+            "label": title,
             "labelloc": "t",
             "labeljust": "l",
             "style": "filled,rounded",
@@ -114,7 +122,7 @@ class _Painter:
 
     def _node(self, box: Box) -> dict[str, str]:
         shape, style, line, fill = LOOKS[box.role]
-        if box.role is not Role.RESULT and (norms := gradient_norms(box.data)):
+        if norms := self.labeller.norms(box):
             fill = gradient_color(most_telling(norms), fill)
         look = {"shape": shape, "style": style, "color": line, "fillcolor": fill}
         if box in self.spine:

@@ -29,11 +29,11 @@ def new_diagram(**attributes: object) -> Digraph:
     )
 
 
-def check_suffix(name: str, path: Destination) -> None:
-    if path is not None and Path(path).suffix.lower() not in SUFFIXES:
+def check_suffix(name: str, path: Destination, suffixes: tuple[str, ...] = SUFFIXES) -> None:
+    if path is not None and Path(path).suffix.lower() not in suffixes:
         raise ValueError(
             f"{name}: cannot tell the format of {os.fspath(path)!r}; "
-            f"end its name in one of {', '.join(SUFFIXES)}"
+            f"end its name in one of {', '.join(suffixes)}"
         )
 
 

@@ -19,11 +19,15 @@ GAP = SPACE * 2
 _NOT_XML = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
-def _escape(words: str, backslashes: int) -> str:
+def printable(words: str) -> str:
+    """Of a bounded length, and with control characters spelled out."""
     if len(words) > LONGEST:
         words = words[:LONGEST] + "…"
-    words = _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], words)
-    return html.escape(words, quote=False).replace("\\", "\\" * backslashes)
+    return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], words)
+
+
+def _escape(words: str, backslashes: int) -> str:
+    return html.escape(printable(words), quote=False).replace("\\", "\\" * backslashes)
 
 
 def text(words: str, *, color: str = "", size: float = 0, bold: bool = False) -> str:
@@ -145,3 +149,23 @@ def number(value: float, digits: int = 4) -> str:
     if not math.isfinite(value):
         return str(value)
     return re.sub(r"e\+?(-?)0*", r"e\1", f"{value + 0.0:.{digits}g}")  # + 0.0 turns -0 into 0
+
+
+def abridged(count: int) -> str:
+    """`1.23 M`."""
+    return _scaled(count, 1000, ("", "k", "M", "G", "T", "P"))
+
+
+def byte_size(count: int) -> str:
+    return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
+
+
+def _scaled(count: float, base: int, units: tuple[str, ...]) -> str:
+    while count >= 999.5 and len(units) > 1:
+        count, units = count / base, units[1:]
+    return f"{count:.3g} {units[0]}".strip()
+
+
+def share(part: float, whole: float) -> str:
+    percent = 100 * part / whole
+    return "100%" if part == whole else f"{percent:.1f}%" if percent >= 0.05 else "<0.1%"

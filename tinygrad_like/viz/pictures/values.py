@@ -40,23 +40,23 @@ def most_telling(norms: list[float]) -> float:
     return max((norm for norm in norms if norm), key=extremity, default=0.0)
 
 
-def gradient_lines(data: list[Datum]) -> list[str]:
+def gradient_lines(data: list[Datum], caption: str = "|grad|") -> list[str]:
     """The gradient's values or norm. For a repeat, their range, or a strip if they differ much."""
     norms = gradient_norms(data)
     if not norms:
         return []
-    if len(data) == 1 and (values := grid(data[0].gradient, "grad")):
+    if len(data) == 1 and (values := grid(data[0].gradient, caption.replace("|", ""))):
         return values
     sizes = [norm for norm in norms if norm] or norms
     ends = dict.fromkeys(number(each, 2) for each in (min(norms), max(norms)))
     is_even = all(map(math.isfinite, sizes)) and max(sizes) <= SPREAD * min(sizes)
     if is_even or len(set(map(str, norms))) == 1:
-        return [minor(f"|grad| {' to '.join(ends)}", INK)]
+        return [minor(f"{caption} {' to '.join(ends)}", INK)]
     least, *_, most = sorted(norms, key=lambda norm: (math.isnan(norm), norm))
     words = f"{number(least, 2)} to {number(most, 2)}"
     if {norms[0], norms[-1]} == {least, most}:  # in the order of the strip
         words = f"{number(norms[0], 2)} … {number(norms[-1], 2)}"
-    return [minor(f"|grad| {words}", INK), _strip(norms)]
+    return [minor(f"{caption} {words}", INK), _strip(norms)]
 
 
 def _strip(norms: list[float]) -> str:

@@ -14,8 +14,8 @@ import re
 from collections.abc import Iterator
 
 from ...nn import Module, Sequential
+from .frames import Frame
 from .graph import Step
-from .recording import Frame
 
 Paths = tuple[str, ...]  # of a module and those around it, as in "", "a", "a.b"
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from ...core.dtypes import Array
 from ...core.tensor import Tensor
 from ...nn import Module, Parameter
+from .costs import block_of
 from .graph import Datum, Graph, Role, Step
 from .guessing import guess_frames
 from .statistics import summarize
@@ -25,7 +26,8 @@ def label(graph: Graph, model: Module | None, names: Mapping[str, Tensor]) -> No
     _name_state(graph, finder, modules)
     _name_tensors(graph, finder, names)
     _merge_pieces(graph)
-    _settle_roles(graph)
+    _describe_sources(graph)
+    settle_roles(graph, {d for d in graph.sources if isinstance(d.tensor, Parameter)})
     if model is not None and not outermost:
         guess_frames(graph.steps, model)
 
@@ -38,30 +40,25 @@ class _Finder:
         self.by_memory: dict[int, list[Datum]] = collections.defaultdict(list)
         for datum in graph.data():
             if datum.array is not None and datum.node is None:
-                self.by_memory[_memory(datum.array)].append(datum)
+                self.by_memory[id(block_of(datum.array))].append(datum)
 
     def whole(self, tensor: Tensor) -> list[Datum]:
         if (node := tensor._history()) in self.by_node:
             return [self.by_node[node]]
         array = tensor._read()
-        return [datum for datum in self.by_memory.get(_memory(array), ()) if datum.array is array]
+        return [
+            datum for datum in self.by_memory.get(id(block_of(array)), ()) if datum.array is array
+        ]
 
     def pieces(self, tensor: Tensor) -> list[Datum]:
         """Sources that are views of a tensor, or copies that the engine had to take of it."""
         array = tensor._read()
-        nearby = [d for d in self.by_memory.get(_memory(array), ()) if d.step is None]
+        nearby = [d for d in self.by_memory.get(id(block_of(array)), ()) if d.step is None]
         views = [datum for datum in nearby if _is_within(datum.array, array)]
         if views or (array.flags.c_contiguous and not tensor._cell.shared):
             return views
         everything = itertools.chain.from_iterable(self.by_memory.values())
         return [d for d in everything if d.step is None and is_copy(d.array, array)]
-
-
-def _memory(array: Array) -> int:
-    """The same for an array and all its views."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return id(array)
 
 
 def _is_within(part: Array | None, whole: Array) -> bool:
@@ -85,8 +82,26 @@ def _name_state(graph: Graph, finder: _Finder, modules: list[Module]) -> None:
                     datum.names, datum.role, datum.tensor = (name,), role, tensor
             if role is Role.PARAMETER and tensor.requires_grad and not found:
                 unused = Datum(tensor._shape, role, names=(name,), tensor=tensor)
-                if not graph.has_gradient(unused):
+                if not _has_gradient(graph, unused):
                     graph.unused.append(unused)
+
+
+def _has_gradient(graph: Graph, datum: Datum) -> bool:
+    """It may have got one by a way that is not drawn, or in another backward pass."""
+    tensor = datum.tensor
+    node = datum.node or (None if tensor is None else tensor._history())
+    if datum.gradient is not None or (node is not None and node.seq in graph.reached):
+        return True
+    return tensor is not None and tensor._grad is not None
+
+
+def _describe_sources(graph: Graph) -> None:
+    for datum in (*graph.sources, *graph.unused):
+        tensor = datum.tensor
+        datum.identity = 0 if tensor is None else id(tensor)
+        datum.memory = 0 if datum.array is None else id(block_of(datum.array))
+        datum.is_frozen = not (datum.is_tracked or tensor is None or tensor.requires_grad)
+        datum.is_starved = not (datum.is_frozen or _has_gradient(graph, datum))
 
 
 def _name_tensors(graph: Graph, finder: _Finder, names: Mapping[str, Tensor]) -> None:
@@ -147,14 +162,13 @@ def _is_handed_in(step: Step, place: int) -> bool:
     return not any(datum.step is not None for datum in step.inputs.values())
 
 
-def _settle_roles(graph: Graph) -> None:
+def settle_roles(graph: Graph, real: Collection[Datum]) -> None:
     """Tell inputs from parameters and constants, where nothing but their use says which is which.
 
-    A leaf is a parameter, unless the graph has real ones beside it. An unnamed tensor that needs no
-    gradient is an input if the computation starts from it or a loss compares with it, unless it
+    A leaf is a parameter, unless the graph has `real` ones beside it. An unnamed tensor that needs
+    no gradient is an input if the computation starts from it or a loss compares with it, unless it
     is a scalar, or zeros that join in later, as a first state does.
     """
-    has_real = any(isinstance(datum.tensor, Parameter) for datum in graph.sources)
     opening = {datum for step in graph.steps[:1] for datum in step.inputs.values()}
     starting = {
         datum
@@ -164,8 +178,8 @@ def _settle_roles(graph: Graph) -> None:
         for datum in step.inputs.values()
     }
     for datum in graph.sources:
-        if datum.node and datum.tensor is not None:
-            if has_real and not isinstance(datum.tensor, Parameter):
+        if datum.is_tracked and datum.identity:
+            if real and datum not in real:
                 datum.role = Role.INPUT
         elif datum.role is Role.INPUT and not (datum.names or datum.was_detached):
             value = datum.value

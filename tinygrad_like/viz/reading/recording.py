@@ -1,23 +1,17 @@
-"""`debug`: a watcher that notes on each node where it was made and what gradient it got.
-
-The engine keeps no history for tensors that need no gradient. Here their operations get nodes too,
-called shadows, so that a diagram can follow an input through `x / 255` or a frozen layer. Only
-notes point to shadows, so `backward` never meets one. A shadow such as `h > 0` points on to the
-history of `h`. A `detach` does not: it is there to let go of that history.
-"""
+"""The watcher of `debug`: it notes on each node where it was made and what gradient it got."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from contextlib import closing, contextmanager
+from typing import Any
 
 import numpy as np
 
 from ...autograd.trees import tensors_in
 from ...core.dtypes import Array
-from ...core.modes import Call, Watcher, state, watching
+from ...core.modes import Call, Watcher, state, watched_by, watching
 from ...core.node import Node, next_sequence_number
 from ...core.primitive import Primitive
 from ...core.primitives.elementwise import copy
@@ -25,24 +19,10 @@ from ...core.source import Line, user_line
 from ...core.storage import Cell
 from ...core.tensor import Tensor
 from ...nn import Module
-from .statistics import Summary, summarize
-
-
-class Frame:
-    """One call of a module. It holds the module weakly, as a shadow must not keep it alive."""
-
-    def __init__(self, module: Module, path: str) -> None:
-        self.module = weakref.ref(module)
-        self.path = path
-        self.kind = type(module).__name__
-        self.sizes = {id(parameter): parameter.numel() for parameter in module.parameters()}
-
-
-class Shadow(NamedTuple):
-    """What stands in for the result of an operation that needs no gradient."""
-
-    summary: Summary
-    array: weakref.ref[Array]
+from .costs import multiply_adds
+from .frames import Frame, Frames
+from .shadows import Keeper, Shadow, find
+from .statistics import Summary, norm_of, summarize
 
 
 class _Opaque:
@@ -77,27 +57,14 @@ class Note:
         self.model: Module | None = None  # kept alive, for the names of its parameters
 
 
-# By the id of their array, for as long as it lives.
-_SHADOWS: dict[int, tuple[weakref.ref[Array], Node]] = {}
-
-
-def shadow_of(array: Array) -> Node | None:
-    """How `debug` saw this array made, unless it has been written to since."""
-    _, shadow = _SHADOWS.get(id(array), (None, None))
-    if shadow is None:
-        return None
-    then, now = shadow.note.shadow.summary.norm, summarize(array).norm
-    return shadow if np.array_equal(then, now, equal_nan=True) else None
-
-
 class _Recorder(Watcher):
     keeps_graph = True
 
     def __init__(self) -> None:
-        self.frames: tuple[Frame, ...] = ()
-        self.paths: dict[int, str] = {}  # of the submodules of the outermost running module
+        self.modules, self.shadows = Frames(), Keeper()
         self.models: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
         self.opened = next_sequence_number()  # older shadows may be out of date
+        self.awaits_update = False  # whether a backward pass has ended since the last update
         self.call: Call | None = None
         self.given: dict[int, bool] = {}  # for arrays that `call` met, whether the user made them
         self.escaped: list[Any] = []  # the operands whose values `call` took out of the graph
@@ -110,14 +77,18 @@ class _Recorder(Watcher):
         self.began = 0  # the `seq` from which new nodes belong to that pass
         self.since = 0  # the `seq` from which new nodes belong to the rule that is running
 
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        return self.modules.running
+
     def on_module(self, module: Any, *, entering: bool) -> None:
         if not entering:
-            self.frames = self.frames[:-1]
+            self.modules.leave()
             return
         if not self.frames:
             self.models[id(module)] = module
-            self.paths = {id(each): path for path, each in module.named_modules()}
-        self.frames += (Frame(module, self.paths.get(id(module), "")),)
+        with watched_by(()):  # the module's `extra_repr` may read tensors
+            self.modules.enter(module)
 
     def on_read(self, tensor: Tensor) -> None:
         self._meet(_array_of(tensor), given=True)
@@ -125,9 +96,10 @@ class _Recorder(Watcher):
     def on_new(self, tensor: Tensor) -> None:
         array = _array_of(tensor)
         self._meet(array, given=False)
-        fresh = tensor._node is None and array is not None and id(array) not in _SHADOWS
+        self.shadows.place(array, tensor._cell)
+        fresh = tensor._node is None and array is not None and find(array) is None
         if fresh and self.frames and state.call is None and tensor._cell.views is None:
-            self._add_shadow(None, (), (), tensor._cell.array)  # a module's `zeros` is not an input
+            self._add_shadow(None, (), (), {}, tensor._cell.array)  # its `zeros` is not an input
 
     def on_detach(self, tensor: Tensor) -> None:
         node = tensor._history()
@@ -153,7 +125,7 @@ class _Recorder(Watcher):
         if call is self.call and self.is_opaque and self._is_forward():
             self._shadow_results(args, result)
         for tensor in tensors_in(result) if call is self.call and self.cut else ():
-            _, shadow = _SHADOWS.get(id(_array_of(tensor)), (None, None))
+            shadow = find(_array_of(tensor))
             if shadow is not None and shadow.call is call:
                 shadow.note.behind = self.cut
         self.cut, self.escaped = [], []
@@ -163,15 +135,23 @@ class _Recorder(Watcher):
         arrays, parents = [x._read() for x in given], [x._history() for x in given]
         for tensor in tensors_in(result):
             array = tensor._read()
-            is_new = id(array) not in _SHADOWS and not any(array is each for each in arrays)
+            is_new = find(array) is None and not any(array is each for each in arrays)
             if is_new and not tensor.requires_grad:
-                self._add_shadow(_Opaque(), arrays, parents, array)
+                self._add_shadow(_Opaque(), arrays, parents, {}, array)
 
     def on_write(self, cell: Cell, array: Array) -> None:
         """Forget where a running average came from, or it would hold on to every step."""
-        _, old = _SHADOWS.get(id(cell.array), (None, None))
+        self.shadows.place(array, cell)
+        old = find(cell.array)
         if not state.grad_enabled and (old is None or old.op is None):
-            _SHADOWS.pop(id(array), None)
+            self.shadows.forget(array)
+        if self.awaits_update and not self._is_forward():
+            self._begin_step()
+
+    def _begin_step(self) -> None:
+        """After an update, a stored mask is a source, and one from an earlier step lets go."""
+        self.shadows.forget_before(self.opened)
+        self.opened, self.awaits_update = next_sequence_number(), False
 
     def on_primitive(
         self,
@@ -185,7 +165,7 @@ class _Recorder(Watcher):
         self.is_opaque |= not self._is_forward()  # as inside a custom Function
         tracked = state.grad_enabled and any(parents) and any(op.rules) and out.dtype.kind == "f"
         if not tracked and self._is_forward() and not any(out is arg for arg in args):
-            self._add_shadow(op, args, parents, out)
+            self._add_shadow(op, args, parents, params, out)
 
     def _is_forward(self) -> bool:
         """Under `no_grad` and outside modules it is most likely a backward pass or an optimizer."""
@@ -204,6 +184,7 @@ class _Recorder(Watcher):
         _mark(gradient.node, self.began, "")  # what has added up the parts of this gradient
         self.reached, self.since = node.seq, next_sequence_number()
         self.gradients[node.seq] = summarize(gradient.array)
+        self.awaits_update = True
         if node.op is not None:
             node.note = node.note or Note()
             node.note.gradients = self.gradients
@@ -211,13 +192,13 @@ class _Recorder(Watcher):
     def on_backward_done(self, node: Node, gradients: Sequence[Any]) -> None:
         given = [(p, g) for p, g in zip(node.parents, gradients, strict=False) if p and g]
         node.note.gave = sum(
-            summarize(gradient.array).norm
+            norm_of(gradient.array)
             for parent, gradient in given
             if node.call is None or parent.call is not node.call
         )
         for _, gradient in given:
             _mark(gradient.node, self.since, node.name)
-            _SHADOWS.pop(id(gradient.array), None)  # one without a history is just a constant
+            self.shadows.forget(gradient.array)  # one without a history is just a constant
 
     def _meet(self, array: Array | None, *, given: bool) -> None:
         """The first that a composite does with an array tells whether it was handed in."""
@@ -242,22 +223,36 @@ class _Recorder(Watcher):
             return parent
         if type(arg) is not np.ndarray:
             return arg
-        _, shadow = _SHADOWS.get(id(arg), (None, None))
+        shadow = find(arg)
         if shadow is not None and shadow.seq > self.opened:
             # The engine copies memory that `from_numpy` shares. The user wrote no such operation.
             return shadow.note.operands[0] if shadow.op is copy and not shadow.call else shadow
         return arg if state.call is None or self.given.get(id(arg)) else None
 
     def _add_shadow(
-        self, op: Any, args: Sequence[Any], parents: Sequence[Node | None], array: Array
+        self,
+        op: Any,
+        args: Sequence[Any],
+        parents: Sequence[Node | None],
+        params: dict[str, Any],
+        array: Array,
     ) -> None:
-        node = Node(op, (), [None], {}, array)
+        node = Node(op, (), [None], params, array)
         parents = [None if parent is None or parent.freed else parent for parent in parents]
         node.out, node.note = None, self._note(args, parents)
         node.note.operands += self.escaped
-        node.note.shadow = Shadow(summarize(array), weakref.ref(array))
-        shadows, key = _SHADOWS, id(array)
-        shadows[key] = weakref.ref(array, lambda _: shadows.pop(key, None)), node
+        terms = multiply_adds(op, args, array)
+        factor = args[1].shape if getattr(op, "terms", None) else ()
+        node.note.shadow = Shadow(summarize(array), weakref.ref(array), terms, factor)
+        self.shadows.add(array, node)
+
+    def close(self) -> None:
+        """After `self.choice = h.argmax()` the model would keep the last graph for good."""
+        for model in list(self.models.values()):
+            for tensor in tensors_in([vars(module) for module in model.modules()]):
+                for array in _array_of(tensor), tensor._cell.array, tensor._cell.array.base:
+                    self.shadows.forget(array)
+        self.shadows.hand_over()
 
 
 def _mark(gradient: Node | None, since: int, undoes: str) -> None:
@@ -276,27 +271,10 @@ def _array_of(tensor: Tensor) -> Array | None:
 
 
 @contextmanager
-def debug() -> Iterator[None]:
-    """Record, for `draw`, each operation's module, source line and gradient.
-
-    Put both the forward and the backward pass inside the block. There `backward` keeps the graph,
-    which is freed with the last tensor that came from it. The block affects the current thread
-    only, and a compiled step runs eagerly inside it.
-    """
+def recording() -> Iterator[None]:
+    """Blocks may nest, and then the outermost records."""
     if any(isinstance(watcher, _Recorder) for watcher in state.watchers):
         yield
         return
-    recorder = _Recorder()
-    try:
-        with watching(recorder):
-            yield
-    finally:
-        for model in list(recorder.models.values()):
-            _forget_what_is_kept_by(model)
-
-
-def _forget_what_is_kept_by(model: Module) -> None:
-    """After `self.choice = h.argmax()` the model keeps a shadow alive, and that keeps the model."""
-    for tensor in tensors_in([vars(module) for module in model.modules()]):
-        for array in _array_of(tensor), tensor._cell.array, tensor._cell.array.base:
-            _SHADOWS.pop(id(array), None)
+    with closing(_Recorder()) as recorder, watching(recorder):
+        yield
