@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+import tinygrad_like as tl
+
 
 def _texts(item):
     return [op["text"].replace("\xa0", " ") for op in item.get("_ldraw_", []) if op["op"] == "T"]
@@ -64,3 +66,11 @@ def gallery():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@pytest.fixture(params=["ours", "pytorch"])
+def lib(request):
+    """This library, and then PyTorch."""
+    library = tl if request.param == "ours" else request.getfixturevalue("torch")
+    library.manual_seed(0)
+    return library

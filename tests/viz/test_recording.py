@@ -1,5 +1,6 @@
 """What `debug` adds: modules, lines, gradients, and the places where they went wrong."""
 
+import collections
 import gc
 import math
 import threading
@@ -220,6 +221,33 @@ def test_a_model_that_keeps_what_it_computed_is_freed():
     model = weakref.ref(model)
     gc.collect()
     assert model() is None
+
+
+def test_a_mask_that_the_model_is_given_later_does_not_keep_it():
+    model = nn.Linear(3, 3)
+    with tl.debug():
+        mask = model(tl.randn(2, 3)) > 0
+    assert "linear" in tl.draw(mask).source
+    model.masks, model = collections.deque([mask]), weakref.ref(model)
+    del mask
+    gc.collect()
+    assert model() is None
+
+
+def test_masks_that_a_training_loop_stores_let_go_of_their_steps():
+    model, masks, seen = nn.Linear(20, 20), [tl.ones(4, 20) > 0], []
+    optimizer = tl.optim.SGD(model.parameters(), lr=0.1)
+    with tl.debug():
+        for _ in range(6):
+            h = model(tl.randn(4, 20)) * masks[-1]
+            masks.append(h > 0)
+            seen.append(weakref.ref(h._node))
+            h.sum().backward()
+            optimizer.step()
+    del h
+    gc.collect()
+    assert [each() for each in seen[:-1]] == [None] * 5
+    assert "linear" in tl.draw(masks[-1]).source
 
 
 def test_it_ends_with_the_block_and_leaves_other_threads_alone():

@@ -51,6 +51,9 @@ class Compiled(Generic[P, R]):
         return Compiled, (self.function, self.fullgraph)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if (onlooker := state.onlooker) is not None:
+            seen: R = onlooker.compiled(self, args, kwargs)
+            return seen
         ration = self._ration
         if state.watchers or ration.rest:  # `debug` or an outer capture has to see each step
             ration.rest = max(0, ration.rest - 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable
@@ -33,6 +34,10 @@ def backward(
 
     `grad_tensors` are the gradients of `tensors` themselves, which for a scalar default to 1.
     """
+    if (onlooker := state.onlooker) is not None:
+        args = tensors, grad_tensors, retain_graph, create_graph
+        onlooker.backward(functools.partial(backward, *args, inputs=inputs), tensors)
+        return
     retain = create_graph if retain_graph is None else retain_graph
     deferrer = state.deferrer if inputs is None else None
     if deferrer is not None and deferrer.backward(tensors, grad_tensors, retain, create_graph):

@@ -10,7 +10,7 @@ import contextvars
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
@@ -97,6 +97,16 @@ class Watcher:
         """The forward pass of a module begins or ends."""
 
 
+class Onlooker(Protocol):
+    """Is handed its thread's backward passes and compiled calls, to make them itself.
+
+    Unlike a watcher it sees no operation, so deferral and replay go on.
+    """
+
+    def backward(self, run: Callable[[], None], roots: Any) -> None: ...
+    def compiled(self, step: Any, args: Any, kwargs: Any) -> Any: ...
+
+
 class Call:
     """One call of a composite. The nodes that it makes share this object."""
 
@@ -112,6 +122,7 @@ class _State(threading.local):
         self.grad_enabled = True
         self.watchers: tuple[Watcher, ...] = ()
         self.call: Call | None = None
+        self.onlooker: Onlooker | None = None
         # For `deferral.py`:
         self.engine: Deferrer | None = None
         self.deferrer: Deferrer | None = None  # the engine, while calls are to be offered to it

@@ -65,7 +65,7 @@ def draw(
         if is_page or any(each is not None for each in (model, names, focus, direction)):
             raise TypeError(
                 "draw: got a compiled step, which takes neither model nor names, focus, "
-                "direction or .html; for those, call it inside `with tl.debug():` and draw its result"
+                "direction or .html; for those, draw the result of a call inside `tl.debug()`"
             )
         diagram = kernel_picture(root.report(), min(KERNELS * ((depth or 0) + 1), MOST_BOXES))
     elif path is not None and is_page:

@@ -7,6 +7,7 @@ import copy
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from ...autograd.trees import leaves
@@ -29,25 +30,34 @@ def summary(model: Any, /, *inputs: Any, depth: int | None = None, **keywords: A
     """
     if depth is not None and operator.index(depth) < 0:
         raise ValueError(f"summary: depth is {depth}, needs to be 0 or more")
-    metering, given = meter.metering, leaves([inputs, keywords])
-    if pytorch.is_module(model):
-        from ..pytorch import meter as their_meter
-
-        their_meter.check(model)
-        metering, strays = their_meter.metering, [x for x in given if isinstance(x, Tensor)]
-    elif isinstance(model, Module):
-        strays = [x for x in given if pytorch.is_tensor(x)]
-    else:
-        raise TypeError(f"summary: model is of type {type(model).__name__}, needs an nn.Module")
-    if strays:
-        raise TypeError("summary: got a model and tensors of two libraries, needs them of one")
-    tally = Tally(model)
-    with _restored(model) as lasting, metering(tally, lasting):
+    chosen, tally = _meter_for(model, leaves([inputs, keywords])), Tally(model)
+    with chosen.apart(model), _restored(model) as lasting:
+        # Copies, which the model may write to, and which are no view of a whole data set.
+        copies = {id(x): x.clone() for x in (*inputs, *keywords.values()) if _is_tensor(x)}
         for module in model.modules():
             module.register_forward_pre_hook(tally.enter, prepend=True)
             module.register_forward_hook(tally.leave)
-        model(*inputs, **keywords)
+        with chosen.metering(tally, lasting):
+            named = {name: copies.get(id(x), x) for name, x in keywords.items()}
+            model(*(copies.get(id(x), x) for x in inputs), **named)
     return Table(rows_of(tally), depth)
+
+
+def _is_tensor(thing: object) -> bool:
+    return isinstance(thing, Tensor) or pytorch.is_tensor(thing)
+
+
+def _meter_for(model: object, given: list[Any]) -> ModuleType:
+    is_ours = isinstance(model, Module)
+    if not (is_ours or pytorch.is_module(model)):
+        raise TypeError(f"summary: model is of type {type(model).__name__}, needs an nn.Module")
+    if any(isinstance(each, Tensor) != is_ours for each in filter(_is_tensor, given)):
+        raise TypeError("summary: got a model and tensors of two libraries, needs them of one")
+    if is_ours:
+        return meter
+    from ..pytorch import meter as their_meter
+
+    return their_meter
 
 
 @contextmanager

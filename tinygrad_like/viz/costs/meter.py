@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from ...core.dtypes import Array
@@ -42,11 +42,16 @@ class _Meter(Watcher):
 
 
 @contextmanager
-def metering(tally: Tally, lasting: Sequence[Tensor]) -> Iterator[None]:
-    """With gradients on, and the draws taken back. The memory of `lasting` does not count."""
-    random_state = get_rng_state()
-    try:
-        with GradMode(True), watched_by((_Meter(tally, lasting),)):
+def apart(_model: Any) -> Iterator[None]:
+    """With gradients on, hidden from other tools, and with the draws taken back."""
+    with GradMode(True), watched_by(()):
+        random_state = get_rng_state()
+        try:
             yield
-    finally:
-        set_rng_state(random_state)
+        finally:
+            set_rng_state(random_state)
+
+
+def metering(tally: Tally, lasting: Sequence[Tensor]) -> AbstractContextManager[None]:
+    """The memory of `lasting` does not count."""
+    return watched_by((_Meter(tally, lasting),))

@@ -91,11 +91,14 @@ def _row(calls: _Calls, tally: Tally, counted: set[int]) -> Row:
     module, own = calls.module, calls.own
     held = list(module.parameters())
     new = [parameter for parameter in held if id(parameter) not in counted]
-    kind = " ".join(filter(None, [type(module).__name__, window(vars(module))]))
+    kind = type(module).__name__
+    kind = f"{kind} {window(kind, vars(module))}".strip()
     row = Row([tally.paths[id(module)]], kind, own.shapes, calls=own.calls)
     row.parameters, row.is_shared = sum(p.numel() for p in new), len(new) < len(held)
     row.trainable = sum(p.numel() for p in new if p.requires_grad)
     inner = [*calls.inner.values(), *map(_Calls, _not_called(module, tally) if own.calls else ())]
+    if not calls.inner:  # such as attention, which uses the weights of its projection itself
+        inner = []
     children = [_row(each, tally, counted) for each in inner]
     counted.update(map(id, new))
     row.multiply_adds = sum(each.multiply_adds for each in (own, *children))

@@ -44,7 +44,9 @@ class Table:
         self._depth, self.rows = depth, [row for _, _, row in self._lines]
 
     def __repr__(self) -> str:
-        body = [self._cells("  " * level + name, row) for level, name, row in self._lines]
+        """Its own marks are ASCII, so that it prints whatever the encoding of the output is."""
+        rows = (self._cells("  " * level + name, row) for level, name, row in self._lines)
+        body = [[cell.replace("×", "x").replace("…", "..") for cell in cells] for cells in rows]
         widths = [max(map(len, column)) for column in zip(_HEADINGS, *body, strict=True)]
         lines = [
             "  ".join(
@@ -54,9 +56,7 @@ class Table:
             for cells in (_HEADINGS, *body)
         ]
         rule = "-" * max(map(len, lines))
-        # Plain ASCII, so that it prints whatever the encoding of the output is.
-        text = "\n".join([lines[0], rule, *lines[1:], rule, *self._totals()])
-        return text.replace("×", "x").replace("…", "..")
+        return "\n".join([lines[0], rule, *lines[1:], rule, *self._totals()])
 
     def _repr_html_(self) -> str:
         sides = ["left" if column < _WORDS else "right" for column in range(len(_HEADINGS))]

@@ -61,7 +61,7 @@ class Describer:
 
     def tensor(self, datum: Datum, role: Role, name: str) -> Item:
         """An input, a parameter, a constant or a result."""
-        item = {"role": role.value, "name": name, "path": ", ".join(datum.names)}
+        item: Item = {"role": role.value, "name": name, "path": ", ".join(datum.names)}
         if role is Role.PARAMETER:
             item |= {"name": name.rpartition(".")[2], "parameters": math.prod(datum.shape)}
         item |= {"outputs": self._listed([datum]), "facts": "frozen" * datum.is_frozen}
@@ -91,7 +91,7 @@ class Describer:
         named = span(name for step in steps for datum in step.outputs for name in datum.names)
         numbers = (title_of(d) for d in steps[0].inputs.values() if d.is_number)
         kind = f"= {named}" if named else ", ".join(list(numbers)[:2])
-        return item | {"kind": kind, "facts": backward or window(steps[0].settings)}
+        return item | {"kind": kind, "facts": backward or window(steps[0].name, steps[0].settings)}
 
     def _buffers(self, inputs: list[Datum]) -> list[Datum]:
         return [datum for datum in inputs if datum.role is Role.CONSTANT]

@@ -186,11 +186,14 @@ def _side_by_side(output: list[str], weights: list[str]) -> list[str]:
 
 
 def _windows(frames: Sequence[Frame], steps: list[Step]) -> list[str]:
-    """The kernel and stride of a convolution or a pooling."""
-    is_layer = len(steps) == len(frames) or not frames
+    """The kernel and stride of a convolution or a pooling, or of a block's convolutions."""
     found = [frame.window for frame in frames if frame.window]
-    found = found or [each for step in steps if is_layer and (each := window(step.settings))]
-    return [minor(" / ".join(list(dict.fromkeys(found))[:3]), INK)] if found else []
+    if not found:
+        is_block = len(steps) > len(frames) > 0
+        shown = (step for step in steps if step.multiply_adds or not is_block)
+        found = [each for step in shown if (each := window(step.name, step.settings))]
+    first, *others = dict.fromkeys(found or [""])
+    return [minor(" / ".join([first, *(others if len(others) < 2 else "…")]), INK)] if first else []
 
 
 def _parameter_count(frames: Sequence[Frame]) -> list[str]:

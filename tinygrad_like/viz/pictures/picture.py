@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import collections
 from typing import TYPE_CHECKING
 
+from ...core.dtypes import Shape
 from ..layout.boxes import Box, Cluster
 from ..layout.view import View
 from ..reading.graph import Role
 from .labels import Labeller
 from .legend import legend
 from .render import new_diagram
-from .style import ALARM, ALARM_FILL, CLUSTER_FILLS, CLUSTER_LINE, LOOKS, REPEAT, gradient_color
-from .text import cell, shape_range, stack, table, tooltip
+from .style import (
+    ALARM,
+    ALARM_FILL,
+    CLUSTER_FILLS,
+    CLUSTER_LINE,
+    INK,
+    LOOKS,
+    REPEAT,
+    gradient_color,
+)
+from .text import GAP, cell, minor, shape_range, stack, table, tooltip
 from .titles import Room, with_clear_titles
 from .values import most_telling
 
@@ -19,6 +30,10 @@ if TYPE_CHECKING:
     from graphviz import Digraph
 
 ACROSS = 9  # a diagram of up to this many rows, and no clusters, runs from left to right
+TALL, WIDE = (
+    15,
+    4,
+)  # past so many rows a box has its lines side by side, unless a row has more steps
 TIDIED = 150  # the most boxes of a picture that is laid out several times, for its titles' sake
 
 
@@ -38,12 +53,20 @@ class _Painter:
         self.tails, rows = view.tails(), view.rows()
         is_short = max(rows.values()) < ACROSS and not any(box.clusters for box in view.boxes)
         self.across = direction == "LR" if direction else is_short
+        widths = collections.Counter(row for box, row in rows.items() if box.turns)
+        is_narrow = max(widths.values(), default=0) <= WIDE
+        self.is_flat = not self.across and max(rows.values()) >= TALL and is_narrow
+        self.shapes: dict[Box, list[Shape]] = collections.defaultdict(list)  # that each box gives
+        for (tail, _, _), arrow in view.arrows.items():
+            self.shapes[tail] += arrow.shapes
         self.rooms: dict[str, Room] = {}
         self.spine = view.spine()
 
     def paint(self, rooms: dict[str, Room]) -> Digraph:
         self.rooms, view = rooms, self.view
-        diagram = new_diagram(nodesep=0.22, ranksep=0.25 if self.across else 0.16)
+        diagram = new_diagram(
+            nodesep=0.22, ranksep=0.25 if self.across else 0.15 if self.is_flat else 0.16
+        )
         diagram.attr(rankdir="LR" if self.across else "TB")
         diagram.attr(label=stack(legend(view, self.labeller), padding=3))
         self.add_boxes(diagram, view.boxes, level=0)
@@ -73,7 +96,7 @@ class _Painter:
     def add_arrow(self, diagram: Digraph, tail: Box, head: Box, carried: bool) -> None:
         arrow, look = self.view.arrows[tail, head, carried], {}
         words = shape_range(arrow.shapes).replace("), (", ") \\n (")
-        if tail is head or head.role is Role.JUNCTION:
+        if tail is head or head.role is Role.JUNCTION or self.is_flat:
             words = ""
         if arrow.detached and arrow.attached:
             words = f"{words} partly detached".strip()
@@ -85,7 +108,9 @@ class _Painter:
             look |= self._placement(tail, head)
         if arrow.carries_nan:
             look |= {"color": ALARM, "penwidth": "1.4"}
-        if words:
+        if words and self.is_flat:  # a plain label would take a row of its own
+            look["xlabel"] = words
+        elif words:
             look["label"] = f" {words} " + "\\n " * self.across  # or the line would cross it out
         if carried and self.view.boxes.index(head) < self.view.boxes.index(tail):
             # Graphviz routes an arrow against the flow best as one with it, pointing backwards.
@@ -108,11 +133,11 @@ class _Painter:
     def _cluster(self, cluster: Cluster, level: int, room: Room | None) -> dict[str, str]:
         title = stack(self.labeller.cluster(cluster), align="left")
         if room is not None:
-            before, after = (cell("", width=each) for each in room)
+            before, after = (cell("", width=each) for each in room[:2])
             title = f"<{table([[before, cell(title[1:-1]), after]])}>"
         return {
             "label": title,
-            "labelloc": "t",
+            "labelloc": "b" if room and room.is_below else "t",
             "labeljust": "l",
             "style": "filled,rounded",
             "color": REPEAT if cluster.times > 1 else CLUSTER_LINE,
@@ -135,5 +160,14 @@ class _Painter:
             look["margin"] = "0.02,0.01"
         if shape == "box3d":  # its top takes some of the room
             look["margin"] = "0.14,0.08"
-        label, tip = stack(self.labeller.box(box)), tooltip(self.labeller.tooltip(box))
-        return {"label": label, "tooltip": tip, **look}
+        lines, tip = self.labeller.box(box), tooltip(self.labeller.tooltip(box))
+        if self.is_flat:
+            look["margin"] = "0.12,0.05" if shape == "box3d" else look.get("margin", "0.1,0.02")
+            lines = [self._in_one_line(box, lines)]
+        return {"label": stack(lines), "tooltip": tip, **look}
+
+    def _in_one_line(self, box: Box, lines: list[str]) -> str:
+        """With the shapes too, for which there is no room between the rows."""
+        if shapes := shape_range(list(dict.fromkeys(self.shapes[box]))):
+            lines = [*lines, minor(f"→ {shapes}" if box.turns else shapes, INK)]
+        return table([[cell(each) for line in lines for each in (GAP, line)][1:]])

@@ -134,9 +134,9 @@ def by_series(names: Iterable[str]) -> list[str]:
     return lines
 
 
-def series(names: Iterable[str]) -> str:
+def series(names: Iterable[str], most: int = 3) -> str:
     lines = by_series(names)
-    return ", ".join(lines) if len(lines) <= 3 else f"{lines[0]} and {len(lines) - 1:,} more"
+    return ", ".join(lines) if len(lines) <= most else f"{lines[0]} and {len(lines) - 1:,} more"
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from ...core.dtypes import Array
 from ..reading.statistics import Summary, summarize
 
 _BLOCKS = WeakIdKeyDictionary()  # a number for each storage, as an address is soon used again
+_SAVED = "_raw_saved_"
 _new_block = itertools.count(1).__next__
 
 
@@ -55,8 +57,13 @@ def block_of(tensor: Any) -> tuple[int, int]:
     return _BLOCKS[storage], storage.nbytes()
 
 
-def saved_by(node: Any) -> Iterator[Any]:
-    """The tensors that a `grad_fn` holds. They are not unpacked, which might compute them anew."""
-    for name in dir(node):
-        if name.startswith("_raw_saved_"):
-            yield from tensors_in([each.data for each in leaves(getattr(node, name)) if each])
+def saved_by(node: Any) -> Iterator[tuple[str, Any]]:
+    """The tensors that a `grad_fn` holds, by name. To unpack them might compute them anew."""
+    for name in _saved_names(node.__class__):
+        held = [each.data for each in leaves(getattr(node, _SAVED + name)) if each]
+        yield from ((name, tensor) for tensor in tensors_in(held))
+
+
+@functools.lru_cache(1024)
+def _saved_names(kind: type) -> list[str]:
+    return [name.removeprefix(_SAVED) for name in dir(kind) if name.startswith(_SAVED)]

@@ -67,9 +67,7 @@ def settings_of(
     if family in ("conv", "conv_transpose"):
         settings = {"kernel_size": tuple(given["weight"].shape[2:]), "stride": 1} | settings
     elif family != name and "kernel_size" in settings:
-        kernel = settings["kernel_size"]
-        kernel = (kernel,) * int(name[-2]) if isinstance(kernel, int) else kernel
-        settings = {"stride": kernel} | settings | {"kernel_size": kernel}
+        settings.setdefault("stride", settings["kernel_size"])
     return settings
 
 

@@ -15,12 +15,21 @@ from .products import Products
 from .recorder import uncompiled
 
 
-def check(model: Any) -> None:
-    """Refuse a model whose layers cannot be seen, or that its first call would change."""
+@contextmanager
+def apart(model: Any) -> Iterator[None]:
+    """With gradients on, and the draws taken back."""
     if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
         raise TypeError("summary: got a TorchScript module, needs the one that it was made from")
     if any(map(torch.nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
         raise ValueError("summary: the model has lazy layers with no size yet; call it once first")
+    gpus = {parameter.device.index for parameter in model.parameters() if parameter.is_cuda}
+    with (
+        uncompiled(),
+        torch.random.fork_rng(gpus),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
+        yield
 
 
 class _Plain(TorchFunctionMode):  # type: ignore[misc]  # PyTorch's types are not read
@@ -32,7 +41,7 @@ class _Plain(TorchFunctionMode):  # type: ignore[misc]  # PyTorch's types are no
 
 @contextmanager
 def metering(tally: Tally, lasting: Sequence[Any]) -> Iterator[None]:
-    """With gradients on, and the draws taken back. The memory of `lasting` does not count."""
+    """The memory of `lasting` does not count."""
     counted = {block_of(tensor)[0] for tensor in lasting}
 
     def keep(tensor: Any) -> Any:
@@ -42,14 +51,6 @@ def metering(tally: Tally, lasting: Sequence[Any]) -> Iterator[None]:
             tally.keep(size)
         return tensor.detach()
 
-    gpus = {tensor.device.index for tensor in lasting if tensor.is_cuda}
-    with (
-        uncompiled(),
-        torch.random.fork_rng(gpus),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
-        _Plain(),
-        Products(tally.add_product),
-    ):
+    saving = torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor)
+    with saving, _Plain(), Products(tally.add_product):
         yield

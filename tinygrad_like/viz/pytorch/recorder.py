@@ -68,6 +68,7 @@ class Call:
     operands: list[Value | float] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     seq: int = field(default_factory=_next)
+    first_node: int = field(default_factory=torch.autograd._get_sequence_nr)  # its number
     multiply_adds: int = 0
     kept: dict[int, int] = field(default_factory=dict)
     gradients: dict[int, Summary] = field(default_factory=dict)  # of the last pass through it
@@ -189,15 +190,12 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]  # PyTorch's types are
     def _record(self, call: Call, operands: list[Any], func: Any, args: Any, kwargs: Any) -> Any:
         given = tensors_in(operands)
         call.operands = [self._use(x) if isinstance(x, torch.Tensor) else x for x in operands]
-        versions, first_node = [*map(_version, given)], torch.autograd._get_sequence_nr()
+        versions, call.seq = [*map(_version, given)], _next()  # after any that `_use` has made
         with Products(call.add_product):
             result = func(*args, **kwargs)
         written = [x for x, then in zip(given, versions, strict=True) if _version(x) != then]
-        if (
-            given
-            and given[0].is_inference()
-            and (call.name.endswith("_") or call.name == "setitem")
-        ):
+        says_so = call.name.endswith("_") or call.name == "setitem" or kwargs.get("inplace")
+        if says_so and given and given[0].is_inference():  # which has no version
             written = given[:1]
         made = [x for x in tensors_in(result) if not any(x is each for each in given)]
         written += [x._base for x in written if x._base is not None]
@@ -209,7 +207,7 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]  # PyTorch's types are
                 value.role = Role.CONSTANT if call.frames and not value.is_tracked else value.role
         if made and given:
             call.settings = settings_of(func, call.name, args, kwargs)
-            self._watch_nodes(call, made, first_node)
+            self._watch_nodes(call, made)
         return result
 
     def _is_state(self, tensor: Any) -> bool:
@@ -226,10 +224,20 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]  # PyTorch's types are
             value = self._source(tensor, value)
         if value.hook is None and tensor.requires_grad:
             value.is_tracked = True
-            receive = functools.partial(self._receive, value.key, value.call)
-            value.hook = tensor.register_hook(_Unpickled(receive))
+            value.hook = self._hook(tensor, value.key, value.call)
             self.hooks.add(value)
         return value
+
+    def _hook(self, tensor: Any, key: int, call: Call | None) -> Any:
+        """A view that is written to loses its node. That of its base will do, as for `linear`."""
+        receive, base = _Unpickled(self._receive, key, call), tensor._base
+        if tensor.grad_fn is None:
+            return tensor.register_hook(receive)
+        is_whole = base is not None and base.grad_fn and base.numel() == tensor.numel()
+        if is_whole and call and base.grad_fn._sequence_nr() >= call.first_node:
+            tensor = base
+        place = tensor.output_nr
+        return tensor.grad_fn.register_prehook(lambda gradients: receive(gradients[place]))
 
     def _is_stale(self, value: Value, tensor: Any) -> bool:
         if value.call is None:  # a write through `.data` does not show in the version
@@ -266,8 +274,9 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]  # PyTorch's types are
             if call is not None:
                 call.gradients, call.gave = self.gradients, 0.0
 
-    def _watch_nodes(self, call: Call, made: list[Any], first: int) -> None:
+    def _watch_nodes(self, call: Call, made: list[Any]) -> None:
         """Go through the nodes that the call has added to PyTorch's graph."""
+        first = call.first_node
 
         def is_inner(node: Any) -> bool:
             return (
@@ -278,7 +287,7 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]  # PyTorch's types are
         seen = set(stack)
         while stack:
             node = stack.pop()
-            call.kept.update(map(block_of, saved_by(node)))
+            call.kept.update(block_of(tensor) for _, tensor in saved_by(node))
             parents = [parent for parent, _ in node.next_functions]
             if outer := [i for i, parent in enumerate(parents) if not is_inner(parent)]:
                 node.register_hook(functools.partial(_add_given, call, outer))

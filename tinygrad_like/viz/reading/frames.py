@@ -16,7 +16,7 @@ class Frame:
         self.kind = type(module).__name__
         self.sizes = {id(parameter): parameter.numel() for parameter in module.parameters()}
         self.settings: str = module.extra_repr()
-        self.window = window(vars(module))
+        self.window = window(self.kind, vars(module))
 
 
 class Frames:
@@ -40,11 +40,13 @@ def paths_in(model: Any) -> dict[int, str]:
     return {id(module): path for path, module in model.named_modules()}
 
 
-def window(settings: Mapping[str, Any]) -> str:
+def window(name: str, settings: Mapping[str, Any]) -> str:
     """`3×3, stride 2` for the settings of a convolution or a pooling, and "" for any others."""
     kernel = _sizes(settings.get("kernel_size"))
     if not kernel or "stride" not in settings:
         return ""
+    if len(kernel) == 1 and name.endswith(("2d", "3d")):
+        kernel *= int(name[-2])
     words = ["×".join(map(str, kernel)) if len(kernel) > 1 else f"kernel {kernel[0]}"]
     for name, usual in ("stride", None), ("dilation", 1), ("groups", 1):
         sizes = _sizes(settings.get(name)) or (kernel if name == "stride" else ())

@@ -119,11 +119,16 @@ class Graph:
             datum.gradient = None
 
     def settle_memory(self) -> None:
-        """Count each block once, and not those of parameters and buffers, which stay anyway."""
+        """Count each block once, and not those of parameters and buffers, which stay anyway.
+
+        An input that is a view of a data set counts for its own size.
+        """
         lasting = (d for d in self.sources if d.role is Role.PARAMETER or d.is_buffer)
         seen = {datum.memory for datum in lasting}
+        most = {d.memory: d.value.nbytes for d in self.sources if d.value}
         for step in self.steps:
-            step.kept = {block: size for block, size in step.kept.items() if block not in seen}
+            new = (pair for pair in step.kept.items() if pair[0] not in seen)
+            step.kept = {block: min(size, most.get(block, size)) for block, size in new}
             seen.update(step.kept)
 
     def path(self, frame: Frame) -> str:

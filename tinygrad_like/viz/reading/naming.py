@@ -178,7 +178,7 @@ def settle_roles(graph: Graph, real: Collection[Datum]) -> None:
         for datum in step.inputs.values()
     }
     for datum in graph.sources:
-        if datum.is_tracked and datum.identity:
+        if datum.is_tracked:
             if real and datum not in real:
                 datum.role = Role.INPUT
         elif datum.role is Role.INPUT and not (datum.names or datum.was_detached):

@@ -37,6 +37,10 @@ class Summary(NamedTuple):
     stored_as: str = ""  # the name of its type, where that is not `dtype`
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def type_name(self) -> str:
         return self.stored_as or self.dtype.name
 

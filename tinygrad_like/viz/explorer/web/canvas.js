@@ -93,7 +93,7 @@ function drawStrip(turns, item, width, y, colouring) {
 
 /** A gradient is that of one turn. A cost is that of all, as a share of the open module's. */
 function tintOf(turns, item, colouring) {
-  if (colouring === "gradient") return item.tint === "#ffffff" && !isStep(item) ? null : item.tint;
+  if (colouring === "gradient") return item.tint === "#ffffff" ? null : item.tint;
   return isStep(item) ? shade(colouring, totalOf(turns, colouring) / (item.parent[colouring] || 1)) : null;
 }
 

@@ -12,8 +12,8 @@ function drawPanel(item) {
     ...section("Costs", costsOf(item)),
     ...section("Source", (item.lines ?? []).map(sourceLine)),
     ...section(isStep(item) ? "Output" : "Tensor", tensorsOf(item.outputs)),
-    ...section("Parameters", tensorsOf(item.weights)),
     ...section("Input", tensorsOf(item.inputs)),
+    ...section("Parameters", tensorsOf(item.weights)),
   ];
   byId("panel").replaceChildren(...parts.filter(Boolean));
 }

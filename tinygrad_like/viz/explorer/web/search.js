@@ -6,18 +6,19 @@ const MOST_MATCHES = 40;
 function searchIndex() {
   const entries = [];
   const named = new Set();
-  const add = (item, name, about) => entries.push({ item, name, about, key: name.toLowerCase() });
+  const add = (item, name, about, isTensor = false) =>
+    entries.push({ item, name, about, isTensor, key: name.toLowerCase() });
   const queue = [whole];
   for (const owner of queue) {
     for (const item of owner.scene.boxes.flatMap((box) => box.items)) {
       if (item.scene) queue.push(item);
       if (isStep(item)) {
-        add(item, fullName(item), item.path ? item.kind : `${item.kind ?? ""} in ${fullName(owner)}`.trim());
+        add(item, fullName(item), item.path ? (item.kind ?? "") : `${item.kind ?? ""} in ${fullName(owner)}`.trim());
       }
       const own = isStep(item) ? (item.scene ? [] : (item.weights ?? [])) : item.path ? item.outputs : [];
       for (const id of (own ?? []).filter((each) => each >= 0 && !named.has(each))) {
         named.add(id);
-        add(item, tensors[id].name ?? "", tensors[id].type);
+        add(item, tensors[id].name ?? "", tensors[id].type, true);
       }
     }
   }
@@ -26,16 +27,19 @@ function searchIndex() {
 
 let index = null; // made at the first search
 
-/** Those that have all the words; first the exact name, then names that end or start so. */
+/** Those that have all the words; first the exact name, then names that end or start so.
+ * A number alone is a place in a list, so "2" finds `layers.2`, and not `linear2`. */
 function search(query) {
   const phrase = query.trim().toLowerCase();
   const words = phrase.split(/\s+/);
   const rank = ({ key }) =>
     [key === phrase, key.endsWith(`.${phrase}`), key.startsWith(phrase), key.includes(phrase), true].indexOf(true);
+  const has = ({ key, about }, word) =>
+    /^\d+$/.test(word) ? key.split(/[. ]/).includes(word) : `${key} ${about}`.toLowerCase().includes(word);
   index ??= searchIndex();
   return index
-    .filter(({ key, about }) => words.every((word) => key.includes(word) || about?.toLowerCase().includes(word)))
-    .sort((a, b) => rank(a) - rank(b));
+    .filter((entry) => words.every((word) => has(entry, word)))
+    .sort((a, b) => rank(a) - rank(b) || a.isTensor - b.isTensor);
 }
 
 /** `choose(item)` is called with the match that the reader picks. */
