@@ -240,8 +240,10 @@ class _Scheduler:
         return prelude
 
     def feeds(self, first: int, second: int) -> bool:
-        """Whether the two could be in one stage."""
+        """Whether the two could be in one stage, and the first is not too small to matter there."""
         a, b = self.kernels[first], self.kernels[second]
+        if 16 * self.costs.traffic(a).written < self.costs.traffic(b).either:
+            return False
         whole = [j for j in self.axes[second] if not b.reductions(j)]
         pairs = ((i, j) for i in self.axes[first] for j in whole)
         return any(self.are_local(Step(a, i), Step(b, j)) for i, j in pairs)
@@ -263,11 +265,8 @@ class _Scheduler:
                 if stage.steps and position not in awaited:
                     continue
             is_wanted = position in awaited
-            step = (
-                None
-                if late and not is_wanted
-                else self.step_for(position, stage, inputs, is_wanted)
-            )
+            late = late and not is_wanted
+            step = None if late else self.step_for(position, stage, inputs, is_wanted)
             if step is None:
                 waiting += traffic.read
                 continue
@@ -295,7 +294,9 @@ class _Scheduler:
         if traffic.written < max(1.5 * traffic.read, self.costs.machine.cache / 8):
             return False
         targets = {access.buffer for access in kernel.writes} - {self.failed}
-        return type(kernel) is Loop and len(targets) == 1 and bool(self.after[position])
+        if type(kernel) is not Loop or len(targets) != 1 or not self.after[position]:
+            return False
+        return 2 * traffic.written > targets.pop().nbytes
 
     def with_reader(self, position: int, stage: Stage, placed: dict[int, Step]) -> set[int]:
         """A loop that `expands`, its first reader, and any other such loop that this needs.
@@ -304,6 +305,8 @@ class _Scheduler:
         """
         reader = self.after[position][0]
         loops = sorted(self.before[reader] - self.done)
+        if self.expands(reader):
+            return {position}
         if not all(self.expands(each) and self.before[each] <= self.done for each in loops):
             return set()
         if stage.steps and not any(self.before[x] & placed.keys() for x in (*loops, reader)):
