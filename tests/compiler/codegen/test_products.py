@@ -1,5 +1,6 @@
-"""Products whose left operand is copied together, a strip at a time."""
+"""Products with code of their own: for a crowded left operand, and for few rows or columns."""
 
+import math
 from unittest import mock
 
 import pytest
@@ -9,6 +10,7 @@ import tinygrad_like.nn.functional as F
 from tests.compiler.support import assert_same, planned_for
 from tinygrad_like.compiler.codegen import products
 from tinygrad_like.compiler.machine import AVX2, AVX512, NEON
+from tinygrad_like.compiler.plan import products as planned_products
 
 
 def transposed(x, g):
@@ -30,3 +32,23 @@ def test_columns_that_crowd_the_cache(function, shapes, machine):
     with planned_for(machine), mock.patch.object(products, "strips", wraps=products.strips) as spy:
         assert_same(tl.compile(function, fullgraph=True)(*args), function(*args))
     assert any(call.args[0].room for call in spy.call_args_list)
+
+
+@pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns", "dtype"),
+    [(1, 301, 44, tl.float32), (3, 130, 51, tl.float64), (7, 1031, 29, tl.float32)]
+    + [(46, 2000, 2, tl.float32), (2, 9, 1000, tl.float32)],
+)
+def test_few_rows_or_columns_as_dot_products(rows, inner, columns, dtype, machine):
+    x, w = tl.randn(1, rows, inner, dtype=dtype), tl.randn(columns, inner, dtype=dtype)
+    with (
+        planned_for(machine, finely=True),
+        mock.patch.object(planned_products, "DOTTING", -1e9),
+        mock.patch.object(planned_products, "dots", wraps=planned_products.dots) as spy,
+    ):
+        compiled = tl.compile(lambda x, w: F.linear(x.exp(), w).relu(), fullgraph=True)
+        for value in (1, math.inf, math.nan):
+            x[0, 0, -1] = w[-1, 0] = value
+            assert_same(compiled(x, w), F.linear(x.exp(), w).relu())
+    assert spy.called

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..machine import Machine
+from ..plan.memory import LINE
 from .builder import BOOL, Extent, Int, Variable, Vector, power_of_two
 from .forms import Form, Place, Store, Term
 from .functions import any_lane
@@ -106,7 +107,8 @@ class LoopCode:
         lanes = min(self.machine.lanes(dtype) for dtype in floats or dtypes)
         places = [term.place for term in varying if term.place] + [x.place for x in stores]
         is_strided = any(x.stride not in (0, 1) or self.is_scattered(x) for x in places)
-        if is_strided or len(places) > CROWD:
+        sums = sum(terms[x.value].name == "term" for x in stores)  # these overlap already
+        if is_strided or len(places) > CROWD or sums >= 4:
             return lanes, lanes
         sums_rows = any(x.reduces and x.place.stride for x in stores)  # then in registers
         return lanes * (4 if self.form.is_light else 2), lanes * (8 if sums_rows else 4)
@@ -174,6 +176,7 @@ class _LoopWriter:
             if whole:
                 with self.along(axis, whole, self.width) as start:
                     self.body(start, self.width)
+                    self.fetch_next_rows(start)
             if rest:
                 self.body(whole, rest)
                 self.end_block(axis)
@@ -211,7 +214,21 @@ class _LoopWriter:
                 pointer = self.address(store.place, start, values)
                 self.put(store, pointer, self.vector(store.value, lanes, values), lanes)
         for reduction in self.reductions:
-            self.add(reduction, self.vector(reduction.value, lanes, values), start, lanes)
+            term, total = self.terms[reduction.value], reduction.block or reduction.total
+            if term.name == "term" and reduction.combine == "add" and total:
+                a, b = (self.vector(x, lanes, values).resized(self.width, lanes) for x in term.args)
+                total.set(a.fma(b, total.get()))
+            else:
+                self.add(reduction, self.vector(reduction.value, lanes, values), start, lanes)
+
+    def fetch_next_rows(self, start: Int) -> None:
+        """A thin product waits for its weights, and rows are too short for a core to run ahead."""
+        code, factors = self.code, {i for x in self.terms if x.name == "term" for i in x.args}
+        for place in (self.terms[i].place for i in sorted(factors) if self.inner):
+            if place and place.stride == 1 and place.outer[-1] and place.lookup is None:
+                ahead = code.at(self.element(place, start), place.dtype, place.outer[-1])
+                for lane in range(0, self.width, LINE // place.dtype.itemsize):
+                    code.prefetch(code.at(ahead, place.dtype, lane), level=2)
 
     def compute_level(self, level: int, start: Int, lanes: int, values: Values) -> None:
         for position, term in enumerate(self.terms):

@@ -82,6 +82,7 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "mul": operator.mul,
     "div": operator.truediv,
     "fma": Vector.fma,  # only for formulas that eager code does not have
+    "term": operator.mul,  # of a matrix product, so a sum may take it without rounding it
     "neg": operator.neg,
     "floor_divide": lambda a, b: _divide(a, b)[0],
     "remainder": lambda a, b: _divide(a, b)[1],

@@ -1,8 +1,8 @@
 """From a graph of primitives to kernels, their order and their memory. No LLVM is needed here.
 
 simplify     graph -> smaller graph
-lower        graph -> assignments and products over buffers (with `products`, `convolution`
-             and `winograd`)
+lower        graph -> assignments and products over buffers (with `products`, `dots`,
+             `convolution` and `winograd`)
 fuse         assignments -> loops that do several at once
 schedule     kernels -> stages, whose parts run on different threads
 memory       buffers -> places in an arena

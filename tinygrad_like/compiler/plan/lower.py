@@ -103,7 +103,10 @@ class _Lowering:
         if value.size == 1:
             return work > 16
         is_large = value.size * value.dtype.itemsize > 1.5 * self.out.machine.cache
-        return work > (8 if is_large else 3) or sum(read.span(value.shape) == value.size for read in reads) > 1
+        return (
+            work > (8 if is_large else 3)
+            or sum(read.span(value.shape) == value.size for read in reads) > 1
+        )
 
     def stored(self, op: Op) -> Lazy:
         """Store what `op` is a rearrangement of, so that its other readers gain too."""

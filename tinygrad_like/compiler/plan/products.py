@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.dtypes import Shape
+from .dots import dot_cycles, dots
 from .expressions import FLOAT64, Access, Lazy, allocate, cast
 from .kernels import Product
 from .statements import LONG_SUM, Statements
@@ -23,6 +24,7 @@ from .tiles import best_panel, block_depth, product_cycles
 
 PACKING = 0.4  # cycles to move one element into a panel
 SWAPPING = 20000  # cycles that exchanging the operands has to save
+DOTTING = 2000  # cycles that dot products have to save, as each shape has code of its own
 NEAR = 256  # bytes between rows of b up to which reading it in place is as quick as packing it
 
 
@@ -38,6 +40,8 @@ def matmul(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> Lazy:
     """(..., m, k) @ (..., k, n)."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (m, k), n, rank = a.shape[-2:], b.shape[-1], len(batch)
+    if math.prod(batch) == 1 and k > 1 and _is_quicker_as_dots(out, a, b, uses_of_b):
+        return dots(out, a.reshape((m, k)), b.reshape((k, n))).reshape((*batch, m, n))
     swap = min(m, k, n) > 1 and _is_quicker_swapped(out, a, b, uses_of_b)
     if swap:
         a, b, m, n = _t(b), _t(a), n, m
@@ -50,6 +54,12 @@ def matmul(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> Lazy:
 def _t(x: Lazy) -> Lazy:
     rank = len(x.shape)
     return x.permute((*range(rank - 2), rank - 1, rank - 2))
+
+
+def _is_quicker_as_dots(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> bool:
+    a, b = a.reshape(a.shape[-2:]), b.reshape(b.shape[-2:])
+    tiled = min(_cycles(out, a, b, uses_of_b), _cycles(out, _t(b), _t(a), 1) + SWAPPING)
+    return dot_cycles(a, b, out.machine) + DOTTING < tiled
 
 
 def _is_quicker_swapped(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> bool:
@@ -79,7 +89,7 @@ def contract(
     shape = tuple(size for axis, size in enumerate(a.shape) if axis not in summed)
     sizes = {role: _size(a.shape, roles, role) for role in "mkn"}
     if min(sizes.values()) == 1:
-        return out.reduce("add", out.apply("mul", a, b), summed).reshape(shape)
+        return out.reduce("add", out.apply("term", a, b), summed).reshape(shape)
     result = allocate(shape, a.dtype)
     axes = _axes(a, b, result, roles)
     lanes = out.machine.lanes(a.dtype)

@@ -126,7 +126,9 @@ class _Costs:
         best = max(self.balance(kernel.shape[axis]) for axis in axes)
         first, *others = [x for x in axes if self.balance(kernel.shape[x]) >= 0.8 * best]
         if type(kernel) is Loop and self.cycles(kernel) > SMALL:
-            others = [x for x in others if math.prod(kernel.shape[x:]) >= RUN * self.threads]
+            # What comes from beyond the cache is quick only in long runs.
+            parts = max(self.threads, 8 * self.traffic(kernel).either / self.machine.cache)
+            others = [x for x in others if math.prod(kernel.shape[x:]) >= RUN * parts]
         return [first, *others]
 
     def partials_are_small(self, kernel: Kernel, axis: int, footprint: int = 0) -> bool:
@@ -134,7 +136,7 @@ class _Costs:
         if not (reductions := kernel.reductions(axis)):
             return True
         read = self.traffic(kernel).read
-        size = sum(target.buffer.nbytes for target, _ in reductions)
+        size = sum(buffer.nbytes for buffer in {target.buffer for target, _ in reductions})
         parts = max(self.threads, 2 * max(read, footprint) / self.machine.cache)
         if type(kernel) is Product and size <= TOTALS * self.machine.cache:
             parts = self.threads
@@ -375,8 +377,7 @@ class _Scheduler:
         for position, (kernel, axis, _) in enumerate(stage.steps):
             if stage.parts > 1 and kernel.reductions(axis):
                 partials = {}
-                for target, combine in kernel.reductions(axis):
-                    whole = target.buffer
+                for whole, combine in {x.buffer: how for x, how in kernel.reductions(axis)}.items():
                     partials[whole] = Buffer(stage.results(kernel) * padded(whole), whole.dtype)
                     joins.append(_join(partials[whole], whole, combine, kernel.labels[-1:]))
                 assert not isinstance(kernel, Foreign)

@@ -106,11 +106,18 @@ class Statements:
         self._add(loop)
 
     def assign_together(
-        self, targets: list[Lazy], values: list[Lazy], order: Sequence[int], fails: Lazy | None
+        self,
+        targets: list[Lazy],
+        values: list[Lazy],
+        order: Sequence[int],
+        fails: Lazy | None = None,
+        combine: str | None = None,
     ) -> None:
         """Values of one shape that share their work, in one loop, perhaps with a `check`."""
         shape, pairs = targets[0].shape, zip(targets, values, strict=True)
-        assigns = [Assign(target.access, value.expr, None, self.label) for target, value in pairs]
+        assigns = [
+            Assign(target.access, value.expr, combine, self.label) for target, value in pairs
+        ]
         if fails is not None:
             flag = self.failed._replace(strides=(0,) * len(shape))
             assigns.append(Assign(flag, fails.expr, "check"))
