@@ -13,6 +13,7 @@ import tinygrad_like as tl
 from tinygrad_like import nn, testing
 from tinygrad_like.autograd import Function, GradcheckError
 from tinygrad_like.testing import check_gradients, check_module, tensors
+from tinygrad_like.testing.gradcheck.check import Check
 
 
 class Product(Function):
@@ -187,8 +188,12 @@ def test_hypothesis_is_loaded_only_on_use(python):
 def default_draws():
     """The arguments at which a search checks a function of two tensors."""
     draws = []
+
+    def note(_check, subject, brief):
+        draws.append(tuple(subject.tensors.values()))
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(testing.modules, "gradcheck", lambda fn, args: draws.append(args))
+        patch.setattr(Check, "run", note)
         check_gradients(lambda a, b: a + b, max_examples=100)
     return draws
 
@@ -203,6 +208,7 @@ class TestStrategies:
             lambda a, b: (a == a.max()).sum() > 1 and a.max() != 0,
             lambda a, b: 0 < a.abs().max() < 1e-3,
             lambda a, b: a.abs().max() > 100,
+            lambda a, b: a.ndim == 4 and min(a.shape[-2:]) > 1,
         ],
     )
     def test_the_default_draws_cover(self, holds, default_draws):

@@ -13,7 +13,7 @@ Line = tuple[str, int]  # a file name and a line number
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # These call the library back, on the user's behalf.
-_GO_BETWEENS = ("contextlib", "hypothesis", "torch")
+_GO_BETWEENS = ("contextlib", "hypothesis", "torch", "jax")
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -9,21 +9,38 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .closeness import assert_close
+from .gradcheck import PrecisionWarning
 from .modules import check_module
 
 if TYPE_CHECKING:
     from .search import check_gradients
-    from .strategies import broadcastable, dims, indices, matmul_operands, shapes, tensors
+    from .strategies import (
+        broadcastable,
+        dims,
+        indices,
+        like,
+        matmul_operands,
+        positive_definite,
+        shapes,
+        simplex,
+        symmetric,
+        tensors,
+    )
 
 __all__ = [
+    "PrecisionWarning",
     "assert_close",
     "broadcastable",
     "check_gradients",
     "check_module",
     "dims",
     "indices",
+    "like",
     "matmul_operands",
+    "positive_definite",
     "shapes",
+    "simplex",
+    "symmetric",
     "tensors",
 ]
 

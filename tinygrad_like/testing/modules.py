@@ -2,68 +2,62 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from ..autograd import GradcheckError, gradcheck, gradgradcheck
 from ..autograd.trees import mapped
-from ..core.node import history
-from ..core.tensor import Tensor
-from ..nn import Module
-from .gradcheck.api import subject_of
-from .gradcheck.report import message
+from .gradcheck.check import Check
+from .gradcheck.libraries import OWN, library_of, of_call
+from .gradcheck.report import GradcheckError, message
+
+_WITH_GRAPHS = (OWN, "torch")  # whose tensors say if they require a gradient
 
 
-def check_module(module: Module, *example_inputs: Any, order: int = 1, **options: Any) -> bool:
+def check_module(
+    module: Callable[..., Any], *example_inputs: Any, order: int = 1, **options: Any
+) -> bool:
     """Check the gradient of every parameter and floating-point input, and return True.
 
-    Raises GradcheckError if one is wrong, or if no gradient reaches a parameter that requires
-    one. The module is checked in the mode that it is in, and left as it was. With `order=2`
-    second derivatives are checked too. `options` go to `gradcheck`.
+    The module is this library's, PyTorch's, or a JAX pytree that can be called. Raises
+    GradcheckError if a gradient is wrong, or if none reaches a parameter that requires one. The
+    module is checked in the mode that it is in, and left as it was. With `order=2` second
+    derivatives are checked too. `options` go to `gradcheck`.
     """
-    check = checker(order)
-    inputs = mapped(_as_leaf, example_inputs)
-    func = _OnCopies(module)
-    if unreached := _unreached(func, inputs):
-        if not options.get("raise_exception", True):
-            return False
-        raise GradcheckError(
-            message(
-                f"no gradient reaches {', '.join(unreached)}",
-                "because: unused, or cut off by detach(), .data, item() or no_grad",
-                "hint: to leave a parameter out, set its requires_grad to False",
+    check, func, inputs = Check(order, **options), module, example_inputs
+    if hasattr(module, "named_parameters"):
+        func, inputs = _OnCopies(module), mapped(_as_leaf, example_inputs)
+
+    def run() -> float | None:
+        subject = check.subject(func, inputs, of_call(module, inputs))
+        parameters = [name for name, role in subject.roles.items() if role == "parameter"]
+        reached = subject.reached()
+        if unreached := [name for name in parameters if name not in reached]:
+            raise GradcheckError(
+                message(
+                    f"no gradient reaches {', '.join(unreached)}",
+                    "because: unused, or cut off by detach(), .data, item() or no_grad",
+                    "hint: to leave a parameter out, set its requires_grad to False",
+                )
             )
-        )
-    return bool(check(func, inputs, **options))
+        return check.run(subject)
 
-
-def checker(order: int) -> Any:
-    """The check of derivatives up to this order."""
-    if order not in (1, 2):
-        raise ValueError(f"got order {order}, needs 1 or 2")
-    return gradcheck if order == 1 else gradgradcheck
+    return check.verdict(run)
 
 
 class _OnCopies:
     """A module that gets copies of its inputs: a layer may write to them, but not to leaves."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Any) -> None:
         self.module = module
         self.forward, self.named_parameters = module.forward, module.named_parameters
 
     def __call__(self, *inputs: Any) -> Any:
-        return self.module(*mapped(lambda x: x.clone() if isinstance(x, Tensor) else x, inputs))
+        return self.module(*mapped(lambda x: x.clone() if _is_tensor(x) else x, inputs))
+
+
+def _is_tensor(x: Any) -> bool:
+    return library_of(x) in _WITH_GRAPHS
 
 
 def _as_leaf(x: Any) -> Any:
-    if isinstance(x, Tensor) and x.dtype.is_floating_point:
-        return x.detach().requires_grad_()
-    return x
-
-
-def _unreached(module: _OnCopies, inputs: tuple[Any, ...]) -> list[str]:
-    """The names of the parameters that are not in the graph of the outputs."""
-    subject, roles = subject_of(module, inputs)
-    with subject.run(subject.point) as values:
-        reached = set(history(value.node for value in values.values() if value.node is not None))
-    leaves = zip(roles.items(), subject.sandbox.leaves, strict=True)
-    return [name for (name, role), leaf in leaves if role == "parameter" and leaf not in reached]
+    return x.detach().requires_grad_() if _is_tensor(x) and x.dtype.is_floating_point else x

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import functools
+import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,15 +12,17 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
+from tqdm import tqdm
 
-from ..autograd import GradcheckError
-from ..autograd.trees import tensors_in
-from .gradcheck.naming import positional_parameters
-from .modules import checker
+from .gradcheck import libraries, work
+from .gradcheck.check import Check, undisturbed, warn_of_precision
+from .gradcheck.naming import function_name, positional_parameters
+from .gradcheck.report import GradcheckError
 from .spelling import spell_call, spell_function
-from .strategies import Group, broadcastable
-from .trials import Failure, GivenUp, Trials, plainness, size_of
+from .strategies import FAR_RANGING, Group, broadcastable, default_shapes
+from .trials import Budget, Failure, GivenUp, Trials, arrays_in, plainness, size_of
 
+BUDGET = 10_000  # calls of the function or of its backward pass
 # After ten examples Hypothesis mostly varies the last one, which keeps its shapes. A search that
 # starts afresh every ten sees over twice as many.
 _ROUND = 10
@@ -29,8 +32,11 @@ _SMALL = 6  # elements in all the arguments together
 def check_gradients(
     fn: Callable[..., Any],
     *strategies: Any,
+    library: str | None = None,
     order: int = 1,
     max_examples: int | None = None,
+    budget: float | None = None,
+    max_seconds: float | None = None,
     seed: int | None = 0,
     shrink: bool = True,
     **options: Any,
@@ -42,28 +48,89 @@ def check_gradients(
     anything that is no strategy is passed as it is. With none, `fn` gets a float tensor for each
     required parameter. Draws at which it is not finite are discarded.
 
-    `order=2` checks second derivatives too. `max_examples` defaults to that of the Hypothesis
-    profile, which is 100 unless you load another. `seed=None` draws afresh on each run.
-    `options` go to `gradcheck`.
+    `library` is "torch", "jax" or "numpy", to draw that library's arrays. It can be left out
+    where `fn`, an argument or the options `vjp` and `grad` show it. `order=2` checks second
+    derivatives too. `seed=None` draws afresh on each run. `options` go to `gradcheck`.
+
+    The search ends after `max_examples` draws, by default those of the Hypothesis profile, or
+    after `budget` calls of `fn` and its backward pass, by default 10,000 unless `max_examples` is
+    given. `max_seconds` ends it by the clock, so that its verdict may depend on the machine.
     """
     if "raise_exception" in options:
         raise TypeError("check_gradients: raise_exception is not supported; catch GradcheckError")
-    if max_examples is None:
-        max_examples = hypothesis.settings().max_examples
-    if max_examples < 1:
-        raise ValueError(f"check_gradients: got max_examples {max_examples}, needs 1 or more")
-    check = checker(order)
-    trials = Trials(fn, functools.partial(check, **options), forgiving=not strategies)
-    given = strategies or [broadcastable(_required_parameters(fn))]
-    search = _Search(trials, given, max_examples, seed)
-    failure = search.first_failure(range(len(search.counts)), [Phase.generate])
-    if failure is None:
-        trials.require_enough(max_examples)
-        return True
-    if shrink:
-        failure = search.shrunk(failure)
-    call = spell_call(check, fn, failure.inputs, options)
-    raise GradcheckError(f"{failure.error}\nTo repeat it:\n  {call}") from failure.error.__cause__
+    limits = {"max_examples": max_examples, "budget": budget, "max_seconds": max_seconds}
+    for name, limit in limits.items():
+        if limit is not None and not limit > 0:
+            raise ValueError(f"check_gradients: got {name} {limit}, needs more than 0")
+    budget = budget or (math.inf if max_examples else BUDGET)
+    max_examples = max_examples or hypothesis.settings().max_examples
+    check = Check(order, **options)
+    library = _library(fn, check, library)
+    given = strategies or [broadcastable(_required_parameters(fn), shape=default_shapes())]
+    forgiving = not strategies or any(x in FAR_RANGING for x in strategies if _is_strategy(x))
+    with work.counted(), undisturbed():
+        trials = Trials(fn, check, library, forgiving, Budget(budget, max_seconds or math.inf))
+        search = _Search(trials, given, max_examples, seed)
+        title = f"check_gradients: {function_name(fn)}"
+        with _progress(title, trials, max_examples):
+            failure = search.first_failure(range(len(search.counts)), [Phase.generate])
+        if failure:
+            print(f"{title} failed at input number {trials.passed + 1}", file=sys.stderr)
+            trials.budget, trials.shrinking = Budget(2 * budget), True
+            error = _in_full(search.shrunk(failure) if shrink else failure, trials, options)
+            raise error from error.__cause__
+    trials.require_enough(max_examples)
+    ending = "; that is its budget" if trials.is_spent and trials.passed < max_examples else ""
+    print(f"{title} passed at {trials.summary()}{ending}", file=sys.stderr)
+    if trials.resolution:
+        warn_of_precision(trials.resolution)
+    return True
+
+
+def _is_strategy(x: Any) -> bool:
+    return isinstance(x, st.SearchStrategy)
+
+
+def _library(fn: Callable[..., Any], check: Check, library: str | None) -> str | None:
+    """The name of the library to draw for, if that is known before any draw."""
+    if library is None:
+        return "numpy" if check.is_by_hand else libraries.library_of_function(fn)
+    libraries.named(library)
+    if check.is_by_hand != (library == "numpy"):
+        raise TypeError(
+            f"check_gradients: got library {library!r}; 'numpy' needs the backward pass as vjp= or "
+            "grad=, and the others compute it themselves"
+        )
+    return library
+
+
+def _progress(title: str, trials: Trials, max_examples: int) -> Any:
+    """A bar, on a terminal only, of whichever limit is nearer."""
+    layout = "{desc} {percentage:3.0f}%|{bar}|{postfix}"
+    bar = tqdm(desc=title, total=1, bar_format=layout, disable=None, leave=False, miniters=0)
+
+    def update() -> None:
+        bar.set_postfix_str(trials.summary(), refresh=False)
+        bar.update(min(1, max(trials.passed / max_examples, trials.budget.share_used)) - bar.n)
+
+    trials.on_progress = update
+    return bar
+
+
+def _in_full(failure: Failure, trials: Trials, options: dict[str, Any]) -> GradcheckError:
+    """The report as `gradcheck` words it, and the call that gives it again."""
+    (subject, args), error = trials.subject(failure.inputs), failure.error
+    try:
+        trials.check.run(subject)
+    except GradcheckError as again:
+        error = again
+    within = {subject.inputs.names[i]: domain.name for i, domain in subject.domains.items()}
+    call = spell_call(
+        trials.check.name, trials.fn, args, options | ({"within": within} if within else {})
+    )
+    full = GradcheckError(f"{error}\nTo repeat it:\n  {call}", error.mismatch)
+    full.__cause__ = error.__cause__
+    return full
 
 
 class _Search:
@@ -72,7 +139,7 @@ class _Search:
     def __init__(
         self, trials: Trials, given: Sequence[Any], max_examples: int, seed: int | None
     ) -> None:
-        drawn = [each if isinstance(each, st.SearchStrategy) else st.just(each) for each in given]
+        drawn = [each if _is_strategy(each) else st.just(each) for each in given]
         self.trials, self.strategy = trials, st.tuples(*drawn)
         self.counts = [min(_ROUND, left) for left in range(max_examples, 0, -_ROUND)]
         self.seeds = np.random.SeedSequence(seed).generate_state(len(self.counts)).tolist()
@@ -85,7 +152,7 @@ class _Search:
         first = self._plain(first)
         phases, size = [Phase.generate, Phase.shrink], size_of(first.inputs)
         rounds = range(first.round, len(self.counts))
-        one_each = len(tensors_in(first.inputs))
+        one_each = len(arrays_in(first.inputs))
         for limit, tries in ((one_each, 5), (_SMALL, 2)):
             if limit < size and (small := self.first_failure(rounds[:tries], phases, limit)):
                 return small

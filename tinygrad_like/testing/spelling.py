@@ -8,6 +8,7 @@ import itertools
 import linecache
 import math
 import re
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from types import CodeType
@@ -16,20 +17,22 @@ from typing import Any
 import numpy as np
 
 from .. import linalg, ops
+from ..core.dtypes import Array, DType
 from ..core.source import user_line
 from ..core.tensor import Tensor
 from ..nn import functional
+from .gradcheck.libraries import library_of, named
 
 _NAMESPACES = {"tl": ops, "tl.linalg": linalg, "tl.nn.functional": functional, "tl.Tensor": Tensor}
+_PEERS = ("torch", "torch.linalg", "torch.nn.functional", "jax.nn", "jax.numpy")
+_PLAIN = (int, float, str, slice, type(None), type(...), DType)
 
 
-def spell_call(
-    check: Callable[..., Any], fn: Callable[..., Any], args: list[Any], options: dict[str, Any]
-) -> str:
+def spell_call(check: str, fn: Callable[..., Any], args: list[Any], options: dict[str, Any]) -> str:
     """The source of `check(fn, args, **options)`."""
     keywords = "".join(f", {name}={spell(value)}" for name, value in options.items())
     lines = "".join(f"\n      {spell(each)}," for each in args)
-    return f"tl.autograd.{check.__name__}({spell_function(fn)}, ({lines}\n  ){keywords})"
+    return f"tl.autograd.{check}({spell_function(fn)}, ({lines}\n  ){keywords})"
 
 
 def spell_function(function: Callable[..., Any]) -> str:
@@ -39,7 +42,12 @@ def spell_function(function: Callable[..., Any]) -> str:
     for prefix, namespace in _NAMESPACES.items():
         if getattr(namespace, name, None) is function:
             return f"{prefix}.{name}"
-    if name == "<lambda>":
+    if getattr(np, name, None) is function:
+        return f"np.{name}"
+    for prefix in _PEERS:
+        if getattr(sys.modules.get(prefix), name, None) is function:
+            return f"{prefix}.{name}"
+    if name == "<lambda>" and inspect.isfunction(function):
         return _lambda_source(function.__code__) or _callers_name(function) or "fn"
     if owner is not None:
         kind = owner.__name__ if isinstance(owner, type) else ""
@@ -47,7 +55,7 @@ def spell_function(function: Callable[..., Any]) -> str:
             return f"{variable}.{name}"
         return _callers_name(function) or (f"{kind}.{name}" if kind else "fn")
     path = getattr(function, "__qualname__", "fn").rpartition("<locals>.")[2]
-    return _callers_name(function, preferred=path) or path
+    return _callers_name(function, preferred=path) or ("fn" if "<" in path else path)
 
 
 def _callers_name(thing: Any, preferred: str = "") -> str | None:
@@ -81,15 +89,17 @@ def _names_in(tree: ast.AST) -> set[str]:
     return {getattr(node, fields[type(node)]) for node in ast.walk(tree) if type(node) in fields}
 
 
+def _literal(array: Array) -> str:
+    """Nested lists, with no more digits than the dtype needs."""
+    if array.dtype.kind == "f" and array.dtype.itemsize < 8:
+        array = array.astype(str).astype(float)
+    return spell(array.tolist())
+
+
 def spell(value: Any) -> str:
     """An expression that makes this value again, exactly."""
-    if isinstance(value, Tensor):
-        grad = ", requires_grad=True" if value.requires_grad else ""
-        maker = "tensor" if value.numel() else "empty"
-        contents = value.tolist() if value.numel() else value._shape
-        return f"tl.{maker}({spell(contents)}, dtype=tl.{value.dtype.name}{grad})"
-    if isinstance(value, np.ndarray):
-        return f"np.array({spell(value.tolist())}, dtype='{value.dtype}').reshape({value.shape})"
+    if library := library_of(value):
+        return named(library).spell(value, _literal)
     if isinstance(value, Mapping):
         return f"{{{', '.join(f'{spell(key)}: {spell(each)}' for key, each in value.items())}}}"
     if isinstance(value, list):
@@ -100,8 +110,8 @@ def spell(value: Any) -> str:
         return f"({', '.join(map(spell, value))}{',' * (len(value) == 1)})"
     if isinstance(value, float) and not math.isfinite(value):
         return f"float('{value}')"
-    if inspect.isroutine(value):
+    if inspect.isroutine(value) or isinstance(value, np.ufunc):
         return spell_function(value)
-    if callable(value) and (name := _callers_name(value)):
+    if (callable(value) or not isinstance(value, _PLAIN)) and (name := _callers_name(value)):
         return name
     return re.sub(r"^tinygrad_like\.", "tl.", repr(value))  # a dtype

@@ -146,6 +146,7 @@ def test_awkward_functions(name):
 
 
 @pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.filterwarnings("ignore::tinygrad_like.testing.PrecisionWarning")
 def test_awkward_functions_as_one_operation(name):
     func, values = AWKWARD[name]
     assert gradcheck(opaque(func), leaf(values))
@@ -174,6 +175,7 @@ def f32(x):
         (np.abs, lambda x: np.where(x == 0, 0.3, np.sign(x)), [0, 1]),
     ],
 )
+@pytest.mark.filterwarnings("ignore::tinygrad_like.testing.PrecisionWarning")
 def test_functions_computed_in_numpy(forward, slope, values):
     assert gradcheck(in_numpy(forward, slope), leaf(values))
 
@@ -301,13 +303,13 @@ def test_an_error_in_the_function_is_the_callers_to_see():
     assert type(caught.value) is RuntimeError and x.dtype == tl.float32
 
 
-def test_a_function_that_insists_on_float32_is_told_why_it_fails():
+def test_a_function_that_insists_on_float32_is_checked_in_it():
     def strict(x):
         assert x.dtype == tl.float32
         return x
 
-    with pytest.raises(RuntimeError, match="failed with its tensors in float64"):
-        gradcheck(strict, leaf([1], tl.float32))
+    with pytest.warns(tl.testing.PrecisionWarning, match="checked only to about"):
+        assert gradcheck(strict, leaf([1], tl.float32))
 
 
 @pytest.mark.parametrize("factor", [1, 2])

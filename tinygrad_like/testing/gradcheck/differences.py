@@ -17,7 +17,7 @@ import numpy as np
 
 from ...core.dtypes import Array
 
-EPSILON = 2.0**-52
+EPSILON, SINGLE_EPSILON = 2.0**-52, 2.0**-23  # the rounding of float64 and of float32
 FIRST_STEP = 4.1e-6  # no power of two, at which roundings would repeat and hide their size
 SAFETY = 8  # errors are estimated from a few samples, which may be small by chance
 _CHUNK = 1 << 13  # outputs handled at a time, so that the work stays in the cache
@@ -30,7 +30,12 @@ class Line(NamedTuple):
     centre: Array  # at(0)
     noise: Array  # the rounding error of each output, as far as it is known
     length: float  # of v: a step of t moves an input by about t·length
-    reach: float  # the largest |x / v|: rounding x + t·v changes t by up to reach·EPSILON
+    reach: float  # the largest |x / v|: rounding x + t·v changes t by up to reach·epsilon
+    epsilon: float = EPSILON  # of the function's arithmetic
+
+    @property
+    def is_single(self) -> bool:
+        return self.epsilon > EPSILON
 
     def only(self, outputs: Array | list[int]) -> Line:
         """The same line, for the outputs with these indices."""
@@ -72,6 +77,8 @@ def slopes(line: Line, first_step: float = FIRST_STEP, enough: float = 0.0) -> S
 
     An error below `enough` is not rough.
     """
+    if line.is_single:  # only a long ladder gets above the noise
+        return careful_slopes(line)
     found = _estimate(line, first_step * 4.0 ** np.arange(6))
     error, size = found.error.max(0), abs(found.value).max(0)
     # An output that stays where it is has no slope of its own to measure its error against.
@@ -88,13 +95,18 @@ def careful_slopes(line: Line, ratio: float = 4.0) -> Slopes:
     Only outputs that are still rough make it go so far that an input changes its sign.
     """
     line = line._replace(at=functools.cache(line.at))
-    smallest = 1.1e-8 * min(1, 1 / line.length)
+    smallest, fair = (1e-5, 2e-3) if line.is_single else (1.1e-8, 1e-7)
+    smallest *= min(1, 1 / line.length)
+    if line.is_single:  # few sizes of step lie between the noise and the bends, so rungs are closer
+        ratio = ratio**0.6
     found = _estimate(line, _ladder(line, smallest, 0.4, ratio))
-    if (rough := found.bounded & ~found.within(1e-7)).any():
+    if (rough := found.bounded & ~found.within(fair)).any():
         if line.length < 1e-12:  # the two scales are too far apart for one ladder
             smallest, rough = smallest / line.length, rough & ~found.within(1e-3)
         far = _estimate(line, _ladder(line, smallest, 16 * max(1, 1 / line.length), ratio))
         found = Slopes(*np.where(rough & far.bounded, far, found))
+    if line.is_single:
+        return found
     # A pole or a jump may be very near, and not at the point itself.
     if not found.bounded.all() and not (found.bounded | _breaks_at_the_centre(line)).all():
         fine = _fine_slopes(line)
@@ -127,7 +139,7 @@ def _ladder(line: Line, smallest: float, largest: float, ratio: float) -> Array:
     """
     lowest = max(
         round(math.log(smallest / FIRST_STEP, ratio)),
-        math.ceil(math.log(max(2 * EPSILON * line.reach, 1e-300) / FIRST_STEP, ratio)),
+        math.ceil(math.log(max(2 * line.epsilon * line.reach, 1e-300) / FIRST_STEP, ratio)),
     )
     highest = max(lowest + 5, math.floor(math.log(largest / FIRST_STEP, ratio) + 0.5))
     return FIRST_STEP * ratio ** np.arange(lowest, highest + 1)
@@ -142,24 +154,24 @@ def _estimate(line: Line, steps: Array) -> Slopes:
         part = slice(start, start + _CHUNK)
         centre = line.centre[part]
         found.value[:, part], found.error[:, part] = _judge(
-            changes[..., part] - centre, centre, line.noise[part], steps[:, None, None], line.reach
+            changes[..., part] - centre, centre, line.noise[part], steps[:, None, None], line
         )
     return found
 
 
-def _judge(changes: Array, centre: Array, noise: Array, steps: Array, reach: float) -> Slopes:
+def _judge(changes: Array, centre: Array, noise: Array, steps: Array, line: Line) -> Slopes:
     """`changes` is (steps, 2, outputs), from the smallest step to the largest."""
     quotients = changes / (steps * [[-1], [1]])
     # At a jump or an infinite slope the quotients keep growing as the step shrinks.
     diverges = abs(quotients[0]) > 1.2 * abs(quotients[3])
-    diverges &= abs(changes[0]) > 1000 * (noise + EPSILON * np.maximum(abs(centre), 1))
-    noise = noise + EPSILON * (abs(centre) + reach * abs(quotients[0]))
+    diverges &= abs(changes[0]) > 1000 * (noise + line.epsilon * np.maximum(abs(centre), 1))
+    noise = noise + line.epsilon * (abs(centre) + line.reach * abs(quotients[0]))
     flat = changes[0] == 0
     # An output that does not move may have lost the change beside a 1, as log(1 + exp(x)) does.
-    value, error = _extrapolate(quotients, steps, noise + EPSILON * flat)
+    value, error = _extrapolate(quotients, steps, noise + line.epsilon * flat)
     if len(steps) > 6 and flat.any():
         # Either the function is flat, or it is rounded coarsely: allow for both.
-        other, margin = _extrapolate(quotients, steps, noise + _grain(changes, centre))
+        other, margin = _extrapolate(quotients, steps, noise + _grain(changes, centre, line))
         low, high = (
             np.minimum(value - error, other - margin),
             np.maximum(value + error, other + margin),
@@ -190,15 +202,14 @@ def _extrapolate(quotients: Array, steps: Array, noise: Array) -> Slopes:
     return Slopes(np.take_along_axis(values, best, 0)[0], np.take_along_axis(errors, best, 0)[0])
 
 
-def _grain(changes: Array, centre: Array) -> Array:
+def _grain(changes: Array, centre: Array, line: Line) -> Array:
     """The smallest change that each output makes, if that looks like rounding and not a jump."""
     sizes = np.where(np.isfinite(changes), abs(changes), 0)
     smallest = np.where(sizes > 0, sizes, np.inf).min(0)
     moves_both_ways = np.isfinite(smallest).all(0)
     grain = smallest.min(0)
-    grain = np.where(
-        moves_both_ways & (grain <= 1e-5 * (abs(centre) + sizes.max((0, 1)))), grain, 0
-    )
+    limit = (1e-2 if line.is_single else 1e-5) * (abs(centre) + sizes.max((0, 1)))
+    grain = np.where(moves_both_ways & (grain <= limit), grain, 0)
     samples = centre + changes
     single = ((samples.astype(np.float32) == samples) | np.isnan(samples)).all((0, 1))
-    return np.asarray(np.maximum(grain, single * 2.0**-23 * abs(centre)))
+    return np.asarray(np.maximum(grain, single * SINGLE_EPSILON * abs(centre)))

@@ -2,88 +2,94 @@
 
 from __future__ import annotations
 
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...autograd.function import application_of
 from ...core.dtypes import Array
-from ...core.node import Node
-from ...core.primitive import Primitive, Value
-from ...core.primitives.shape import unbroadcast
-from ...core.tensor import apply, wrap
+from ...core.source import Line
 from . import report
 from .differences import slopes
-from .naming import parameter_names
-from .recording import Recording
+from .domains import DOMAINS, SYMMETRIC, is_square
 from .search import Search
-from .subject import Named, Subject, joined, named_outputs
+from .subject import Subject, joined
 from .trial import Mismatch, Settings
 
+if TYPE_CHECKING:
+    from .recording import Recording
 
-class Operation:
-    """The operation of a node, as a function of its arguments that depend on the inputs."""
 
-    def __init__(self, node: Node, recording: Recording) -> None:
-        self.node, self.recording, self.application = node, recording, application_of(node)
-        self.tensors = [wrap(arg) if type(arg) is np.ndarray else arg for arg in node.args]
-        for tensor, parent in zip(self.tensors, node.parents, strict=True):
-            if parent is not None:
-                tensor.requires_grad = True
-        names, positions = self._names()
-        self.slots = [i for i, parent in enumerate(node.parents) if parent in recording.live]
-        self.roles = {names[positions[i]]: f"argument {positions[i]}" for i in self.slots}
-        inputs = dict(zip(self.roles, [self.tensors[i] for i in self.slots], strict=True))
-        self.subject = Subject(self._call, inputs, recording.subject.zeros_for_unused)
-        received = recording.received[node]
-        outputs = self.application.outputs if self.application else [0]
-        shapes = zip(outputs, self.subject.outputs.shapes, strict=True)
-        self.received = joined([received.get(i, np.zeros(shape)) for i, shape in shapes])
+class Operation(ABC):
+    """One call, as a function of its arguments that depend on the inputs.
 
-    def _names(self) -> tuple[list[str], list[int]]:
-        """The names of all the arguments, and the positions of the node's among them."""
-        if self.application is None:
-            assert isinstance(self.node.op, Primitive)
-            count = len(self.tensors)
-            return parameter_names(self.node.op.forward, count), list(range(count))
-        function, count = self.application.function, len(self.application.others)
-        return parameter_names(function.apply, count), self.application.positions
+    It is `custom` if its backward pass is not the library's own. `rule` is that backward pass.
+    """
 
-    def _call(self, tensors: list[Any] | None = None) -> Named:
-        tensors = tensors or self.tensors
-        if self.application is None:
-            assert isinstance(self.node.op, Primitive)
-            return named_outputs(apply(self.node.op, *tensors, **self.node.params))
-        args = self.application.arguments([x.clone() for x in tensors])  # for `mark_dirty`
-        result = self.application.function.apply(*args)
-        if isinstance(result, tuple):
-            result = {position: result[position] for position in self.application.outputs}
-        return named_outputs(result)
+    inside: str | None = None  # the operation that it is a part of
+
+    def __init__(
+        self,
+        recording: Recording,
+        name: str,
+        line: Line | None,
+        custom: bool,
+        rule: Callable[..., Any] | None,
+    ) -> None:
+        self.recording, self.name, self.line = recording, name, line
+        self.custom, self.rule = custom, rule
+
+    @abstractmethod
+    def _alone(self) -> Subject:
+        """The call by itself."""
+
+    @abstractmethod
+    def _received(self) -> list[Array | None]:
+        """The gradient that each output got in the recorded run."""
+
+    @abstractmethod
+    def send_back(self, gradients: list[Array]) -> Array:
+        """What reaches the inputs of the whole function from these gradients of the arguments."""
+
+    def gave(self) -> Array | None:
+        """The gradient of the arguments in the recorded run, if that is known."""
+        return None
+
+    @property
+    def title(self) -> str:
+        return f"the backward pass of {self.name}" + (f", in {self.inside}," if self.inside else "")
+
+    @cached_property
+    def subject(self) -> Subject:
+        """If the whole function stays in a domain, so does an argument that lies in it."""
+        alone, used = self._alone(), self.recording.subject.domains.values()
+        widest_first = [each for each in reversed(DOMAINS.values()) if each in used]
+        arguments = enumerate(alone.inputs.split(alone.point))
+        return alone.within(
+            {i: each for i, x in arguments for each in widest_first if each.holds(x)}
+        )
+
+    @cached_property
+    def received(self) -> Array:
+        pairs = zip(self._received(), self.subject.outputs.shapes, strict=True)
+        return joined([np.zeros(shape) if each is None else each for each, shape in pairs])
+
+    @cached_property
+    def runs_alone(self) -> bool:
+        """It may not, if it closes over a value that lived only inside a transformation."""
+        try:
+            return bool(self.received.size)
+        except Exception:  # the user's function may raise anything
+            return False
 
     def mismatch(self, settings: Settings) -> Mismatch | None:
         """Outputs that got no gradient, such as those that a mask drops, may be wrong freely."""
         return Search(self.subject, settings, relevant=self.received != 0).run()
 
     def misbehaviour(self, settings: Settings) -> str | None:
-        """What shows without finite differences: a backward pass must be a fixed linear map."""
-        subject = self.subject
-        u = np.random.default_rng(0).uniform(-1, 1, len(self.received)) * (self.received != 0)
-        with subject.run(subject.point) as values:
-            roots, leaves = subject.roots(values, u), subject.sandbox.leaves
-            once, again = [subject.backward(roots, leaves) for _ in range(2)]
-        if _differ(once, again, settings.nondet_tol):
-            return "gives another result when it runs a second time (is not reentrant)"
-        slack = _slack(settings, once)
-        if _differ(once, scaled := subject.pull_back(-1024 * u) / -1024, slack):
-            fault = "is not proportional to the gradient that it gets: does it multiply by it?"
-            return report.NEARLY_RIGHT if _are_near(once, scaled) else fault
-        if len(subject.outputs.parts) > 1:
-            first = u * (np.arange(len(u)) < subject.outputs.parts[0].stop)
-            parts = subject.pull_back(first), subject.pull_back(u - first)
-            if _differ(once, total := parts[0] + parts[1], slack + 1e-9 * (1 + _largest(*parts))):
-                fault = "does not add up the gradients of its outputs"
-                return report.NEARLY_RIGHT if _are_near(once, total) else fault
-        return None
+        return misbehaviour(self.subject, self.received != 0, settings)
 
     def is_slight(self, mismatch: Mismatch) -> bool:
         """Whether the error is small beside the largest derivative of the same output."""
@@ -104,28 +110,20 @@ class Operation:
 
     def holds_if_symmetric(self, mismatch: Mismatch, settings: Settings) -> bool:
         """Whether the wrong argument is a matrix, and all is right if mirror images move as one."""
-        slot = self.slots[self.subject.inputs.owner(mismatch.inputs[0])]
-        shape, start = self.tensors[slot].shape, wrap(self.node.args[slot])
-        if len(shape) < 2 or shape[-1] != shape[-2] or not np.isfinite(mismatch.analytic):
+        owner = self.subject.inputs.owner(mismatch.inputs[0])
+        if not (is_square(self.subject.inputs.shapes[owner]) and np.isfinite(mismatch.analytic)):
             return False
-
-        def mirrored() -> Named:
-            tensors, change = list(self.tensors), self.tensors[slot] - start
-            tensors[slot] = start + (change + change.mT) / 2
-            return self._call(tensors)
-
-        subject = Subject(mirrored, self.subject.tensors, self.subject.zeros_for_unused)
+        subject = self.subject.within({owner: SYMMETRIC})
         search = Search(subject, settings, relevant=self.received != 0)
         return search.run() is None and search.compared and bool(search.gradient.any())
 
     def depends_on_context(self) -> bool:
         """Whether the same gradient gave another result inside the whole function than alone."""
-        gave, shapes = self.recording.gave[self.node], self.subject.inputs.shapes
-        inside = [
-            np.zeros(shape) if gave[slot] is None else unbroadcast(gave[slot], shape)
-            for slot, shape in zip(self.slots, shapes, strict=True)
-        ]
-        return _differ(joined(inside), self.subject.pull_back(self.received), 0)
+        gave = self.gave()
+        if gave is None or self.subject.domains:
+            return False
+        slack = 100 * self.subject.epsilon * _largest(gave)
+        return _differ(gave, self.subject.pull_back(self.received), slack)
 
     def is_made_up_for(self, mismatch: Mismatch) -> bool:
         """Whether the whole function is right although this operation alone is not.
@@ -139,9 +137,7 @@ class Operation:
         error = np.zeros(self.subject.inputs.size)
         error[mismatch.inputs[0]] = mismatch.analytic - mismatch.numeric.value.mean()
         errors = self.subject.inputs.split(error * self.received[mismatch.output])
-        parents = [self.node.parents[slot] for slot in self.slots]
-        roots = [(node, Value(each)) for node, each in zip(parents, errors, strict=True) if node]
-        effect = abs(recording.send_back(roots))
+        effect = abs(self.send_back(errors))
         if not effect.any():
             return True
         shares = effect / (effect + abs(recording.gradient) + 1e-300)
@@ -156,6 +152,27 @@ class Operation:
         weights = recording.cotangent[used] / line.length
         gap = abs(recording.gradient[position] - weights @ found.value.mean(0)[used])
         return float(gap + abs(weights) @ (found.high - found.low)[used])
+
+
+def misbehaviour(subject: Subject, relevant: Array, settings: Settings) -> str | None:
+    """What shows without finite differences: a backward pass must be a fixed linear map."""
+    u = np.random.default_rng(0).uniform(-1, 1, len(relevant)) * relevant
+    with subject.linearised() as pull:
+        once, again = pull(u), pull(u)
+    if _differ(once, again, settings.nondet_tol):
+        return "gives another result when it runs a second time (is not reentrant)"
+    slack = _slack(settings, once)
+    if _differ(once, scaled := subject.pull_back(-1024 * u) / -1024, slack):
+        fault = "is not proportional to the gradient that it gets: does it multiply by it?"
+        return report.NEARLY_RIGHT if _are_near(once, scaled) else fault
+    if len(subject.outputs.parts) > 1:
+        first = u * (np.arange(len(u)) < subject.outputs.parts[0].stop)
+        parts = subject.pull_back(first), subject.pull_back(u - first)
+        slack += max(1e-9, 100 * subject.epsilon) * (1 + _largest(*parts))
+        if _differ(once, total := parts[0] + parts[1], slack):
+            fault = "does not add up the gradients of its outputs"
+            return report.NEARLY_RIGHT if _are_near(once, total) else fault
+    return None
 
 
 def _largest(*arrays: Array) -> float:

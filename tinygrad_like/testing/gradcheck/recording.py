@@ -1,23 +1,17 @@
-"""Notes one run of a function, to find afterwards who is to blame for a wrong gradient."""
+"""What one run of a function tells about who is to blame for a wrong gradient."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...autograd.function import Application, application_of, by_output
-from ...core.backward import backpropagate
 from ...core.dtypes import Array
-from ...core.modes import Watcher, state
-from ...core.node import Node
-from ...core.primitive import Primitive
-from ...core.source import Line, innermost, user_line
-from ...core.storage import Cell
-from ...core.tensor import Tensor
-from .report import BY_DESIGN
+from ...core.source import Line
+from .operations import Operation
 from .subject import Subject
+from .trial import Mismatch
 
 
 class Cut(NamedTuple):
@@ -27,113 +21,79 @@ class Cut(NamedTuple):
     line: Line
 
 
-class Recording(Watcher):
+class Recording(ABC):
     """The forward pass of a subject, and the backward pass of one cotangent."""
 
-    keeps_graph = True
+    trusts_built_ins = True  # to choose a fair slope at a kink
 
     def __init__(self, subject: Subject, cotangent: Array) -> None:
         self.subject, self.cotangent = subject, cotangent
-        self.lines: dict[Node, Line] = {}  # of each node, oldest first
-        self.cuts: dict[Cut, set[Node]] = {}  # with the histories that were dropped there
+        self.gradient = np.empty(0)
+        self.operations: list[Operation] = []  # that passed on a gradient, oldest first
+        self.nested: list[Operation] = []  # custom ones that others called
+        self.unseen: list[str] = []  # the names of custom ones that could not be recorded
+        self.running: Operation | None = None  # the last that the backward pass came to
+        self.is_one_operation = False  # on the inputs themselves
+        self.cuts: dict[Cut, set[Any]] = {}  # with the histories that were dropped there
         self.equalities: list[Line] = []  # where `==` picked out an element that has a gradient
-        self.hooks: list[Line] = []
-        self.received: dict[Node, dict[int, Array]] = {}  # by each output of a node
-        self.gave: dict[Node, list[Array | None]] = {}  # to each parent
-        self.running: Node | None = None  # the last node that the backward pass came to
-        self.forward = True
-        self._detached: dict[Cell, tuple[Cut, Node]] = {}
-        self._last_read: Tensor | None = None
+        self.hooks: list[Line] = []  # where one was registered
+        self.is_hooked = False  # also by one that was registered earlier
 
+    @abstractmethod
     def run(self) -> Recording:
+        """Fill in the attributes."""
+
+    def reaches(self, cut: Cut, inputs: Array) -> bool:
+        """Whether what was cut may depend on these elements."""
+        return True
+
+    def nudge(self, cut: Cut, share: float) -> Any:
+        """A watcher for `Subject.evaluate`, under which what passes this cut is `nudged`."""
+        raise NotImplementedError
+
+    def source_of_nan(self, position: int) -> Operation | None:
+        """The operation that made this element's gradient NaN or infinite."""
+        for operation in reversed(self.operations):
+            if operation.runs_alone and np.isfinite(operation.received).all():
+                gave = operation.subject.pull_back(operation.received)
+                if not np.isfinite(gave).all() and self._spoils(operation, gave, position):
+                    return operation
+        return None
+
+    def line_of_nan(self) -> Line | None:
+        """Where a NaN gradient comes from, in a library whose own operations are not recorded."""
+        return None
+
+    @staticmethod
+    def _spoils(operation: Operation, gave: Array, position: int) -> bool:
+        return not np.isfinite(operation.send_back(operation.subject.inputs.split(gave))[position])
+
+    def guilty_cuts(self, mismatch: Mismatch) -> list[Cut]:
+        """The cuts between the input and the output of a mismatch.
+
+        Many are not: a loss is logged with `item()`, or a softmax subtracts a detached maximum. A
+        cut matters if the input reaches it, and the output changes when what it passes is nudged.
+        """
+        return [
+            cut
+            for cut in self.cuts
+            if self.reaches(cut, mismatch.inputs) and self._changes_the_output(cut, mismatch)
+        ]
+
+    def _changes_the_output(self, cut: Cut, mismatch: Mismatch) -> bool:
         subject = self.subject
-        with subject.run(subject.point, self) as values:
-            self.forward, self.leaves = False, subject.sandbox.leaves
-            self.gradient = subject.backward(subject.roots(values, self.cotangent), self.leaves)
-        self.live = set(self.leaves)  # the nodes that depend on the inputs
-        for node in self.lines:
-            if not self.live.isdisjoint(node.parents):
-                self.live.add(node)
-        return self
+        before = subject.centre[mismatch.output]
+        effect = (
+            mismatch.gap * subject.scale[mismatch.inputs[0]]
+        )  # of a nudge as large as the value
+        rounding = 10 * subject.epsilon * abs(before)
+        share = float(np.clip(100 * rounding / effect, 1e-6, 0.1))
+        after = subject.evaluate(subject.point, self.nudge(cut, share))[mismatch.output]
+        return not abs(after - before) <= rounding + 1e-6 * share * effect
 
-    def send_back(self, roots: list[tuple[Node, Any]]) -> Array:
-        """What reaches the inputs from gradients given to recorded nodes."""
-        with self.subject.sandbox.open(self.subject.inputs.split(self.subject.point)):
-            return self.subject.backward(roots, self.leaves)
 
-    def _cut(self, how: str, node: Node) -> Cut:
-        if innermost(Application.run, backpropagate) is Application.run and state.call:
-            how = f"the forward pass of {state.call.name}, which did not get it as an argument"
-        cut = Cut(how, user_line())
-        self.cuts.setdefault(cut, set()).add(node)
-        return cut
-
-    # The forward pass
-
-    def on_node(self, node: Node) -> None:
-        if not self.forward:
-            return
-        self.lines[node] = user_line()
-        if application_of(node) is not None:  # its own arguments are for its backward to handle
-            for cut, nodes in self.cuts.items():
-                if cut.how.startswith("the forward pass"):
-                    nodes.difference_update(node.parents)
-
-    def on_primitive(
-        self,
-        op: Primitive,
-        args: Sequence[Any],
-        parents: Sequence[Node | None],
-        params: dict[str, Any],
-        out: Array,
-    ) -> None:
-        if not (self.forward and any(parents)):
-            return
-        if not state.grad_enabled and out.dtype.kind == "f":
-            how = "grad() without create_graph=True" if innermost(backpropagate) else "no_grad"
-            for parent in filter(None, parents):
-                self._cut(how, parent)
-        written_by_the_user = state.call is not None and state.call.name == op.name
-        if op.name in ("eq", "ne") and written_by_the_user and np.equal(*args).any():
-            self.equalities.append(user_line())
-
-    def on_detach(self, tensor: Tensor) -> None:
-        node = tensor._history()
-        if self.forward and node is not None:
-            inside = state.call.name if state.call else ""
-            how = inside if inside in BY_DESIGN else "detach() or .data"
-            self._detached[tensor._cell] = self._cut(how, node), node
-
-    def on_read(self, tensor: Tensor) -> None:
-        self._last_read = tensor
-
-    def on_new(self, tensor: Tensor) -> None:
-        source = self._last_read
-        if self.forward and type(tensor) is not Tensor and source is not None and source._node:
-            self._cut(f"making a new {type(tensor).__name__}", source._node)
-
-    def on_escape(self, tensor: Tensor, how: str) -> None:
-        if not self.forward or how.startswith("printing"):
-            return
-        if (node := tensor._history()) is not None:
-            self._cut(how, node)
-        elif tensor._cell in self._detached:
-            cut, node = self._detached[tensor._cell]
-            self.cuts[cut].discard(node)
-            self._cut(f"detach() and {how}", node)
-
-    def on_change(self, tensor: Tensor, what: str) -> None:
-        if what == "hooks":
-            self.hooks.append(user_line())
-        elif what in ("data", "requires_grad") and (node := tensor._history()) is not None:
-            self._cut(f"a change of .{what}", node)
-
-    # The backward pass
-
-    def on_backward(self, node: Node, gradient: Any) -> None:
-        if not self.forward and node in self.lines:
-            self.running, self.received[node] = node, by_output(node, gradient)
-
-    def on_backward_done(self, node: Node, gradients: Sequence[Any]) -> None:
-        if node in self.received:
-            self.gave[node] = [each and each.array for each in gradients]
+def nudged(array: Array, share: float) -> Array:
+    """Each element is larger by about this share of its size."""
+    sizes = np.where(np.isfinite(array) & (array != 0), abs(array), 1)
+    shares = share * np.random.default_rng(0).uniform(0.5, 1, array.shape)
+    return np.asarray(array + shares * sizes, array.dtype)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from ...autograd.function import application_of
-from ...core.node import Node
 from ...core.source import Line, quoted
-from .subject import Subject
-from .trial import Mismatch
+from .differences import EPSILON
+
+if TYPE_CHECKING:
+    from .operations import Operation
+    from .subject import Subject
+    from .trial import Mismatch
 
 
 class GradcheckError(RuntimeError):
@@ -34,15 +37,20 @@ class NothingToCompare(GradcheckError):
         return f"there is nothing to compare: {super().__str__()}"
 
 
+class PrecisionWarning(UserWarning):
+    """A check passed, but only to the precision of float32."""
+
+
 UNREPEATABLE = (
     "the function gives different results for the same inputs, so it is not deterministic. The "
-    "draws of tinygrad_like, `random` and `numpy.random` are held; does it have a generator or a "
-    "counter of its own?"
+    "draws of tinygrad_like, PyTorch, `random` and `numpy.random` are held; does it have a "
+    "generator or a counter of its own?"
 )
 UNEXPLAINED = (
     "the gradient is wrong, though each recorded operation is right: a value reaches the output "
     "outside the graph"
 )
+UNSEEN = "the gradient is wrong, and some custom operations could not be checked alone"
 SPECIAL_CASE = (
     "the gradient is wrong at a point that the function treats as a special case: the branch "
     "taken there has the right value but not the right slope"
@@ -51,17 +59,17 @@ SHARED_STATE = (
     "is right alone, and wrong inside the function: what it keeps from `forward` is shared "
     "between calls or changed afterwards; use ctx.save_for_backward"
 )
+OTHER_VALUE = "computes another value than the function itself does"
 NEARLY_RIGHT = "is nearly right, but not within the tolerances"
 SYMMETRIC_ONLY = "is right only for symmetric changes of a matrix, and the check moves one element"
 SYMMETRIC_HINT = (
-    "hint: if it is meant for symmetric matrices, give it (a + a.mT) / 2; if not, its gradient is "
-    "transposed or mirrored"
+    "hint: if it is meant for symmetric matrices, give it (a + a.mT) / 2 or draw them with "
+    "testing.symmetric; if not, its gradient is transposed or mirrored"
 )
 INEXACT_HINT = "hint: if it approximates, or iterates to a tolerance, make that tighter"
-WRAP_HINT = "hint: give code outside the graph a backward pass with tinygrad_like.autograd.Function"
 FOREIGN = (
     "because: it is an operation of another library, and only its forward pass was called",
-    "hint: derive it from tinygrad_like.autograd.Function",
+    "hint: pass that library's arrays, or search with library='torch' or library='jax'",
 )
 # The operations whose gradient is, by their definition, not always the derivative.
 BY_DESIGN = {
@@ -102,22 +110,39 @@ def of_cuts(cuts: Sequence[tuple[str, Line]], details: list[str]) -> str:
     return message(heading, *listed("cut at", lines), *reasons, *details)
 
 
-def places(node: Node, line: Line) -> list[str]:
+def without_history(output: str, exits: Iterable[Line], library: str) -> str:
+    return message(
+        f"{output} has no history, so no backward pass ran for it",
+        *listed("left the graph at", exits),
+        f"hint: give code outside the graph a backward pass with {library}.autograd.Function",
+    )
+
+
+def in_single(resolution: float) -> str:
+    """The verdict on a function that passes in float32."""
+    return (
+        "the function computes in float32, or rounds as coarsely, so its gradient is checked only "
+        f"to about {resolution:.0e} of the largest slope"
+    )
+
+
+def places(operation: Operation) -> list[str]:
     """Where the operation was called, and where the user wrote its backward pass."""
-    application = application_of(node)
-    backward = application and getattr(application.function, "backward", None)
-    code = backward and getattr(inspect.unwrap(backward), "__code__", None)
+    called = listed("called at", filter(None, [operation.line]))
+    rule = getattr(operation.rule, "func", operation.rule)  # of a `functools.partial`
+    code = rule and getattr(inspect.unwrap(rule), "__code__", None)
     if not code:
-        return listed("called at", [line])
+        return called
     written = quoted((code.co_filename, code.co_firstlineno)).partition(": ")[0]
-    return [*listed("called at", [line]), f"written at: {written}"]
+    return [*called, f"written at: {written}"]
 
 
-def numbers(mismatch: Mismatch, subject: Subject, roles: dict[str, str]) -> list[str]:
+def numbers(mismatch: Mismatch, subject: Subject) -> list[str]:
     """The argument, the element, and both numbers."""
     first, *others = [subject.inputs.element(i) for i in mismatch.inputs[:4]]
     value = f"{subject.point[mismatch.inputs[0]]:.9g}"
-    role = roles[subject.inputs.names[subject.inputs.owner(mismatch.inputs[0])]]
+    owner = subject.inputs.owner(mismatch.inputs[0])
+    role = subject.roles[subject.inputs.names[owner]]
     tied = " = ".join([first, *others, *["..."] * (len(mismatch.inputs) > 4), value])
     moved = f"the {len(mismatch.inputs)} tied elements, moved together" if others else first
     details = [
@@ -126,7 +151,11 @@ def numbers(mismatch: Mismatch, subject: Subject, roles: dict[str, str]) -> list
         f"backward gives: {mismatch.analytic + 0.0:.9g}",
         f"finite differences: {_numeric(mismatch)}",
     ]
-    return details + [f"hint: {hint}" for hint in _hints(mismatch)]
+    if domain := subject.domains.get(owner):
+        details.insert(2, f"moved within: {domain.name}: {domain.how}")
+    if subject.epsilon > EPSILON:
+        details.append("precision: that of float32, in which the function computes")
+    return details
 
 
 def _numeric(mismatch: Mismatch) -> str:
@@ -143,15 +172,3 @@ def _rounded(value: float, error: float) -> str:
         return "0"
     digits = math.ceil(math.log10(abs(value) / error)) if error else 9
     return f"{value:.{min(9, max(1, digits))}g}"
-
-
-def _hints(mismatch: Mismatch) -> list[str]:
-    numeric = mismatch.numeric
-    if len(mismatch.inputs) > 1:
-        return ["tied elements must share one gradient between them"]
-    if numeric.kinked or not numeric.within(1e-4) or not math.isfinite(mismatch.analytic):
-        return []
-    if not mismatch.analytic or not numeric.value.any():
-        return []
-    ratio = f"{mismatch.analytic / numeric.value.mean():.5g}"
-    return ["the sign is wrong" if ratio == "-1" else f"the gradient is off by a factor of {ratio}"]

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.dtypes import Array
-from .differences import EPSILON, Line, Slopes, slopes
+from .differences import Line, Slopes, slopes
 from .subject import Subject, random_signs
-from .trial import Mismatch, Settings, Trial
+from .trial import SINGLE_RTOL, Mismatch, Settings, Trial
 
 FEW_INPUTS = 128  # so many elements, from the smallest tensors, are moved one at a time
 FEW_OUTPUTS = 256  # up to this many, each gets a backward pass of its own
@@ -39,6 +39,8 @@ class Search:
         self.row_sizes = np.empty(0)
         self.spoiled: deque[Array] = deque()  # directions in which no output had just one slope
         self.compared = False
+        self.errors: list[float] = []  # of the slopes in each direction
+        self.steepest = 0.0
 
     def run(self) -> Mismatch | None:
         if not self.judged.any():
@@ -130,6 +132,8 @@ class Search:
         found = slopes(line, self.settings.first_step)
         usable = self.judged & found.bounded
         self.compared |= bool(usable.any())
+        if (smooth := usable & ~found.kinked).any():
+            self._note_precision(line, found.value[0, smooth], found.error.max(0)[smooth])
         troubled = self.judged & (found.kinked | ~found.bounded)
         clean = usable & ~found.kinked & found.value.any(0)
         if troubled.any() and not clean.any() and np.ptp(direction[direction != 0]):
@@ -151,21 +155,44 @@ class Search:
                     return mismatch
         return None
 
+    def _note_precision(self, line: Line, values: Array, errors: Array) -> None:
+        steepest = abs(values).argmax()
+        if values[steepest]:
+            self.errors.append(errors[steepest] / line.length)
+            self.steepest = max(self.steepest, abs(values[steepest]) / line.length)
+
+    @property
+    def resolution(self) -> float:
+        """The error of most slopes, as a share of the largest."""
+        return float(np.quantile(self.errors, 0.75) / self.steepest) if self.errors else 0.0
+
     def _plainly_right(self, line: Line, analytic: Array, direction: Array) -> bool:
-        """One central difference settles most elements of most functions."""
-        assert self.rows is not None
+        """One step to either side settles most elements of most functions."""
         if np.count_nonzero(direction) > FEW_INPUTS:
             return False
-        step = self.settings.first_step
-        numeric = (line.at(step) - line.at(-step)) / (2 * step)
+        step, enough = self.settings.first_step, min(self.settings.rtol, 1e-6)
+        if line.is_single:
+            step, enough = 2.0**-7, SINGLE_RTOL
+        elif self.settings.brief:  # a larger share of a tiny input gets above the rounding
+            step = max(step, min(step / line.length, 2.0**-11))
+        left, right = [(line.at(t) - line.centre) / t for t in (-step, step)]
+        numeric, rounding = (left + right) / 2, line.epsilon * abs(line.centre) / step
         size = np.where(analytic == 0, (numeric == 0) * self.row_sizes, abs(analytic))
-        error = abs(numeric - analytic) + EPSILON * abs(line.centre) / step
-        return bool((error <= min(self.settings.rtol, 1e-6) * size)[self.judged].all())
+        gap, allowed = abs(numeric - analytic), enough * size - rounding
+        if self.settings.brief:
+            # Among many draws, it is enough that one side agrees as far as this step can tell.
+            gap = np.fmin(gap, np.fmin(abs(left - analytic), abs(right - analytic)))
+            is_fine = rounding < 1e-4 * max(line.length, abs(analytic).max())
+            allowed = np.where(is_fine, enough * abs(analytic) + 4 * rounding, allowed)
+        is_right = bool((gap <= allowed)[self.judged].all())
+        if is_right:
+            self._note_precision(line, analytic, np.maximum(allowed, 0))
+        return is_right
 
     def _suspects_among_many(self, direction: Array, found: Slopes, usable: Array) -> list[int]:
         """One backward pass tests many outputs at once, each weighted by its own precision."""
         middle, margin = (found.low + found.high) / 2, (found.high - found.low) / 2
-        margin += 1e-7 * abs(middle) + 1e-200
+        margin += max(1e-7, 10 * self.subject.epsilon) * abs(middle) + 1e-200
         suspects = []
         flat = ~found.value.any(0)
         for kind in (flat, found.kinked & ~flat, ~found.kinked & ~flat):

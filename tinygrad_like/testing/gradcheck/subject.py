@@ -1,29 +1,31 @@
-"""A function of tensors, seen as a function from one flat float64 vector to another."""
+"""A function of any library's arrays, seen as one from a flat float64 vector to another."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import math
+import random
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...autograd.function import application_of
-from ...autograd.trees import named_leaves
-from ...core.backward import backpropagate
+from ...autograd.trees import mapped
 from ...core.dtypes import Array, Shape
-from ...core.modes import Watcher
-from ...core.node import Node, Operation, history
-from ...core.primitive import Kind, Primitive, Value
-from ...core.primitives import elementwise
-from ...core.tensor import Tensor, wrap
-from .differences import EPSILON, Line
-from .sandbox import Generators, Sandbox
+from . import precision, work
+from .differences import EPSILON, SINGLE_EPSILON, Line
+from .domains import Domain
+from .naming import Input
+from .report import GradcheckError, NothingToCompare
 
-Named = dict[str, Tensor]
+if TYPE_CHECKING:
+    from .recording import Recording
+
+Pull = Callable[[list[Array]], Sequence[Array]]  # from the outputs' gradients to the inputs'
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _REMEMBERED = 1 << 20  # output elements that a line keeps, to spare evaluating a point twice
 
 
@@ -66,36 +68,110 @@ def random_signs(rng: np.random.Generator, count: int) -> Array:
     return draws + np.copysign(0.5, draws)
 
 
-class Subject:
-    """`call()` reads the tensors `inputs`, and returns its outputs. Both are dicts by name."""
+class Generators:
+    """The states of `random` and `numpy.random`, which are too slow to set for nothing."""
 
-    def __init__(
-        self, call: Callable[[], Named], inputs: Named, zeros_for_unused: bool = False
-    ) -> None:
-        self.call, self.tensors, self.zeros_for_unused = call, inputs, zeros_for_unused
-        self.inputs = Layout({name: x._shape for name, x in inputs.items()})
-        given = [x._escape("gradcheck()") for x in inputs.values()]
+    def __init__(self) -> None:
+        self.python, self.numpy = random.getstate(), np.random.get_state()
+
+    def have_moved(self) -> bool:
+        now = Generators()
+        return now.python != self.python or not all(map(np.array_equal, now.numpy, self.numpy))
+
+    def rewind(self) -> None:
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)
+
+
+class Subject(ABC):
+    """A function at a point. A subclass for each library runs it, and leaves no trace of that.
+
+    With `zeros_for_unused`, an output whose part of a cotangent is zero gets zeros, and not None.
+    """
+
+    needs = "requires a gradient (requires_grad=True)"  # what makes an input one to check
+    may_misread = False  # whether a kernel may take the bytes of float64 for float32, silently
+    looks_first = True  # whether a run in the given dtypes has to come before all others
+    slow_to_record = False
+
+    def __init__(self, inputs: Sequence[Input], zeros_for_unused: bool) -> None:
+        if not inputs:
+            raise NothingToCompare(f"no input with any elements {self.needs}")
+        self.given = list(inputs)
+        self.tensors = {each.name: each.value for each in inputs}
+        self.roles = {each.name: each.role for each in inputs}
+        self.zeros_for_unused = zeros_for_unused
+        given = [self.to_numpy(each.value) for each in inputs]
+        for name, array in zip(self.tensors, given, strict=True):
+            if array.dtype.kind == "c":
+                raise NotImplementedError(
+                    f"gradcheck: {name} is complex; pass its real and imaginary parts as inputs"
+                )
+        self.inputs = Layout({name: x.shape for name, x in zip(self.tensors, given, strict=True)})
         self.point = joined(given)
         self.scale = self._scales()
-        self.sandbox = Sandbox(list(inputs.values()))
-        generators = Generators()
-        self._discover(given)
-        if generators.have_moved():
-            generators.rewind()
-            self.sandbox.rewind = generators.rewind
-        self.sandbox.widening = True
-        self.skipped: set[str] = set()
-        try:
-            with self.run(self.point, _KeepingGraph()) as values:
-                self.skipped = _marked_non_differentiable(values)
-        except Exception as error:
-            raise RuntimeError(
-                "gradcheck: the function ran once, and then failed with its tensors in float64, "
-                f"in which it is checked: {error}"
-            ) from error
-        values = {name: value for name, value in values.items() if name not in self.skipped}
-        self.outputs = Layout({name: value.shape for name, value in values.items()})
-        self.centre = joined([value.array for value in values.values()])
+        self.domains: dict[int, Domain] = {}  # by the number of the input
+        self.outputs = Layout({})
+        self.wide, self.dtypes = False, [x.dtype for x in given]
+        self.draws, self._generators = False, Generators()
+        self._starting = True
+        self._choose_dtypes()
+        self._starting = False
+
+    # What a library has to provide
+
+    @classmethod
+    @abstractmethod
+    def of(cls, func: Callable[..., Any], args: Sequence[Any], zeros_for_unused: bool) -> Subject:
+        """`func(*args)`."""
+
+    @staticmethod
+    @abstractmethod
+    def to_numpy(x: Any) -> Array:
+        """The values of one of the library's arrays."""
+
+    @staticmethod
+    @abstractmethod
+    def from_numpy(array: Array, checked: bool, like: Any = None) -> Any:
+        """An array of the library, with the dtype of `like` if that is given."""
+
+    @staticmethod
+    @abstractmethod
+    def spell(x: Any, literal: Callable[[Array], str]) -> str:
+        """An expression that makes the array again. `literal` spells its nested lists."""
+
+    @staticmethod
+    def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+        """Containers like those of `tree`, with `function(leaf)` in place of each leaf."""
+        return mapped(function, tree)
+
+    @abstractmethod
+    def _forward(self, arrays: list[Array], *watchers: Any) -> dict[str, Array]:
+        """The floating-point outputs by name. If `wide`, all is to be computed in float64."""
+
+    @abstractmethod
+    def _linearised(self, arrays: list[Array]) -> AbstractContextManager[Pull]:
+        """Runs the forward pass, and gives the backward pass."""
+
+    @abstractmethod
+    def derivative(self, cotangents: list[Input]) -> Subject:
+        """The backward pass, as a function of the inputs and of these NumPy arrays."""
+
+    @abstractmethod
+    def recording(self, cotangent: Array) -> Recording:
+        """One that has not run yet."""
+
+    def reached(self) -> set[str]:
+        """The inputs in the graph of the outputs. All, if nothing tells which are to be trained."""
+        return set(self.tensors)
+
+    def require_backward(self) -> None:  # noqa: B027
+        """Raises if a backward pass that the user wrote would not be the one that is checked."""
+
+    def require_histories(self, recording: Recording) -> None:  # noqa: B027
+        """Raises if an output has left the graph, which no slope shows where it is flat."""
+
+    # Choosing the precision
 
     def _scales(self) -> Array:
         """How far it is natural to move each input: by its size, or a 0 by that of its tensor."""
@@ -106,39 +182,175 @@ class Subject:
                 sizes[part][~ordinary] = np.median(sizes[part][ordinary]) if ordinary.any() else 1
         return sizes
 
-    def _discover(self, given: list[Array]) -> None:
-        """Run once in the dtypes that the function expects, to learn which tensors it reads."""
-        try:
-            with self.sandbox.open([array.copy() for array in given]):
-                self.call()
-        except Exception as error:
-            try:  # float64 inputs may have been meant for a float32 model
-                with self.sandbox.open([array.astype(np.float32) for array in given]):
-                    self.call()
-            except Exception:
-                raise error from error.__cause__
+    def _choose_dtypes(self) -> None:
+        """float64 throughout if the function allows it, or else as given, or else float32."""
+        given, count = self.dtypes, len(self.dtypes)
+        as_given = self._first_look() if self.looks_first else None
+        choices = [(True, [DOUBLE] * count), (False, [max(each, SINGLE) for each in given])]
+        if DOUBLE in given:
+            choices.append((False, [SINGLE] * count))
+        errors, forward_only = [], []
+        for self.wide, self.dtypes in choices:
+            try:
+                self._settle()
+                if not (self.wide and SINGLE in given and self._is_misread(as_given)):
+                    self._gradient = self.pull_back(self.any_cotangent(5))
+                    return
+            except BackwardFailed:  # which is for the check to report, if no dtype cures it
+                forward_only.append((self.wide, self.dtypes))
+            except GradcheckError:
+                raise
+            except Exception as error:
+                errors.append(error)
+        if not forward_only:
+            raise errors[min(1, len(errors) - 1)]
+        (self.wide, self.dtypes), self._gradient = forward_only[0], np.empty(0)
+        self._settle()
+
+    def _first_look(self) -> Array | None:
+        """Run in the dtypes that the function expects, to learn which tensors it reads."""
+        for dtypes in (self.dtypes, [SINGLE] * len(self.dtypes)):
+            self.dtypes = dtypes
+            with suppress(Exception), self.held(self.point) as arrays:
+                return joined(list(self._forward(arrays).values()))
+        return None
+
+    def _is_misread(self, as_given: Array | None) -> bool:
+        """Whether the outputs in float64 have little to do with those in float32."""
+        if as_given is None or not self.may_misread or self.draws:
+            return False
+        if as_given.shape != self.centre.shape or not np.isfinite(as_given).all():
+            return False
+        limit = 0.05 * abs(as_given).max(initial=0) + 1e-4 * max(1, self.scale.max())
+        return not (abs(as_given - self.centre) <= limit).all()
+
+    def _settle(self) -> None:
+        """Find the outputs at the point."""
+        with self.held(self.point) as arrays:
+            outputs = self._forward(arrays)
+        self.outputs = Layout({name: x.shape for name, x in outputs.items()})
+        self.centre = joined(list(outputs.values()))
+        self._narrowest = min([*self.dtypes, *(x.dtype for x in outputs.values())])
+
+    @functools.cached_property
+    def epsilon(self) -> float:
+        """The relative rounding error of the function's arithmetic."""
+        single = (
+            self._narrowest != DOUBLE
+            or precision.is_rounded(self._gradient, 16)
+            or precision.rounds_at_its_ends(self.evaluate, self.point, self._anywhere)
+            or (self._has_casts() and self.is_noisy())
+        )
+        return SINGLE_EPSILON if single else EPSILON
+
+    def _has_casts(self) -> bool:
+        """Whether the library tells that something is rounded to float32 inside."""
+        return False
+
+    def is_noisy(self) -> bool:
+        return precision.is_noisy(self.evaluate, self.point, self._anywhere)
+
+    @property
+    def _anywhere(self) -> Array:
+        return np.asarray(self.scale * random_signs(np.random.default_rng(6), self.inputs.size))
+
+    # Running it
 
     @contextmanager
-    def run(self, point: Array, *watchers: Watcher) -> Iterator[dict[str, Value]]:
-        """The outputs by name. The block is still inside the sandbox."""
-        with self.sandbox.open(self.inputs.split(point), *watchers):
-            yield {name: x._value() for name, x in self.call().items() if name not in self.skipped}
-
-    def evaluate(self, point: Array, *watchers: Watcher) -> Array:
-        """The outputs. They are NaN where the function raises, or gives results of other shapes."""
+    def held(self, point: Array) -> Iterator[list[Array]]:
+        """The inputs for one run, after which the generators of Python and NumPy are put back."""
+        work.spend(1 + (self.inputs.size + self.outputs.size) / work.ELEMENTS_PER_CALL)
+        parts = zip(self.inputs.split(point), self.dtypes, strict=True)
         try:
-            with self.run(point, *watchers) as values:
-                if [value.shape for value in values.values()] == self.outputs.shapes:
-                    return joined([value.array for value in values.values()])
-        except Exception:  # a step out of the domain, which a function may refuse in any way
-            pass
+            yield [part.astype(dtype) for part, dtype in parts]
+        finally:
+            self.draws = self.draws or (self._starting and self._generators.have_moved())
+            if self.draws:
+                self._generators.rewind()
+
+    def evaluate(self, point: Array, *watchers: Any) -> Array:
+        """The outputs. They are NaN where the function raises, or gives results of other shapes."""
+        # A step may leave the function's domain, which it may refuse in any way.
+        with suppress(Exception), self.held(self._placed(point)) as arrays:
+            if all(domain.allows(arrays[i]) for i, domain in self.domains.items()):
+                outputs = list(self._forward(arrays, *watchers).values())
+                if [each.shape for each in outputs] == self.outputs.shapes:
+                    return joined(outputs)
         return np.full(self.outputs.size, np.nan)
+
+    @contextmanager
+    def linearised(self) -> Iterator[Callable[[Array], Array]]:
+        """cotangent -> cotangent·J, by backpropagation from one forward pass."""
+        with self.held(self.point) as arrays, self._linearised(arrays) as pull:
+            yield lambda cotangent: self.pulled(lambda: pull(self.outputs.split(cotangent)))
+
+    def pulled(self, backward: Callable[[], Sequence[Array]]) -> Array:
+        """The gradients that a backward pass gives, as one vector within the domains."""
+        work.spend(1 + (self.inputs.size + self.outputs.size) / work.ELEMENTS_PER_CALL)
+        try:
+            gradient = joined(backward())
+        except Exception as error:
+            raise BackwardFailed from error
+        for i, domain in self.domains.items():
+            x, g = self.inputs.split(self.point)[i], self.inputs.split(gradient)[i]
+            g[...] = domain.gradient(x, g)
+        return gradient
+
+    def pull_back(self, cotangent: Array) -> Array:
+        """cotangent·J. The function runs afresh, in case it keeps any state."""
+        with self.linearised() as pull:
+            return pull(cotangent)
+
+    def jacobian(self, wanted: Array) -> Array:
+        """A row for each output, from one forward pass. Rows that are not wanted are zero."""
+        rows = np.zeros((self.outputs.size, self.inputs.size))
+        with self.linearised() as pull:
+            for output in np.flatnonzero(wanted).tolist():
+                rows[output] = pull(self.only(output))
+        return rows
+
+    def row(self, output: int) -> tuple[Array, float]:
+        """The gradient of one output, and how far rounding inside the function may move it."""
+        row = self.pull_back(self.only(output))
+        effects = row * self.point
+        return row, self.epsilon * math.sqrt(np.square(effects[np.isfinite(effects)]).sum())
+
+    def only(self, output: int) -> Array:
+        """The cotangent that picks one output."""
+        return np.eye(1, self.outputs.size, output).ravel()
+
+    def any_cotangent(self, seed: int) -> Array:
+        signs = random_signs(np.random.default_rng(seed), self.outputs.size)
+        return np.asarray(signs * np.isfinite(self.centre))
+
+    # Moving its inputs
+
+    def within(self, domains: Mapping[int, Domain]) -> Subject:
+        """The same function, with these inputs kept in their domains."""
+        kept = copy.copy(self)
+        kept.domains = self.domains | dict(domains)
+        return kept
+
+    def _placed(self, point: Array) -> Array:
+        """Where a free move to `point` ends within the domains."""
+        placed = point.copy() if self.domains else point
+        for i, domain in self.domains.items():
+            x, y = self.inputs.split(self.point)[i], self.inputs.split(placed)[i]
+            y[...] = x + domain.change(x, y - x)
+        return placed
 
     def at(self, point: Array) -> Subject:
         """The same function, at a point nearby."""
         moved = copy.copy(self)
-        moved.point, moved.centre = point, self.evaluate(point)
+        moved.point, moved.centre = self._placed(point), self.evaluate(point)
         return moved
+
+    def moves(self, name: str) -> bool:
+        """Whether an output is different at some point far away."""
+        part = self.outputs.parts[self.outputs.names.index(name)]
+        step = random_signs(np.random.default_rng(3), self.inputs.size) * (1 + self.scale)
+        others = (self.evaluate(self.point + size * step)[part] for size in (-10, -1, 1, 10))
+        return any((abs(other - self.centre[part]) > 0).any() for other in others)
 
     def moving(self, inputs: Array | list[int]) -> Array:
         """The direction in which these inputs grow together: a power of two, for exact steps."""
@@ -161,90 +373,5 @@ class Subject:
             np.zeros(self.outputs.size),
             float(np.sort(sizes)[len(sizes) // 2]),
             float((abs(self.point[moved]) / sizes).max()),
+            self.epsilon,
         )
-
-    def pull_back(self, cotangent: Array, *watchers: Watcher) -> Array:
-        """cotangent·J by backpropagation. The function runs afresh, in case it keeps any state."""
-        with self.run(self.point, *watchers) as values:
-            return self.backward(self.roots(values, cotangent), self.sandbox.leaves)
-
-    def jacobian(self, wanted: Array) -> Array:
-        """A row for each output, from one forward pass. Rows that are not wanted are zero."""
-        rows = np.zeros((self.outputs.size, self.inputs.size))
-        with self.run(self.point) as values:
-            for output in np.flatnonzero(wanted).tolist():
-                roots = self.roots(values, np.eye(1, self.outputs.size, output)[0])
-                rows[output] = self.backward(roots, self.sandbox.leaves)
-        return rows
-
-    def roots(self, values: dict[str, Value], cotangent: Array) -> list[tuple[Node, Value]]:
-        """Each output's node with its part of the cotangent."""
-        return [
-            (value.node, Value(part.astype(value.dtype)))
-            for value, part in zip(values.values(), self.outputs.split(cotangent), strict=True)
-            if value.node is not None and (self.zeros_for_unused or part.any())
-        ]
-
-    def backward(self, roots: list[tuple[Node, Value]], leaves: list[Node]) -> Array:
-        """What reaches the inputs from these roots."""
-        try:
-            found = backpropagate(roots, leaves, retain_graph=True)
-        except Exception as error:
-            raise BackwardFailed from error
-        return joined([found[x].array if x in found else np.zeros(x.shape) for x in leaves])
-
-    def row(self, output: int) -> tuple[Array, float]:
-        """The gradient of one output, and how far rounding inside the function may move it."""
-        rounding = _Rounding()
-        return self.pull_back(np.eye(1, self.outputs.size, output)[0], rounding), rounding.total
-
-
-class _KeepingGraph(Watcher):
-    keeps_graph = True
-
-
-def _is_exact(op: Operation) -> bool:
-    """Whether it only moves numbers, and so rounds nothing."""
-    moves = isinstance(op, Primitive) and op.kind in (Kind.VIEW, Kind.MOVE)
-    return moves or op is elementwise.copy
-
-
-class _Rounding(_KeepingGraph):
-    """To first order, each intermediate value adds its own rounding times its gradient."""
-
-    total = 0.0
-
-    def on_backward(self, node: Node, gradient: Any) -> None:
-        if node.op is not None and node.out is not None and not _is_exact(node.op):
-            effects = abs(gradient.array * node.out)
-            self.total += EPSILON * math.sqrt(np.square(effects[np.isfinite(effects)]).sum())
-
-
-def _marked_non_differentiable(values: dict[str, Value]) -> set[str]:
-    """The outputs that a custom Function has declared to have no gradient."""
-    if all(value.node for value in values.values()):
-        return set()
-    nodes = history(value.node for value in values.values() if value.node is not None)
-    marked = [
-        id(array)
-        for application in filter(None, map(application_of, nodes))
-        for position, array in application.arrays.items()
-        if position not in application.outputs
-    ]
-    return {name for name, x in values.items() if x.node is None and id(x.array) in marked}
-
-
-def named_outputs(result: Any) -> Named:
-    """The floating-point values in what a function returned, each as a tensor."""
-    found = {name: _as_tensor(x) for name, x in named_leaves(result, "output")}
-    return {name: x for name, x in found.items() if x is not None and x.dtype.is_floating_point}
-
-
-def _as_tensor(output: Any) -> Tensor | None:
-    """A float, or another library's array, is a result too: one that has lost its history."""
-    if isinstance(output, Tensor):
-        return output
-    if not (isinstance(output, float) or hasattr(output, "tolist")):
-        return None
-    array = np.array(output if isinstance(output, float) else output.tolist())
-    return wrap(array) if array.dtype.kind == "f" else None

@@ -11,6 +11,8 @@ from ...core.dtypes import Array
 from .differences import EPSILON, FIRST_STEP, Line, Slopes, careful_slopes
 from .subject import Subject, random_signs
 
+SINGLE_RTOL = 1e-4  # the least that float32 is held to
+
 
 class Settings(NamedTuple):
     """How `gradcheck` was asked to compare."""
@@ -20,7 +22,7 @@ class Settings(NamedTuple):
     rtol: float = 1e-5
     nondet_tol: float = 0.0
     fast: bool = False
-    zeros_for_unused: bool = False
+    brief: bool = False  # in a search, which words only its last failure in full
 
 
 class Mismatch(NamedTuple):
@@ -56,6 +58,9 @@ class Trial:
         line, analytic = self._line(direction), float(self.row @ direction)
         slack = self.settings.atol * line.length
         slack += self.settings.rtol * float(abs(self.row) @ direction)
+        if line.is_single:  # the backward pass rounds too, in proportion to its largest terms
+            slack += SINGLE_RTOL * float(abs(self.row) @ direction)
+            slack += 16 * line.epsilon * float(abs(self.row).max()) * line.length
         for ratio in (4.0, 2.3):  # a close call gets a second opinion
             numeric = careful_slopes(line, ratio)
             gap = float(np.maximum(numeric.low - analytic, analytic - numeric.high)[0])
@@ -63,10 +68,10 @@ class Trial:
                 return None
             if gap > 1000 * numeric.error.max():
                 break
-        if gap < 4 * EPSILON * line.length and gap < 4 * EPSILON * _steepness(line):
+        if gap < 4 * line.epsilon * line.length and gap < 4 * line.epsilon * _steepness(line):
             return None  # a slope such as 1 - sigmoid(x) is rounded beside the largest there is
         # If the smallest steps agree only here, the function has a detail finer than the others.
-        treads = _smallest_steps_agree(line, 0, analytic, gap)
+        treads = not line.is_single and _smallest_steps_agree(line, 0, analytic, gap)
         if analytic and treads and not _smallest_steps_agree(line, 2.0**-16, analytic, gap):
             return None
         if len(inputs) == 1 and not numeric.kinked and self._is_on_a_ridge(direction, gap):
@@ -80,6 +85,7 @@ class Trial:
         The median of three equal numbers is flat along each, and yet it has no gradient.
         """
         subject, rng = self.subject, np.random.default_rng(0)
+        size, least = (1e-2, gap / 10) if subject.epsilon > EPSILON else (1e-6, gap / 1000)
 
         @functools.cache
         def along(step: float) -> float:
@@ -94,12 +100,9 @@ class Trial:
         for _ in range(4 if (self.movable & (direction == 0)).any() else 0):
             signs = random_signs(rng, len(direction))
             others = subject.scale * signs * self.movable * (direction == 0)
-            for step in (1e-6, -1e-6):
+            for step in (size, -size):
                 first = interaction(others, step)
-                if (
-                    abs(first) > gap / 1000
-                    and abs(interaction(others, step / 8) / first - 1) < 0.01
-                ):
+                if abs(first) > least and abs(interaction(others, step / 8) / first - 1) < 0.01:
                     return True
         return False
 

@@ -11,23 +11,23 @@ import inspect
 import sys
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from .....autograd.function import Function
+from .....core.dtypes import Array
+from .....core.modes import Watcher, state
+from .....core.node import Node
+from .....core.primitive import Primitive
+from .....core.source import Line, user_line
+from .....core.tensor import Tensor
+from ... import report
+from ...report import GradcheckError
 
-from ...autograd.function import Function
-from ...core.dtypes import Array
-from ...core.modes import Watcher, state
-from ...core.node import Node
-from ...core.primitive import Primitive
-from ...core.source import Line, user_line
-from ...core.tensor import Tensor
-from . import report
-from .report import GradcheckError
-from .subject import Subject, random_signs
+if TYPE_CHECKING:
+    from .subject import OwnSubject
 
 
-def require_own_backward(subject: Subject) -> None:
+def require_own_backward(subject: OwnSubject) -> None:
     """Raises if the function calls a custom operation of another library."""
     found: list[str] = []
 
@@ -59,29 +59,17 @@ def _foreign_operation(frame: FrameType) -> str | None:
     return getattr(owner, "__name__", type(owner).__name__) if is_foreign else None
 
 
-def require_histories(subject: Subject) -> None:
+def require_histories(subject: OwnSubject) -> None:
     """Raises if an output has no history because its values left the graph."""
     trail = _Trail()
-    with subject.run(subject.point, trail) as values:
+    with subject.held(subject.point) as arrays, subject.run(arrays, trail) as values:
         lost = {name: value.array for name, value in values.items() if value.node is None}
     if not (lost and trail.exits):
         return
     if len(lost) < len(values):  # beside a real result there may be a constant, or an accuracy
-        lost = {
-            name: x for name, x in lost.items() if not trail.is_own(x) and _moves(subject, name)
-        }
+        lost = {name: x for name, x in lost.items() if not trail.is_own(x) and subject.moves(name)}
     if lost:
-        heading = f"{next(iter(lost))} has no history, so no backward pass ran for it"
-        places = report.listed("left the graph at", trail.exits)
-        raise GradcheckError(report.message(heading, *places, report.WRAP_HINT))
-
-
-def _moves(subject: Subject, name: str) -> bool:
-    """Whether an output is different at some point far away."""
-    part = subject.outputs.parts[subject.outputs.names.index(name)]
-    step = random_signs(np.random.default_rng(3), subject.inputs.size) * (1 + subject.scale)
-    others = (subject.evaluate(subject.point + size * step)[part] for size in (-10, -1, 1, 10))
-    return any((abs(other - subject.centre[part]) > 0).any() for other in others)
+        raise GradcheckError(report.without_history(next(iter(lost)), trail.exits, "tinygrad_like"))
 
 
 class _Trail(Watcher):

@@ -3,38 +3,19 @@
 from __future__ import annotations
 
 import functools
-import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
-from ...core.dtypes import Array
-from ...core.modes import Undo, Watcher, settle, state
-from ...core.node import Node
-from ...core.primitive import Primitive
-from ...core.primitives.elementwise import cast
-from ...core.storage import Cell, cell_of
-from ...core.tensor import Tensor
-
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
-
-
-class Generators:
-    """The states of `random` and `numpy.random`, which are too slow to set for nothing."""
-
-    def __init__(self) -> None:
-        self.python, self.numpy = random.getstate(), np.random.get_state()
-
-    def have_moved(self) -> bool:
-        now = Generators()
-        return now.python != self.python or not all(map(np.array_equal, now.numpy, self.numpy))
-
-    def rewind(self) -> None:
-        random.setstate(self.python)
-        np.random.set_state(self.numpy)
+from .....core.dtypes import Array
+from .....core.modes import Undo, Watcher, settle, state
+from .....core.node import Node
+from .....core.primitive import Primitive
+from .....core.primitives.elementwise import cast
+from .....core.storage import Cell, cell_of
+from .....core.tensor import Tensor
+from ...subject import DOUBLE, SINGLE
 
 
 class Sandbox(Watcher):
@@ -42,7 +23,7 @@ class Sandbox(Watcher):
 
     The inputs themselves are changed, not copies, so that a function may reach them through a
     closure. Afterwards the tensors that it used, their gradients, the attributes of the modules
-    that it called, and the random generators are all as they were.
+    that it called, and the random generator are all as they were.
     """
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
@@ -50,7 +31,6 @@ class Sandbox(Watcher):
         self.widening = False
         self.leaves: list[Node] = []  # of the inputs, in the latest run
         self._hooks = [node.hooks if (node := x._history()) else None for x in inputs]
-        self.rewind: Undo | None = None  # for other libraries' generators, if they are drawn from
         self._outer: dict[int, Tensor] = {}  # float32 tensors from outside, found by earlier runs
         self._widened: dict[Cell, Array] = {}
         self._seen: set[Any] = set()  # the cells and ids of tensors that this run has dealt with
@@ -75,8 +55,6 @@ class Sandbox(Watcher):
             while self._undo:
                 self._undo.pop()()
             self._seen, self._kept = set(), []
-            if self.rewind is not None:
-                self.rewind()
 
     def _remember(self, thing: object, *names: str) -> None:
         self._undo.append(functools.partial(_restore, thing, names, attrgetter(*names)(thing)))
@@ -87,7 +65,7 @@ class Sandbox(Watcher):
             self._kept.append(tensor)
             self._remember(tensor, "_shape", "_dtype", "_cell", "_view")
             self._remember(tensor, "_node", "_origin", "_grad")
-            if tensor._dtype == _SINGLE:
+            if tensor._dtype == SINGLE:
                 self._outer[id(tensor)] = tensor
             if tensor._node is not None:
                 self._remember(tensor._node, "owner", "hooks", "dtype")
@@ -113,13 +91,13 @@ class Sandbox(Watcher):
         self._seen.add(cell)
         self._undo.append(cell.release_views)
         self._remember(cell, "array", "shared")
-        if self.widening and cell.array.dtype == _SINGLE:
+        if self.widening and cell.array.dtype == SINGLE:
             if cell not in self._widened:
-                self._widened[cell] = cell.array.astype(_DOUBLE)
+                self._widened[cell] = cell.array.astype(DOUBLE)
             cell.release_views()
             cell.array = self._widened[cell]
             if tensor._node is not None:
-                tensor._node.dtype = _DOUBLE
+                tensor._node.dtype = DOUBLE
         cell.shared = False  # so that a write replaces the array, and leaves the user's alone
 
     def on_grad(self, tensor: Tensor, *, write: bool) -> None:
@@ -140,7 +118,7 @@ class Sandbox(Watcher):
         params: dict[str, Any],
         out: Array,
     ) -> None:
-        if op is cast and out.dtype == _SINGLE:
+        if op is cast and out.dtype == SINGLE:
             self._narrowed = out, args[0]
 
     def on_new(self, tensor: Tensor) -> None:
@@ -151,12 +129,12 @@ class Sandbox(Watcher):
         if cell in self._seen:
             return
         self._seen.add(cell)
-        if self.widening and cell.array.dtype == _SINGLE:
+        if self.widening and cell.array.dtype == SINGLE:
             rounded, exact = self._narrowed or (None, cell.array)
-            cell.array = (exact if rounded is cell.array else cell.array).astype(_DOUBLE)
-            cell.shared, tensor._dtype = False, _DOUBLE
+            cell.array = (exact if rounded is cell.array else cell.array).astype(DOUBLE)
+            cell.shared, tensor._dtype = False, DOUBLE
             if tensor._node is not None:
-                tensor._node.dtype = _DOUBLE
+                tensor._node.dtype = DOUBLE
 
     def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
         if checkpoint is not None:

@@ -1,0 +1,1 @@
+"""Checks functions of this library's tensors."""

@@ -1,0 +1,1 @@
+"""Checks functions of PyTorch's tensors."""
