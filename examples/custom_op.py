@@ -5,6 +5,8 @@ The operation is Huber's loss: r²/2 for a residual r up to 1 in size, and |r| -
 
 import argparse
 
+import numpy as np
+
 import tinygrad_like as tl
 
 
@@ -36,6 +38,16 @@ def loss(weight, x, y):
     return Huber.apply(prediction, y).mean()
 
 
+def huber(prediction, target):
+    residual = np.abs(prediction - target)
+    return np.where(residual <= 1, residual**2 / 2, residual - 0.5)
+
+
+def huber_vjp(grad, prediction, target):
+    slope = np.clip(prediction - target, -1, 1)
+    return -grad * slope, grad * slope  # in the wrong order
+
+
 def show(title, check, *args, **options):
     print(f"\n{title}")
     try:
@@ -58,6 +70,9 @@ def main():
     show("3. Inside a model, the check names it:", tl.autograd.gradcheck, loss, (weight, x, y))
 
     show("4. Fixed, to second order:", tl.testing.check_gradients, FixedHuber.apply, order=2)
+
+    arrays = np.array([0.3, 2.5]), np.array([0.1, 0.4])
+    show("5. NumPy code is checked as it is:", tl.autograd.gradcheck, huber, arrays, vjp=huber_vjp)
 
 
 if __name__ == "__main__":

@@ -70,10 +70,11 @@ def test_forward_pass(example):
 
 
 def test_custom_op_finds_names_and_fixes_its_bug(example):
-    innocent, search, model, fixed = example("custom_op").strip().split("\n\n")
+    innocent, search, model, fixed, numpy = example("custom_op").strip().split("\n\n")
     assert innocent.endswith("True") and fixed.endswith("True")
     assert "of Huber is wrong" in search and "tl.autograd.gradcheck(Huber.apply" in search
     assert "Huber.apply(prediction, y).mean()" in model
+    assert "the gradients of prediction and target are swapped" in numpy
 
 
 def test_mnist_learns_and_draws_its_pictures(example, tmp_path):

@@ -56,6 +56,11 @@ def test_names_the_slip(words, dtype):
     assert words in field(failure(gradcheck, rounded, inputs, vjp=vjp), "hint")
 
 
+def test_an_output_whose_gradient_is_dropped():
+    report = failure(gradcheck, lambda x: (x, 2 * x), V, vjp=lambda g, x: g[0])
+    assert field(report, "hint") == "the gradient of output[1] is ignored"
+
+
 def test_counts_the_wrong_entries():
     def vjp(g, a, b):
         return g, g * [1, 2, 3]

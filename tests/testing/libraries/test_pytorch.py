@@ -78,7 +78,7 @@ def network():
 RIGHT = {
     "casts and constants": (lambda x: (x.float() @ torch.ones(3, 3)).to(torch.float32), leaf(3)),
     "a constant from NumPy": (lambda x: x @ torch.from_numpy(np.ones(3, np.float32)), leaf(3)),
-    "a cast in backward": (custom(torch.sin, lambda g, x: g.float() * x.cos()), leaf(3)),
+    "a cast in backward": (custom(torch.sin, lambda g, x: g.float() @ x.cos().diag()), leaf(3)),
     "dropout": (lambda x: F.dropout(x) * torch.randn(6), leaf(6)),
     "kinks": (lambda x: x.relu() - (-x).relu() + x.abs(), at(0, 0, 1)),
     "ties": (lambda x: (x.max(), x.sort().values, x.median()), at(1, 1, 1)),

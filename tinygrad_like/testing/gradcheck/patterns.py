@@ -100,8 +100,11 @@ class _Jacobian:
         given = self.given[:, self.columns]
         if not given.any():
             yield f"{self.name} gets no gradient at all"
+        if len(self.outputs.names) > 1 and not self.given[self.rows].any():
+            yield f"the gradient of {self.outputs.names[self.result]} is ignored"
         negated = self._is(-given)
-        yield from self._mixed_up(both_ways=True)
+        for swap in self._mixed_up(both_ways=True):
+            yield f"the sign is wrong, or {swap}" if negated else swap
         if negated:
             yield "the sign is wrong"
         yield from self._transposed()
@@ -170,7 +173,7 @@ class _Jacobian:
         given, wrong = self.given[block], self.wrong[block]
         if is_square(given.shape) and len(given) > 1:
             off = ~np.eye(len(given), dtype=bool)
-            if wrong[off].any() and not given[off].any():
+            if wrong[off].any() and given.any() and not given[off].any():
                 yield (
                     "the terms off the diagonal of the Jacobian are missing: each output depends "
                     f"on several elements of {self.name}, and backward treats it as elementwise"

@@ -60,6 +60,7 @@ class Sandbox(TorchFunctionMode):  # type: ignore[misc]
             for tensor in list(self._outer.values()):
                 self._lend(tensor)
             if looking:
+                self._first_node = self.inputs[0].view_as(self.inputs[0]).grad_fn._sequence_nr()
                 hook = torch.nn.modules.module.register_module_forward_pre_hook(self._on_module)
                 self._undo.callback(hook.remove)
             with self if looking or watcher or self.is_needed else nullcontext():
@@ -124,7 +125,7 @@ class Sandbox(TorchFunctionMode):  # type: ignore[misc]
         ):
             return
         if thing.grad_fn is not None:
-            self.has_outer_history = True
+            self.has_outer_history |= thing.grad_fn._sequence_nr() < self._first_node
         elif thing.layout == torch.strided and is_plain(thing):
             # It may yet be the function's own, from `from_numpy`, so it keeps its memory for now.
             self._outer[id(thing)] = thing
@@ -175,7 +176,7 @@ def is_plain(tensor: Any) -> bool:
 
 
 def _put_back(tensor: Any, data: Any, values: Any, grad: Any) -> None:
-    if not torch.equal(data, values):
+    if not torch.allclose(data, values, 0, 0, equal_nan=True):
         with torch.inference_mode(data.is_inference()):
             data.copy_(values)
     _give_back(tensor, data, grad)

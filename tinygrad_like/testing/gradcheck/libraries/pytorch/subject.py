@@ -113,19 +113,22 @@ class TorchSubject(Subject):
 
     def pull(self, outputs: Named, parts: list[Array]) -> list[Array]:
         roots = [
-            (y, torch.tensor(part, dtype=y.dtype, device=y.device))
+            (get_gradient_edge(y), torch.tensor(part, dtype=y.dtype, device=y.device))
             for y, part in zip(outputs.values(), parts, strict=True)
             if y.requires_grad and (self.zeros_for_unused or part.any())
         ]
         return self.backward(roots)
 
     def backward(self, roots: list[tuple[Any, Any]]) -> list[Array]:
-        """By `backward` and not `grad`, as checkpoints and reversible layers fill `.grad` in."""
+        """By `backward` and not `grad`, as checkpoints and reversible layers fill `.grad` in.
+
+        The roots are edges: given tensors, PyTorch would switch the sandbox off meanwhile.
+        """
         xs = list(self.tensors.values())
         for x in xs:
             x.grad = None
         if roots:
-            only = xs if self.sandbox.has_outer_history else None
+            only = list(map(get_gradient_edge, xs)) if self.sandbox.has_outer_history else None
             torch.autograd.backward(*zip(*roots, strict=True), retain_graph=True, inputs=only)
         found = [x.grad for x in xs]
         pairs = zip(found, self.inputs.shapes, strict=True)
@@ -142,7 +145,6 @@ class TorchSubject(Subject):
                 (outputs[name], u.value) for name, u in zip(self.outputs.names, us, strict=True)
             ]
             pairs = [(y, u.to(y.dtype)) for y, u in pairs if y.requires_grad]
-            # Given edges in place of tensors, `grad` does not switch the sandbox off.
             gradients = torch.autograd.grad(
                 [get_gradient_edge(y) for y, _ in pairs],
                 [get_gradient_edge(x) for x in xs],
