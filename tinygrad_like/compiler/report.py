@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.dtypes import Shape
-from .plan.kernels import Foreign, Kernel, Loop, Product, dependencies
+from .plan.kernels import Foreign, Kernel, Loop, Product, Scan, dependencies
 from .runtime.program import Program
 
-_KINDS = {Product: "product", Loop: "loop", Foreign: "numpy"}
+_KINDS = {Product: "product", Loop: "loop", Scan: "loop", Foreign: "numpy"}
 LISTED = 30  # rows of the table; the kernels of the others are summed
 
 

@@ -10,5 +10,6 @@ loops        a `Loop`
 transposing  a `Loop` that only copies, across the grain
 products     a `Product`: the loops over its blocks
 strips       a `Product`: the sums of one block
+scans        a `Scan`
 jit          text -> object code -> executable memory
 """

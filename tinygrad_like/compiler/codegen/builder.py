@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -116,6 +116,9 @@ class Code:
     def compare(self, a: Int, relation: str, b: Int) -> str:
         return self.value(f"icmp {relation} i64 {a}, {b}")
 
+    def least(self, a: Int, b: Int) -> str:
+        return self.select(self.compare(a, "slt", b), a, b)
+
     def label(self, name: str) -> None:
         self.do(f"{name}:")
 
@@ -127,6 +130,15 @@ class Code:
         yield
         self.do(f"br label %{after}")
         self.label(after)
+
+    @contextmanager
+    def while_(self, condition: Callable[[], str]) -> Iterator[None]:
+        test = self.fresh("test")
+        self.do(f"br label %{test}\n{test}:")
+        with self.when(condition()):
+            yield
+            self.do(f"br label %{test}")
+            self.label(self.fresh("never"))
 
     @contextmanager
     def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Int]:

@@ -8,8 +8,8 @@ from functools import partial
 from ...core.dtypes import Shape
 from ..machine import Machine
 from ..plan.expressions import Access
-from ..plan.kernels import Native, Product
-from . import products
+from ..plan.kernels import Native, Product, Scan
+from . import products, scans
 from .forms import form_of
 from .loops import loop_code
 from .memory import Invocation
@@ -25,6 +25,8 @@ def code_of(
     """
     if isinstance(kernel, Product):
         return kernel.reads + kernel.writes, partial(products.invocation, kernel, machine)
+    if isinstance(kernel, Scan):
+        return kernel.reads + kernel.writes, partial(scans.invocation, kernel, machine)
     loop, across = kernel, kernel.transposed_axis
     if across is None:
         form, arguments, strides = form_of(loop)

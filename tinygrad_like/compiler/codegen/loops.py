@@ -192,9 +192,7 @@ class _LoopWriter:
             return
         with code.loop(0, stop, length := step * self.blocks[1]) as first:
             end = code.linear(first, [(length, 1)])
-            with code.loop(
-                first, code.select(code.compare(end, "slt", stop), end, stop), step
-            ) as i:
+            with code.loop(first, code.least(end, stop), step) as i:
                 yield i
             self.end_block(axis)
 

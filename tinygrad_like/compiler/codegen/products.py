@@ -146,7 +146,7 @@ def _nest(batch: int, outer_k: int, count: int, machine: Machine) -> Source:
             pointers = [code.moved(pointer, BYTE, (start, stride)) for pointer, stride in pairs]
             if position in (batch, batch + outer_k + 1):
                 left = code.value(f"sub i64 {size}, {start}")
-                lengths.append(code.select(code.compare(left, "slt", step), left, step))
+                lengths.append(code.least(left, step))
         panels, depth = lengths
         progress = code.linear(adds, [(k, 1) for k in starts[batch + 1 : batch + outer_k + 2]])
         # The narrow panel is done once, with the first block of n.

@@ -1,4 +1,4 @@
-"""The three kinds of kernel: a loop, a matrix product, and a call of NumPy.
+"""The kinds of kernel: a loop, a matrix product, a scan, and a call of NumPy.
 
 A native kernel visits every position of its `shape`, and reads and writes through strides. So a
 share of the work, for one thread, is the same kernel with a shorter axis and moved pointers.
@@ -180,6 +180,42 @@ class Product:
 
 
 @dataclass(eq=False)
+class Scan:
+    """Goes along the second of three axes in order: see `scans.py`. Both arrays have no gaps."""
+
+    name: str  # "cumsum", "largest" or "least"
+    shape: Shape
+    source: Access
+    target: Access
+    label: str
+
+    @property
+    def reads(self) -> list[Access]:
+        return [self.source]
+
+    @property
+    def writes(self) -> list[Access]:
+        return [self.target]
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.label]
+
+    def axes(self) -> list[int]:
+        return [0]
+
+    def reductions(self, axis: int) -> list[tuple[Access, str]]:
+        return []
+
+    def cycles(self, shape: Shape, machine: Machine) -> float:
+        (rows, length, last), lanes = shape, machine.lanes(self.source.buffer.dtype)
+        if self.name == "cumsum":
+            return 4 * rows * length * math.ceil(last / lanes)
+        entering = last * (1 + math.log(length / last))  # of elements in a random order
+        return rows * (4 * length / lanes + entering * (30 + last))
+
+
+@dataclass(eq=False)
 class Foreign:
     """A primitive that NumPy computes. It may raise, so like a check it writes to `failed`."""
 
@@ -214,8 +250,8 @@ class Foreign:
         return 30_000 + 10 * math.prod(shape)
 
 
-Native = Loop | Product
-Kernel = Loop | Product | Foreign
+Native = Loop | Product | Scan
+Kernel = Native | Foreign
 
 
 def _redirected(target: Access, targets: dict[Buffer, Buffer]) -> Access:

@@ -18,7 +18,7 @@ from ...core.primitive import Kind
 from ...core.tape import Op
 from ..graph import Graph
 from ..machine import Machine
-from . import convolution, placing
+from . import convolution, placing, scans
 from .elementwise import elementwise, first_extreme, is_elementwise, noise
 from .expressions import INT64, Access, Buffer, Lazy, allocate, cast, cost, from_array, loads, nodes
 from .expressions import memory_order as order_of
@@ -31,7 +31,7 @@ CONVOLUTIONS = ("conv", "conv_input_grad", "conv_weight_grad")
 LOWERED = {
     *(*COMBINES, *CONVOLUTIONS, "input", "constant", "matmul", "argmax", "argmin", "noise"),
     *("concat", "unslice", "unslices", "put_slice", "unwindows", "check_index", "take", "put"),
-    *("put_add", "reshape", "permute", "broadcast", "slice", "windows"),
+    *("put_add", "reshape", "permute", "broadcast", "slice", "windows", "cumsum", "argtop"),
 }
 
 
@@ -159,6 +159,9 @@ class _Lowering:
                     out, first, self.values[op.args[1]], **params
                 )
                 return result
+            case "cumsum" | "argtop":
+                scanned: Lazy = getattr(scans, op.name)(out, first, **params)
+                return scanned
             case "noise":
                 return noise(out, first, op.shape)
             case "check_index":

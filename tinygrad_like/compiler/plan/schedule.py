@@ -380,7 +380,7 @@ class _Scheduler:
                 for whole, combine in {x.buffer: how for x, how in kernel.reductions(axis)}.items():
                     partials[whole] = Buffer(stage.results(kernel) * padded(whole), whole.dtype)
                     joins.append(_join(partials[whole], whole, combine, kernel.labels[-1:]))
-                assert not isinstance(kernel, Foreign)
+                assert isinstance(kernel, Loop | Product)
                 kernel = kernel.redirected(partials)
                 stage.steps[position] = Step(kernel, axis, frozenset(partials.values()))
         for loop in joins:

@@ -8,24 +8,29 @@ gradient that backward added up piece by piece is gathered:
     unslice(g1, k1) + unslice(g2, k2)  ->    unslices(g1, g2, keys)
 
 So the weight of a recurrent cell gets one large product instead of a small one for each time step,
-and a tensor that was sliced n times gets one array of zeros instead of n.
+and a tensor that was sliced n times gets one array of zeros instead of n. An `argsort` of which
+only the start is read, as by `topk`, becomes an `argtop` that finds no more than that.
 """
 
 from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Any
 
 from ...core.dtypes import Shape
 from ...core.tape import Op, without_repeats
 from ..graph import Graph
 
+MOST_SORTED = 256  # a longer list is quicker to sort whole than to keep in order
 FEW_ROWS = 64  # a longer sum is worth a kernel of its own
 
 
 def simplify(graph: Graph) -> Graph:
     """A graph with the same inputs that computes the same."""
+    if any(op.name == "argsort" for op in graph.checks):  # an `argtop` may take its place
+        graph = replace(graph, checks=[op for op in graph.checks if op.name != "argsort"])
     return _Sums(_Rewriter(graph).run()).run()
 
 
@@ -53,6 +58,10 @@ class _Rewriter:
             return self.permute(args[0], axes)
         if op.name == "reshape":
             return self.reshape(args[0], op.shape)
+        if op.name == "slice" and self.uses[op.args[0]] == 1 and (count := _few_sorted(op)):
+            source, axis = args[0], args[0].params["axis"]
+            shape = (*source.shape[:axis], count, *source.shape[axis + 1 :])
+            args[0] = self.make(source, "argtop", shape, *source.args, **source.params, count=count)
         if _changes_nothing(op):
             return self.new[op.args[0]]
         return self.make(op, op.name, op.shape, *args, **op.params)
@@ -76,6 +85,19 @@ class _Rewriter:
     def reshape(self, x: Op, shape: Shape) -> Op:
         x = x.args[0] if x.name == "reshape" else x
         return x if x.shape == shape else self.make(x, "reshape", shape, x, shape=shape)
+
+
+def _few_sorted(op: Op) -> int:
+    """For a slice that takes only from the first few of an `argsort`: how many. Otherwise 0."""
+    source, key = op.args[0], op.params["key"]
+    if source.name != "argsort" or not op.size or any(item is None for item in key):
+        return 0
+    axis, items = source.params["axis"], [item for item in key if item is not ...]
+    item = items[axis] if axis < len(items) else None
+    if not isinstance(item, slice) or item.step not in (None, 1) or (item.start or 0) < 0:
+        return 0
+    length, count = source.shape[axis], item.stop or 0
+    return count if 0 < count < length and count <= min(max(64, length // 8), MOST_SORTED) else 0
 
 
 def _changes_nothing(op: Op) -> bool:

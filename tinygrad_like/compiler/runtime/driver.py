@@ -16,8 +16,7 @@ at a time. Another runs all its parts itself.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from ..codegen.builder import Code, Int
 from ..codegen.jit import host_triple
@@ -92,15 +91,6 @@ class _Words(Code):
 
     def own(self, function: str, *args: Int) -> None:
         self.do(f"call void @{function}({', '.join(f'i64 {arg}' for arg in args)})")
-
-    @contextmanager
-    def while_(self, condition: Callable[[], str]) -> Iterator[None]:
-        test = self.fresh("test")
-        self.do(f"br label %{test}\n{test}:")
-        with self.when(condition()):
-            yield
-            self.do(f"br label %{test}")
-            self.label(self.fresh("never"))
 
     def ticks(self) -> str:
         return self.call("i64", "llvm.readcyclecounter")
