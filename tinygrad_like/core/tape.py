@@ -24,8 +24,6 @@ from .node import Node
 from .primitive import PRIMITIVES, Kind, Primitive, Value
 from .tensor import Tensor
 
-TABLE = 4096  # elements; equal constants of this size, such as each layer's mask, are kept once
-
 
 @dataclass(eq=False, slots=True)
 class Op:
@@ -129,6 +127,8 @@ class Tape(Watcher):
     An array is known by its identity. A primitive with a twin is recorded as its twin.
     """
 
+    table: float = 4096  # elements; equal constants of this size, such as masks, are kept once
+
     def __init__(self) -> None:
         self.checks: list[Op] = []  # these may raise, so a replay runs them even if they are unused
         self.length = 0
@@ -154,7 +154,7 @@ class Tape(Watcher):
             return found
         made = constant(array)  # known by its values, as the user may change it between two uses
         core = without_repeats(made.params["array"])
-        if core.size < TABLE:
+        if core.size < self.table:
             return made
         return self._tables.setdefault((made.shape, core.shape, core.dtype, core.tobytes()), made)
 

@@ -19,6 +19,7 @@ from tinygrad_like.compiler.paths import (
 )
 from tinygrad_like.compiler.paths.interpreter import interpret
 from tinygrad_like.compiler.runtime.image import Placed
+from tinygrad_like.compiler.stretching import route
 from tinygrad_like.core import deferral
 from tinygrad_like.core.modes import settle, state, watched_by
 from tinygrad_like.core.tape import Tape, evaluate
@@ -104,7 +105,7 @@ class Rehearsing(learning.Repertoire):
             stand_ins, _ = plan.stand_ins(outside, Tape())
             wanted = {x._slot.number for x in offer.operands if x._slot and x._slot.is_lazy}
             number = lambda i, _: segment.numbers[i]  # noqa: E731
-            values = interpret(segment.place, stand_ins, wanted, number, segment.calls)
+            values = interpret(segment.place.log(), stand_ins, wanted, number, segment.calls)
         twins = dict(zip(map(id, outside), stand_ins, strict=True))
         operands = [
             twins[id(x)] if id(x) in twins else values[x._slot.number] for x in offer.operands
@@ -134,13 +135,14 @@ def deferring(at_once=False, native=True):
         (deferral, "NAP", -1),
         (deferrer, "Economy", Generous),
         (paths.Paths, "fail", fail),
+        (route, "LOADING", -np.inf),
         (paths, "FEWEST_VISITS", 0 if at_once else 2),
     ]
     if at_once:
         patches += [(deferrer, "Repertoire", Rehearsing)]
         patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
     if not native:
-        patches += [(drafts, "Program", Interpreted)]
+        patches += [(drafts, "Program", Interpreted), (route, "Program", Interpreted)]
     with ExitStack() as stack:
         stack.callback(deferral.start_afresh)
         for patch in patches:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
-
-import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.tape import Op, input_like
+from . import extras
 from .axes import Axes, Factors, Unpaddable, shape_at
-from .layouts import Layout, additions
+from .extras import Extra
+from .layouts import Additions, Layout
 
 
 class Builder:
@@ -18,18 +18,22 @@ class Builder:
 
     label = ""
 
-    def __init__(self, axes: Axes) -> None:
+    def __init__(self, axes: Axes, additions: Additions) -> None:
         self.axes = axes
         self.added = additions(x for each in axes.factors.values() for axis in each for x in axis)
         self.known_layouts: dict[tuple[Factors, ...], Layout] = {}
         self.layouts = {op: self._layout(*each) for op, each in axes.factors.items()}
-        self.extras: dict[Hashable, tuple[Op, Array]] = {}
+        self.extras: dict[Hashable, Extra] = {}
         self.masked: dict[tuple[Op, int, Any], Op] = {}
         self.new: dict[Op, Op] = {}
 
-    def _extra(self, array: Array, key: Hashable = None) -> Op:
+    def _extra(self, make: Callable[..., Array], *args: Any, key: Hashable = None) -> Op:
+        """An input that gets `make(*args)`. Those of one `key` are the same."""
         key = key or len(self.extras)
-        return self.extras.setdefault(key, (input_like(array), array))[0]
+        if key not in self.extras:
+            array = make(*args)
+            self.extras[key] = Extra(input_like(array), array, make, args)
+        return self.extras[key].op
 
     def _without(self, op: Op, axes: Sequence[int], fill: Any = 0) -> Op:
         """The padded `op`, with `fill` in the places that are added along these axes."""
@@ -43,10 +47,8 @@ class Builder:
             source = self._masked(x.args[0], x.params["axes"][axis], factors, fill)
             return self._op("permute", [source], x.shape, x.dtype, **x.params)
         if (x, axis, fill) not in self.masked:
-            if factors not in self.extras:
-                layout = self._layout(factors)
-                self._extra(layout.pad(np.ones(layout.real, bool), 0), factors)
-            self.masked[x, axis, fill] = self._where(self.extras[factors][0], x, axis, fill)
+            is_real = self._extra(extras.is_real, self._layout(factors), key=factors)
+            self.masked[x, axis, fill] = self._where(is_real, x, axis, fill)
         return self.masked[x, axis, fill]
 
     def _where(self, mask: Op, x: Op, axis: int, fill: Any) -> Op:
@@ -67,9 +69,9 @@ class Builder:
             return x
         return self._op("unslice", [x], shape, x.dtype, key=key, shape=shape)
 
-    def _take(self, x: Op, axis: int, index: Array) -> Op:
-        shape = with_size(x.shape, axis, len(index))
-        return self._op("take", [x, self._extra(index)], shape, x.dtype, axis=axis)
+    def _take(self, x: Op, axis: int, index: Op) -> Op:
+        shape = with_size(x.shape, axis, index.size)
+        return self._op("take", [x, index], shape, x.dtype, axis=axis)
 
     def _reshaped(self, x: Op, shape: Shape) -> Op:
         return x if x.shape == shape else self._op("reshape", [x], shape, x.dtype, shape=shape)

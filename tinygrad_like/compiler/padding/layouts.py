@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.primitives.shape import Key
-from .axes import Factors, Size, here
+from .axes import Factors, Size, Unpaddable, here
 
 
 def rounded(size: int) -> int:
@@ -28,6 +28,17 @@ def additions(sizes: Iterable[Size]) -> dict[Size, int]:
         change = tuple([value - size[0] for value in size])
         found[size] = by_change.setdefault(change, rounded(size[0]) - size[0])
     return found
+
+
+def up_to_the_last(sizes: Iterable[Size]) -> dict[Size, int]:
+    """In place of `additions`: as many places as the last of the kin has more."""
+    found: dict[Size, int] = {x: x[-1] - x[0] for x in sizes if isinstance(x, tuple)}
+    if min(found.values(), default=0) < 0:
+        raise Unpaddable("one size shrinks as another grows")
+    return found
+
+
+Additions = Callable[[Iterable[Size]], dict[Size, int]]
 
 
 class Layout(NamedTuple):
@@ -62,4 +73,6 @@ class Layout(NamedTuple):
 
     def places(self) -> Array:
         """For one axis: the padded position of each real one."""
+        if len(self.box) == 1:
+            return np.arange(self.real[0])
         return self.crop(np.arange(self.padded[0]))

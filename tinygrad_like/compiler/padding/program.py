@@ -10,7 +10,7 @@ from ...core.tape import Op
 from ..graph import Graph
 from ..runtime.image import Placed
 from ..runtime.program import Program
-from .layouts import Layout
+from .layouts import Additions, Layout, additions
 from .rewrite import Rewriter
 
 
@@ -29,10 +29,11 @@ class Padded:
 
     kept: dict[Op, Placed | Cropped]
 
-    def __init__(self, real: Graph, others: Sequence[Graph]) -> None:
-        rewritten = Rewriter(real, others)
+    def __init__(self, real: Graph, others: Sequence[Graph], added: Additions = additions) -> None:
+        rewritten = Rewriter(real, others, added)
         layouts, self.graph = rewritten.layouts, rewritten.graph
-        self.extras = [array for _, array in rewritten.extras.values()]
+        self.extras = [each.array for each in rewritten.extras.values()]
+        self.recipes = [(each.make, each.args) for each in rewritten.extras.values()]
         self.inputs = [(i, layouts[op]) for i, op in enumerate(real.inputs) if op in layouts]
         self.results = [(i, layouts[op]) for i, op in enumerate(real.results) if op in layouts]
         self.kept_layouts = [(op, layouts.get(op)) for op in real.kept]

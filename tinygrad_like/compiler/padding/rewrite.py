@@ -9,7 +9,6 @@ combined, and whatever tells the kin apart becomes an input, so that it is not i
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,22 +18,24 @@ from ...core.primitive import Kind
 from ...core.tape import Op, constant, input_like, without_repeats
 from ..graph import Graph
 from ..plan.elementwise import COMPARISONS
+from . import extras
 from .axes import SLIDING, Axes, Unpaddable, shape_at
 from .builder import with_size
+from .layouts import Additions, Layout
 from .sliding import Sliding
 
 
 class Rewriter(Sliding):
     """`graph` takes the real graph's inputs, padded by their `layouts`, and then the `extras`."""
 
-    def __init__(self, real: Graph, others: Sequence[Graph]) -> None:
-        super().__init__(Axes(real, others))
+    def __init__(self, real: Graph, others: Sequence[Graph], additions: Additions) -> None:
+        super().__init__(Axes(real, others), additions)
         if self.layouts.keys() & real.writes:
             raise Unpaddable("it writes to an older tensor whose size changes")
         for op in real.ops:
             self.label = op.label
             self.new[op] = self._input(op, real) if op.name == "input" else self._rewrite(op)
-        inputs = [*[self.new[op] for op in real.inputs], *[op for op, _ in self.extras.values()]]
+        inputs = [*[self.new[op] for op in real.inputs], *[x.op for x in self.extras.values()]]
         roots = real.replaced(self.new)
         writes = {self.new[target]: op for target, op in roots.writes.items()}
         self.graph = Graph(inputs, roots.results, roots.kept, writes, roots.checks)
@@ -85,7 +86,7 @@ class Rewriter(Sliding):
         if op.kind is not Kind.ELEMENTWISE or len(set(texts)) == 1:
             return arg
         dtype = np.result_type(next(op.sources).dtype, arg) if op.name in COMPARISONS else op.dtype
-        return self._extra(np.array(arg, dtype), (texts, dtype))
+        return self._extra(np.array, arg, dtype, key=(texts, dtype))
 
     def _constant(self, op: Op) -> Op:
         core, *others = [without_repeats(x.params["array"]) for x in self.axes.kin[op]]
@@ -93,7 +94,7 @@ class Rewriter(Sliding):
         layout, values = self._layout(*factors), core.tobytes()
         if layout.real == layout.padded and all(x.tobytes() == values for x in others):
             return constant(np.broadcast_to(core, self._shape(op)))
-        made, shape = self._extra(layout.pad(core)), self._shape(op)
+        made, shape = self._extra(Layout.pad, layout, core), self._shape(op)
         return self._op("broadcast", [made], shape, op.dtype, shape=shape)
 
     # Keeping the added places out
@@ -134,10 +135,10 @@ class Rewriter(Sliding):
         layout, made = self._layout(factors), index
         for i in [i for i, size in enumerate(factors) if i and isinstance(size, tuple)]:
             # Each whole run of this factor that comes before a position pushes it further.
-            added = (layout.box[i] - layout.corner[i]) * math.prod(layout.box[i + 1 :])
-            run = self._extra(np.array(math.prod(layout.corner[i:]), dtype))
+            added = layout.box[i] - layout.corner[i], *layout.box[i + 1 :]
+            run = self._extra(extras.product, layout.corner[i:])
             runs = self._op("floor_divide", [index, run], shape, dtype)
-            push = self._op("mul", [runs, self._extra(np.array(added, dtype))], shape, dtype)
+            push = self._op("mul", [runs, self._extra(extras.product, added)], shape, dtype)
             made = self._op("add", [made, push], shape, dtype)
         return made
 
@@ -147,8 +148,8 @@ class Rewriter(Sliding):
         key, moved = self._fixed_cuts(op, op.args[0], op)
         x = self.new[op.args[0]]
         x = self._op("slice", [x], shape_at(x.shape, key), x.dtype, key=key)
-        for axis, whole, part, positions in moved:
-            x = self._take(x, axis, part.pad(whole.places()[positions], 0))
+        for axis, whole, part, run in moved:
+            x = self._take(x, axis, self._extra(extras.sliced, whole, part, run))
         return self._reshaped(x, self._shape(op))
 
     def _unslice(self, op: Op) -> Op:
@@ -158,11 +159,9 @@ class Rewriter(Sliding):
         sizes = dict(enumerate(shape_at(shape, key)))
         sizes |= {axis: part.padded[0] for axis, _, part, _ in moved}
         x = self._reshaped(piece, tuple(sizes.values()))
-        for axis, whole, part, positions in moved:
-            sources = np.full(whole.padded, -1)
-            sources[whole.places()[positions]] = part.places()
-            taken = self._take(x, axis, sources.clip(0))
-            x = self._where(self._extra(sources >= 0), taken, axis, 0)
+        for axis, whole, part, run in moved:
+            taken = self._take(x, axis, self._extra(extras.unsliced, whole, part, run))
+            x = self._where(self._extra(extras.is_in, whole, run), taken, axis, 0)
         return self._op("unslice", [x], shape, x.dtype, key=key, shape=shape)
 
     def _put_slice(self, op: Op, x: Op, values: Any) -> Op:
@@ -171,17 +170,18 @@ class Rewriter(Sliding):
         if not moved:
             values = self._reshaped(values, shape_at(x.shape, key)) if is_array else values
             return self._op(op.name, [x, values], x.shape, op.dtype, key=key)
-        (axis, whole, part, positions), *others = moved
+        (axis, whole, part, run), *others = moved
+        has_one_size = len({len(each) for each in self.axes.cuts(op)[axis][1]}) == 1
         is_one_cut = not others and shape_at(x.shape, key) == x.shape
-        if is_array and is_one_cut and part.real == part.padded:  # a `put` can be made in place
-            values = self._reshaped(values, with_size(x.shape, axis, len(positions)))
-            places = self._extra(whole.places()[positions])
+        if is_array and is_one_cut and has_one_size:  # a `put` can be made in place
+            values = self._reshaped(values, with_size(x.shape, axis, part.real[0]))
+            places = self._extra(extras.places, whole, run)
             return self._op("put", [x, values, places], x.shape, op.dtype, axis=axis)
         made: Any = self._unslice(op) if is_array else values
         for axis, (_, each) in enumerate(self.axes.cuts(op)):
             layout = self._layout(self._factors(op)[axis])
-            mask = np.isin(np.arange(x.shape[axis]), layout.places()[each[0]])
-            is_written = self._extra(mask.reshape(-1, *[1] * (len(x.shape) - axis - 1)))
+            mask = self._extra(extras.is_in, layout, extras.run_of(each[0]))
+            is_written = self._reshaped(mask, mask.shape + (1,) * (len(x.shape) - axis - 1))
             made = self._op("where", [is_written, made, x], x.shape, op.dtype)
         result: Op = made
         return result
@@ -198,30 +198,27 @@ class Rewriter(Sliding):
             if kept is None or not self.axes.is_uncut(op, axis, each):
                 own = () if kept is None or part is None else self._factors(part)[kept]
                 layouts = self._layout(self._factors(whole)[axis]), self._layout(own)
-                moved.append((axis, *layouts, np.array(taken)))
+                moved.append((axis, *layouts, extras.run_of(taken)))
         return (*key, ...), moved
 
     def _concat(self, op: Op) -> Op:
         """Join the padded pieces, and then close the gaps between them."""
-        axis, places, end = op.params["axis"], [], 0
-        for piece in op.args:
-            layout = self._layout(self._factors(piece)[axis])
-            places.append(end + layout.places())
-            end += layout.padded[0]
-        shape = with_size(self._shape(op), axis, end)
+        axis = op.params["axis"]
+        factors = tuple([self._factors(x)[axis] for x in (op, *op.args)])
+        whole, *pieces = map(self._layout, factors)
+        shape = with_size(self._shape(op), axis, sum(piece.padded[0] for piece in pieces))
         joined = self._op("concat", [self.new[x] for x in op.args], shape, op.dtype, axis=axis)
-        layout = self._layout(self._factors(op)[axis])
-        return self._take(joined, axis, layout.pad(np.concatenate(places), 0))
+        places = self._extra(extras.joined, whole, *pieces, key=("joined", factors))
+        return self._take(joined, axis, places)
 
     def _noise(self, op: Op) -> Op:
         """Each real element gets the number that its position in the real array would draw."""
-        shape, step = self._shape(op), 1
+        shape = self._shape(op)
         index = constant(np.zeros(shape, np.int64))
         for axis in reversed(range(len(shape))):
-            line = self._layout(self._factors(op)[axis]).pad(np.arange(op.shape[axis]) * step, 0)
-            line = line.reshape(-1, *[1] * (len(shape) - axis - 1))
-            index = self._op("add", [index, self._extra(line)], shape, index.dtype)
-            step *= op.shape[axis]
+            layout, later = self._layout(self._factors(op)[axis]), op.shape[axis + 1 :]
+            line = self._extra(extras.offsets, layout, later)
+            index = self._op("add", [index, line], shape, index.dtype)
         flat = (index.size,)
         drawn = self._op("noise", [self.new[op.args[0]]], flat, op.dtype, shape=flat)
         return self._op("take", [drawn, index], shape, op.dtype, axis=0)

@@ -3,11 +3,13 @@
 kinds        all that an operation can tell of a tensor, but for its values
 signatures   a call without its tensors, and what it gives
 learning     finds that out, by watching the call once
+rehearsal    the same on zeros, where sizes never come again
 checks       labels and indices are checked when a call is written down
 trie         the logs of calls that have been seen
 segment      the calls that are written down now
 deferrer     decides, for each call, whether to write it down
 shortcuts    the same decision, for a call that keeps coming
+skips        turns of a loop that are left to NumPy
 changes      which writes can be deferred
 gradients    a backward pass as one call
 paths        how hot each log is, and so who computes it

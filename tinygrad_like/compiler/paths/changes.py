@@ -40,9 +40,9 @@ def free_targets(
     for change in signature.changes:
         x = operands[change.position]
         if change.rewrites_history and change.writes and _is_alone(x):
-            key = _on_new_memory, x._slot.kind
+            key = on_new_memory, x._slot.kind
             if key not in repertoire.known:
-                repertoire.known[key] = Signature(Offer(_on_new_memory, [x], {}, [x], []))
+                repertoire.known[key] = Signature(Offer(on_new_memory, [x], {}, [x], []))
                 repertoire.known[key].results = [Result(x._slot.kind, None)]
             segment.make_lazy(x, repertoire.known[key])
     return segment.place is not before
@@ -59,5 +59,5 @@ def _is_alone(x: Tensor) -> bool:
     return type(x._cell) is Cell and getrefcount(x._cell) == _ONE_HOLDER
 
 
-def _on_new_memory(x: Tensor) -> Tensor:
+def on_new_memory(x: Tensor) -> Tensor:
     return wrap(x._read(), x._history())

@@ -7,15 +7,16 @@ are run before it is written down, and all the rest can then wait.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.primitive import PRIMITIVES, Kind, Primitive
+from ...core.primitive import PRIMITIVES, Primitive
 from ...core.primitives.index import check_index, outside
 from ...core.tape import Op, Tape, ordered
 from ...core.tensor import Tensor
+from ..stretching.lines import at
 
 _UNSIGNED = np.dtype(np.uint64)
 
@@ -41,24 +42,38 @@ class IndexTape(Tape):
         return True
 
 
+class Range(NamedTuple):
+    """The elements of one operand are to be in [low, high), or else `ignored`."""
+
+    position: int
+    low: int
+    high: int
+    ignored: int | None
+
+
 class Checks:
-    """Called with the operands of a call, says whether it would get by without an error."""
+    """Says whether a call would get by without an error. Reading a lazy operand flushes."""
 
     def __init__(self, tape: IndexTape) -> None:
         ops = ordered(tape.checks)
         self.inputs = [(op, tape.inputs[op]) for op in ops if op in tape.inputs]
         self.steps = [(op, PRIMITIVES[op.name].forward) for op in ops if op not in tape.inputs]
-        self.limits = _limits(tape)
+        ranges = [_range(check, tape.inputs) for check in tape.checks]
+        self.ranges: Any = None if None in ranges else ranges  # which say the same more quickly
 
-    def __call__(self, operands: list[Tensor]) -> bool:
-        """Reading a lazy operand flushes its segment."""
-        for position, limit in self.limits:
-            index = operands[position]._read().view(_UNSIGNED)  # so that -1 is huge
-            if index.item(index.argmax()) >= limit:
-                break
-        else:
-            if self.limits:
-                return True
+    def __call__(self, operands: list[Tensor], size: int | None = None) -> bool:
+        if self.ranges is None:
+            return self._take_steps(operands)
+        for position, low, high, ignored in self.ranges if size is None else at(self.ranges, size):
+            index = operands[position]._read()
+            unsigned = index.view(_UNSIGNED)  # in which a negative index is huge
+            if unsigned.item(unsigned.argmax()) >= high:
+                bad = index[outside(index, low, high)]
+                if bad.size and (ignored is None or np.count_nonzero(bad != ignored)):
+                    return False
+        return True
+
+    def _take_steps(self, operands: list[Tensor]) -> bool:
         values = {op: operands[position]._read() for op, position in self.inputs}
         for op, forward in self.steps:
             args = [values[arg] if type(arg) is Op else arg for arg in op.args]
@@ -71,22 +86,18 @@ class Checks:
         return True
 
 
-def _limits(tape: IndexTape) -> list[tuple[int, int]]:
-    """A quicker test that usually settles it: each of these operands lies in [0, its limit)."""
-    limits: dict[int, int] = {}
-    for check in tape.checks:
-        low, high, stack = check.params["low"], check.params["high"], [check.args[0]]
-        while stack:
-            op = stack.pop()
-            if type(op) is not Op:
-                if not low <= op < high:
-                    return []
-            elif op in tape.inputs and op.dtype == np.int64 and op.size and low <= 0:
-                limits[tape.inputs[op]] = min(high, limits.get(tape.inputs[op], high))
-            elif op.name == "where":
-                stack += op.args[1:]
-            elif op.kind is Kind.VIEW:
-                stack.append(op.args[0])
-            else:
-                return []
-    return list(limits.items())
+def _range(check: Op, inputs: dict[Op, int]) -> Range | None:
+    """For a check of all of an operand, or of `where(operand != ignored, operand, 0)`."""
+    low, high, op, ignored = check.params["low"], check.params["high"], check.args[0], None
+    if op.name == "where":
+        test, op, other = op.args
+        if not (
+            type(test) is Op and test.name == "ne" and test.args[0] is op and other == 0 < high
+        ):
+            return None
+        ignored = test.args[1]
+    while op.name in ("reshape", "permute"):
+        op = op.args[0]
+    if op in inputs and op.dtype == np.int64 and op.size and low <= 0 and type(ignored) is not Op:
+        return Range(inputs[op], low, high, ignored)
+    return None

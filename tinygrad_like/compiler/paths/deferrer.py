@@ -33,12 +33,15 @@ from .changes import can_change, free_targets
 from .economy import OFFER, PRIMITIVE, Economy
 from .learning import SEEN, Repertoire
 from .paths import Paths
+from .rehearsal import Rehearsals
 from .segment import Segment, Written
 from .shortcuts import shortcut_for
 from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
+from .skips import Skip
 from .trie import MOST_PLACES, Exit, Place, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
+_OPENED = Refusal("has sizes that change")
 _NO_KEYWORDS: dict[str, Any] = {}
 
 # A segment is cut at any of these.
@@ -58,7 +61,9 @@ class Deferrer:
     def __init__(self) -> None:
         self.economy, self.trie = Economy(), Trie()
         self.repertoire, self.paths = Repertoire(self.economy), Paths(self.economy)
+        self.rehearsals = Rehearsals(self.repertoire)
         self.curiosity = self.last_backward = 0
+        self.skip: Skip | None = None
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
         self.recent_sizes: deque[int] = deque(maxlen=32)
@@ -69,7 +74,7 @@ class Deferrer:
 
     def wake(self) -> None:
         if not vetoes:
-            state.deferrer, state.alarm = self, math.inf
+            state.deferrer, state.alarm, self.paths.was_cut = self, math.inf, True
 
     def _new_segment(self) -> Segment:
         trie = self.trie
@@ -88,6 +93,8 @@ class Deferrer:
     ) -> Any:
         if state.watchers or self.is_writing:
             return NotImplemented
+        if self.skip is not None:
+            return self._skipped(function, args, kwargs)
         segment = self.segment
         if segment.is_closed and (segment := self.carefully(self._go_on)) is NotImplemented:
             return NotImplemented
@@ -95,6 +102,8 @@ class Deferrer:
             given = shortcut(self, segment, args, kwargs)
             if given is not NotImplemented:  # and a hot loop does no more
                 return given
+        if self.skip is not None:  # a route has asked for that
+            return self._skipped(function, args, kwargs)
         offer = Offer(function, args, kwargs, [], [], is_backward)
         if (answer := self.carefully(self._look_up, offer)) is NotImplemented:
             return NotImplemented
@@ -119,6 +128,12 @@ class Deferrer:
                 finally:  # even after Ctrl-C, or nothing would be deferred again
                     self.is_writing = False
 
+    def _skipped(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if self.skip is None or not self.skip.ends_with(function):
+            return NotImplemented
+        self.skip, self.paths.was_cut = None, False
+        return self.eagerly(function, *args, **kwargs)
+
     def _go_on(self) -> Segment:
         if self.segment.is_closed and self.economy.credit >= 0 and not vetoes:
             return self._new_segment()
@@ -134,7 +149,7 @@ class Deferrer:
         if is_noise or self.attract(offer.operands):
             return self._defer(start, offer)
         self.economy.add_work(PRIMITIVE, 1, -OFFER)
-        if self.curiosity and offer.operands:
+        if self.curiosity and offer.operands and self.segment.place.route is None:
             self.curiosity -= 1
             known, key = self._find(start, offer)
             return key if known is None or known is SEEN else None, NotImplemented
@@ -160,10 +175,19 @@ class Deferrer:
                 continue
             if type(known) is Refusal:
                 return known, NotImplemented
+            is_idle = type(known) is Signature and known.does_nothing
+            if (route := segment.place.route) is not None and not is_idle:
+                if type(known) is not Signature and route.opens_next(segment.place):
+                    return _OPENED, NotImplemented
+                segment.flush("the end of a loop's turn")
+                continue
             if type(known) is not Signature:
-                self.curiosity = CURIOSITY
+                if self.rehearsals.learn(key, offer, segment):
+                    self.curiosity = 0
+                    continue
+                self.curiosity, self.paths.was_cut = CURIOSITY, True
                 return key, NotImplemented
-            if known.does_nothing:
+            if is_idle:
                 return known, offer.operands[0]
             if known.checks is not None and not known.checks(offer.operands):
                 return None, NotImplemented
@@ -194,10 +218,12 @@ class Deferrer:
 
     def _add_shortcut(self, offer: Offer, start: Place, end: Exit) -> None:
         with Undisturbed(), _unless_flushed(self.segment):
-            made = shortcut_for(offer, start, end, self.segment)
+            made = shortcut_for(start, end)
             if not self.segment.is_closed:
-                others = start.shortcuts.get(offer.function, [])[: MOST_SHORTCUTS - 1]
-                start.shortcuts = start.shortcuts | {offer.function: [made, *others]}
+                known = start.shortcuts.get(offer.function, [])
+                routes = [each for each in known if each.end.route is not None]
+                others = known[len(routes) :][: MOST_SHORTCUTS - 1]
+                start.shortcuts = start.shortcuts | {offer.function: [*routes, made, *others]}
 
     def _decline(self, known: Any, offer: Offer) -> Any:
         function = offer.function
@@ -206,7 +232,10 @@ class Deferrer:
         if type(known) is tuple:
             if self.repertoire.size > MOST_PLACES:
                 self.segment.flush("the amount that has been learnt")
-            return self.eagerly(self.repertoire.meet, known, offer, self.segment)
+            was_cut = self.paths.was_cut  # which holds for what comes after the call, too
+            given = self.eagerly(self.repertoire.meet, known, offer, self.segment)
+            self.paths.was_cut = was_cut and given is not NotImplemented and not offer.is_backward
+            return given
         if type(known) is Refusal and known.opens:
             if function is apply and any(x._slot and x._slot.is_lazy for x in offer.operands):
                 self.segment.flush(f"{(state.call or offer.args[0]).name}, which {known.reason}")
@@ -270,7 +299,7 @@ class Deferrer:
 
     def begin_update(self, optimizer: object) -> None:
         """An update that follows ever new paths is run apart from them, to get hot itself."""
-        place = self.segment.place
+        place, self.skip = self.segment.place, None
         goes_on = place.is_compiled and (place.path is None or place.path.plan is None)
         if self.new_paths.get(optimizer, 0) > MOST_NEW_PATHS and not goes_on:
             self.segment.flush("optimizer.step()")

@@ -93,6 +93,10 @@ class Economy:
         self.saved += max(gain, 0)
         self.credit = min(max(MOST_CREDIT, self.credit), self.credit + WASTE * seconds + gain)
 
+    def add_rehearsal(self, seconds: float) -> None:
+        """It prepares for machine code, so it is waste only if that is out of reach."""
+        self.credit -= 0 if self.invests(seconds) else seconds
+
     def can_spare(self) -> bool:
         """Whether to learn from a call that may never come again."""
         return self.credit > TRIAL / 2

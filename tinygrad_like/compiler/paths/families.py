@@ -14,6 +14,8 @@ from .segment import Late, Segment
 if TYPE_CHECKING:
     from ..graph import Graph
     from ..runtime.program import Program
+    from ..stretching.route import Route
+    from .trie import Place
 
 FEWEST_MEMBERS = 4  # fewer are better served by a program each
 VISITS_ALONE = 6  # before one of so many gets its own program: two in a row may be chance
@@ -31,22 +33,25 @@ class Bucket(Warmth):
 class Family(Warmth):
     """Its `members` are the paths that have come, and its heat is theirs."""
 
-    members = refusals = 0
+    members = refusals = changes = 0
     constant_bytes = 0  # in their graphs, such as a mask for each length
     last_visitor = 0  # the id of a path
     is_mixed = False  # whether its members take turns, as opposed to one coming after another
-    is_hot = False
+    is_hot = has_had_route = False
+    route: Route | None = None  # which serves sizes that have no path
     late: tuple[Any, dict[int, Any]] = (lambda: None), {}  # of the last run, weakly
 
     def __init__(self, cost: float, numbers: list[float]) -> None:
         super().__init__(cost)
         self.numbers, self.varying = np.array(numbers, float), np.zeros(len(numbers), bool)
         self.samples: defaultdict[object, list[Graph]] = defaultdict(list)  # by structure
+        self.ends: list[Place] = []  # of the latest members; it has had so many `changes`
         self.buckets: dict[str, Bucket] = {}  # by the fingerprint of the padded graph
 
     @property
     def wants_padding(self) -> bool:
-        return self.is_hot and self.is_mixed and self.refusals < MOST_REFUSALS
+        is_ready = self.is_hot and self.is_mixed and self.route is None
+        return is_ready and self.refusals < MOST_REFUSALS
 
     @property
     def is_full(self) -> bool:

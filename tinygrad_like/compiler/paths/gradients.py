@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create: bool) -> bool:
     """`autograd.backward`. False if that is left to the caller."""
     segment = deferrer.segment
+    if deferrer.skip is not None and deferrer.skip.ends_with(_leaf_gradients):
+        deferrer.skip = None
     if create or not _are_lazy(deferrer, outputs):
         return False
     pairs = list(segment.leaves)  # read once, as a flush from elsewhere may empty them

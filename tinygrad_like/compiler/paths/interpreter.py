@@ -10,7 +10,6 @@ from ...core.modes import Call, state
 from ...core.primitives.shape import reshape
 from ...core.tensor import Tensor, take_view
 from .kinds import Kind
-from .trie import Place
 
 if TYPE_CHECKING:
     from .segment import Segment
@@ -20,7 +19,7 @@ def run_eagerly(segment: Segment, alive: dict[int, Tensor]) -> None:
     """Make the calls that were put off, and move the results into their tensors."""
     segment.arrays, numbers = [], segment.numbers  # holding arrays would make a write copy them
     values = interpret(
-        segment.end, segment.externals, alive, lambda i, _: numbers[i], segment.calls
+        segment.log(), segment.externals, alive, lambda i, _: numbers[i], segment.calls
     )
     heirs = {id(value): alive[number] for number, value in values.items()}
     for value in values.values():
@@ -34,17 +33,18 @@ def run_eagerly(segment: Segment, alive: dict[int, Tensor]) -> None:
 
 
 def interpret(
-    end: Place,
+    log: list[tuple[Any, ...]],
     externals: Sequence[Tensor],
     wanted: Collection[int],
     number: Callable[[int, Any], Any],
     calls: dict[int, Call],
+    look: Callable[[int, Tensor], None] | None = None,
 ) -> dict[int, Tensor]:
-    """Make the calls that lead to `end`, on these externals. Returns the `wanted` slots' tensors.
+    """Make the calls of a log, on these externals. Returns the `wanted` slots' tensors.
 
-    `number(position, dtype)` gives each number that a signature leaves open.
+    `number(position, dtype)` gives each number that a signature leaves open, and
+    `look(slot, tensor)` sees each result.
     """
-    log = end.log()
     last_use = {slot: i for i, x in enumerate(log) if type(x[0]) is not Kind for slot in x[1:]}
     values: list[Any] = []
     outside, used = iter(externals), 0
@@ -55,6 +55,8 @@ def interpret(
         state.call, count = calls.get(i), head.number_count
         numbers = [number(used + n, head.number_dtype) for n in range(count)] if count else ()
         for result in head.run([values[slot] for slot in slots], numbers):
+            if look is not None:
+                look(len(values), result)
             is_needed = len(values) in last_use or len(values) in wanted
             values.append(result if is_needed else None)
         used, result = used + count, None

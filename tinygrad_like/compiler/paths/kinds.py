@@ -5,6 +5,7 @@ Calls on tensors of the same kinds give results of the same kinds, or raise the 
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +38,25 @@ class Kind:
 
     def __post_init__(self) -> None:
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+
+    @functools.cached_property
+    def order(self) -> Shape | None:
+        """The axes as they lie in memory, if the elements fill a run of it."""
+        steps = tuple(step // self.dtype.itemsize for step in self.strides)
+        return _order(self.shape, steps) if fills_memory(self.shape, steps) else None
+
+    @functools.cached_property
+    def outline(self) -> tuple[Any, ...]:
+        """All but its sizes."""
+        view = self.view and (_order(self.shape, self.view[0]), *self.view[1:])
+        layout = self.order is None, _order(self.shape, self.strides)
+        return self.dtype, self.history, self.has_hooks, self.is_shared, view, layout
+
+
+def _order(shape: Shape, strides: Shape) -> Shape:
+    """Those of size 1 stay where they are, as their strides mean nothing."""
+    moved = iter(sorted([i for i, n in enumerate(shape) if n > 1], key=lambda i: -strides[i]))
+    return tuple([next(moved) if n > 1 else i for i, n in enumerate(shape)])
 
 
 class Kinds:

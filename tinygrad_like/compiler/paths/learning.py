@@ -32,6 +32,7 @@ from .signatures import Change, Offer, Refusal, Result, Signature, describe
 Key = tuple[Any, ...]
 SEEN, LITERAL = object(), object()  # in place of a signature: seen once; its numbers are in its key
 MOST_FLOATS = 4  # values of a composite's floats, beyond which they count as changing
+DRAWS = Refusal("draws random numbers")
 _OLD_GRAPH = "remove the hook, read or check values after backward, or detach what is carried over"
 _SCATTERING = {indexing.setitem, indexing.index_put_, scattering.scatter_, scattering.scatter_add_}
 _SCATTERING |= {scattering.index_add_, scattering.index_copy_, scattering.index_fill_}
@@ -52,12 +53,7 @@ class Repertoire:
 
     def meet(self, key: Key, offer: Offer, segment: Segment) -> Any:
         """Make a call that has no signature, and learn one: at once, or when it comes again."""
-        dtype = None
-        if offer.numbers and type(key[-1]) is Kind:
-            dtype = number_dtype(offer)
-            if dtype is None:
-                self.known[key] = LITERAL
-                key = self.find(key, offer.numbers)[1]
+        key, dtype = self.with_numbers(key, offer)
         if key not in self.known:
             if self.has_changing_floats(key, offer):
                 return NotImplemented  # the primitives inside it leave their numbers open
@@ -66,6 +62,15 @@ class Repertoire:
                 self.economy.add_work(PRIMITIVE, 1, -MISS)
                 return offer.make()
         return self.learn(key, offer, segment, dtype)
+
+    def with_numbers(self, key: Key, offer: Offer) -> tuple[Key, Any]:
+        """The dtype in which a call's numbers are left open; or else they are added to its key."""
+        if not offer.numbers or type(key[-1]) is not Kind:
+            return key, None
+        if (dtype := number_dtype(offer)) is None:
+            self.known[key] = LITERAL
+            return self.find(key, offer.numbers)[1], None
+        return key, dtype
 
     def find(self, key: Key, numbers: list[float]) -> tuple[Any, Key]:
         """What is known of a call, and its whole key."""
@@ -90,7 +95,7 @@ class Repertoire:
         seconds_before = segment.place.seconds * offer.is_backward
         refusal = _leaves_segment(segment, offer.operands) if offer.is_backward else None
         segment.flush(MEET)
-        refusal = refusal or _writes_to_part(offer)
+        refusal = refusal or writes_to_part(offer)
         if refusal:
             self.known[key] = refusal
             return offer.make()
@@ -129,7 +134,7 @@ def _leaves_segment(segment: Segment, operands: list[Tensor]) -> Refusal | None:
     return None
 
 
-def _writes_to_part(offer: Offer) -> Refusal | None:
+def writes_to_part(offer: Offer) -> Refusal | None:
     function, target = offer.function, offer.operands[0]
     is_in_place = function is write or function.__name__.endswith("_")
     is_partial = function in _SCATTERING or (is_in_place and target._view is not None)
@@ -209,7 +214,7 @@ class Learner(Watcher):
         self.refuse(f"needs values in Python, for {how}")
 
     def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
-        self.refuse("draws random numbers")
+        self.refusal = self.refusal or DRAWS
 
     def conclude(self, given: Any) -> Signature | Refusal | None:
         """None if operands that share memory leave it open which of them the call meant."""
@@ -247,7 +252,7 @@ class Learner(Watcher):
     def _structure(self, items: list[Tensor | None]) -> int:
         signature = self.signature
         call = signature.function, signature.primitives, signature.number_count
-        freed = signature.is_backward and signature.constants()  # `retain_graph` is among them
+        freed = signature.is_backward and repr(signature.args)  # `retain_graph` is among them
         histories = [self._number(x._node) for x in (*self.operands, *items) if x is not None]
         changes = [(x.position, x.kind.history, x.writes) for x in signature.changes]
         aliases = [x[1:] for x in signature.results]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -10,7 +11,7 @@ from ...core.tensor import Tensor
 from ..ledger import NEW_PATHS, TOO_SMALL, UNPADDED, WARMING, LineReport, ledger
 from ..runtime.blocks import Blocks
 from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, MAIN, SAVED, Economy, Warmth, likely_cost
-from .families import FEWEST_MEMBERS, Family
+from .families import FEWEST_MEMBERS, SAMPLES, Family
 from .interpreter import run_eagerly
 from .segment import Segment
 from .trie import Place
@@ -48,10 +49,15 @@ class Paths:
     def __init__(self, economy: Economy) -> None:
         self.economy, self.arenas, self.flushes = economy, Blocks(), 0
         self.families = Families()
+        self.was_cut = True  # whether the next segment is the rest of one that ended too soon
 
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:
         """Compute a segment."""
         end = segment.end
+        segment.is_whole, self.was_cut = not self.was_cut, False
+        if end.route is not None:
+            end.route.finish(segment, alive)
+            return
         path = end.path = end.path or Path(end, segment.numbers, self.families)
         path.visits += 1
         if path.visits & (path.visits - 1) == 0:  # finding the line is too slow for every visit
@@ -73,7 +79,7 @@ class Paths:
             gain = 0 if is_promising and self.economy.invests(waste) else -waste
             self._note_eager(path, is_recent)
         else:
-            plan.run(segment, alive)
+            plan.run(segment, alive, plan.draft.program)
             path.row.native_operations += path.operations
             ledger.native += path.operations
         if end.first is end.update:  # which is deferred during a nap too, so it earns nothing
@@ -97,13 +103,13 @@ class Paths:
         path.add(seconds, self.economy)
         family.see_numbers(segment.numbers)
         self._warm_family(family, path.visits == 1, seconds)
+        if segment.is_whole and path.gain > 0 and not (family.route or family.has_had_route):
+            self._look_for_route(family, segment, alive)
         if not self.is_worth_tracing(path, family, path.waiting is not None):
             return None
-        from .plan import Plan
-
         try:
             if path.waiting is None or not path.waiting.serves(alive, segment.numbers):
-                path.waiting = Plan(segment, path, alive, self)
+                path.waiting = self._plan(path, segment, alive)
             plan, heat = path.waiting, path.heat
             plan.draft.warm(seconds)
         except Exception as error:  # NumPy can still do the work, as nothing has changed yet
@@ -115,6 +121,31 @@ class Paths:
         plan.passes.heat = heat
         segment.trie.add_compiled(segment.end)
         return plan
+
+    def _plan(self, path: Path, segment: Segment, alive: dict[int, Tensor]) -> Plan:
+        from .drafts import Draft
+        from .passes import Passes
+        from .plan import Plan, Script
+
+        script = Script(segment.log(), segment.externals, segment.numbers, segment.calls)
+        passes = Passes(self, path.family, segment.end.seconds)
+        plan = Plan(script, {*path.survivors, *alive}, path.family.varying, passes)
+        plan.draft = Draft(plan.graph, path, path.family, self)
+        return plan
+
+    def _look_for_route(self, family: Family, segment: Segment, alive: dict[int, Tensor]) -> None:
+        """Through the latest members. A backward pass that comes later would need their sizes."""
+        if segment.end in family.ends:
+            return
+        family.ends, family.changes = [*family.ends[1 - SAMPLES :], segment.end], family.changes + 1
+        is_time = FEWEST_MEMBERS <= family.changes <= 8 or family.changes % 64 == 0
+        has_graph = any(x._slot.kind.history for x in alive.values())
+        if is_time and (segment.end.backward_passes or not has_graph):
+            from ..stretching.lines import Crooked
+            from ..stretching.route import Route
+
+            with contextlib.suppress(Crooked):
+                family.route = Route(family.ends, segment, alive, family, self)
 
     def _warm_family(self, family: Family, is_new_member: bool, seconds: float) -> None:
         family.members += is_new_member

@@ -10,13 +10,13 @@ from __future__ import annotations
 import copy
 import functools
 from collections import Counter
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.modes import state, watched_by
+from ...core.modes import Call, state, watched_by
 from ...core.node import Node
 from ...core.primitive import SMALL, Value
 from ...core.primitives import elementwise
@@ -31,43 +31,59 @@ from ..runtime.writing import Writes
 from .drafts import Draft
 from .interpreter import interpret
 from .kinds import Kind
-from .passes import Passes
 from .segment import Segment
 from .survivors import Survivors, roots_of
-from .trie import Place
-
-if TYPE_CHECKING:
-    from .paths import Path, Paths
 
 Inputs = list[tuple[Op, int]]  # each with the position of its external
+
+
+class Script(NamedTuple):
+    """All that it takes to make the calls of a segment."""
+
+    log: list[tuple[Any, ...]]
+    externals: list[Tensor]
+    numbers: list[float]
+    calls: dict[int, Call]
 
 
 class Plan:
     """Serves the segments of one path in which at most its `slots` are alive.
 
     The numbers that have been seen to be `varying` are an input, and the others are literals.
+    Without `passes`, it is a plan for many sizes, which leaves nothing to be computed later.
     """
 
-    def __init__(self, segment: Segment, path: Path, alive: Collection[int], paths: Paths) -> None:
-        self.slots, varying = frozenset({*path.survivors, *alive}), path.family.varying
+    draft: Draft
+
+    def __init__(
+        self,
+        script: Script,
+        slots: Collection[int],
+        varying: Array,
+        passes: Any,
+        look: Callable[[int, Tensor], None] | None = None,
+    ) -> None:
+        self.slots, self.passes = frozenset(slots), passes
         self.fixed, self.takes_numbers = np.flatnonzero(~varying), bool(varying.any())
-        numbers = np.array(segment.numbers, float)
+        numbers = np.array(script.numbers, float)
         self.literals = numbers[self.fixed].tobytes()
         tape = Recorder()
-        externals, inputs = stand_ins(segment.externals, tape)
+        if passes is None:  # or sizes would decide how many constants there are
+            tape.table = np.inf
+        externals, inputs = stand_ins(script.externals, tape)
+        self.inputs = inputs
         ops = [op for op, _ in inputs] + [tape.new_input(numbers)] * self.takes_numbers
-        values = _trace(segment, tape, externals, self.slots, numbers, varying)
+        script = script._replace(externals=externals)
+        values = _trace(script, tape, self.slots, numbers, varying, look)
         writes = self._find_writes(tape, externals, inputs)
         outside = {x._node: i for i, x in enumerate(externals) if x._node is not None}
-        self.passes = Passes(paths, path.family, segment.end.seconds)
         self.histories = Histories(tape, roots_of(values.values(), externals), outside, self.passes)
         is_live = bool(self.histories.live.outputs)  # which would keep the late gradients alive
-        self.late = {} if is_live else _late(segment.end, tape, externals, values)
+        self.late = {} if is_live or passes is None else _late(script.log, tape, externals, values)
         at_once = {slot: x for slot, x in values.items() if slot not in self.late}
         self.survivors = Survivors(tape, externals, at_once, self.histories)
         kept = self._choose_kept({op: i for i, op in enumerate(ops) if op not in writes})
-        graph = Graph(ops, [*self.survivors.arrays, *self.copied], kept, writes, [])
-        self.draft = Draft(graph, path, path.family, paths)
+        self.graph = Graph(ops, [*self.survivors.arrays, *self.copied], kept, writes, [])
 
     def _find_writes(self, tape: Tape, externals: list[Tensor], inputs: Inputs) -> dict[Op, Op]:
         writes, written = {}, []
@@ -97,12 +113,11 @@ class Plan:
             return False
         return self.slots.issuperset(alive)
 
-    def run(self, segment: Segment, alive: dict[int, Tensor]) -> None:
+    def run(self, segment: Segment, alive: dict[int, Tensor], program: Any) -> None:
         arrays, externals = segment.arrays, segment.externals
         self.writes.prepare(arrays, externals)
         if self.takes_numbers:
             arrays.append(np.array(segment.numbers, float))
-        program: Any = self.draft.program
         results, block = program.run(arrays)
         kept = Kept(program.kept, block, {op: arrays[i] for op, i in self.held.items()})
         if self.late:
@@ -115,23 +130,23 @@ class Plan:
 
 
 def _trace(
-    segment: Segment,
+    script: Script,
     tape: Tape,
-    externals: list[Tensor],
     wanted: Collection[int],
     numbers: Array,
     varying: Array,
+    look: Callable[[int, Tensor], None] | None,
 ) -> dict[int, Tensor]:
     def number(position: int, dtype: Any) -> Any:
         if not varying[position]:
-            return segment.numbers[position]
+            return script.numbers[position]
         return wrap(
             elementwise.cast(slice_(Value(numbers), key=(position, ...)), dtype=dtype).array
         )
 
     ran = state.ran
     with watched_by((tape,)):
-        values = interpret(segment.end, externals, sorted(wanted), number, segment.calls)
+        values = interpret(script.log, script.externals, sorted(wanted), number, script.calls, look)
         for value in values.values():
             value._history()
     state.ran = ran
@@ -165,10 +180,10 @@ def stand_ins(externals: list[Tensor], tape: Tape) -> tuple[list[Tensor], Inputs
 
 
 def _late(
-    end: Place, tape: Tape, externals: list[Tensor], values: dict[int, Tensor]
+    log: list[Any], tape: Tape, externals: list[Tensor], values: dict[int, Tensor]
 ) -> dict[int, LazyGradient]:
     """Gradients that an optimizer has used are seldom read, so they wait in the kept block."""
-    updates = (x for x in end.log() if type(x[0]) is not Kind and x[0].is_update)
+    updates = (x for x in log if type(x[0]) is not Kind and x[0].is_update)
     used = {slot for entry in updates for slot in entry[1:]}
     sharers = Counter(x._cell for x in (*externals, *values.values()))
     return {

@@ -21,6 +21,7 @@ from ...core.storage import Cell
 from ...core.tensor import Tensor, alias, wrap
 from ...nn.parameter import Parameter
 from ..interrupts import Undisturbed, lock
+from ..stretching.lines import at
 from .interpreter import move, run_eagerly
 from .kinds import Kind, Kinds
 from .signatures import Signature
@@ -63,6 +64,8 @@ class Late:
 class Segment:
     """`finish(segment, alive, why)` computes it, and fills in the lazy tensors that are alive."""
 
+    rehearses = False  # see `rehearsal.py`
+    is_whole: bool  # and not what was left after a call that had to be learnt
     end: Place  # where it was when it was flushed
     late: Callable[[int], Tensor]  # makes a tensor that `finish` has left lazy
 
@@ -70,6 +73,7 @@ class Segment:
         self.trie, self.place, self.kinds, self.finish = trie, root, kinds, finish
         self.is_closed = self.is_finished = False
         self.is_adding = False  # if it is flushed meanwhile, a call has been interrupted
+        self.size: int | None = None  # on a route, what all the sizes that change follow from
         self.numbers: list[float] = []  # those that signatures leave open, in order
         self.calls: dict[int, Call] = {}  # for entries that are a part of a composite
         self.lazies: dict[int, weakref.ref[Tensor]] = {}  # by slot
@@ -80,13 +84,13 @@ class Segment:
         self.viewed: set[Cell] = set()  # the cells that an external is a view of
         self.leaves: list[tuple[Tensor, Any]] = []  # with a reference to the owner of each `.grad`
 
-    def enter(self, tensor: Tensor, expected: Kind | None = None) -> Slot | None:
-        """Take in a tensor from outside, unless another kind is `expected`."""
+    def enter(self, tensor: Tensor, expected: Entrance | None = None) -> Slot | None:
+        """Take in a tensor from outside, unless one of another kind is `expected`."""
         kind, cell, node = self.kind_of(tensor), tensor._cell, tensor._node
-        if expected not in (None, kind):
-            return None
         entry = kind, self.cells.get(cell), node and self.nodes.get(node)
-        if (place := self.place.edges.get(entry)) is None:
+        if expected is not None and not expected.accepts(entry, self.size):
+            return None
+        if (place := expected or self.place.edges.get(entry)) is None:
             is_weight = node is not None or type(tensor) is Parameter
             place = self.place.edges[entry] = Entrance(self.trie, self.place, entry, is_weight)
         self.is_adding = True
@@ -150,12 +154,11 @@ class Segment:
         """Write down a call if its operands lead the way that they did before."""
         if self.place is not start or self.is_closed:
             return NotImplemented
-        for x, slot in zip(operands, end.operands, strict=True):
-            is_new = x._slot is None and slot.number == self.place.size
-            if is_new and self.enter(x, slot.kind) is not slot:
+        for entrance in end.entrances(start):
+            if self.enter(operands[end.operands.index(entrance.slot)], entrance) is None:
                 return NotImplemented
         checks = end.signature.checks
-        if self.place is not end.parent or (checks and not checks(operands)) or self.is_closed:
+        if (checks and not checks(operands, self.size)) or self.is_closed:
             return NotImplemented
         return self.add_call(end, operands, numbers)
 
@@ -174,10 +177,10 @@ class Segment:
 
     def _add_results(self, place: Exit, operands: list[Tensor]) -> Any:
         items: list[Any] = []
-        for slot in place.results:
+        for slot, shape in zip(place.results, place.shapes, strict=True):
             if type(slot) is Slot:
                 item = _new(Tensor)
-                item._shape, item._dtype = slot.kind.shape, slot.kind.dtype
+                item._shape, item._dtype = at(shape, self.size), slot.kind.dtype
                 item._grad, item._slot = None, slot
                 self.lazies[slot.number] = _reference(item)
                 items.append(item)
@@ -197,6 +200,10 @@ class Segment:
                 self.leaves.append((tensor, _reference(tensor)))
         pack = place.signature.pack
         return items[0] if pack is None else pack(items)
+
+    def log(self) -> list[tuple[Any, ...]]:
+        """Of a segment that is closed."""
+        return self.end.log() if self.end.route is None else self.end.route.log(self.end, self.size)
 
     def flush(self, why: str) -> None:
         """Do the work. Any thread may ask for that, at any point and more than once."""

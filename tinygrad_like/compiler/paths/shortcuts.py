@@ -6,7 +6,7 @@ It tests that the call is the same as before, and writes it down. For `relu(y)`:
         if not (state.grad_enabled is k0 and state.call is None and not kwargs): return MISS
         if not (len(args) == 1): return MISS
         [a0] = args
-        if not (type(a0) is k1 and a0._slot is k2): return MISS
+        if not (type(a0) in TENSORS and a0._slot is k2): return MISS
         r0 = new(Tensor); r0._shape = k3; r0._dtype = k4; r0._grad = None; r0._slot = k5
         r0w = reference(r0)
         if segment.place is k6 and not segment.is_closed: segment.lazies[k7] = r0w; ...; return r0
@@ -25,28 +25,31 @@ from collections.abc import Callable
 from typing import Any
 
 from ...core.modes import state
-from ...core.tensor import Tensor, apply
+from ...core.tensor import Tensor
 from ..interrupts import lock
+from ..stretching.lines import Line, Made, parts_of
+from .kinds import LEAF, NO_HISTORY
 from .segment import Segment, Written
-from .signatures import EXACT, SEQUENCES, TENSORS, Offer, is_same
-from .trie import Exit, Place, Slot
+from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
+from .trie import Entrance, Exit, Place, Slot
 
 Shortcut = Callable[[Any, Segment, Any, Any], Any]
 _THREADS_TAKE_TURNS = getattr(sys, "_is_gil_enabled", lambda: True)()
 _SCOPE = {"state": state, "is_same": is_same, "MISS": NotImplemented, "lock": lock}
-_SCOPE |= {"new": object.__new__, "reference": weakref.ref}
+_SCOPE |= {"new": object.__new__, "reference": weakref.ref, "TENSORS": TENSORS}
 _SCOPE |= {"Tensor": Tensor, "Segment": Segment, "Written": Written}
 
 
-def shortcut_for(offer: Offer, start: Place, end: Exit, segment: Segment) -> Shortcut:
-    """The call has just led from `start` to `end`, by way of the externals that it brought in."""
-    text = _Text(takes_numbers=end.signature.number_count > 0)
-    text.match_call(offer)
-    new = text.match_slots(offer.operands, start, end)
-    are_plain = all(x._slot is slot and _is_plain(x, segment) for slot, (_, x) in new.items())
+def shortcut_for(start: Place, end: Exit) -> Shortcut:
+    """For the call that leads from `start` to `end`, by way of the externals that it brings in."""
+    text = _Text()
+    text.lines += ["n = segment.size"] * (end.route is not None)
+    text.match_call(end.signature)
+    new = text.match_slots(start, end)
     written = [end.operands[change.position] for change in end.signature.changes]
-    if are_plain and not any(slot.is_lazy and slot.memory is not None for slot in written):
-        text.enter([*new.values()], start, end)
+    through_views = any(slot.is_lazy and slot.memory is not None for slot in written)
+    if all(map(_is_plain, new.values())) and not through_views:
+        text.enter(new, start, end)
         text.add_call(end)
     else:
         text.retrace(start, end)
@@ -71,18 +74,24 @@ def _maker(constants: int, body: str) -> Callable[..., Shortcut]:
 class _Text:
     """The body of a shortcut. It has names for the arguments, and nothing else of the user's."""
 
-    def __init__(self, takes_numbers: bool) -> None:
-        self.takes_numbers = takes_numbers
+    def __init__(self) -> None:
         self.lines: list[str] = []
         self.constants: list[Any] = []
         self.tensors: list[str] = []
         self.numbers: list[str] = []
         self.count = 0
-        self.within = False  # whether the call is a part of a composite
 
     def k(self, constant: Any) -> str:
         self.constants.append(constant)
         return f"k{len(self.constants) - 1}"
+
+    def value(self, item: Any) -> str:
+        """An int or a shape, which on a route may depend on its size n."""
+        if type(item) is Line:
+            return f"{self.k(item.slope)} * n + {self.k(item.offset)}"
+        if type(item) is Made:
+            return _listed("{}", [*map(self.value, item.parts)])
+        return self.k(item)
 
     def require(self, *tests: str) -> None:
         if tests:
@@ -90,80 +99,75 @@ class _Text:
 
     # Is it the same call?
 
-    def match_call(self, offer: Offer) -> None:
-        call, self.within = state.call, state.call is not None
-        within = "is None" if call is None else f"and state.call.name == {self.k(call.name)}"
-        names = f"[*kwargs] == {self.k([*offer.kwargs])}" if offer.kwargs else "not kwargs"
-        mode = f"state.grad_enabled is {self.k(state.grad_enabled)}"
-        self.require(mode, f"state.call {within}", names)
-        self._unpack("args", offer.args, is_top=True)
-        if offer.kwargs:
-            is_top = offer.function is not apply
-            self._unpack("kwargs.values()", offer.kwargs.values(), is_top)
+    def match_call(self, signature: Signature) -> None:
+        name, names = signature.within, signature.names
+        self.require(
+            f"state.grad_enabled is {self.k(signature.grad_enabled)}",
+            f"state.call and state.call.name == {self.k(name)}" if name else "state.call is None",
+            f"[*kwargs] == {self.k(names)}" if names else "not kwargs",
+        )
+        self._unpack("args", parts_of(signature.args)[1])
+        if names:
+            self._unpack("kwargs.values()", parts_of(signature.values)[1])
 
-    def _unpack(self, source: str, items: Any, is_top: bool) -> None:
-        """Give each item a name, and test it as `describe` would tell it apart."""
+    def _unpack(self, source: str, items: Any) -> None:
         names = [f"a{self.count + i}" for i in range(len(items))]
         self.count += len(items)
         self.require(f"len({source}) == {len(items)}")
         self.lines.append(f"[{', '.join(names)}] = {source}")
         for name, item in zip(names, items, strict=True):
-            kind = type(item)
-            if kind in TENSORS:
-                self.require(f"type({name}) is {self.k(kind)}")
-                self.tensors.append(name)
-            elif kind in SEQUENCES:
-                self.require(f"type({name}) is {self.k(kind)}")
-                self._unpack(name, item, is_top=False)
-            elif kind is slice:
-                self.require(f"type({name}) is slice")
-                for part in ("start", "stop", "step"):
-                    self._match_constant(f"{name}.{part}", getattr(item, part))
-            elif is_top and self.takes_numbers and kind is float:
-                self.require(f"type({name}) is float")
-                self.numbers.append(name)
-            elif is_top and self.takes_numbers and kind is int and abs(item) < EXACT:
-                self.require(f"type({name}) is int", f"-{EXACT} < {name} < {EXACT}")
-                self.numbers.append(name)
-            else:
-                self._match_constant(name, item)
+            self._match(name, item)
 
-    def _match_constant(self, name: str, item: Any) -> None:
-        k = self.k(item)
-        if type(item) is int or (type(item) is float and abs(item) > 0):
-            self.require(f"type({name}) is {type(item).__name__}", f"{name} == {k}")
+    def _match(self, name: str, item: Any) -> None:
+        """Test an argument as `describe` would tell it apart."""
+        kind, parts = parts_of(item)
+        if item is Blank.TENSOR:
+            self.require(f"type({name}) in TENSORS")
+            self.tensors.append(name)
+        elif kind is Blank:
+            self.require(f"type({name}) is {item.value.__name__}")
+            self.require(*[f"-{EXACT} < {name} < {EXACT}"] * (item is Blank.INT))
+            self.numbers.append(name)
+        elif kind in SEQUENCES:
+            self.require(f"type({name}) is {self.k(kind)}")
+            self._unpack(name, parts)
+        elif kind is slice:
+            self.require(f"type({name}) is slice")
+            for field, part in zip(("start", "stop", "step"), parts, strict=True):
+                self._match(f"{name}.{field}", part)
+        elif kind in (int, Line) or (kind is float and abs(item) > 0):
+            exact = "float" if kind is float else "int"
+            self.require(f"type({name}) is {exact}", f"{name} == {self.value(item)}")
         else:
-            self.require(f"({name} is {k} or is_same({name}, {k}))")
+            self.require(f"({name} is {(k := self.k(item))} or is_same({name}, {k}))")
 
-    def match_slots(
-        self, operands: list[Tensor], start: Place, end: Exit
-    ) -> dict[Slot, tuple[str, Tensor]]:
-        """Each is in the slot that it was in. Returns those that come in from outside."""
-        new: dict[Slot, tuple[str, Tensor]] = {}
-        for name, x, slot in zip(self.tensors, operands, end.operands, strict=True):
-            if slot.number < start.size:
+    def match_slots(self, start: Place, end: Exit) -> dict[str, Entrance]:
+        """Each tensor is in the slot that it was in. Returns those that come in from outside."""
+        entrances, names = {x.slot: x for x in end.entrances(start)}, dict[Slot, str]()
+        for name, slot in zip(self.tensors, end.operands, strict=True):
+            if slot not in entrances:
                 self.require(f"{name}._slot is {self.k(slot)}")
-            elif slot in new:
-                self.require(f"{name} is {new[slot][0]}")
+            elif names.setdefault(slot, name) != name:
+                self.require(f"{name} is {names[slot]}")
             else:
                 self.require(f"{name}._slot is None")
-                new[slot] = name, x
-        return new
+        return {name: entrances[slot] for slot, name in names.items()}
 
-    def _match_kind(self, a: str, x: Tensor) -> None:
-        kind, node = x._slot.kind, x._node
+    def _match_kind(self, a: str, entrance: Entrance) -> None:
+        kind = entrance.slot.kind
         self.lines.append(f"{a}c, {a}n = {a}._cell, {a}._node")
         self.require(f"{a}._view is None", f"{a}c.pending is None", f"not {a}c.shared")
         self.lines.append(f"{a}a = {a}c.array")
+        layout = "flags.c_contiguous" if entrance.changes else f"strides == {self.k(kind.strides)}"
         self.require(
-            *(f"{a}a.shape == {self.k(kind.shape)}", f"{a}a.strides == {self.k(kind.strides)}"),
+            *(f"{a}a.shape == {self.value(entrance.shape)}", f"{a}a.{layout}"),
             f"({a}a.dtype is {(dtype := self.k(kind.dtype))} or {a}a.dtype == {dtype})",
         )
-        if node is None:
+        if kind.history == NO_HISTORY:
             self.require(f"{a}n is None")
         else:
-            is_leaf = f"{a}n.op is {'' if node.op is None else 'not '}None"
-            hooks = f"{'' if node.hooks else 'not '}{a}n.hooks"
+            is_leaf = f"{a}n.op is {'' if kind.history == LEAF else 'not '}None"
+            hooks = f"{'' if kind.has_hooks else 'not '}{a}n.hooks"
             self.require(f"{a}n is not None", is_leaf, hooks, f"{a}n not in segment.nodes")
 
     # Writing it down
@@ -172,18 +176,20 @@ class _Text:
         """All at once, unless something else has happened to the segment in the meantime."""
         still = [f"segment.place is {self.k(start)}", "not segment.is_closed", *tests]
         moved = [f"segment.place = {self.k(end)}", *changes]
+        moved += ["segment.size = n"] * (end.route is not start.route)
         self.lines += [f"if {' and '.join(still)}: {'; '.join(moved)}", "else: return MISS"]
 
-    def enter(self, new: list[tuple[str, Tensor]], start: Place, end: Exit) -> None:
+    def enter(self, new: dict[str, Entrance], start: Place, end: Exit) -> None:
         """What `Segment.enter` does, for whole tensors that share nothing with any external."""
         if not new:
             return
-        for name, x in new:
-            self._match_kind(name, x)
-        names, recorded = [name for name, _ in new], [(a, x) for a, x in new if x._node]
-        leaves = [name for name, x in recorded if x._node and x._node.op is None]
-        cells = ", ".join(f"{name}c: {self.k(x._slot.memory)}" for name, x in new)
-        nodes = ", ".join(f"{name}n: {self.k(x._slot.memory)}" for name, x in recorded)
+        for name, entrance in new.items():
+            self._match_kind(name, entrance)
+        names, slots = list(new), {name: entrance.slot for name, entrance in new.items()}
+        recorded = [name for name in names if slots[name].kind.history != NO_HISTORY]
+        leaves = [name for name in names if slots[name].kind.history == LEAF]
+        cells = ", ".join(f"{name}c: {self.k(slots[name].memory)}" for name in names)
+        nodes = ", ".join(f"{name}n: {self.k(slots[name].memory)}" for name in recorded)
         self.lines.append(f"cells, nodes = {{{cells}}}, {{{nodes}}}")
         self.require(f"len(cells) == {len(new)}", f"len(nodes) == {len(recorded)}")
         changes = [
@@ -192,30 +198,32 @@ class _Text:
             "segment.cells |= cells",
             *["segment.nodes |= nodes"] * bool(recorded),
             *[f"segment.leaves += {_listed('({0}, {0}n.owner)', leaves)}"] * bool(leaves),
-            *[f"{name}c.pending = segment; {name}._slot = {self.k(x._slot)}" for name, x in new],
+            *[f"{a}c.pending = segment; {a}._slot = {self.k(slots[a])}" for a in names],
         ]
         self._change(start, end.parent, changes)
 
     def add_call(self, end: Exit) -> None:
         """What `Segment.add_call` does, for a call that writes through no lazy view."""
         if end.signature.checks is not None:
-            self.require(f"{self.k(end.signature.checks)}([{', '.join(self.tensors)}])")
+            operands = ", ".join(self.tensors)
+            self.require(f"{self.k(end.signature.checks)}([{operands}], segment.size)")
         changes: list[str] = []
-        items = [self._result(f"r{i}", slot, changes) for i, slot in enumerate(end.results)]
+        items = [self._result(end, i, changes) for i in range(len(end.results))]
         tests = self._note_changes(end, changes)
         if self.numbers:
             changes.append(f"segment.numbers += {_listed('{}', self.numbers)}")
-        if self.within:
+        if end.signature.within:
             changes.append(f"segment.calls[{self.k(end.length - 1)}] = state.call")
         self._change(end.parent, end, changes, *tests)
         pack = end.signature.pack
         given = items[0] if pack is None else f"{self.k(pack)}([{', '.join(items)}])"
         self.lines.append(f"return {given}")
 
-    def _result(self, r: str, slot: Slot | int | None, changes: list[str]) -> str:
+    def _result(self, end: Exit, position: int, changes: list[str]) -> str:
+        r, slot = f"r{position}", end.results[position]
         if not isinstance(slot, Slot):
             return "None" if slot is None else self.tensors[slot]
-        shape, dtype = self.k(slot.kind.shape), self.k(slot.kind.dtype)
+        shape, dtype = self.value(end.shapes[position]), self.k(slot.kind.dtype)
         self.lines.append(f"{r} = new(Tensor); {r}._shape = {shape}; {r}._dtype = {dtype}")
         self.lines.append(f"{r}._grad = None; {r}._slot = {self.k(slot)}; {r}w = reference({r})")
         changes.append(f"segment.lazies[{self.k(slot.number)}] = {r}w")
@@ -243,11 +251,11 @@ class _Text:
         self.lines.append(f"return deferrer.carefully(Segment.retrace, {way})")
 
 
-def _is_plain(x: Tensor, segment: Segment) -> bool:
+def _is_plain(entrance: Entrance) -> bool:
     """Whether this external is whole, and the first with its memory and its history."""
-    position = x._slot.memory
-    is_first = segment.cells[x._cell] == position and x._cell not in segment.viewed
-    return is_first and (x._node is None or segment.nodes[x._node] == position)
+    kind, *sharers = entrance.entry
+    is_whole = kind.view is None and not kind.is_shared and sharers == [None, None]
+    return is_whole and (not entrance.changes or kind.order == tuple(range(len(kind.shape))))
 
 
 def _listed(form: str, names: list[str]) -> str:

@@ -25,6 +25,7 @@ from ...nn.parameter import Buffer, Parameter
 from ...ops import arithmetic, inplace
 from ...ops._promotion import binary
 from ...optim.rule import Formula, update_tensors
+from .checks import Checks
 from .kinds import Kind
 
 # A subclass of the user's may override the methods that an operation calls.
@@ -151,25 +152,28 @@ class Change(NamedTuple):
     rewrites_history: bool
 
 
-_TENSOR, _NUMBER = object(), object()
+class Blank(enum.Enum):
+    """In a signature's arguments, in place of what each call brings."""
+
+    TENSOR, FLOAT, INT = Tensor, float, int
 
 
 def _blanked(arg: Any, numbers: bool = False) -> Any:
     """A copy of the argument with marks in place of what `describe` takes out of it."""
     kind = type(arg)
     if kind in TENSORS:
-        return _TENSOR
+        return Blank.TENSOR
     if numbers and (kind is float or (kind is int and -EXACT < arg < EXACT)):
-        return _NUMBER
+        return Blank(kind)
     return kind([_blanked(each) for each in arg]) if kind in (tuple, list) else arg
 
 
 def _filled(blank: Any, tensors: Callable[[], Tensor], numbers: Callable[[], Any]) -> list[Any]:
     return [
         tensors()
-        if arg is _TENSOR
+        if arg is Blank.TENSOR
         else numbers()
-        if arg is _NUMBER
+        if type(arg) is Blank
         else type(arg)(_filled(arg, tensors, numbers))
         if type(arg) in (tuple, list)
         else arg
@@ -183,7 +187,7 @@ class Signature:
     results: Sequence[Result] = ()
     pack: Callable[[list[Any]], Any] | None = None  # makes what it returns, if that is a sequence
     changes: Sequence[Change] = ()
-    checks: Callable[[list[Tensor]], bool] | None = None  # see `checks.py`
+    checks: Checks | None = None
     primitives = operations = 0
     seconds = 0.0  # with NumPy, by an estimate
     seconds_before = 0.0  # for a backward pass: those of the log that it was learnt with
@@ -194,22 +198,20 @@ class Signature:
         """With a dtype, the call's numbers are left open. They are computed with in that dtype."""
         self.function, self.grad_enabled = offer.function, state.grad_enabled
         self.is_backward, self.is_update = offer.is_backward, offer.function is update_tensors
+        self.within = None if state.call is None else state.call.name
         is_open = number_dtype is not None
         self.number_count, self.number_dtype = len(offer.numbers) * is_open, number_dtype
-        self._args = [_blanked(arg, is_open) for arg in offer.args]
-        self._names, is_open = list(offer.kwargs), is_open and offer.function is not apply
-        self._values = [_blanked(value, is_open) for value in offer.kwargs.values()]
-
-    def constants(self) -> str:
-        return repr((self._args, self._values))
+        self.args = [_blanked(arg, is_open) for arg in offer.args]
+        self.names, is_open = list(offer.kwargs), is_open and offer.function is not apply
+        self.values = [_blanked(value, is_open) for value in offer.kwargs.values()]
 
     def make(self, operands: list[Tensor], numbers: Sequence[Any]) -> Any:
         fill = iter(operands).__next__, iter(numbers).__next__
-        args = _filled(self._args, *fill)
+        args = _filled(self.args, *fill)
         state.grad_enabled = self.grad_enabled
-        if not self._names:
+        if not self.names:
             return self.function(*args)
-        kwargs = dict(zip(self._names, _filled(self._values, *fill), strict=True))
+        kwargs = dict(zip(self.names, _filled(self.values, *fill), strict=True))
         return self.function(*args, **kwargs)
 
     def run(self, operands: list[Tensor], numbers: Sequence[Any]) -> list[Tensor]:

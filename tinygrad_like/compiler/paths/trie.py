@@ -15,10 +15,12 @@ import copy
 from typing import TYPE_CHECKING, Any
 
 from ...core.tensor import Tensor
+from ..stretching.lines import at
 from .kinds import Kind
 from .signatures import Signature
 
 if TYPE_CHECKING:
+    from ..stretching.route import Route
     from .paths import Path
     from .segment import Segment
 
@@ -32,6 +34,7 @@ class Slot:
     is_lazy = True
     memory: int | None = None  # the external whose memory it looks into
     root: Slot | None = None  # for a lazy view, the tensor whose history it follows
+    maker: tuple[Exit, int]  # of a lazy one: the call, and which of its results this is
     has_views = has_aliases = False  # in some log
 
     def __init__(self, trie: Trie, number: int, kind: Kind) -> None:
@@ -54,6 +57,7 @@ class Place:
     entry: tuple[Any, ...] = ()  # the last of the log
     path: Path | None = None  # if a segment has ended here
     shortcuts: dict[Any, list[Any]] = {}  # by function; replaced, never changed  # noqa: RUF012
+    route: Route | None = None  # which it is a part of, in place of the trie
     visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
@@ -90,11 +94,14 @@ class Place:
 class Entrance(Place):
     """A tensor has come in from outside."""
 
+    changes = False  # on a route: whether its kind depends on the size, as its `shape` may
+
     def __init__(self, trie: Trie, parent: Place, entry: tuple[Any, ...], is_weight: bool) -> None:
         self.follow(parent, entry)
         kind, _, sharer = entry
         self.structure = hash((parent.structure, kind.history, kind.has_hooks, sharer))
         self.slot = Slot(trie, self.size, kind)
+        self.shape: Any = kind.shape
         self.slot.is_lazy, self.slot.memory = False, self.externals
         self.size += 1
         self.externals += 1
@@ -102,6 +109,13 @@ class Entrance(Place):
             self.held_bytes += kind.nbytes
             self.largest_held = max(self.largest_held, kind.nbytes)
         trie.size += 1
+
+    def accepts(self, entry: tuple[Any, ...], size: int | None) -> bool:
+        if not self.changes:
+            return entry == self.entry
+        kind, own = entry[0], self.entry[0]
+        is_alike = kind.outline == own.outline and kind.shape == at(self.shape, size)
+        return is_alike and entry[1:] == self.entry[1:]
 
 
 class Exit(Place):
@@ -122,12 +136,24 @@ class Exit(Place):
             source if kind is None else self._new_slot(trie, kind, source, follows, slots)
             for kind, source, follows in signature.results
         ]
+        for position, result in enumerate(self.results):
+            if type(result) is Slot:
+                result.maker = self, position
+        self.shapes: list[Any] = [kind and kind.shape for kind, _, _ in signature.results]
         changes = [(slots[change.position], change) for change in signature.changes]
         self.writes = [slot.memory for slot, _ in changes if slot.memory is not None]
         self.moves = [
             (change, _as_kind(slot, change.kind)) for slot, change in changes if slot.memory is None
         ]
         trie.size += 1 + len(slots) // 8
+
+    def entrances(self, start: Place) -> list[Entrance]:
+        """Those between the place where the call began and this one."""
+        found, place = [], self.parent
+        while place is not start and isinstance(place, Entrance):
+            found.append(place)
+            place = place.parent
+        return found[::-1]
 
     def _new_slot(
         self, trie: Trie, kind: Kind, source: int | None, follows: bool, slots: list[Slot]

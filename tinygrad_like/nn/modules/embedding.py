@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ...core.dtypes import DType
-from ...core.tensor import Tensor
+from ...core.modes import state
+from ...core.tensor import Tensor, wrap
 from ...ops.creation import empty
 from .. import functional as F
 from .. import init
@@ -67,6 +68,9 @@ class Embedding(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
+        is_deferred = state.deferrer is not None and not state.watchers
+        if is_deferred and type(input) is Tensor and input._slot is None and input._view:
+            input = wrap(input._read().copy())  # `tokens[:, -1:]` has new strides at each token
         return F.embedding(input, self.weight, *options)
 
     def extra_repr(self) -> str:

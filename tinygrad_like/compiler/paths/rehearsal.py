@@ -1,0 +1,146 @@
+"""Learns a call on zeros, so that its real operands can stay lazy.
+
+Learning from the real call cuts the segment. In a loop whose sizes never come again, no log would
+then be whole, and three whole ones are what `stretching` needs.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ...core.dtypes import Array, Shape
+from ...core.modes import Undo, state
+from ...core.node import Node
+from ...core.primitives.elementwise import copy
+from ...core.storage import steps_between
+from ...core.tensor import Tensor, take_view, wrap
+from ...nn.parameter import Parameter
+from ..interrupts import Undisturbed
+from .economy import LEARNING
+from .kinds import LEAF, RESULT, Kind
+from .learning import DRAWS, Key, Learner, Repertoire, writes_to_part
+from .segment import Segment
+from .signatures import Offer, Refusal, Signature
+from .trie import Slot
+
+FIRST, TRIES, PERIOD = 3, 12, 256  # of the times that a call is new in each period, which count
+
+
+class Stop(Exception):
+    pass
+
+
+class Rehearsal(Learner):
+    def refuse(self, reason: str, opens: bool = True) -> None:
+        raise Stop
+
+    def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
+        self.refusal = DRAWS
+        raise Stop  # before a number is drawn
+
+
+class Rehearsals:
+    def __init__(self, repertoire: Repertoire) -> None:
+        self.repertoire, self.misses = repertoire, Counter[int]()
+
+    def learn(self, key: Key, offer: Offer, segment: Segment) -> bool:
+        """Whether an unknown call is known now. After one that keeps being new, all are tried."""
+        if offer.is_backward or not self._is_time(offer, segment):
+            return False
+        repertoire = self.repertoire
+        key, dtype = repertoire.with_numbers(key, offer)
+        if repertoire.has_changing_floats(key, offer):
+            return False
+        outer = state.watchers, state.grad_enabled, state.call, state.ran
+        with Undisturbed():  # or a signal handler's error would pass for the call's
+            try:
+                known = self._rehearse(offer, segment, Signature(offer, dtype))
+            except Exception:  # the real call shows whether the zeros were to blame
+                known = None
+            finally:
+                state.watchers, state.grad_enabled, state.call, state.ran = outer
+        if known is not None:
+            repertoire.known[key], repertoire.size = known, repertoire.size + 1
+        return known is not None
+
+    def _is_time(self, offer: Offer, segment: Segment) -> bool:
+        if not segment.rehearses:
+            weights = [x._shape for x in offer.operands if type(x) is Parameter]
+            if weights or segment.place.first is not None:
+                name = hash((offer.function, segment.place.structure, *weights))
+                self.misses = self.misses if len(self.misses) < 4096 else Counter()
+                self.misses[name] += 1
+                segment.rehearses = FIRST < self.misses[name] % PERIOD <= FIRST + TRIES
+        return segment.rehearses
+
+    def _rehearse(
+        self, offer: Offer, segment: Segment, signature: Signature
+    ) -> Signature | Refusal | None:
+        kinds, within, made = self.repertoire.kinds, state.call, dict[int, Tensor]()
+        operands = [_stand_in(x, x._slot, segment, made) for x in offer.operands]
+        if [*map(kinds.of, operands)] != [*map(segment.kind_of, offer.operands)]:
+            return None
+        state.grad_enabled = signature.grad_enabled
+        if writes_to_part(offer._replace(operands=operands)):
+            return None
+        learner = Rehearsal(signature, operands, kinds)
+        state.watchers, state.call = (learner,), within
+        try:
+            known = learner.conclude(signature.make(operands, offer.numbers))
+        except Stop:
+            return learner.refusal
+        waste = signature.seconds + LEARNING * (signature.primitives + 2)
+        self.repertoire.economy.add_rehearsal(waste)
+        return known
+
+
+def _stand_in(real: Any, slot: Slot | None, segment: Segment, made: dict[int, Tensor]) -> Tensor:
+    """A view is taken again as the real one was. Lazy tensors are known by their slots alone."""
+    if slot is None or not slot.is_lazy:
+        return _like_external(real if slot is None else segment.externals[slot.memory or 0])
+    if slot.number not in made:
+        call, position = slot.maker
+        if call.signature.results[position].source is None:
+            kind = slot.kind
+            made[slot.number] = like(kind, zeros(kind.shape, kind.dtype, kind.strides))
+        else:
+            operands = [_stand_in(None, each, segment, made) for each in call.operands]
+            slots = [each.number for each in call.results if type(each) is Slot]
+            made.update(zip(slots, call.signature.run(operands, ()), strict=True))
+    return made[slot.number]
+
+
+def _like_external(real: Tensor) -> Tensor:
+    array, origin = vars(real._cell)["array"], real._origin
+    tensor = wrap(zeros(array.shape, array.dtype, array.strides), shared=real._cell.shared)
+    if (node := (real if origin is None else origin.base)._node) is not None:
+        tensor._node = tensor._new_leaf() if node.op is None else _result(tensor._read())
+    state.grad_enabled = origin is None or origin.recorded
+    for step in steps_between(None, real._view):
+        tensor = take_view(step.op, tensor, **step.params)
+    tensor._origin = origin and tensor._origin
+    return tensor
+
+
+def zeros(shape: Shape, dtype: np.dtype[Any], strides: Shape) -> Array:
+    if min(strides, default=0) < 0:
+        raise ValueError("strides that go backwards")
+    span = sum(max(n - 1, 0) * step for n, step in zip(shape, strides, strict=True))
+    return as_strided(np.zeros(span // dtype.itemsize + 1, dtype), shape, strides)
+
+
+def like(kind: Kind, array: Array) -> Tensor:
+    """A tensor of this array, with a history if that kind has one."""
+    tensor = wrap(array, _result(array) if kind.history == RESULT else None)
+    if kind.history == LEAF:
+        tensor._node = tensor._new_leaf()
+    return tensor
+
+
+def _result(array: Array) -> Node:
+    return Node(copy, [None], [None], {}, array)

@@ -1,0 +1,27 @@
+"""Leaves the rest of one turn of a loop to NumPy, without learning anything from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...core.modes import state
+from .trie import Exit
+
+
+class Skip:
+    """It ends with the last of these calls that takes a leaf. Those after that attract nothing."""
+
+    def __init__(self, calls: Sequence[Exit]) -> None:
+        with_leaves = [
+            x for x in calls if any(not y.is_lazy and y.kind.history for y in x.operands)
+        ]
+        marks = [x for x in calls if x.signature.is_backward] or with_leaves or calls
+        names = [(x.signature.function, x.signature.within) for x in marks]
+        self.last, self.left = names[-1], names.count(names[-1])
+        self.until = state.ran + 2 * calls[-1].operations  # in case the turn goes another way
+
+    def ends_with(self, function: Callable[..., Any]) -> bool:
+        """Count one call."""
+        self.left -= (function, state.call and state.call.name) == self.last
+        return self.left <= 0 or state.ran > self.until

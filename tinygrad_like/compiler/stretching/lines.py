@@ -1,0 +1,130 @@
+"""Nested arguments and shapes whose integers lie on straight lines in one size n.
+
+    fit((3, 4, 9), [(16, 4), (16, 5), (16, 10)])    is    (16, n + 1)
+
+Two samples give a line, and the third tests it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...core.size import Size
+
+_CONTAINERS = tuple, list, dict, Size
+
+
+class Crooked(Exception):
+    """Something changes, but not in step with the size."""
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    slope: int
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Made:
+    """A container of `parts`, or what a function makes of them. Some part depends on the size."""
+
+    kind: Any
+    parts: list[Any]
+
+
+def at(item: Any, size: Any) -> Any:
+    """What a fitted item is at this size."""
+    if type(item) is Line:
+        return item.slope * size + item.offset
+    if type(item) is Made:
+        return _built(item.kind, [at(part, size) for part in item.parts])
+    return item
+
+
+def made(kind: Any, *parts: Any) -> Any:
+    """A `Made`, or its value if that never changes."""
+    changes = any(type(part) in (Line, Made) for part in parts)
+    return Made(kind, list(parts)) if changes else _built(kind, list(parts))
+
+
+def _built(kind: Any, parts: list[Any]) -> Any:
+    return kind(parts) if kind in _CONTAINERS else kind(*parts)
+
+
+def parts_of(item: Any) -> tuple[Any, Any]:
+    """The type of an item, fitted or not, and what it holds. None if it is no container."""
+    kind = type(item)
+    if kind is Made:
+        return item.kind, item.parts
+    if kind is slice:
+        return kind, (item.start, item.stop, item.step)
+    if kind is dict:
+        return kind, list(item.items())
+    return kind, item if isinstance(item, tuple | list) else None
+
+
+def leaves(item: Any) -> list[Any]:
+    """All that is in an item and no container, in order."""
+    parts = parts_of(item)[1]
+    return [item] if parts is None else [leaf for part in parts for leaf in leaves(part)]
+
+
+def same(items: Sequence[Any]) -> Any:
+    """The one value that they all have. 0.0 is not -0.0."""
+    last = items[-1]
+    if not all(x is last or (x == last and repr(x) == repr(last)) for x in items):
+        raise Crooked(f"a {type(last).__name__} changes with the size")
+    return last
+
+
+def fit(sizes: Sequence[int], items: Sequence[Any], other: Callable[..., Any] = same) -> Any:
+    """One item for these, which belong to those sizes. `other` fits what is not an integer."""
+    last = items[-1]
+    if all(item is last for item in items):
+        return last
+    if any(type(item) is not type(last) for item in items):
+        raise Crooked("the type of an argument changes with the size")
+    if type(last) is int:
+        return _line(sizes, items)
+    kind, parts = parts_of(last)
+    if parts is None:
+        return other(items)
+    each = [parts_of(item)[1] for item in items]
+    if any(len(x) != len(parts) for x in each):
+        raise Crooked("a number of arguments or dimensions changes with the size")
+    return made(kind, *[fit(sizes, column, other) for column in zip(*each, strict=True)])
+
+
+def _line(sizes: Sequence[int], values: Sequence[int]) -> Line | int:
+    slope = (values[1] - values[0]) // (sizes[1] - sizes[0])
+    line = Line(slope, values[0] - slope * sizes[0])
+    if [at(line, size) for size in sizes] != list(values):
+        raise Crooked("sizes change that do not follow from one")
+    return line if slope else values[0]
+
+
+def fit_floats(sizes: Sequence[int], values: Sequence[float]) -> Any:
+    """Floats of which some power is on a line, to rounding: a count, 1 / count, 1 / √count."""
+    if all(x.is_integer() for x in values):
+        with contextlib.suppress(Crooked):
+            return made(float, _line(sizes, [*map(int, values)]))
+    if all(1e-30 < x / math.copysign(1, values[0]) < 1e30 for x in values):
+        is_single = all(float(np.float32(x)) == x for x in values)
+        for power in (1, -1, 2, -2, 0.5, -0.5):
+            curve = functools.partial(_between, sizes, values, power)
+            if math.isclose(curve(sizes[1]), values[1], rel_tol=3e-7 if is_single else 1e-14):
+                return Made(curve, [Line(1, 0)])
+    raise Crooked("a float changes with the size")
+
+
+def _between(sizes: Sequence[int], values: Sequence[float], power: float, size: int) -> float:
+    (low, *_, high), (first, *_, last) = sizes, values
+    total = (high - size) * abs(first) ** power + (size - low) * abs(last) ** power
+    return math.copysign((total / (high - low)) ** (1 / power), first)

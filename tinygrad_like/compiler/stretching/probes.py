@@ -1,0 +1,66 @@
+"""Runs the calls of a route on zeros, to see that they give at some size what it foretells."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...core.tensor import Tensor, alias
+from ..paths.kinds import Kind
+from ..paths.plan import Plan, Script
+from ..paths.rehearsal import like, zeros
+from ..paths.trie import Entrance, Exit, Slot
+from .lines import Crooked, at
+
+if TYPE_CHECKING:
+    from .route import Route
+
+
+def probe(route: Route, size: int) -> Plan:
+    """The plan at this size, without a program. `Crooked` if the route does not hold there."""
+    foretold = {
+        slot.number: (slot.kind.outline, at(shape, size))
+        for place in route.places
+        if isinstance(place, Exit)
+        for slot, shape in zip(place.results, place.shapes, strict=True)
+        if isinstance(slot, Slot)
+    }
+
+    def look(slot: int, result: Tensor) -> None:
+        kind = route.kinds.of(result)
+        if (kind.outline, kind.shape) != foretold[slot]:
+            raise Crooked("a result is not what the other sizes suggest")
+
+    externals: list[Tensor] = []
+    script = Script(route.log(route.end, size), externals, route.numbers, route.calls)
+    try:
+        for place in route.entrances:
+            externals.append(_external(place, size, externals, route.entrances))
+        return Plan(script, route.survivors, route.family.varying, None, look)
+    except Exception as error:
+        raise Crooked(f"at size {size}: {error}") from error
+
+
+def _external(place: Entrance, size: int, earlier: list[Tensor], places: list[Entrance]) -> Tensor:
+    """A view is made as a whole tensor: the route neither writes to it nor takes views of it."""
+    kind, same_cell, same_node = place.entry
+    tensor = like(kind, _array(place, kind, size))
+    if is_whole(kind) and same_cell is not None and is_whole(places[same_cell].slot.kind):
+        tensor = alias(earlier[same_cell], None, tensor._node, None)
+    if same_node is not None:
+        tensor._node = earlier[same_node]._node
+    return tensor
+
+
+def _array(place: Entrance, kind: Kind, size: int) -> np.ndarray:
+    if not place.changes:
+        array = zeros(kind.shape, kind.dtype, kind.strides)
+        return np.array(array, order="K") if kind.is_shared else array  # as a segment takes it in
+    shape = at(place.shape, size)
+    order = range(len(shape)) if shape is place.shape else kind.outline[-1][1]
+    return np.zeros([shape[axis] for axis in order], kind.dtype).transpose(np.argsort(order))
+
+
+def is_whole(kind: Kind) -> bool:
+    return kind.view is None and not kind.is_shared
