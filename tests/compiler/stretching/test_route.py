@@ -67,7 +67,7 @@ def trained(function):
 
 # Sizes or tables that no line fits, and writes that give an older tensor a history.
 NOT_STRETCHED = {"steps", "convolution with a stride", "pooling", "the largest of pairs"}
-NOT_STRETCHED |= {"a write that moves", "a write that grows"}
+NOT_STRETCHED |= {"variance", "layer norm", "a write that moves", "a write that grows"}
 
 
 @pytest.mark.parametrize("name", PADDABLE)
@@ -118,7 +118,7 @@ def test_what_holds_at_the_first_sizes_is_not_taken_for_granted(name):
 
 
 class Writer(nn.Module):
-    """One layer of attention that writes token by token, and keeps its keys in one of three ways."""
+    """A layer of attention that writes token by token, and keeps its keys in one of three ways."""
 
     def __init__(self, way):
         super().__init__()

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 WIDER = 1.25  # how much more work a span's largest size may be than its smallest
 FIRST_SPAN = 8  # times what a path is likely to cost, as it has to be padded thrice and all is new
 TAKING_OVER = 64  # visits, after which a size that has had most of them gets a path of its own
-MOST_FAILURES, MOST_STRAYS = 3, 8
+MOST_FAILURES, MOST_STRAYS, TOLERANCE = 3, 16, 0.3
 
 
 class Waiting(Warmth):
@@ -74,7 +74,8 @@ class Route(Chain):
         self.spans: dict[int, tuple[range, Span | None]] = {}  # by that size
         self.waiting: defaultdict[int, Waiting] = defaultdict(lambda: Waiting(0))
         self.recent, self.alone = Counter[int](), set[int]()
-        self.visits = self.runs = self.strays = self.failures = self.last = 0
+        self.visits = self.failures = self.last = 0
+        self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
         self.comes_back = [end.seconds for end in ends] != self.seconds  # and does not just grow
         self.cost = FIRST_SPAN * likely_cost(self.end.primitives)  # of a span, but for its probes
         self.curve = np.polyfit(self.sizes, self.seconds, 2 - (len(set(self.seconds)) < 3)).tolist()
@@ -130,7 +131,7 @@ class Route(Chain):
         if span is not None and end is self.end and span.plan.serves(alive, segment.numbers):
             plan, program = span.at(size)
             plan.run(segment, alive, program)
-            self.runs += 1
+            self.strays = max(0, self.strays - TOLERANCE)
             self.row.native_operations += end.operations
             ledger.native += end.operations
             economy.add_work(seconds, end.operations, SAVED * seconds - overhead)
@@ -146,8 +147,8 @@ class Route(Chain):
         if segment.end is self.end:
             self.survivors |= alive.keys()
             self.family.see_numbers(segment.numbers)
-        if self.strays > MOST_STRAYS + self.runs / 8:
-            self.spans, self.strays, self.runs = {}, 0, 0
+        if self.strays > MOST_STRAYS:
+            self.spans, self.strays = {}, 0
             self.waiting.clear()
             self.failures += 1
             if segment.end is not self.end or self.failures >= MOST_FAILURES:

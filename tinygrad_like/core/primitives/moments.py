@@ -20,7 +20,7 @@ from ..batching import (
 )
 from ..dtypes import Array, Shape
 from ..primitive import Primitive
-from .elementwise import cast, eq, maximum, sqrt, where
+from .elementwise import absolute, cast, eq, maximum, sqrt, where
 from .kinds import reduction
 from .shape import broadcast, sum_
 
@@ -40,16 +40,23 @@ def _plain_mean(x: Any, axes: Shape) -> Any:
     return sum_(x, axes=axes) / _count(x, axes)
 
 
-def _mean_twin(x: Any, *, axes: Shape) -> Any:
+def _safe_mean(x: Any, *, axes: Shape) -> Any:
     """The terms are made so small that their sum cannot overflow."""
     count = _count(x, axes)
     shrink = 0.5 ** count.bit_length()
     return sum_(x * shrink, axes=axes) / (count * shrink)
 
 
+def _mean_twin(x: Any, *, axes: Shape) -> Any:
+    """Its factor is the same for all counts, so that one program can serve many."""
+    plain = _plain_mean(x, axes)
+    safe = sum_(x * 2.0**-40, axes=axes) / _count(x, axes) * 2.0**40
+    return where(absolute(plain) < math.inf, plain, safe)
+
+
 def _mean(x: Array, *, axes: Shape) -> Any:
     result = _plain_mean(x, axes)
-    return result if np.isfinite(result).all() else _mean_twin(x, axes=axes)
+    return result if np.isfinite(result).all() else _safe_mean(x, axes=axes)
 
 
 def _scale(x: Any, axes: Shape, raise_tiny: bool) -> Any:
@@ -78,7 +85,7 @@ def _deviations(
     scale = _scale(x, axes, raise_tiny)
     d = x * scale
     if centred:
-        d -= _mean_twin(x, axes=axes) * scale
+        d -= _safe_mean(x, axes=axes) * scale
         d -= _plain_mean(d, axes)
     squares = sum_(d * d, axes=axes)
     return d, squares, where(eq(squares, 0), 1, scale)  # zeros need none, and it would lose eps
