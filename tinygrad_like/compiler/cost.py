@@ -6,23 +6,28 @@ bits of a result would differ from run to run.
 
 from __future__ import annotations
 
+from typing import Any
+
 from .graph import Graph
 
 # Seconds, fitted to steps of 26 to 8,000 primitives on two cores of a Zen 3.
 FIXED, EACH, EACH_KIND, EACH_PADDED = 0.005, 0.000055, 0.001, 0.00003
+EACH_CONVOLUTION = 0.01  # more for each kind of these, which take several large kernels
 
 
-def kinds_in(graph: Graph) -> set[object]:
+def kinds_in(graph: Graph) -> set[Any]:
     """Primitives of one name and shape share their machine code, in other programs too."""
     return {(op.name, op.shape) for op in graph.ops}
 
 
-def compile_cost(graph: Graph, compiled: set[object]) -> float:
+def compile_cost(graph: Graph, compiled: set[Any]) -> float:
     """Seconds to make a `Program`, to within about a factor of two, if nothing is on disk.
 
     Every primitive has to be planned, and kinds that are not yet `compiled` need their code.
     """
-    return FIXED + EACH * len(graph.ops) + EACH_KIND * len(kinds_in(graph) - compiled)
+    kinds = kinds_in(graph) - compiled
+    convolutions = sum(name.startswith("conv") for name, _ in kinds)
+    return FIXED + EACH * len(graph.ops) + EACH_KIND * len(kinds) + EACH_CONVOLUTION * convolutions
 
 
 def padding_cost(graph: Graph) -> float:

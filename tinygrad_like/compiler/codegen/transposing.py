@@ -15,10 +15,11 @@ import functools
 from ...core.dtypes import Shape
 from ..machine import Machine
 from ..plan.kernels import Loop
-from .builder import DType, Extent, Vector, power_of_two
+from .builder import DType, Extent, Int, Vector, power_of_two
 from .memory import KernelCode, Source, number_name, pointer_name
 
-ROWS, COLUMNS, SOURCE_STRIDE, TARGET_STRIDE = map(number_name, range(4))
+ROWS, COLUMNS, SOURCE_STRIDE, TARGET_STRIDE, AHEAD = map(number_name, range(5))
+FURTHER = 256  # bytes along its rows by which the source is fetched early, if they are long
 
 
 def transposing(
@@ -26,7 +27,7 @@ def transposing(
 ) -> tuple[Source, list[int]]:
     """The function and its numbers. The source is contiguous along the axis `across`.
 
-    After the four named above come, for each other axis, its size and the two strides.
+    After the five named above come, for each other axis, its size and the two strides.
     """
     (source,), (target,) = loop.reads, loop.writes
     dtype, others = source.buffer.dtype, [i for i in range(len(shape) - 1) if i != across]
@@ -34,6 +35,8 @@ def transposing(
     columns = Extent.of(shape[-1], machine.lanes(dtype), COLUMNS)
     numbers = [shape[across] - rows.rest, shape[-1] - columns.rest]
     numbers += source.strides[-1], target.strides[across]
+    is_long = not others or shape[across] * dtype.itemsize > 4 * FURTHER
+    numbers.append(FURTHER // dtype.itemsize if is_long else source.strides[others[-1]])
     numbers += [each[axis] for axis in others for each in (shape, source.strides, target.strides)]
     return _written(dtype, len(others), rows, columns, machine), numbers
 
@@ -41,7 +44,7 @@ def transposing(
 @functools.lru_cache(maxsize=256)
 def _written(dtype: DType, others: int, rows: Extent, columns: Extent, machine: Machine) -> Source:
     code, side = KernelCode(machine), 16 // dtype.itemsize
-    sizes, *strides = ([number_name(first + 3 * i) for i in range(others)] for first in (4, 5, 6))
+    sizes, *strides = ([number_name(first + 3 * i) for i in range(others)] for first in (5, 6, 7))
     with code.loops(sizes) as indices:
         source, target = (
             code.moved(pointer_name(i), dtype, *zip(indices, each, strict=True))
@@ -50,6 +53,7 @@ def _written(dtype: DType, others: int, rows: Extent, columns: Extent, machine: 
         for row, height in code.chunks(rows, side):
             for column, lanes in code.chunks(columns, machine.lanes(dtype)):
                 start = code.moved(source, dtype, (row, 1), (column, SOURCE_STRIDE))
+                _fetch(code, start, dtype, row, lanes)
                 places = [code.moved(start, dtype, (i, SOURCE_STRIDE)) for i in range(lanes)]
                 runs = [code.load(place, dtype, height).resized(side) for place in places]
                 runs += [code.constant(0, dtype, side)] * (max(side, power_of_two(lanes)) - lanes)
@@ -57,6 +61,17 @@ def _written(dtype: DType, others: int, rows: Extent, columns: Extent, machine: 
                 for i, vector in enumerate(_transposed(runs, side)[:height]):
                     code.store(code.moved(corner, dtype, (i, TARGET_STRIDE)), vector, lanes)
     return code.finished()
+
+
+def _fetch(code: KernelCode, start: str, dtype: DType, row: Int, lanes: int) -> None:
+    """A core cannot follow so many rows. Four squares share a line, so each asks for a quarter."""
+    side, quarter = 16 // dtype.itemsize, lanes // 4
+    if isinstance(row, str) and quarter:
+        turn = code.value(f"and i64 {code.value(f'udiv i64 {row}, {side}')}, 3")
+        first = code.linear(0, [(turn, quarter)])
+        ahead = code.moved(start, dtype, (AHEAD, 1), (first, SOURCE_STRIDE))
+        for i in range(quarter):
+            code.prefetch(code.moved(ahead, dtype, (i, SOURCE_STRIDE)), level=2)
 
 
 def _transposed(runs: list[Vector], side: int) -> list[Vector]:

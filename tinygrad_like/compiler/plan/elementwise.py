@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Shape
-from ...core.primitive import Kind
+from ...core.primitive import PRIMITIVES, Kind, Primitive
 from ...core.primitives.noise import MULTIPLIERS, WEYL
 from ...core.tape import Op
 from ..codegen.operations import has_code
@@ -22,7 +22,14 @@ def is_elementwise(op: Op) -> bool:
     """Whether machine code can compute this as a formula."""
     if op.name == "pow" and op.dtype.kind != "f":
         return type(op.args[1]) is int and 0 <= op.args[1] <= 8
-    return op.kind is Kind.ELEMENTWISE and has_code(op.name, op.dtype)
+    return _has_formula(PRIMITIVES.get(op.name), op.dtype)
+
+
+@functools.cache
+def _has_formula(primitive: Primitive | None, dtype: DType) -> bool:
+    if primitive is None or primitive.kind is not Kind.ELEMENTWISE:
+        return False
+    return has_code(primitive.name, dtype)
 
 
 def elementwise(out: Statements, op: Op, args: list[Any]) -> Lazy:

@@ -27,9 +27,9 @@ from .products import matmul
 from .statements import LARGEST_FORMULA, Statements, filled
 
 COMBINES = {"sum": "add", "max": "maximum", "min": "minimum"}
-CONVOLUTIONS = ("conv", "conv_input_grad", "conv_weight_grad")
+PRODUCTS = ("matmul", "conv", "conv_input_grad", "conv_weight_grad")
 LOWERED = {
-    *(*COMBINES, *CONVOLUTIONS, "input", "constant", "matmul", "argmax", "argmin", "noise"),
+    *(*COMBINES, "input", "constant", "argmax", "argmin", "noise"),
     *("concat", "unslice", "unslices", "put_slice", "unwindows", "check_index", "take", "put"),
     *("put_add", "reshape", "permute", "broadcast", "slice", "windows", "cumsum", "argtop"),
 }
@@ -39,10 +39,12 @@ def is_lowered(op: Op) -> bool:
     """Whether machine code can compute this, or NumPy has to."""
     if op.name == "concat":
         return all(piece.dtype == op.dtype for piece in op.sources)
-    if op.kind is Kind.PRODUCT and op.dtype.kind != "f":
-        return False
-    is_empty = any(0 in x.shape for x in op.args if type(x) is Op)
-    return not is_empty and (op.name in LOWERED or is_elementwise(op))
+    for arg in op.args:  # capture asks too, and there every call of Python code is traced
+        if type(arg) is Op and 0 in arg.shape:
+            return False
+    if op.name in PRODUCTS:
+        return op.dtype.kind == "f"
+    return op.name in LOWERED or is_elementwise(op)
 
 
 @dataclass
@@ -215,7 +217,8 @@ class _Lowering:
     def matmul(self, a: Op, b: Op) -> Lazy:
         if a.shape[-1] == 1:  # an outer product is a formula
             return matmul(self.out, self.repeated(a), self.repeated(b), self.uses[b])
-        return matmul(self.out, self.stored(a), self.stored(b), self.uses[b])
+        is_cold = b.base.name == "input" and self.uses[b.base] == self.uses[b] == 1
+        return matmul(self.out, self.stored(a), self.stored(b), self.uses[b], is_cold)
 
     def check(self, index: Lazy, low: int, high: int) -> Lazy:
         out, wide = self.out, Lazy(index.shape, cast(index.expr, INT64))

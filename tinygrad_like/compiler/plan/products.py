@@ -36,13 +36,13 @@ class _Axis(NamedTuple):
     out: int
 
 
-def matmul(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> Lazy:
-    """(..., m, k) @ (..., k, n)."""
+def matmul(out: Statements, a: Lazy, b: Lazy, uses_of_b: int, is_cold: bool = False) -> Lazy:
+    """(..., m, k) @ (..., k, n). A cold b is a weight that nothing else reads, as in inference."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (m, k), n, rank = a.shape[-2:], b.shape[-1], len(batch)
     if math.prod(batch) == 1 and k > 1 and _is_quicker_as_dots(out, a, b, uses_of_b):
         return dots(out, a.reshape((m, k)), b.reshape((k, n))).reshape((*batch, m, n))
-    swap = min(m, k, n) > 1 and _is_quicker_swapped(out, a, b, uses_of_b)
+    swap = min(m, k, n) > 1 and _is_quicker_swapped(out, a, b, uses_of_b, is_cold)
     if swap:
         a, b, m, n = _t(b), _t(a), n, m
     a = a.slice((*[slice(None)] * len(a.shape), None)).broadcast((*batch, m, k, n))
@@ -62,9 +62,11 @@ def _is_quicker_as_dots(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> bo
     return dot_cycles(a, b, out.machine) + DOTTING < tiled
 
 
-def _is_quicker_swapped(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> bool:
+def _is_quicker_swapped(out: Statements, a: Lazy, b: Lazy, uses_of_b: int, is_cold: bool) -> bool:
     """bᵀ @ aᵀ spares a large transposed b from being packed, but gives a transposed result."""
-    penalty = SWAPPING + a.shape[-2] * b.shape[-1]
+    penalty: float = SWAPPING + a.shape[-2] * b.shape[-1]
+    if is_cold and b.access.strides[-1] != 1:  # no gradient will mind the layout, and b is far
+        penalty = penalty / 2 - b.shape[-2] * b.shape[-1] * PACKING
     return _cycles(out, _t(b), _t(a), 1) + penalty < _cycles(out, a, b, uses_of_b)
 
 

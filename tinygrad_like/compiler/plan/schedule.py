@@ -30,6 +30,7 @@ from .kernels import Assign, Foreign, Kernel, Loop, Product, dependencies
 from .tiles import TOTALS
 
 BARRIER = 4000  # cycles that handing a stage to other threads costs, with the data that they fetch
+LAG = 0.15  # parts by which the last thread ends late, as cores are seldom equally quick
 SMALL = 10000  # cycles of a kernel that is not worth a stage of its own
 PARTS_FOR_EACH, MOST_PARTS = (
     (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128),
@@ -155,7 +156,9 @@ class _Costs:
         caches = max(owns) / parts / self.machine.cache
         missed = min(1, max(0, caches - 0.4)) + min(1, caches / FAR)
         each += missed * sum(owns) / parts / BANDWIDTH
-        return each * math.ceil(parts / threads) + (BARRIER if threads > 1 else 0)
+        if threads == 1:
+            return each * parts
+        return each * (math.ceil(parts / threads) + LAG) + BARRIER
 
     def divide(self, stage: Stage) -> None:
         kernels = [step.kernel for step in stage.steps]
