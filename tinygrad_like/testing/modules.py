@@ -10,6 +10,7 @@ from .gradcheck.check import Check
 from .gradcheck.libraries import OWN, library_of, of_call
 from .gradcheck.report import GradcheckError, message
 
+__tracebackhide__ = True  # pytest shows the user's line and the report, and not these frames
 _WITH_GRAPHS = (OWN, "torch")  # whose tensors say if they require a gradient
 
 

@@ -22,6 +22,7 @@ from .spelling import spell_call, spell_function
 from .strategies import FAR_RANGING, Group, broadcastable, default_shapes
 from .trials import Budget, Failure, GivenUp, Trials, arrays_in, plainness, size_of
 
+__tracebackhide__ = True  # pytest shows the user's line and the report, and not these frames
 BUDGET = 10_000  # calls of the function or of its backward pass
 # After ten examples Hypothesis mostly varies the last one, which keeps its shapes. A search that
 # starts afresh every ten sees over twice as many.

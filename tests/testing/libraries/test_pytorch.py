@@ -1,6 +1,7 @@
 """Checks of PyTorch's tensors, functions and modules."""
 
 import ctypes
+import dataclasses
 
 import numpy as np
 import pytest
@@ -110,6 +111,8 @@ def test_right_functions_pass_in_float64(name):
         (lambda f: f, "Cube"),
         (lambda f: lambda x: f(x / 2).tanh().sum(), "Cube"),
         (lambda f: lambda x: x + 1e-12 * f(x), "Cube"),
+        (lambda f: lambda x: (x, dataclasses.make_dataclass("Result", ["y"])(f(x))), "Cube"),
+        pytest.param(lambda f: torch.compile(f, backend="eager"), "Cube", marks=pytest.mark.slow),
         (lambda f: lambda x: f(x).mul_(2), "Cube"),
         (lambda f: checkpointed(f, reentrant=False), "Cube"),
         (lambda f: checkpointed(lambda x: f(2 * x).sin()), "Cube, in CheckpointFunction,"),
@@ -291,6 +294,19 @@ def test_a_float32_kernel_is_checked_to_the_precision_that_is_stated(kernel, aro
         assert gradcheck(scaled(1), leaf(4))
     report = failure(gradcheck, scaled(1.003), leaf(4))
     assert report.startswith("the backward pass of Custom") and "float32" in report
+    assert "factor of 1.003" in report
+
+
+@pytest.mark.filterwarnings("ignore::tinygrad_like.testing.PrecisionWarning")
+def test_a_bend_too_sharp_for_float32_is_no_fault():
+    def attention(x):
+        assert x.dtype == torch.float32
+        return (x @ x.T).softmax(-1) @ x
+
+    def backward(g, x):
+        return torch.autograd.functional.vjp(attention, x, g)[1]
+
+    assert gradcheck(custom(attention, backward), at([0, 0], [0, 0], [0, 1000], [500, 500]))
 
 
 def test_what_cannot_be_checked_is_refused():

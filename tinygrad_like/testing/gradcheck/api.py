@@ -8,6 +8,8 @@ from typing import Any
 from .check import Check
 from .differences import FIRST_STEP
 
+__tracebackhide__ = True  # pytest shows the user's line and the report, and not these frames
+
 
 def gradcheck(
     func: Callable[..., Any],

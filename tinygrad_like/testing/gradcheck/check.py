@@ -25,6 +25,8 @@ from .report import GradcheckError, Inexact, NothingToCompare, PrecisionWarning
 from .subject import Generators, Subject
 from .trial import Settings
 
+__tracebackhide__ = True  # pytest shows the user's line and the report, and not these frames
+
 # PyTorch's other options, each with the one value that can be served.
 _MODES = {
     "check_backward_ad": True,
@@ -130,6 +132,8 @@ class Check:
         for power in range(-5, 0):
             atol = max(settings.atol, float(f"1e{power + decade}"))
             rtol = max(settings.rtol, float(f"1e{power}"))
+            if (known := error.mismatch) and known.gap > 2 * (atol + rtol * abs(known.analytic)):
+                continue
             try:
                 self._run(subject, settings._replace(atol=atol, rtol=rtol))
             except GradcheckError:
@@ -189,7 +193,8 @@ def _named(operation: Operation, error: GradcheckError) -> GradcheckError:
     why = report.UNTRACKED_HINT if heading == report.UNEXPLAINED else f"because: {heading}"
     title = f"the second derivative of {operation.name} is wrong"
     text = report.message(title, *report.places(operation), why)
-    return GradcheckError("\n".join([text, *details]), error.mismatch)
+    lines = dict.fromkeys([*text.splitlines(), *details])  # both may give the same places
+    return GradcheckError("\n".join(lines), error.mismatch)
 
 
 def _of_derivative(

@@ -123,6 +123,8 @@ class _Jacobian:
         gaps = abs(given / self.ratio - self.true[:, self.columns]) - self.error[:, self.columns]
         if (gaps <= 10.0 ** (1 - self.digits) * abs(given / self.ratio))[wrong].all():
             ratio = f"{self.ratio:.{self.digits}g}"
+            if ratio == "1":
+                ratio = f"{self.ratio:.{1 - math.floor(math.log10(abs(self.ratio - 1)))}g}"
             yield (
                 "the sign is wrong"
                 if ratio == "-1"

@@ -70,6 +70,8 @@ class Trial:
                 break
         if gap < 4 * line.epsilon * line.length and gap < 4 * line.epsilon * _steepness(line):
             return None  # a slope such as 1 - sigmoid(x) is rounded beside the largest there is
+        if line.is_single and self._is_right_close_by(direction, analytic, numeric):
+            return None
         # If the smallest steps agree only here, the function has a detail finer than the others.
         treads = not line.is_single and _smallest_steps_agree(line, 0, analytic, gap)
         if analytic and treads and not _smallest_steps_agree(line, 2.0**-16, analytic, gap):
@@ -78,6 +80,19 @@ class Trial:
             return None
         per_unit = Slopes(*[each / line.length for each in numeric])
         return Mismatch(self.output, inputs, analytic / line.length, per_unit, treads)
+
+    def _is_right_close_by(self, direction: Array, analytic: float, numeric: Slopes) -> bool:
+        """Whether the backward pass runs through the measured slope within a tiny step.
+
+        float32 cannot resolve a bend so sharp, and measures the slope beside it.
+        """
+        subject, given = self.subject, [analytic]
+        for step in (-(2.0**-12), 2.0**-12):
+            moved = subject.at(subject.point + step * direction)
+            if np.isfinite(moved.centre[self.output]):
+                row = moved.pull_back(subject.only(self.output))
+                given.append(float(np.where(self.movable, row, 0) @ direction))
+        return bool(min(given) <= numeric.high[0] and numeric.low[0] <= max(given))
 
     def _is_on_a_ridge(self, direction: Array, gap: float) -> bool:
         """Whether the slope in this direction, though it has no kink, jumps as other inputs move.

@@ -229,10 +229,11 @@ class _Call(Operation):
         package, _, namespace = (getattr(func, "__module__", None) or "").partition("._ops.")
         if is_extension := package == "torch" and namespace not in ("", "aten"):
             name = f"{namespace}::{name.removesuffix('.default')}"
-        # Those that PyTorch itself defines serve hooks and checkpoints, and are not to blame.
+        # The Functions of `torch.nn` serve a module's hooks, and are not to blame.
         is_own = getattr(rule, "__module__", "").startswith("torch.nn.")
         custom = is_extension or (rule is not None and not is_own)
-        super().__init__(recording, name, user_line(), custom, rule)
+        is_wrapper = getattr(rule, "__module__", "").startswith("torch.")  # as `vmap` makes
+        super().__init__(recording, name, user_line(), custom, None if is_wrapper else rule)
         recording.is_hooked |= is_own
         self.func, self.is_nested, self.number = func, is_nested, -1
         self.got: dict[int, Array] = {}  # by each output
@@ -251,7 +252,7 @@ class _Call(Operation):
         with torch.enable_grad():
             edge = get_gradient_edge(x) if _tracked(x) else None
         if edge is None or not (self.is_nested or self.recording.is_live(edge.node)):
-            return x if x.is_leaf and self.rule else x.detach().clone()
+            return x if x.is_leaf and self.custom else x.detach().clone()
         self.edges.append(edge)
         self.slots.append(self.count - 1)
         self.originals.append((x, x._version))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -71,6 +72,8 @@ class Sandbox(TorchFunctionMode):  # type: ignore[misc]
         if self.is_small and torch.get_num_threads() > 1:  # idle threads would spin, for nothing
             undo.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
+        if "torch._dynamo" in sys.modules:  # compiled code would hide its calls from the mode
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
         if torch.is_anomaly_enabled():
             undo.enter_context(torch.autograd.set_detect_anomaly(False))
         if self.wide:
@@ -165,7 +168,8 @@ class Sandbox(TorchFunctionMode):  # type: ignore[misc]
         elif isinstance(x, torch.dtype):
             wider = _WIDER.get(x, x)
         else:
-            wider = torch.DoubleTensor if x is torch.FloatTensor else x
+            is_single = x is torch.FloatTensor or (type(x) is str and x == "torch.FloatTensor")
+            wider = torch.DoubleTensor if is_single else x
         self.is_needed |= wider is not x
         return wider
 

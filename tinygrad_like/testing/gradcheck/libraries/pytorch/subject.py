@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -188,10 +189,13 @@ class TorchSubject(Subject):
             raise GradcheckError(report.without_history(lost[0], exits, "torch"))
 
 
-def named_outputs(result: Any) -> Named:
+def named_outputs(result: Any, prefix: str = "output") -> Named:
     """The floating-point values in what a function returned, each as a real tensor."""
     found: Named = {}
-    for name, y in named_leaves(result, "output"):
+    for name, y in named_leaves(result, prefix):
+        if dataclasses.is_dataclass(y) and not isinstance(y, type):
+            for each in dataclasses.fields(y):
+                found |= named_outputs(getattr(y, each.name), f"{name}.{each.name}")
         if isinstance(y, float | np.floating) or (
             isinstance(y, np.ndarray) and y.dtype.kind == "f"
         ):
