@@ -48,7 +48,7 @@ def sine(forward=jnp.sin, slope=jnp.cos):
     [
         cube,
         jax.jit(lambda x: jnp.tanh(cube(x / 2)).sum()),
-        lambda x: jax.vmap(cube)(x),
+        pytest.param(lambda x: jax.vmap(cube)(x), marks=slow),
         pytest.param(lambda x: x + 1e-12 * cube(x), marks=slow),
         pytest.param(jax.checkpoint(lambda x: cube(2 * x)), marks=slow),
         pytest.param(lambda x: lax.scan(lambda c, z: (c + cube(z), c), 0.0, x)[0], marks=slow),

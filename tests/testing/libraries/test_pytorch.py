@@ -297,7 +297,6 @@ def test_a_float32_kernel_is_checked_to_the_precision_that_is_stated(kernel, aro
     assert "factor of 1.003" in report
 
 
-@pytest.mark.filterwarnings("ignore::tinygrad_like.testing.PrecisionWarning")
 def test_a_bend_too_sharp_for_float32_is_no_fault():
     def attention(x):
         assert x.dtype == torch.float32
@@ -306,7 +305,8 @@ def test_a_bend_too_sharp_for_float32_is_no_fault():
     def backward(g, x):
         return torch.autograd.functional.vjp(attention, x, g)[1]
 
-    assert gradcheck(custom(attention, backward), at([0, 0], [0, 0], [0, 1000], [500, 500]))
+    with pytest.warns(PrecisionWarning):
+        assert gradcheck(custom(attention, backward), at([0, 0], [0, 0], [0, 1000], [500, 500]))
 
 
 def test_what_cannot_be_checked_is_refused():
@@ -315,6 +315,7 @@ def test_what_cannot_be_checked_is_refused():
     assert "requires_grad=True" in failure(gradcheck, torch.sin, torch.ones(1))
 
 
+@pytest.mark.slow
 def test_a_search_draws_tensors_of_pytorch_and_spells_them():
     report = failure(check_gradients, lambda x: cube(x), library="torch")
     assert "torch.tensor(-1.0, dtype=torch.float64, requires_grad=True)" in report

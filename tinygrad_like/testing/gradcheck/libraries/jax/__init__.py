@@ -1,1 +1,6 @@
 """Checks functions of JAX's arrays."""
+
+import jax
+
+if jax.__version_info__ < (0, 8):
+    raise ImportError(f"gradient checks need JAX 0.8 or later, and found {jax.__version__}")
