@@ -1,5 +1,8 @@
 """A size that was never seen runs as machine code, and nobody can tell."""
 
+import itertools
+import math
+import signal
 from unittest import mock
 
 import numpy as np
@@ -10,9 +13,11 @@ from hypothesis import strategies as st
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.compiler.padding.test_rewrite import PADDABLE, STEPS
-from tests.compiler.paths.support import deferring
+from tests.compiler.paths.support import Trainer, deferring
+from tests.compiler.paths.test_interruptions import at_call, at_line, ctrl_c, look  # noqa: F401
 from tinygrad_like import nn
 from tinygrad_like.compiler.stretching import route
+from tinygrad_like.core.modes import state
 
 pytestmark = pytest.mark.not_at_once
 WARM = [11, 7, 14, 9, 12, 8, 15, 10, 13, 6, 16, 5, 17, 18]
@@ -216,3 +221,30 @@ def test_a_turn_that_is_looked_into_or_goes_another_way_is_right():
 def test_a_size_that_takes_over_gets_a_program_of_its_own(programs):
     compared(trained(lambda x, _: x.softmax(1)), WARM + [19] * 100)
     assert [graph.inputs[0].shape for graph in programs] == [(3, 19, 4)]
+
+
+@pytest.mark.parametrize("where", [at_line, at_call])
+def test_a_debugger_or_ctrl_c_may_come_at_any_point_of_a_route(where, ctrl_c):  # noqa: F811
+    def step(size):
+        trainer.x, trainer.y = tl.randn(size, 4, dtype=tl.float64), tl.randint(3, (size,))
+        twin = trainer.twin()
+        twin.step()
+        return twin
+
+    action = (lambda: look(trainer)) if where is at_line else lambda: signal.raise_signal(2)
+    with deferring(native=False), mock.patch.object(route, "MOST_STRAYS", math.inf):
+        trainer, sizes = Trainer(), itertools.cycle(WARM)
+        for size in WARM * 2:
+            step(size), trainer.step()
+        for number in itertools.count():
+            before, twin = trainer.weights(), step(next(sizes))
+            try:
+                if not where(number, action, trainer.step):
+                    break
+            except KeyboardInterrupt:
+                tl.set_grad_enabled(True)
+                if np.array_equal(trainer.weights(), before):
+                    continue
+            np.testing.assert_allclose(trainer.weights(), twin.weights(), rtol=1e-9)
+        assert number > 200
+        assert state.engine.segment.end.route is not None

@@ -150,10 +150,13 @@ class Segment:
             pending.flush("another thread")
         return self.kinds.of(tensor)
 
-    def retrace(self, start: Place, end: Exit, operands: list[Tensor], numbers: Any) -> Any:
+    def retrace(
+        self, start: Place, end: Exit, operands: list[Tensor], numbers: Any, size: int | None
+    ) -> Any:
         """Write down a call if its operands lead the way that they did before."""
         if self.place is not start or self.is_closed:
             return NotImplemented
+        self.size = size
         for entrance in end.entrances(start):
             if self.enter(operands[end.operands.index(entrance.slot)], entrance) is None:
                 return NotImplemented

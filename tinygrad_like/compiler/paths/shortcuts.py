@@ -33,7 +33,7 @@ from .segment import Segment, Written
 from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
 from .trie import Entrance, Exit, Place, Slot
 
-Shortcut = Callable[[Any, Segment, Any, Any], Any]
+Shortcut = Callable[..., Any]
 _THREADS_TAKE_TURNS = getattr(sys, "_is_gil_enabled", lambda: True)()
 _SCOPE = {"state": state, "is_same": is_same, "MISS": NotImplemented, "lock": lock}
 _SCOPE |= {"new": object.__new__, "reference": weakref.ref, "TENSORS": TENSORS}
@@ -43,7 +43,7 @@ _SCOPE |= {"Tensor": Tensor, "Segment": Segment, "Written": Written}
 def shortcut_for(start: Place, end: Exit) -> Shortcut:
     """For the call that leads from `start` to `end`, by way of the externals that it brings in."""
     text = _Text()
-    text.lines += ["n = segment.size"] * (end.route is not None)
+    text.lines += ["n = segment.size"] * (start.route is not None)
     text.match_call(end.signature)
     new = text.match_slots(start, end)
     written = [end.operands[change.position] for change in end.signature.changes]
@@ -64,7 +64,9 @@ def shortcut_for(start: Place, end: Exit) -> Shortcut:
 @functools.lru_cache(maxsize=1024)
 def _maker(constants: int, body: str) -> Callable[..., Shortcut]:
     names = ", ".join(f"k{i}" for i in range(constants))
-    head = f"def make({names}):\n    def shortcut(deferrer, segment, args, kwargs):\n        "
+    head = (
+        f"def make({names}):\n    def shortcut(deferrer, segment, args, kwargs, n=None):\n        "
+    )
     scope: dict[str, Any] = dict(_SCOPE)
     exec(compile(f"{head}{body}\n    return shortcut", __file__ + " (written)", "exec"), scope)
     maker: Callable[..., Shortcut] = scope["make"]
@@ -206,7 +208,7 @@ class _Text:
         """What `Segment.add_call` does, for a call that writes through no lazy view."""
         if end.signature.checks is not None:
             operands = ", ".join(self.tensors)
-            self.require(f"{self.k(end.signature.checks)}([{operands}], segment.size)")
+            self.require(f"{self.k(end.signature.checks)}([{operands}], n)")
         changes: list[str] = []
         items = [self._result(end, i, changes) for i in range(len(end.results))]
         tests = self._note_changes(end, changes)
@@ -247,7 +249,7 @@ class _Text:
 
     def retrace(self, start: Place, end: Exit) -> None:
         operands, numbers = ", ".join(self.tensors), ", ".join(self.numbers)
-        way = f"segment, {self.k(start)}, {self.k(end)}, [{operands}], [{numbers}]"
+        way = f"segment, {self.k(start)}, {self.k(end)}, [{operands}], [{numbers}], n"
         self.lines.append(f"return deferrer.carefully(Segment.retrace, {way})")
 
 

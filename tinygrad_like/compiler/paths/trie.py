@@ -200,7 +200,9 @@ class Trie:
         kept = {place for end in self.compiled for place in end.stem()}
         for place in [*self.roots.values(), *kept]:
             place.edges = {key: x for key, x in place.edges.items() if x in kept}
-            shortcuts = place.shortcuts.items()
-            place.shortcuts = {key: [x for x in each if x.end in kept] for key, each in shortcuts}
+            place.shortcuts = {
+                key: [x for x in each if x.end in kept or x.end.route is not None]
+                for key, each in place.shortcuts.items()
+            }
             place.path = place.path if place in self.compiled else None
         return {place.signature for place in kept if type(place) is Exit}

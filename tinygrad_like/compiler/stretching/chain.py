@@ -85,11 +85,11 @@ class Chain:
     def size_of(self, args: Any, kwargs: dict[str, Any]) -> int | None:
         """The n at which this is the chain's first call, by its integers and shapes."""
         found = _integers(leaves([args, *kwargs.values()]), state.grad_enabled)
-        if len(found) != len(self.opening.parts):
-            return None
-        pairs = zip(found, self.opening.parts, strict=True)
-        size: int = next((x - y.offset) // y.slope for x, y in pairs if type(y) is Line)
-        return size if found == at(self.opening, size) else None
+        for number, line in zip(found, self.opening.parts, strict=False):
+            if type(line) is Line:
+                size: int = (number - line.offset) // line.slope
+                return size if found == at(self.opening, size) else None
+        return None
 
     def bounds(self) -> tuple[int, float]:
         """The sizes between which nothing changes its sign, as -1 means something else than 1."""

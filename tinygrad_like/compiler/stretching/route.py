@@ -15,8 +15,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ...core.modes import state
 from ...core.source import user_line
 from ...core.tensor import Tensor
@@ -34,7 +32,7 @@ from ..paths.skips import Skip
 from ..paths.trie import Exit, Place
 from ..runtime.program import Program
 from .chain import Chain
-from .lines import Crooked, Made
+from .lines import Crooked
 from .probes import probe
 from .span import Span
 
@@ -57,6 +55,7 @@ class Route(Chain):
     """It stands among the shortcuts of its `start`."""
 
     first: Any = None  # the shortcut for its first call, once it has a span
+    is_outdated = False  # whether other tensors survive or other numbers vary than its spans allow
 
     def __init__(
         self,
@@ -78,7 +77,6 @@ class Route(Chain):
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
         self.comes_back = [end.seconds for end in ends] != self.seconds  # and does not just grow
         self.cost = FIRST_SPAN * likely_cost(self.end.primitives)  # of a span, but for its probes
-        self.curve = np.polyfit(self.sizes, self.seconds, 2 - (len(set(self.seconds)) < 3)).tolist()
         self.row = ledger.row(user_line(), "the end of a loop's turn")
         for place in self.copies:
             place.route = self
@@ -88,9 +86,8 @@ class Route(Chain):
         self.start.shortcuts = self.start.shortcuts | {self.function: shortcuts}
 
     def retire(self) -> None:
-        self._set_shortcuts(
-            [x for x in self.start.shortcuts.get(self.function, []) if x is not self]
-        )
+        others = [x for x in self.start.shortcuts.get(self.function, []) if x is not self]
+        self._set_shortcuts(others)
         self.family.route, self.family.has_had_route = None, True
 
     # Taking it
@@ -105,8 +102,7 @@ class Route(Chain):
         sizes, span = self.spans[low]
         if span is None or size not in sizes:
             return NotImplemented
-        segment.size = size if segment.place is self.start else segment.size
-        return self.first(deferrer, segment, args, kwargs)
+        return self.first(deferrer, segment, args, kwargs, size)
 
     def _admits(self, size: int) -> bool:
         self.comes_back, self.last = self.comes_back or size < self.last, size
@@ -120,8 +116,7 @@ class Route(Chain):
 
     def opens_next(self, place: Place) -> bool:
         """Whether the next call after this place is a part of a composite."""
-        calls = (x for x in self.places[place.length :] if type(x) is Exit)
-        return any(x.signature.within for x in [next(calls, None)] if x is not None)
+        return any(x.end.signature.within for each in place.shortcuts.values() for x in each)
 
     def finish(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """Compute a segment that has taken this route."""
@@ -145,21 +140,25 @@ class Route(Chain):
         """If that is common, compile again for what survives or varies now, or else give up."""
         self.strays += 1
         if segment.end is self.end:
+            self.is_outdated = True
             self.survivors |= alive.keys()
             self.family.see_numbers(segment.numbers)
         if self.strays > MOST_STRAYS:
             self.spans, self.strays = {}, 0
             self.waiting.clear()
             self.failures += 1
-            if segment.end is not self.end or self.failures >= MOST_FAILURES:
+            if not self.is_outdated or self.failures >= MOST_FAILURES:
                 self.retire()
+            self.is_outdated = False
 
     # Spans
 
     def _seconds(self, size: int) -> float:
         """That NumPy would take, by the curve through the three samples."""
-        total = functools.reduce(lambda total, factor: total * size + factor, self.curve)
-        return float(max(total, self.seconds[-1] if size > self.sizes[-1] else 0, 1e-6))
+        (a, b, c), (first, second, third) = self.sizes, self.seconds
+        slope = (third - first) / (c - a)
+        bend = max(0, (slope - (second - first) / (b - a)) / (c - b))
+        return float(max(first + (size - a) * (slope + bend * (size - c)), first / 4))
 
     def _range_of(self, size: int) -> range:
         while (low := self.edges[-1]) <= size:
@@ -216,9 +215,7 @@ class Route(Chain):
         """For as much of the range as the route holds in. `least` to `most` have come."""
         probed = functools.cache(functools.partial(probe, self))
         high = self._highest(probed, most, int(min(sizes[-1], self.highest)))
-        strided = {
-            i for i, x in enumerate(self.entrances) if x.changes and type(x.shape) is not Made
-        }
+        strided = {x.slot.memory for x in self.entrances if x.changes and type(x.shape) is tuple}
         for low in sorted({min(x, high - 2) for x in (sizes.start, least)}):
             try:
                 span = Span((low, low + 1, high), [*map(probed, (low, low + 1, high))], strided)

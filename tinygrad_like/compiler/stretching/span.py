@@ -33,7 +33,7 @@ MOST_BYTES = 1 << 22  # of the extras that are kept for sizes that have come
 class Span:
     """Its `padded` has to adopt a program. `strided` are the externals whose strides change."""
 
-    def __init__(self, sizes: Sequence[int], plans: list[Plan], strided: set[int]) -> None:
+    def __init__(self, sizes: Sequence[int], plans: list[Plan], strided: set[Any]) -> None:
         self.sizes, self.plan, graphs = sizes, plans[-1], [plan.graph for plan in plans]
         if self.plan.histories.live.outputs:
             raise Crooked("a backward pass is still to come")
