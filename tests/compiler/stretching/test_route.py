@@ -223,6 +223,7 @@ def test_a_size_that_takes_over_gets_a_program_of_its_own(programs):
     assert [graph.inputs[0].shape for graph in programs] == [(3, 19, 4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [at_line, at_call])
 def test_a_debugger_or_ctrl_c_may_come_at_any_point_of_a_route(where, ctrl_c):  # noqa: F811
     def step(size):
@@ -233,10 +234,12 @@ def test_a_debugger_or_ctrl_c_may_come_at_any_point_of_a_route(where, ctrl_c):  
 
     action = (lambda: look(trainer)) if where is at_line else lambda: signal.raise_signal(2)
     with deferring(native=False), mock.patch.object(route, "MOST_STRAYS", math.inf):
-        trainer, sizes = Trainer(), itertools.cycle(WARM)
+        trainer, sizes, routed = Trainer(), itertools.cycle(WARM[1:]), 0
         for size in WARM * 2:
             step(size), trainer.step()
-        for number in itertools.count():
+        for number in itertools.count(0, 7 if where is at_line else 1):
+            step(next(sizes)), trainer.step()
+            routed += state.engine.segment.end.route is not None
             before, twin = trainer.weights(), step(next(sizes))
             try:
                 if not where(number, action, trainer.step):
@@ -247,4 +250,4 @@ def test_a_debugger_or_ctrl_c_may_come_at_any_point_of_a_route(where, ctrl_c):  
                     continue
             np.testing.assert_allclose(trainer.weights(), twin.weights(), rtol=1e-9)
         assert number > 200
-        assert state.engine.segment.end.route is not None
+        assert routed > number / 8

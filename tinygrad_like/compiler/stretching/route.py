@@ -29,7 +29,7 @@ from ..paths.interpreter import run_eagerly
 from ..paths.segment import Segment
 from ..paths.shortcuts import shortcut_for
 from ..paths.skips import Skip
-from ..paths.trie import Exit, Place
+from ..paths.trie import Place
 from ..runtime.program import Program
 from .chain import Chain
 from .lines import Crooked
@@ -80,7 +80,8 @@ class Route(Chain):
         self.row = ledger.row(user_line(), "the end of a loop's turn")
         for place in self.copies:
             place.route = self
-        self._set_shortcuts([self, *self.start.shortcuts.get(self.function, [])])
+        others = self.start.shortcuts.get(self.function, [])  # older routes stay first
+        self._set_shortcuts(sorted([*others, self], key=lambda each: each.end.route is None))
 
     def _set_shortcuts(self, shortcuts: list[Any]) -> None:
         self.start.shortcuts = self.start.shortcuts | {self.function: shortcuts}
@@ -94,7 +95,7 @@ class Route(Chain):
 
     def __call__(self, deferrer: Any, segment: Segment, args: Any, kwargs: Any) -> Any:
         size = self.size_of(args, kwargs)
-        if size is None or not self._admits(size):
+        if size is None or deferrer.skip or not self._admits(size):
             return NotImplemented
         if (low := self._range_of(size).start) not in self.spans:
             deferrer.carefully(self._wait, deferrer, size)
