@@ -51,3 +51,16 @@ def test_a_backward_pass_outside_the_compiled_call():
     x, w = tl.ones(1, 1, 4, requires_grad=True), tl.tensor([[[math.inf, 1, 1]]])
     tl.compile(lambda x: F.conv1d(x, w, padding=1), fullgraph=True)(x).sum().backward()
     assert x.grad.tolist() == [[[math.inf, math.inf, math.inf, 2]]]
+
+
+@pytest.mark.parametrize(
+    ("channels", "size", "outputs", "layout"),
+    [(1, (3, 3), 16, {"padding": 1}), (2, (1, 4), 37, {"stride": 2}), (3, (1, 1), 70, {})],
+)
+def test_a_sum_of_few_taps_needs_no_product(channels, size, outputs, layout):
+    compiled = tl.compile(lambda x, w: F.conv2d(x, w, **layout), fullgraph=True)
+    x, w = tl.randn(3, channels, 7, 9), tl.randn(outputs, channels, *size)
+    for value in (1, math.inf, math.nan):
+        x[0, 0, 2, 0] = w[-1, -1, 0, 0] = value
+        assert_same(compiled(x, w), F.conv2d(x, w, **layout))
+    assert all(kernel.kind == "loop" for kernel in compiled.report().kernels)

@@ -9,6 +9,7 @@ import tinygrad_like.nn.functional as F
 from tests.compiler.support import assert_same, planned_for, training_step
 from tinygrad_like import nn
 from tinygrad_like.compiler.machine import AVX2
+from tinygrad_like.compiler.plan.fetching import wanted
 
 
 def program_of(function, *args):
@@ -113,3 +114,29 @@ def test_empty_tensors():
     compiled = tl.compile(step, fullgraph=True)
     for x in [tl.ones(2, 3)] * 3 + [tl.ones(0, 3)] * 2:
         assert_same([*compiled(x), empty.grad, weight.grad], [*step(x), empty.grad, weight.grad])
+
+
+def test_transformed_tiles_exist_only_a_part_at_a_time():
+    """They are four times the image on the way in, and again on the way out."""
+    x, w = tl.ones(3, 32, 64, 64), tl.ones(32, 32, 3, 3)
+    program, kernels = program_of(lambda x, w: F.conv2d(x, w, padding=1).sum(), x, w)
+    assert any(kernel.kind == "product" and kernel.shape[0] == 16 for kernel in kernels)
+    assert program.arena_size < 3 * x.numel() * 4
+
+
+def test_the_parts_of_a_deep_product_add_into_a_few_results():
+    x, g = tl.randn(6001 * 4, 40), tl.randn(6001 * 4, 48)
+    program, _ = program_of(lambda x, g: x.sin().T @ g.cos(), x, g)
+    assert any(1 < stage.bundles < stage.parts for stage in program.plan.stages)
+    assert_same(tl.tensor(program.run([x.numpy(), g.numpy()])[0][0]), x.sin().T @ g.cos())
+
+
+def test_a_product_fetches_what_the_update_after_it_reads():
+    model = nn.Linear(600, 500, bias=False)
+    step = training_step(model, tl.optim.SGD(model.parameters(), 0.1, momentum=0.9))
+    plan = program_of(step, tl.ones(64, 600))[0].plan
+    lists = [x for stage in plan.stages for x in wanted(stage, plan.layout, AVX2).values()]
+    states = [x for bands in lists for x in bands if x.buffer.is_state and not x.ahead]
+    assert {(band.buffer.size, *band.step.kernel.labels) for band in states} == {
+        (600 * 500, "optimizer_step")
+    }

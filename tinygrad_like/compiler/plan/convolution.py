@@ -19,6 +19,8 @@ from .placing import CHANNELS_LAST, padded_image
 from .products import contract
 from .statements import Statements, filled
 
+FEW_TAPS = 9  # terms of a sum so short that a product would spend most of its time between tiles
+
 
 def conv(
     out: Statements,
@@ -152,11 +154,21 @@ def _correlate(out: Statements, x: Lazy, filters: Lazy, stride: Shape, dilation:
     groups, o, c, *size = filters.shape
     axes = zip(x.shape[2:], size, stride, dilation, strict=True)
     counts = [(length - d * (k - 1) - 1) // s + 1 for length, k, s, d in axes]
-    if o == 1:  # a loop, and no product, will read these along the channels
-        filters = out.copy(filters, (3, 4, 0, 1, 2))
+    is_shallow = c * math.prod(size) <= FEW_TAPS and groups == 1 and o >= out.machine.lanes(x.dtype)
+    if o == 1 or is_shallow:  # a loop, and no product, will read these along the channels
+        filters = out.copy(filters, (3, 4, 2, 0, 1))
     shape = (x.shape[0], *counts, groups, *size, c, o)
     between, within = list(enumerate(stride, 2)), list(enumerate(dilation, 2))
     a = x.view(shape, [(0, 1), *between, (1, c), *within, (1, 1), None])
     b = filters.view(shape, [None, None, None, (0, 1), (3, 1), (4, 1), (2, 1), (1, 1)])
-    result = contract(out, a, b, "mmmbkkkn")
+    result = _tap_by_tap(out, a, b) if is_shallow else contract(out, a, b, "mmmbkkkn")
     return out.reshape(result, (x.shape[0], *counts, groups * o)).permute((0, 3, 1, 2))
+
+
+def _tap_by_tap(out: Statements, a: Lazy, b: Lazy) -> Lazy:
+    """The product of `_correlate` as one formula, so that the filters can stay in registers."""
+    total = filled((*a.shape[:4], a.shape[-1]), 0, a.dtype)
+    for tap in itertools.product(*map(range, a.shape[4:7])):
+        key = (*[slice(None)] * 4, *tap)
+        total = out.apply("fma", a.slice(key), b.slice(key), total)
+    return out.copy(total, range(5))

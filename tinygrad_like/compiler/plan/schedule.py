@@ -234,11 +234,15 @@ class _Scheduler:
         room = WAITING
         for position, kernel in enumerate(self.kernels):
             if type(kernel) is Loop and self.before[position] <= early:
-                early.add(position)
                 size = self.costs.traffic(kernel).written
-                if size <= room and not all(self.feeds(position, x) for x in self.after[position]):
+                readers = self.after[position][: None if kernel.is_copy else 1]
+                is_shared = not all(self.feeds(position, x) for x in readers)
+                if is_shared and size <= room:
                     prelude.add(position)
                     room -= size
+                # Otherwise it is the first layer of a model, which what follows must not pull in.
+                if is_shared or kernel.is_copy or self.costs.cycles(kernel) < 5 * SMALL:
+                    early.add(position)
         for position in reversed(range(len(self.kernels))):
             if position in prelude:
                 prelude |= self.before[position]
