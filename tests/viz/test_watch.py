@@ -163,6 +163,28 @@ def test_a_hot_loop_stays_native_and_its_nan_has_the_right_step(is_compiled):
     assert [(each.kind, each.step) for each in history.findings()] == [("NaN", 2017)]
 
 
+@pytest.mark.not_at_once
+def test_a_native_step_is_measured_truly_and_dead_units_are_found_in_it():
+    pytest.importorskip("llvmlite")
+    model, x, expected = stack(tl), tl.randn(32, 8), {}
+    optimizer = tl.optim.SGD(model.parameters(), lr=0.001)
+    with tl.watch(model) as history:
+        for n in range(1550):
+            if n == 1300:
+                fill(tl, model[0].bias[2:], -50)
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+            if 1000 < n < 1250:
+                expected[n] = math.hypot(*(p.grad.norm().item() for p in model[4].parameters()))
+    glances = [each for each in history.samples if not each.is_full and each.step in expected]
+    assert glances
+    assert [x.gradient["4"] for x in glances] == pytest.approx([expected[x.step] for x in glances])
+    (finding,) = history.findings()
+    assert (finding.kind, finding.layer) == ("dead", "0")
+    assert 1300 <= finding.step <= 1505
+
+
 # Healthy runs
 
 
@@ -307,7 +329,7 @@ class Spoiler:
         ("input", "0", "in the input of 0"),
         ("weight", "2", "in the weights of 2, before the forward pass"),
         ("log", "2", "log"),
-        ("backward", "2", "in the backward pass just after 2"),
+        ("backward", "2", "the gradient of 2 had it first"),
     ],
 )
 def test_the_first_nan_is_traced_to_its_place(lib, place, layer, words):

@@ -34,7 +34,7 @@ def backward(
 
     `grad_tensors` are the gradients of `tensors` themselves, which for a scalar default to 1.
     """
-    if (onlooker := state.onlooker) is not None:
+    if (onlooker := state.onlooker) is not None and onlooker.wants(tensors):
         args = tensors, grad_tensors, retain_graph, create_graph
         onlooker.backward(functools.partial(backward, *args, inputs=inputs), tensors)
         return

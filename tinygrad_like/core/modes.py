@@ -103,6 +103,9 @@ class Onlooker(Protocol):
     Unlike a watcher it sees no operation, so deferral and replay go on.
     """
 
+    def wants(self, roots: Any) -> bool:
+        """Whether it is to be handed the pass from these tensors."""
+
     def backward(self, run: Callable[[], None], roots: Any) -> None: ...
     def compiled(self, step: Any, args: Any, kwargs: Any) -> Any: ...
 

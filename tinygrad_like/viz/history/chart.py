@@ -6,6 +6,7 @@ import io
 import math
 import os
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ..pictures.style import ALARM, INK, MUTED
 from ..pictures.text import printable
 from .findings import Finding
-from .samples import Record
+from .samples import Record, Sample
 
 try:
     import matplotlib
@@ -52,7 +53,7 @@ def chart(record: Record, findings: list[Finding]) -> Chart:
     maps = {
         "norm of the gradient": [sample.gradient for sample in samples],
         "size of the update, over the weights'": [sample.update for sample in samples],
-        "dead or saturated units": [sample.saturated | sample.dead for sample in samples],
+        "dead or saturated units": list(_idle(samples)),
     }
     for panel, (title, columns) in zip(panels, maps.items(), strict=True):
         _map(panel, edges, layers, columns, is_share=panel is panels[2])
@@ -66,6 +67,14 @@ def chart(record: Record, findings: list[Finding]) -> Chart:
     panels[0].set_yticks([row + 0.5 for row in named], names, size=8, parse_math=False)
     panels[0].set_ylim(len(layers), 0)
     return figure
+
+
+def _idle(samples: list[Sample]) -> Iterator[dict[str, float]]:
+    """What the last full sample found holds until the next."""
+    shares: dict[str, float] = {}
+    for sample in samples:
+        shares = sample.saturated | sample.dead if sample.is_full else shares
+        yield shares
 
 
 def _map(

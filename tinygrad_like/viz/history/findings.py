@@ -49,18 +49,33 @@ def findings_of(record: Record, unchanged: Collection[str]) -> list[Finding]:
 
 def is_suspect(record: Record) -> bool:
     """Whether the latest sample shows something that has yet to last."""
-    latest = record.samples[-LASTING:]
+    latest = [sample for sample in record.samples if sample.is_full][-LASTING:]
     for test in _faded, _dead, _saturated:
         failed = [bool(test(record, sample)) for sample in latest]
-        if failed[-1] and not all(failed):
+        if failed[-1] and sum(failed) < LASTING:
             return True
     return False
 
 
+def calls_for_a_look(record: Record, glance: Sample) -> bool:
+    """Whether it differs so much from the last full sample that the next should be one.
+
+    Units that have died show as zeros in the gradient of their layer.
+    """
+    full = next(sample for sample in reversed(record.samples) if sample.is_full)
+    before, now = (max(each.gradient.values(), default=0) for each in (full, glance))
+    zeros = ((share, full.zeros.get(x, 1)) for x, share in glance.zeros.items() if x in full.dead)
+    return (
+        now > max(LARGE, 30 * before)
+        or any(share >= IDLE > earlier and share > earlier + 0.05 for share, earlier in zeros)
+        or (bool(_faded(record, glance)) and not _faded(record, full))
+    )
+
+
 def _sound(record: Record) -> list[Sample]:
-    """The samples from before any NaN, after which all is lost alike."""
+    """The full samples from before any NaN, after which all is lost alike."""
     end = math.inf if record.first_nan is None else record.first_nan[0]
-    return [sample for sample in record.samples if sample.step <= end]
+    return [sample for sample in record.samples if sample.is_full and sample.step <= end]
 
 
 def _spells(record: Record, test: Test) -> dict[str, tuple[list[Sample], bool]]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from ...autograd.trees import tensors_in
+from ...compiler.ledger import ledger
 from ...core.dtypes import Array
 from ...core.modes import state, watched_by
 from ...core.node import Node, history
@@ -20,17 +21,25 @@ from .tracing import ACTIVATIONS, Link
 if TYPE_CHECKING:
     from .pacing import Pacer
 
+# Gives its parameter; one element, or None if that is not quick; and whether `.grad` is None.
+Probe = Callable[[], tuple[Any, float | None, bool]]
+
 
 class Library(Protocol):
+    defers: bool  # whether to read a value in the middle of a step has a price
+
+    def native_work(self) -> int:
+        """A count that grows while machine code runs."""
+
     def listening(self, pacer: Pacer) -> Any:
         """A block in which this thread's backward passes go through `pacer.backward`."""
 
     def values(self, tensor: Any) -> Array | None: ...
 
-    def lacks_gradient(self, parameter: Any) -> bool: ...
+    def has_gradient(self, parameters: list[Any]) -> bool:
+        """Whether any has."""
 
-    def probe(self, parameter: Any, index: int) -> Callable[[], float | None]:
-        """A quick way to read one element, which gives None rather than have work done."""
+    def probe(self, parameter: Any, index: int) -> Probe: ...
 
     def known_loss(self, roots: Any) -> float | None:
         """Its value, if that is there for the asking."""
@@ -46,6 +55,11 @@ class Library(Protocol):
 
 
 class Ours:
+    defers = True
+
+    def native_work(self) -> int:
+        return ledger.native
+
     @contextmanager
     def listening(self, pacer: Pacer) -> Iterator[None]:
         onlooker = state.onlooker = _Onlooker(pacer)
@@ -60,18 +74,19 @@ class Ours:
         with watched_by(()):
             return tensor._read()
 
-    def lacks_gradient(self, parameter: Tensor) -> bool:
-        return parameter._grad is None
+    def has_gradient(self, parameters: list[Tensor]) -> bool:
+        return any(parameter._grad is not None for parameter in parameters)
 
-    def probe(self, parameter: Tensor, index: int) -> Callable[[], float | None]:
+    def probe(self, parameter: Tensor, index: int) -> Probe:
         was_pending = False
 
-        def read() -> float | None:
+        def read() -> tuple[Any, float | None, bool]:
             """To read what a write is pending for cuts the step in two, which must not recur."""
             nonlocal was_pending
             cell, recurs = parameter._cell, was_pending
             was_pending = type(cell) is not Cell
-            return None if recurs and was_pending else cell.array.item(index % cell.array.size)
+            element = None if recurs and was_pending else cell.array.item(index % cell.array.size)
+            return parameter, element, parameter._grad is None
 
         return read
 
@@ -117,9 +132,16 @@ class _Onlooker:
 
     def __init__(self, pacer: Pacer) -> None:
         self.pacer, self.outer, self.is_closed = pacer, state.onlooker, False
+        self.passes = 0
         self.trains: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
+    def wants(self, roots: Any) -> bool:
+        """A deferred step may be so brief that to be handed its pass would show in the time."""
+        slot = roots._slot if type(roots) is Tensor and self.outer is None else None
+        return not (slot is not None and slot.is_lazy and self.pacer.steps.coast())
+
     def backward(self, run: Callable[[], None], roots: Any) -> None:
+        self.passes += 1
         state.onlooker = self.outer
         try:
             run() if self.is_closed else self.pacer.backward(run, roots)
@@ -127,17 +149,22 @@ class _Onlooker:
             state.onlooker = self
 
     def compiled(self, step: Any, args: Any, kwargs: Any) -> Any:
-        """A replay hides its backward pass. So the first call, and each to sample, is plain."""
-        pacer, trains = self.pacer, not self.is_closed and self.trains.get(step)
-        if trains is None or (trains and pacer.is_due()):
-            passes, result = pacer.passes, step.function(*args, **kwargs)
-            self.trains[step] = trains or pacer.passes > passes
+        """The first call is plain, to see whether it has a backward pass, which a replay hides."""
+
+        def replay() -> Any:
+            state.onlooker = self.outer
+            try:
+                return step(*args, **kwargs)
+            finally:
+                state.onlooker = self
+
+        trains = not self.is_closed and self.trains.get(step)
+        if trains is None:
+            passes, result = self.passes, step.function(*args, **kwargs)
+            self.trains[step] = self.passes > passes
             return result
-        state.onlooker = self.outer
-        try:
-            result = step(*args, **kwargs)
-        finally:
-            state.onlooker = self
-        if trains:
-            pacer.count_hidden_step()
-        return result
+        return (
+            self.pacer.hidden(replay, lambda: step.function(*args, **kwargs))
+            if trains
+            else replay()
+        )

@@ -15,31 +15,39 @@ class Sample:
     """By the layer's name. A layer that took no part in the step is left out."""
 
     step: int
+    is_full: bool = False  # or else it has no loss, and no dead or saturated units
     loss: float = math.nan
     gradient: dict[str, float] = field(default_factory=dict)  # the norm
     update: dict[str, float] = field(default_factory=dict)  # its norm, over that of the weights
     dead: dict[str, float] = field(default_factory=dict)  # a share of the units after the layer
     saturated: dict[str, float] = field(default_factory=dict)
+    zeros: dict[str, float] = field(default_factory=dict)  # a share of the gradient's elements
 
 
-@dataclass
 class Record:
     """A layer is a module with parameters of its own. One that is shared counts for the first."""
 
-    layers: dict[str, dict[str, Any]]  # the parameters of each, by their whole names
-    order: list[str] = field(default_factory=list)  # of the layers that have run, as they did
-    samples: list[Sample] = field(default_factory=list)
-    steps: int = 0
-    reached: dict[str, float] = field(default_factory=dict)  # each parameter's largest gradient
-    first_nan: tuple[int, str, str] | None = None  # its step, its layer, and the words for it
+    def __init__(self, model: Any) -> None:
+        self.parameters: dict[str, Any] = dict(model.named_parameters())
+        self.homes = {x: x.rpartition(".")[0] or type(model).__name__ for x in self.parameters}
+        self.layer_of = {id(p): self.homes[name] for name, p in self.parameters.items()}
+        self.layers: dict[str, dict[str, Any]] = {}  # the parameters of each
+        for name, parameter in self.parameters.items():
+            self.layers.setdefault(self.homes[name], {})[name] = parameter
+        self.order: list[str] = []  # of the layers that have run, as they did
+        self.samples: list[Sample] = []
+        self.steps = 0
+        self.reached: dict[str, float] = {}  # the largest gradient of each parameter
+        self.first_nan: tuple[int, str, str] | None = None  # its step, its layer, and the words
 
     def add(self, sample: Sample) -> None:
-        """When it is full, the sample goes that leaves the smallest gap."""
+        """When it is full, the sample goes that leaves the smallest gap; a glance sooner."""
         samples = self.samples
         samples.append(sample)
         if len(samples) > MOST_SAMPLES:
             inner = range(1, len(samples) - _RECENT)
-            del samples[min(inner, key=lambda i: samples[i + 1].step - samples[i - 1].step)]
+            gaps = {i: samples[i + 1].step - samples[i - 1].step for i in inner}
+            del samples[min(inner, key=lambda i: gaps[i] * (4 if samples[i].is_full else 1))]
 
     def place(self, names: list[str]) -> None:
         """These layers ran in this order. A new one goes before the next that is known."""
@@ -52,10 +60,3 @@ class Record:
 
     def in_order(self) -> list[str]:
         return list(dict.fromkeys([*self.order, *self.layers]))
-
-
-def layers_of(model: Any) -> dict[str, dict[str, Any]]:
-    layers: dict[str, dict[str, Any]] = {}
-    for name, parameter in model.named_parameters():
-        layers.setdefault(name.rpartition(".")[0] or type(model).__name__, {})[name] = parameter
-    return layers

@@ -40,7 +40,7 @@ class History:
             return list(self._final)
         if self._record.steps < 2:  # the first update may be yet to come
             return findings_of(self._record, ()) if self._record.steps else []
-        return findings_of(self._record, self._pacer.unchanged())
+        return findings_of(self._record, self._pacer.measurer.unchanged())
 
     def draw(self, path: Destination = None) -> Any:
         """Plot layers against steps, and write that to a .svg, .png or .pdf if `path` is given.
@@ -61,7 +61,7 @@ class History:
 
     def _close(self) -> None:
         self._pacer.close()
-        self._final = findings_of(self._record, self._pacer.unchanged())
+        self._final = findings_of(self._record, self._pacer.measurer.unchanged())
 
     def __repr__(self) -> str:
         steps, layers = counted(self._record.steps, "step"), counted(len(self.layers), "layer")

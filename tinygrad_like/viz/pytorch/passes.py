@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ...core.dtypes import Array
+from ..history.library import Probe
 from ..history.pacing import Pacer
 from ..history.tracing import Link
 from .arrays import array_of, saved_by, tensors_in
@@ -37,6 +38,11 @@ def _backward(tensors: Any, *args: Any, **kwargs: Any) -> None:
 
 
 class Theirs:
+    defers = False
+
+    def native_work(self) -> int:
+        return 0
+
     @contextmanager
     def listening(self, pacer: Pacer) -> Iterator[None]:
         """PyTorch has no hook round a whole pass, so its function is replaced for the while."""
@@ -57,21 +63,21 @@ class Theirs:
         with torch._C.DisableTorchFunction():
             return array_of(tensor)
 
-    def lacks_gradient(self, parameter: Any) -> bool:
-        return parameter.grad is None
+    def has_gradient(self, parameters: list[Any]) -> bool:
+        return any(parameter.grad is not None for parameter in parameters)
 
-    def probe(self, parameter: Any, index: int) -> Callable[[], float | None]:
+    def probe(self, parameter: Any, index: int) -> Probe:
         element: Any = None
         address = None
 
-        def read() -> float | None:
+        def read() -> tuple[Any, float | None, bool]:
             nonlocal element, address
             if address != parameter.data_ptr():  # as after `parameter.data = ...`
                 element, address = parameter.detach(), parameter.data_ptr()
                 rest = index
                 for size in reversed(parameter.shape):
                     element, rest = element[..., rest % size], rest // size
-            return float(abs(element.item()) if element.is_complex() else element.item())
+            return parameter, element.item().real, parameter.grad is None
 
         return read
 

@@ -1,0 +1,138 @@
+"""The numbers of a sampled step. Those of its update come at the start of the next.
+
+A *full* sample reads the graph and the gradients at once. In a hot loop that cuts the step in
+pieces, which NumPy then runs. A *glance* only keeps the gradients, to read them after the update,
+so the step stays native; it knows nothing of the loss or of idle units.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import Array
+from ..pictures.text import series
+from ..reading.statistics import norm_of
+from .library import Library
+from .samples import Record, Sample
+from .tracing import Trace
+
+
+class Measurer:
+    def __init__(self, record: Record, library: Library) -> None:
+        self.record, self.library = record, library
+        self.fingerprints = {name: self._fingerprint(p) for name, p in record.parameters.items()}
+        # Of the sample that waits for its update:
+        self.sample: Sample | None = None
+        self.weights: dict[str, Array] = {}
+        self.gradients: dict[str, Any] = {}
+        # Whether gradients last past the update. Not if the loop clips them, or adds to them.
+        self.can_glance = False
+
+    def copies(self, tensors: dict[str, Any]) -> dict[str, Array]:
+        arrays = {name: self.library.values(x) for name, x in tensors.items() if x is not None}
+        return {name: array.copy("K") for name, array in arrays.items() if array is not None}
+
+    def begin(self, sample: Sample, weights: dict[str, Array], earlier: dict[str, Array]) -> None:
+        """After the pass. What `.grad` held `earlier` is no part of its gradient."""
+        gradients = {name: self.record.parameters[name].grad for name in weights}
+        self.gradients = {name: x for name, x in gradients.items() if x is not None}
+        self.sample, self.weights = sample, weights
+        if sample.is_full:
+            self._read_gradients(sample, earlier)
+            self.record.add(sample)
+
+    def _read_gradients(self, sample: Sample, earlier: dict[str, Array]) -> None:
+        reached = self.record.reached
+        for name, tensor in self.gradients.items():
+            if (gradient := self.library.values(tensor)) is not None:
+                with np.errstate(all="ignore"):
+                    norm = norm_of(gradient - earlier[name] if name in earlier else gradient)
+                layer = self.record.homes[name]
+                sample.gradient[layer] = _together(sample.gradient.get(layer, 0), norm)
+                reached[name] = max(reached.get(name, 0), norm)
+                if gradient.ndim > 1 and gradient.size:
+                    sample.zeros[layer] = np.count_nonzero(gradient == 0) / gradient.size
+
+    def end(self) -> list[tuple[Any, int]]:
+        """After the update. Gives the elements that moved most, at the model's two ends."""
+        sample, record = self.sample, self.record
+        assert sample is not None
+        if not sample.is_full:
+            self._read_gradients(sample, {})
+            record.add(sample)
+        elif self.library.defers:
+            self._read_gradients(later := Sample(sample.step), {})
+            self.can_glance = later.gradient == sample.gradient
+        moved = self._read_updates(sample)
+        ends = [moved[layer] for layer in record.order if layer in moved] if sample.is_full else []
+        ends = list(dict.fromkeys(ends[:1] + ends[-1:]))
+        probes = [(record.parameters[name], int(abs(self.weights[name]).argmax())) for name in ends]
+        self.sample, self.weights, self.gradients = None, {}, {}
+        if not math.isfinite(sum(sample.update.values())):
+            self.look_for_nan(sample.step)
+        return probes
+
+    def _read_updates(self, sample: Sample) -> dict[str, str]:
+        """Leaves the changes in `weights`, and gives a parameter of each layer that has moved."""
+        changes, sizes = dict.fromkeys(sample.gradient, 0.0), dict.fromkeys(sample.gradient, 0.0)
+        moved = {}
+        for name, before in self.weights.items():
+            now, layer = self.library.values(self.record.parameters[name]), self.record.homes[name]
+            if now is not None and now.shape == before.shape and layer in sizes:
+                sizes[layer] = _together(sizes[layer], norm_of(before))
+                with np.errstate(all="ignore"):
+                    change = norm_of(np.subtract(now, before, out=before))
+                changes[layer] = _together(changes[layer], change)
+                moved |= {layer: name} if change else {}
+        sample.update = {layer: changes[layer] / size for layer, size in sizes.items() if size}
+        return moved
+
+    def nan_origin(self, trace: Trace) -> tuple[str, str]:
+        """Of a loss that is NaN: a layer, and words for the place."""
+        if layers := self._with_nan(trace.layers):
+            return layers[0], f"in the weights of {series(layers, 8)}, before the forward pass"
+        return trace.nan_origin(self.library.held)
+
+    def look_for_nan(self, step: int) -> None:
+        """After the update of this step. A NaN gradient spreads from its origin to the front."""
+        record = self.record
+        if record.first_nan is not None or not (layers := self._with_nan(record.in_order())):
+            return
+        words = f"in the weights of {series(layers, 8)} after the update"
+        if record.order and layers[-1] != record.order[-1]:
+            record.first_nan = (
+                step,
+                layers[-1],
+                f"{words}: the gradient of {layers[-1]} had it first",
+            )
+        else:
+            hint = "; with every=1, the place where it arose is found too" * self.library.defers
+            record.first_nan = step, layers[0], words + hint
+
+    def _with_nan(self, layers: Collection[str]) -> list[str]:
+        def has_nan(parameter: Any) -> bool:
+            values = self.library.values(parameter)
+            return values is not None and math.isnan(norm_of(values))
+
+        return [x for x in layers if any(map(has_nan, self.record.layers[x].values()))]
+
+    def unchanged(self) -> list[str]:
+        """The names of the parameters that need a gradient, and are as they were at the start."""
+        return [
+            name
+            for name, p in self.record.parameters.items()
+            if p.requires_grad and p.numel() and self._fingerprint(p) == self.fingerprints[name]
+        ]
+
+    def _fingerprint(self, parameter: Any) -> float:
+        values = self.library.values(parameter)
+        return math.nan if values is None else zlib.crc32(np.ascontiguousarray(values).data)
+
+
+def _together(a: float, b: float) -> float:
+    return math.nan if math.isnan(a + b) else math.hypot(a, b)
