@@ -9,7 +9,7 @@ import tinygrad_like.nn.functional as F
 from tinygrad_like import datasets, nn
 
 
-def training_step(model, x, y, path):
+def training_step(model, x, y, path, **options):
     """The forward and backward pass of a classifier."""
     with tl.debug():
         logits = model(x)
@@ -17,7 +17,7 @@ def training_step(model, x, y, path):
             logits = logits.transpose(1, 2)
         loss = F.cross_entropy(logits, y)
         loss.backward()
-    tl.draw(loss, path, model=model, names={"x": x, "y": y, "loss": loss})
+    tl.draw(loss, path, model=model, names={"x": x, "y": y, "loss": loss}, **options)
 
 
 def digits(*shape):
@@ -154,11 +154,77 @@ def gpt(path):
     training_step(Gpt(), *text(12, 64), path)
 
 
+class Translator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(65, 64), nn.Linear(64, 65)
+        sizes = {"dim_feedforward": 256, "dropout": 0.0, "batch_first": True}
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(64, 4, **sizes), 6)
+        self.decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(64, 4, **sizes), 12)
+
+    def forward(self, tokens):
+        source, target = self.embed(tokens), self.embed(tokens.flip(1))
+        return self.head(self.decoder(target, self.encoder(source)))
+
+
+def focus(path):
+    training_step(Translator(), *text(4, 32), path, focus="encoder.layers.3")
+
+
+def explorer(path):
+    training_step(Translator(), *text(4, 32), path)
+
+
+def convolutions(inputs, outputs):
+    first, second = (nn.Conv2d(n, outputs, 3, padding=1) for n in (inputs, outputs))
+    return nn.Sequential(first, nn.BatchNorm2d(outputs), nn.ReLU(), second, nn.ReLU())
+
+
+class UNet(nn.Module):
+    def __init__(self, widths=(8, 16, 32)):
+        super().__init__()
+        self.down = nn.ModuleList(map(convolutions, (1, *widths), widths))
+        self.middle = convolutions(widths[-1], 2 * widths[-1])
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * n, n, 2, 2) for n in widths[::-1])
+        self.up = nn.ModuleList(convolutions(2 * n, n) for n in widths[::-1])
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(self, x):
+        skips = []
+        for down in self.down:
+            skips.append(down(x))
+            x = F.max_pool2d(skips[-1], 2)
+        x = self.middle(x)
+        for grow, up in zip(self.grow, self.up, strict=True):
+            x = up(tl.cat([grow(x), skips.pop()], dim=1))
+        return self.head(x)
+
+
+def unet(path):
+    images = F.pad(digits(1, 28, 28)[0][:4], (2, 2, 2, 2))
+    training_step(UNet(), images, (images[:, 0] > 0.5).long(), path)
+
+
+def deep(activation, depth):
+    layers = [(nn.Linear(width, 32), activation()) for width in (784, *[32] * depth)]
+    return nn.Sequential(*(each for pair in layers for each in pair), nn.Linear(32, 10))
+
+
 def vanishing(path):
-    widths = [784, *[32] * 12]
-    layers = [(nn.Linear(width, 32), nn.Sigmoid()) for width in widths]
-    model = nn.Sequential(*(each for pair in layers for each in pair), nn.Linear(32, 10))
-    training_step(model, *digits(784), path)
+    training_step(deep(nn.Sigmoid, 12), *digits(784), path)
+
+
+def history(path):
+    """A run whose rate is raised too far at step 150."""
+    model, (x, y) = deep(nn.ReLU, 4), digits(784)
+    optimizer = tl.optim.Adam(model.parameters())
+    with tl.watch(model, every=5) as history:
+        for step in range(300):
+            optimizer.param_groups[0]["lr"] = 0.002 if step < 150 else 0.2
+            optimizer.zero_grad()
+            F.cross_entropy(model(x + 0.3 * tl.randn_like(x)), y).backward()
+            optimizer.step()
+    history.draw(path)
 
 
 def nan(path):
@@ -198,24 +264,27 @@ PICTURES = {
     draw.__name__.replace("_", "-"): draw
     for draw in (
         *(scalars, forward_pass, neurons, mlp_neurons, mlp, cnn),
-        *(residual, rnn, gpt, vanishing, nan, derivative, compiled),
+        *(residual, rnn, gpt, unet, focus, vanishing, nan, derivative, compiled),
     )
 }
+OTHERS = {"explorer": (explorer, "html"), "history": (history, "png")}  # each has one format
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(PICTURES)}")
+    everything = [*PICTURES, *OTHERS]
+    parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(everything)}")
     parser.add_argument("--out", type=Path, default=Path("gallery"))
     parser.add_argument("--format", choices=["svg", "png", "pdf", "dot"], default="svg")
     args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in PICTURES]:
+    if unknown := [name for name in args.names if name not in everything]:
         parser.error(f"there is no picture called {unknown[0]}")
     try:
         args.out.mkdir(parents=True, exist_ok=True)
-        for name in args.names or PICTURES:
+        for name in args.names or everything:
             tl.manual_seed(0)
-            PICTURES[name](path := args.out / f"{name}.{args.format}")
+            draw, suffix = OTHERS.get(name) or (PICTURES[name], args.format)
+            draw(path := args.out / f"{name}.{suffix}")
             print(path)
     except (OSError, RuntimeError) as error:
         raise SystemExit(f"error: {error}") from None

@@ -226,7 +226,7 @@ def test_what_is_unusual_is_no_fault(lib, quirk):
 def test_vanishing(lib, optimizer, lr):
     (finding,) = run(lib, stack(lib, 10, activation="Sigmoid"), 30, optimizer, lr).findings()
     assert (finding.kind, finding.layer, finding.step) == ("vanishing", "0", 0)
-    assert finding.startswith("Vanishing gradient: in 0 from step 0 on.")
+    assert finding.startswith("Vanishing gradient: in layer 0 from step 0 on.")
 
 
 def test_exploding_from_the_start(lib):
@@ -267,7 +267,10 @@ def test_dead_units_after_a_function(lib, activation):
     (finding,) = [each for each in history.findings() if each.kind != "vanishing"]
     assert (finding.kind, finding.layer) == ("dead", "second")
     assert 20 <= finding.step <= 30
-    assert f"100% of those of second are off for every example, from step {finding.step}" in finding
+    assert (
+        f"100% of those of layer second are off for every example, from step {finding.step}"
+        in finding
+    )
 
 
 def test_dead_channels(lib):
@@ -291,9 +294,11 @@ def test_never_updated_with_the_cause(lib):
     history = train(model, optimizer, lambda: classify(lib, model["body"]), 30)
     left_out, unused = history.findings()
     assert left_out.startswith(
-        "Never updated: body.4, in 30 steps from step 0. There is a gradient"
+        "Never updated: layer body.4, in 30 steps from step 0. There is a gradient"
     )
-    assert unused.startswith("Never updated: spare, in 30 steps from step 0. No gradient gets")
+    assert unused.startswith(
+        "Never updated: layer spare, in 30 steps from step 0. No gradient gets"
+    )
 
 
 def test_a_loop_without_a_backward_pass_is_not_called_healthy(lib):
@@ -326,10 +331,10 @@ class Spoiler:
 @pytest.mark.parametrize(
     "place, layer, words",
     [
-        ("input", "0", "in the input of 0"),
-        ("weight", "2", "in the weights of 2, before the forward pass"),
+        ("input", "0", "in the input of layer 0"),
+        ("weight", "2", "in the weights of layer 2, before the forward pass"),
         ("log", "2", "log"),
-        ("backward", "2", "the gradient of 2 had it first"),
+        ("backward", "2", "the gradient of layer 2 had it first"),
     ],
 )
 def test_the_first_nan_is_traced_to_its_place(lib, place, layer, words):

@@ -15,7 +15,7 @@ from ..pictures.text import counted, number, printable, share, span
 from ..pictures.values import gradient_norms, most_telling
 from ..reading.faults import Faults
 from ..reading.focus import Excerpts
-from ..reading.frames import Frame, window
+from ..reading.frames import Frame, short_name, window
 from ..reading.graph import Datum, Graph, Role, Step, as_one, weights_of
 from ..reading.statistics import Summary
 
@@ -79,8 +79,7 @@ class Describer:
             return item | {"settings": "", "facts": operations}
         if frame is not None:
             path = self.graph.path(frame)
-            parts = path.split(".")
-            name = ".".join(parts[-2:] if parts[-1].isdigit() else parts[-1:])
+            name = short_name(path)
             item |= {"path": path, "name": name or frame.kind, "kind": frame.kind if name else ""}
             item["settings"] = frame.settings or (settings if len(steps) == 1 else "")
             count = sum(frame.sizes.values())

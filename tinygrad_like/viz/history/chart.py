@@ -96,7 +96,7 @@ def _map(
     has_zero, has_nan = not is_share and (cells == 0).any(), not np.isfinite(cells).all()
     key = ["black: zero"] * int(has_zero) + ["red: not finite"] * has_nan
     key += ["blank: not measured"] * int((cells < 0).any())
-    bar = panel.figure.colorbar(mesh, ax=panel, location="bottom", aspect=30)
+    bar = panel.figure.colorbar(mesh, ax=panel, location="bottom", aspect=30, pad=0.01)
     bar.set_label(", ".join(key), size=8, color=MUTED)
     bar.ax.tick_params(labelsize=8)
     if is_share:

@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 
 from ..pictures.text import counted, number, series
-from .samples import Record, Sample
+from .samples import Record, Sample, named
 
 LASTING = 3  # samples
 FADED, GONE = 1e-4, 1e-9  # a gradient, over the largest of any layer
@@ -119,7 +119,9 @@ def _idle(record: Record) -> Iterator[Finding]:
     ):
         for layer, (spell, goes_on) in _spells(record, test).items():
             share, when = getattr(spell[-1], kind)[layer], _when(spell, goes_on)
-            words = f"{kind.capitalize()} units: {share:.0%} of those of {layer} {how}, {when}."
+            words = (
+                f"{kind.capitalize()} units: {share:.0%} of those of layer {layer} {how}, {when}."
+            )
             yield _finding(kind, layer, spell[0].step, words)
 
 
@@ -145,10 +147,10 @@ def _vanishing(record: Record) -> Iterator[Finding]:
     norms, others = spell[-1].gradient, list(spells)[1:]
     top = max(norms, key=norms.__getitem__)
     words = (
-        f"Vanishing gradient: in {layer} {_when(spell, goes_on)}. Its norm is "
-        f"{number(norms[layer], 2)}, against {number(norms[top], 2)} in {top}."
+        f"Vanishing gradient: in layer {layer} {_when(spell, goes_on)}. Its norm is "
+        f"{number(norms[layer], 2)}, against {number(norms[top], 2)} in layer {top}."
     )
-    words += f" It also vanishes in {series(others)}." if others else ""
+    words += f" It also vanishes in {named(others)}." if others else ""
     yield _finding("vanishing", layer, spell[0].step, words)
 
 
@@ -170,7 +172,7 @@ def _exploding(record: Record) -> Iterator[Finding]:
         if has_grown or is_steep or is_huge:
             against = f"at most {number(start, 2)} at step {first.step}"
             against = against if has_grown else f"a loss of {number(sample.loss, 2)}"
-            words = f"in {layer} at step {sample.step}. Its norm is {number(norm, 2)}"
+            words = f"in layer {layer} at step {sample.step}. Its norm is {number(norm, 2)}"
             yield _finding(
                 "exploding", layer, sample.step, f"Exploding gradient: {words}, against {against}."
             )
@@ -184,16 +186,17 @@ def _never_updated(
     other parameters move: a softmax ignores the bias of its keys."""
     if not record.steps:
         layer = next(iter(record.layers))
-        words = f"Never updated: no backward pass reached {series(record.layers)}, from step 0 on."
+        words = f"Never updated: no backward pass reached {named(record.layers)}, from step 0 on."
         yield _finding("never updated", layer, 0, words)
         return
-    largest, still = max(record.reached.values(), default=0), set(unchanged)
+    largest, still = max((most for _, most in record.reached.values()), default=0), set(unchanged)
     groups: dict[str, dict[str, str]] = {}  # by the cause, the layer of each name
     for layer in record.in_order():
         names = [name for name in record.layers[layer] if name in still]
         is_whole = len(names) == sum(p.requires_grad for p in record.layers[layer].values())
         for each in [names] if is_whole and names else [[name] for name in names]:
-            norm = max(record.reached.get(name, -1) for name in each)
+            # One parameter alone has to have had a gradient each time.
+            norm = max(record.reached.get(name, (-1, -1))[is_whole] for name in each)
             if norm < 0:
                 cause = "No gradient gets there: look for a layer that is unused, or a detach."
             elif norm > FADED * largest:
@@ -205,5 +208,6 @@ def _never_updated(
             groups.setdefault(cause, {})[layer if is_whole else each[0]] = layer
     for cause, group in groups.items():
         when = f"in {counted(record.steps, 'step')} from step 0"
-        words = f"Never updated: {series(group, 8)}, {when}. {cause}"
+        which = named(group) if group.keys() <= record.layers.keys() else series(group, 8)
+        words = f"Never updated: {which}, {when}. {cause}"
         yield _finding("never updated", next(iter(group.values())), 0, words)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -100,7 +101,7 @@ class Ours:
         for node in history(filter(None, (root._history() for root in tensors_in(roots)))):
             if node.op is None:
                 continue
-            link = links[node] = Link(_name(node), node)
+            link = links[node] = Link(_name(node), node, math.prod(node.shape))
             for parent in filter(None, node.parents):
                 if parent.op is not None:
                     link.parents.append(links[parent])

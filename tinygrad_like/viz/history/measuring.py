@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array
-from ..pictures.text import series
 from ..reading.statistics import norm_of
 from .library import Library
-from .samples import Record, Sample
+from .samples import Record, Sample, named
 from .tracing import Trace
 
 
@@ -54,7 +53,8 @@ class Measurer:
                     norm = norm_of(gradient - earlier[name] if name in earlier else gradient)
                 layer = self.record.homes[name]
                 sample.gradient[layer] = _together(sample.gradient.get(layer, 0), norm)
-                reached[name] = max(reached.get(name, 0), norm)
+                least, most = reached.get(name, (norm, norm))
+                reached[name] = min(least, norm), max(most, norm)
                 if gradient.ndim > 1 and gradient.size:
                     sample.zeros[layer] = np.count_nonzero(gradient == 0) / gradient.size
 
@@ -95,7 +95,7 @@ class Measurer:
     def nan_origin(self, trace: Trace) -> tuple[str, str]:
         """Of a loss that is NaN: a layer, and words for the place."""
         if layers := self._with_nan(trace.layers):
-            return layers[0], f"in the weights of {series(layers, 8)}, before the forward pass"
+            return layers[0], f"in the weights of {named(layers)}, before the forward pass"
         return trace.nan_origin(self.library.held)
 
     def look_for_nan(self, step: int) -> None:
@@ -103,12 +103,12 @@ class Measurer:
         record = self.record
         if record.first_nan is not None or not (layers := self._with_nan(record.in_order())):
             return
-        words = f"in the weights of {series(layers, 8)} after the update"
+        words = f"in the weights of {named(layers)} after the update"
         if record.order and layers[-1] != record.order[-1]:
             record.first_nan = (
                 step,
                 layers[-1],
-                f"{words}: the gradient of {layers[-1]} had it first",
+                f"{words}: the gradient of layer {layers[-1]} had it first",
             )
         else:
             hint = "; with every=1, the place where it arose is found too" * self.library.defers

@@ -18,9 +18,11 @@ from .tracing import Trace, Units
 
 R = TypeVar("R")
 
-# The least and the most steps between two samples. Within those, it is half of the steps so far.
-GAPS, NATIVE_GAPS = (1, 64), (64, 200)
-FULL_GAP = 1000  # between two full samples of a native loop
+# The steps between two samples are half of those so far, within limits.
+WIDEST = 64
+SHARE = 0.025  # of a native loop's time, that its glances may take
+# Rough seconds, of a native step and of a glance at one parameter; and of each for an element.
+STEP, STEP_ELEMENT, GLANCE, GLANCE_ELEMENT = 6e-5, 3e-9, 6e-5, 4e-9
 
 
 class Pacer:
@@ -30,6 +32,7 @@ class Pacer:
         self.measurer, self.units = Measurer(self.record, library), Units()
         self.hurried = 0
         self.due = self.full_due = 0  # the steps of the next sample, and of the next full one
+        self.gap = WIDEST  # between two glances
         self.is_sure = False  # that the next pass begins a step
         self.native = library.native_work()  # at the last sample
 
@@ -93,7 +96,7 @@ class Pacer:
             return
         if self.measurer.sample:
             self._end_sample()
-        if self.measurer.can_glance:
+        if self.measurer.can_glance and self.steps.is_regular:  # or a later pass may add to them
             self._begin(Sample(self.record.steps - 1), self._trained_weights(), {})
         else:
             self.due = self.full_due
@@ -110,7 +113,7 @@ class Pacer:
         dead, saturated = self.units.measure(trace, library.activation)
         used = {name: p for name, p in record.parameters.items() if id(p) in trace.used}
         earlier = measurer.copies({name: p.grad for name, p in used.items()})
-        layers = list(trace.layers)
+        layers, self.gap = list(trace.layers), _gap(trace, [p.numel() for p in used.values()])
         del trace  # the pass is to free the graph as it goes
         run()
         began = self.steps.after_pass(surely=self.is_sure or not record.steps)
@@ -129,13 +132,13 @@ class Pacer:
         """A few full samples follow at once on one that looks wrong, or that missed some layers."""
         record = self.record
         self.measurer.begin(sample, weights, earlier)
-        least, most = NATIVE_GAPS if self._is_native() else GAPS
+        least, most = (self.gap // 3, self.gap) if self._is_native() else (1, WIDEST)
         self.due = sample.step + (self.every or min(most, max(least, sample.step // 2)))
         self.due += not (self.every or sample.step) and self.library.defers  # to see if it is hot
         self.native = self.library.native_work()
         if not sample.is_full or self.every:
             return
-        self.full_due = sample.step + FULL_GAP
+        self.full_due = sample.step + min(max(8 * self.gap, 150), 1000)
         is_partial = len(sample.gradient) < len(record.order) and not self.hurried
         if record.first_nan is not None:
             self.due = self.full_due
@@ -151,3 +154,10 @@ class Pacer:
             self.steps.probe(probes)
         if sample and not sample.is_full and calls_for_a_look(self.record, sample):
             self.due = self.full_due = 0
+
+
+def _gap(trace: Trace, sizes: list[int]) -> int:
+    """The steps between two glances, for parameters of these sizes. A small model needs most."""
+    step = STEP + STEP_ELEMENT * (sum(sizes) + sum(link.size for link in trace.links))
+    glance = GLANCE * len(sizes) + GLANCE_ELEMENT * sum(sizes)
+    return min(max(round(glance / step / SHARE), 9), 200)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
+
+from ..pictures.text import series
 
 MOST_SAMPLES = 256
 _RECENT = 8  # these are never thinned out
@@ -37,7 +40,7 @@ class Record:
         self.order: list[str] = []  # of the layers that have run, as they did
         self.samples: list[Sample] = []
         self.steps = 0
-        self.reached: dict[str, float] = {}  # the largest gradient of each parameter
+        self.reached: dict[str, tuple[float, float]] = {}  # the range of each parameter's gradient
         self.first_nan: tuple[int, str, str] | None = None  # its step, its layer, and the words
 
     def add(self, sample: Sample) -> None:
@@ -60,3 +63,8 @@ class Record:
 
     def in_order(self) -> list[str]:
         return list(dict.fromkeys([*self.order, *self.layers]))
+
+
+def named(layers: Collection[str]) -> str:
+    """With the word, as the layers of a `Sequential` are bare numbers."""
+    return f"layer{'s' * (len(layers) > 1)} {series(layers, 8)}"

@@ -45,6 +45,7 @@ class Link:
 
     name: str
     node: Any
+    size: int = 0  # of its result, if that is known
     parents: list[Link] = field(default_factory=list)  # but for the leaves
     leaves: list[Any] = field(default_factory=list)  # the tensors of those
 
@@ -91,9 +92,9 @@ class Trace:
             ]
             if inputs and before:
                 start = max(before, key=self.latest.__getitem__)
-                return self._after(start, f", before {here.layer}")
+                return self._after(start, f", before layer {here.layer}")
             if inputs and self._is_first(link):
-                return here.layer, f"in the input of {here.layer}"
+                return here.layer, f"in the input of layer {here.layer}"
             return self._after(link, "")
         return self._after(
             max(self.latest, key=lambda x: (self.latest[x], self.links.index(x))), ""
@@ -108,7 +109,7 @@ class Trace:
             names.append(link.name)
             link = next(x for x in link.parents if self.latest.get(x) == use)
         suspects = f" ({span(reversed(names), 6)})" if names else ""
-        return use.layer, f"in {use.layer} or the operations after it{suspects}{ending}"
+        return use.layer, f"in layer {use.layer} or the operations after it{suspects}{ending}"
 
 
 class Units:

@@ -72,12 +72,13 @@ class _Fitter:
         # One box that says "Model" would fit any screen, and show nothing.
         calls = collections.Counter(step.frames[0] for step in self.graph.steps if step.frames)
         first = int(2 * max(calls.values(), default=0) > len(self.graph.steps))
-        if whole := self.on_screen(self.deepest):
+        whole = self.on_screen(self.deepest)
+        if whole and max(whole.rows().values()) < TALL:
             return whole
         views = (self.on_screen(d, opens_layers=False) for d in range(first, self.deepest + 1))
         if fitting := list(itertools.takewhile(bool, views)):
             return fitting[-1]
-        return self.crowded(
+        return whole or self.crowded(
             first, [Detail.TENSORS, Detail.INPUTS], MOST_BOXES // 2, opens_layers=False
         )
 

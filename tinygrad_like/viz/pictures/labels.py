@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ...core.source import Line
 from ..layout.boxes import Box, Cluster
 from ..reading.faults import Faults
-from ..reading.frames import Frame, window
+from ..reading.frames import Frame, short_name, window
 from ..reading.graph import Datum, Graph, Role, Step, as_one, weights_of
 from .style import ALARM, INK, MUTED, REPEAT, SMALL
 from .text import GAP, SPACE, by_series, counted, minor, number, series, span, text, times
@@ -151,11 +151,8 @@ class Labeller:
         return [text(frames[0].kind, bold=True)]
 
     def _name(self, frame: Frame) -> str:
-        """`qkv` for `blocks.0.qkv`, but `blocks.0` for itself: a number alone says little."""
-        parts = self.graph.path(frame).split(".")
-        if self.focus and self.graph.path(frame) == self.focus:
-            return self.focus
-        return ".".join(parts[-2:] if parts[-1].isdigit() else parts[-1:])
+        path = self.graph.path(frame)
+        return path if path == self.focus else short_name(path)
 
     def _steps(self, box: Box) -> list[Step]:
         return [self.graph.steps[position] for position in box.positions()]

@@ -106,6 +106,8 @@ class _Painter:
             look |= {"style": "dashed", "color": REPEAT}
         else:
             look |= self._placement(tail, head)
+        if tail is head and self.is_flat:  # or the loop would run along the box
+            look |= {"tailport": "se", "headport": "ne"}
         if arrow.carries_nan:
             look |= {"color": ALARM, "penwidth": "1.4"}
         if words and self.is_flat:  # a plain label would take a row of its own

@@ -40,6 +40,13 @@ def paths_in(model: Any) -> dict[int, str]:
     return {id(module): path for path, module in model.named_modules()}
 
 
+def short_name(path: str) -> str:
+    """`qkv` for `blocks.0.qkv`, but `blocks.0` for itself: a number alone says little."""
+    parts = path.split(".")
+    last_word = max((n for n, part in enumerate(parts) if not part.isdigit()), default=0)
+    return ".".join(parts[last_word:])
+
+
 def window(name: str, settings: Mapping[str, Any]) -> str:
     """`3×3, stride 2` for the settings of a convolution or a pooling, and "" for any others."""
     kernel = _sizes(settings.get("kernel_size"))
