@@ -9,6 +9,7 @@ import tinygrad_like as tl
 from tests.viz.zoo import models
 from tinygrad_like import nn
 
+pytestmark = pytest.mark.slow
 QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 
 
@@ -241,7 +242,6 @@ def test_a_long_graph_without_modules_opens_in_pieces(reader):
     assert (reader.title, reader.trail) == ("log", ["operations 273 to 306"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["unet", "resnet", "experts", "gan"])
 def test_every_scene_can_be_drawn(reader, lib, name):
     reader.open(explored(models(lib)[name]()))

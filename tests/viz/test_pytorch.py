@@ -17,6 +17,7 @@ def texts(picture):
     return [each.text for each in picture.nodes + picture.clusters]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["unet", "resnet", "translator"])
 def test_the_two_libraries_give_one_picture(torch, laid_out, name):
     ours, theirs = (models(lib)[name]() for lib in (tl, torch))

@@ -10,6 +10,7 @@ import pytest
 
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
+from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
 from tinygrad_like.core.modes import state
 
@@ -248,6 +249,17 @@ def test_masks_that_a_training_loop_stores_let_go_of_their_steps():
     gc.collect()
     assert [each() for each in seen[:-1]] == [None] * 5
     assert "linear" in tl.draw(masks[-1]).source
+
+
+def test_a_mask_of_a_native_step_is_called_a_mask_or_by_its_name(laid_out):
+    pytest.importorskip("llvmlite")
+    model, x = nn.Linear(20, 20), tl.randn(8, 20)
+    with deferring(at_once=True, native=True):
+        for _ in range(20):
+            mask = (h := model(x)) > 0
+            (loss := h.masked_fill(mask, 0).sum()).item()
+        assert ("mask", "masked_fill", "(8, 20)") in laid_out(tl.draw(loss)).arrows()
+        assert laid_out(tl.draw(loss, names={"off": mask})).having("off")[0].text == "off"
 
 
 def test_it_ends_with_the_block_and_leaves_other_threads_alone():

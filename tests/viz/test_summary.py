@@ -66,6 +66,7 @@ def test_functional_calls_count(lib):
     assert (own.parameters, own.multiply_adds) == (16, 2 * 2 * 30 * 5 * 4 + 30 * 16 + 30 * 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["unet", "resnet", "translator", "experts"])
 def test_the_totals_are_those_of_pytorchs_own_counter(torch, name):
     from torch.utils.flop_counter import FlopCounterMode
@@ -118,6 +119,12 @@ def test_the_model_is_left_as_it_was(lib, fails):
     with pytest.raises(IndexError) if fails else lib.no_grad():
         tl.summary(model, x)
     assert state() == before
+
+
+def test_compiled_modules_count_as_plain_ones():
+    inner, x = tl.nn.MLP([3, 4, 2]), tl.ones(5, 3)
+    plain = str(tl.summary(tl.nn.Sequential(inner), x))
+    assert str(tl.summary(tl.compile(tl.nn.Sequential(tl.compile(inner))), x)) == plain
 
 
 def test_depth_and_bad_input(torch):

@@ -222,17 +222,21 @@ def test_what_is_unusual_is_no_fault(lib, quirk):
 # Sick runs
 
 
-@pytest.mark.parametrize("optimizer, lr", [("SGD", 0.05), ("Adam", 0.001)])
-def test_vanishing(lib, optimizer, lr):
-    (finding,) = run(lib, stack(lib, 10, activation="Sigmoid"), 30, optimizer, lr).findings()
+@pytest.mark.parametrize("optimizer, lr, depth", [("SGD", 0.1, 7), ("Adam", 0.001, 12)])
+def test_vanishing(lib, optimizer, lr, depth):
+    model, x = stack(lib, depth, activation="Sigmoid"), lib.randn(32, 8)
+    optimizer = getattr(lib.optim, optimizer)(model.parameters(), lr=lr)
+    history = train(model, optimizer, lambda: (model(x) - x[:, :3]).square().mean(), 60)
+    (finding,) = history.findings()
     assert (finding.kind, finding.layer, finding.step) == ("vanishing", "0", 0)
     assert finding.startswith("Vanishing gradient: in layer 0 from step 0 on.")
 
 
-def test_exploding_from_the_start(lib):
+@pytest.mark.parametrize("std", [0.5, 1])
+def test_exploding_from_the_start(lib, std):
     model = stack(lib, 10)
     for layer in model[::2]:
-        lib.nn.init.normal_(layer.weight)
+        lib.nn.init.normal_(layer.weight, std=std)
     (finding,) = run(lib, model, 10, "Adam", 1e-4).findings()
     assert (finding.kind, finding.step) == ("exploding", 0)
 

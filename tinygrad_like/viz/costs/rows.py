@@ -10,7 +10,7 @@ from typing import Any
 from ...autograd.trees import leaves
 from ...core.dtypes import Shape
 from ..pictures.text import series
-from ..reading.frames import paths_in, window
+from ..reading.frames import identity, paths_in, window
 
 LONGEST_TURN = 8  # in rows
 
@@ -62,13 +62,13 @@ class Tally:
     def enter(self, module: Any, _args: Any) -> None:
         calls = self.root
         if self.running:
-            calls = self.running[-1].inner.setdefault(id(module), _Calls(module))
+            calls = self.running[-1].inner.setdefault(identity(module), _Calls(module))
         calls.own.calls += 1
-        self.called.add(id(module))
+        self.called.add(identity(module))
         self.running.append(calls)
 
     def leave(self, module: Any, _args: Any, output: Any) -> None:
-        while (calls := self.running.pop()).module is not module:
+        while identity((calls := self.running.pop()).module) != identity(module):
             pass  # it raised an error, which its caller caught
         tensors = (each for each in leaves(output) if hasattr(each, "requires_grad"))
         calls.own.shapes = [tuple(tensor.shape) for tensor in tensors]
@@ -93,7 +93,7 @@ def _row(calls: _Calls, tally: Tally, counted: set[int]) -> Row:
     new = [parameter for parameter in held if id(parameter) not in counted]
     kind = type(module).__name__
     kind = f"{kind} {window(kind, vars(module))}".strip()
-    row = Row([tally.paths[id(module)]], kind, own.shapes, calls=own.calls)
+    row = Row([tally.paths[identity(module)]], kind, own.shapes, calls=own.calls)
     row.parameters, row.is_shared = sum(p.numel() for p in new), len(new) < len(held)
     row.trainable = sum(p.numel() for p in new if p.requires_grad)
     inner = [*calls.inner.values(), *map(_Calls, _not_called(module, tally) if own.calls else ())]
@@ -113,9 +113,9 @@ def _row(calls: _Calls, tally: Tally, counted: set[int]) -> Row:
 def _not_called(module: Any, tally: Tally) -> Iterator[Any]:
     """The outermost submodules that have parameters, and of which no part has run."""
     for child in module.children():
-        if id(child) in tally.called:
+        if identity(child) in tally.called:
             continue
-        if any(id(each) in tally.called for each in child.modules()):
+        if any(identity(each) in tally.called for each in child.modules()):
             yield from _not_called(child, tally)
         elif any(True for _ in child.parameters()):
             yield child

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...core.source import Line
-from ..pictures.labels import title_of
+from ..pictures.labels import SIGNS, title_of
 from ..pictures.style import gradient_color
 from ..pictures.text import counted, number, printable, share, span
 from ..pictures.values import gradient_norms, most_telling
@@ -63,7 +63,7 @@ class Describer:
         """An input, a parameter, a constant or a result."""
         item: Item = {"role": role.value, "name": name, "path": ", ".join(datum.names)}
         if role is Role.PARAMETER:
-            item |= {"name": name.rpartition(".")[2], "parameters": math.prod(datum.shape)}
+            item |= {"parameters": math.prod(datum.shape)}
         item |= {"outputs": self._listed([datum]), "facts": "frozen" * datum.is_frozen}
         if role is Role.RESULT and datum.value and not datum.shape:
             item["facts"] = _statistics(datum.value)[0][1]
@@ -90,6 +90,8 @@ class Describer:
         named = span(name for step in steps for datum in step.outputs for name in datum.names)
         numbers = (title_of(d) for d in steps[0].inputs.values() if d.is_number)
         kind = f"= {named}" if named else ", ".join(list(numbers)[:2])
+        if not named and operations in SIGNS and next(iter(steps[0].inputs.values())).is_number:
+            kind += f" {SIGNS[operations]} …"  # or 1 - z would read as z - 1
         return item | {"kind": kind, "facts": backward or window(steps[0].name, steps[0].settings)}
 
     def _buffers(self, inputs: list[Datum]) -> list[Datum]:
@@ -139,7 +141,7 @@ def _tensor(datum: Datum) -> Item:
 
 def _statistics(summary: Summary) -> list[tuple[str, str]]:
     if summary.values is not None:
-        return [("values", "  ".join(map(number, summary.values.ravel().tolist())))]
+        return [("values", "\n".join(map(number, summary.values.ravel().tolist())))]
     found = [("norm", number(summary.norm, 3))]
     if spread := summary.spread:
         size = math.prod(summary.shape)

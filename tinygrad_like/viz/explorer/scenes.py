@@ -85,6 +85,9 @@ class Scenes:
                 item["scene"] = self._scene(positions, level + 1)
         for datum in () if box.turns else box.data:
             name = title_of(datum) if datum.names or datum.step is None else "output"
+            if level and datum.names:  # within its module, `weight` says enough
+                around = self.graph.steps[start].frames[level - 1]
+                name = name.removeprefix(f"{self.graph.path(around)}.")
             made.append(self.describer.tensor(excerpt.original(datum), box.role, name))
         self.items += made
         return list(range(len(self.items) - len(made), len(self.items)))

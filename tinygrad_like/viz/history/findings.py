@@ -11,8 +11,8 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterator
 
-from ..pictures.text import counted, number, series
-from .samples import Record, Sample, named
+from ..pictures.text import counted, number
+from .samples import Record, Sample, listed, named
 
 LASTING = 3  # samples
 FADED, GONE = 1e-4, 1e-9  # a gradient, over the largest of any layer
@@ -137,17 +137,26 @@ def _faded(record: Record, sample: Sample) -> list[str]:
     front = list(itertools.takewhile(lambda layer: norms[layer] < FADED * largest, norms))
     front = front if any(norms[layer] for layer in front) else []  # or it is cut off, not faded
     gone = (layer for layer, norm in norms.items() if 0 < norm < GONE * largest)
-    return list(dict.fromkeys([*front, *gone]))
+    return list(dict.fromkeys([*front, *_never_recovered(record, sample), *gone]))
+
+
+def _never_recovered(record: Record, sample: Sample) -> list[str]:
+    """A stuck model's last layer settles too, and is then no measure for the others."""
+    first = record.samples[0]
+    if sample is first:
+        return []
+    limit = FADED * max(first.gradient.values(), default=0)
+    return [layer for layer in _faded(record, first) if sample.peak.get(layer, limit) < limit]
 
 
 def _vanishing(record: Record) -> Iterator[Finding]:
     if not (spells := _spells(record, _faded)):
         return
     layer, (spell, goes_on) = next(iter(spells.items()))
-    norms, others = spell[-1].gradient, list(spells)[1:]
+    norms, others = spell[0].gradient, list(spells)[1:]
     top = max(norms, key=norms.__getitem__)
     words = (
-        f"Vanishing gradient: in layer {layer} {_when(spell, goes_on)}. Its norm is "
+        f"Vanishing gradient: in layer {layer} {_when(spell, goes_on)}. Its norm was "
         f"{number(norms[layer], 2)}, against {number(norms[top], 2)} in layer {top}."
     )
     words += f" It also vanishes in {named(others)}." if others else ""
@@ -157,7 +166,8 @@ def _vanishing(record: Record) -> Iterator[Finding]:
 def _exploding(record: Record) -> Iterator[Finding]:
     """It has grown, with the loss; or it dwarfs the loss; or it is huge from the start.
 
-    Large targets make large gradients too, but a loss that is larger still.
+    Large targets make large gradients too, but a loss that is larger still. Large inputs do, but
+    their activations do not grow from layer to layer.
     """
     samples = [sample for sample in _sound(record) if sample.gradient]
     worst_loss = 0.0
@@ -168,7 +178,8 @@ def _exploding(record: Record) -> Iterator[Finding]:
         worst_loss, start = max(worst_loss, loss), max(first.gradient.values())
         has_grown = norm > max(LARGE, GROWN * start) and not loss < 5 * abs(first.loss)
         is_steep = norm > 10 * LARGE and norm > 1000 * worst_loss > 0
-        is_huge = sample is first and norm > HUGE and not norm < loss / 100
+        enormous = HUGE if sample.growth < GROWN else 10 * LARGE
+        is_huge = sample is first and norm > enormous and not norm < loss / 100
         if has_grown or is_steep or is_huge:
             against = f"at most {number(start, 2)} at step {first.step}"
             against = against if has_grown else f"a loss of {number(sample.loss, 2)}"
@@ -208,6 +219,6 @@ def _never_updated(
             groups.setdefault(cause, {})[layer if is_whole else each[0]] = layer
     for cause, group in groups.items():
         when = f"in {counted(record.steps, 'step')} from step 0"
-        which = named(group) if group.keys() <= record.layers.keys() else series(group, 8)
+        which = named(group) if group.keys() <= record.layers.keys() else listed(group)
         words = f"Never updated: {which}, {when}. {cause}"
         yield _finding("never updated", next(iter(group.values())), 0, words)

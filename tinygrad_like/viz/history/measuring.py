@@ -80,7 +80,7 @@ class Measurer:
     def _read_updates(self, sample: Sample) -> dict[str, str]:
         """Leaves the changes in `weights`, and gives a parameter of each layer that has moved."""
         changes, sizes = dict.fromkeys(sample.gradient, 0.0), dict.fromkeys(sample.gradient, 0.0)
-        moved = {}
+        moved: dict[str, str] = {}
         for name, before in self.weights.items():
             now, layer = self.library.values(self.record.parameters[name]), self.record.homes[name]
             if now is not None and now.shape == before.shape and layer in sizes:

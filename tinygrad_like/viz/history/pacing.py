@@ -110,7 +110,8 @@ class Pacer:
         loss = library.known_loss(roots)
         is_first_nan = loss != loss and record.first_nan is None
         origin = measurer.nan_origin(trace) if is_first_nan else None
-        dead, saturated = self.units.measure(trace, library.activation)
+        sample = Sample(record.steps, True, math.nan if loss is None else loss)
+        self.units.measure(trace, library.activation, sample)
         used = {name: p for name, p in record.parameters.items() if id(p) in trace.used}
         earlier = measurer.copies({name: p.grad for name, p in used.items()})
         layers, self.gap = list(trace.layers), _gap(trace, [p.numel() for p in used.values()])
@@ -124,8 +125,7 @@ class Pacer:
             if measurer.sample:
                 self._end_sample()
             record.place(layers)
-            sample = Sample(record.steps - 1, True, math.nan if loss is None else loss)
-            sample.dead, sample.saturated = dead, saturated
+            sample.step = record.steps - 1
             self._begin(sample, measurer.copies(used), earlier)
 
     def _begin(self, sample: Sample, weights: dict[str, Any], earlier: dict[str, Any]) -> None:

@@ -24,6 +24,8 @@ class Sample:
     update: dict[str, float] = field(default_factory=dict)  # its norm, over that of the weights
     dead: dict[str, float] = field(default_factory=dict)  # a share of the units after the layer
     saturated: dict[str, float] = field(default_factory=dict)
+    growth: float = 1.0  # of the activations, from the first to the largest
+    peak: dict[str, float] = field(default_factory=dict)  # the largest norm up to this step
     zeros: dict[str, float] = field(default_factory=dict)  # a share of the gradient's elements
 
 
@@ -46,6 +48,8 @@ class Record:
     def add(self, sample: Sample) -> None:
         """When it is full, the sample goes that leaves the smallest gap; a glance sooner."""
         samples = self.samples
+        before = samples[-1].peak if samples else {}
+        sample.peak = before | {x: max(n, before.get(x, 0)) for x, n in sample.gradient.items()}
         samples.append(sample)
         if len(samples) > MOST_SAMPLES:
             inner = range(1, len(samples) - _RECENT)
@@ -67,4 +71,8 @@ class Record:
 
 def named(layers: Collection[str]) -> str:
     """With the word, as the layers of a `Sequential` are bare numbers."""
-    return f"layer{'s' * (len(layers) > 1)} {series(layers, 8)}"
+    return f"layer{'s' * (len(layers) > 1)} {listed(layers)}"
+
+
+def listed(names: Collection[str]) -> str:
+    return ", ".join(names) if len(names) <= 8 else series(names, 8)

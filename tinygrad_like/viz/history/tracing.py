@@ -15,6 +15,7 @@ import numpy as np
 
 from ...core.dtypes import Array
 from ..pictures.text import span
+from .samples import Sample
 
 MOST_USES = 8  # of one layer's activation that are looked at, as in a recurrent network
 LEAST_ROWS = 16  # examples, for all of which a unit has to be off to be dead
@@ -119,10 +120,9 @@ class Units:
         # By layer, for each batch: how many examples it had, and which units were off for all.
         self.batches: dict[str, list[tuple[int, Array]]] = collections.defaultdict(list)
 
-    def measure(
-        self, trace: Trace, values: Callable[[Link], Array | None]
-    ) -> tuple[dict[str, float], dict[str, float]]:
-        """By layer, the share of units that are dead, and that of values that are saturated."""
+    def measure(self, trace: Trace, values: Callable[[Link], Array | None], sample: Sample) -> None:
+        """Note by layer the share of units that are dead, and that of values that are saturated."""
+        peaks: list[float] = []  # the latest first
         flat: dict[str, list[float]] = collections.defaultdict(list)
         fresh: collections.Counter[str] = collections.Counter()
         for link, use in trace.activations():
@@ -131,13 +131,15 @@ class Units:
             if link.name in _FLAT:
                 flat[use.layer].append(np.count_nonzero(_FLAT[link.name](array)) / array.size)
                 continue
+            peaks.append(float(array.max()))
             axis = _axis_of_units(array.shape, use.shape)
             off = _OFF[link.name](array).all(tuple(set(range(array.ndim)) - {axis}))
             self.batches[use.layer].insert(0, (array.size // len(off), off))
             fresh[use.layer] += 1
         shares = {layer: self._dead(self.batches[layer], count) for layer, count in fresh.items()}
-        dead = {layer: share for layer, share in shares.items() if share is not None}
-        return dead, {layer: sum(shares) / len(shares) for layer, shares in flat.items()}
+        sample.dead = {layer: share for layer, share in shares.items() if share is not None}
+        sample.saturated = {layer: sum(each) / len(each) for layer, each in flat.items()}
+        sample.growth = max(peaks) / peaks[-1] if peaks and peaks[-1] > 0 else 1.0
 
     @staticmethod
     def _dead(batches: list[tuple[int, Array]], fresh: int) -> float | None:

@@ -17,7 +17,7 @@ from .style import ALARM, INK, MUTED, REPEAT, SMALL
 from .text import GAP, SPACE, by_series, counted, minor, number, series, span, text, times
 from .values import gradient_lines, gradient_norms, grid
 
-_SIGNS = {"sub": "−", "div": "/", "pow": "^"}
+SIGNS = {"sub": "−", "div": "/", "pow": "^"}
 NAMED = 8  # the most names in one box
 LISTED = 12  # the most lines of one kind in a tooltip
 
@@ -125,8 +125,8 @@ class Labeller:
         title += text(span((step.name for step in steps), 4))
         extras = [_titles(datum for datum in box.inside if datum.is_number)]
         first = next(iter(steps[0].inputs.values()), None)
-        if first and first.is_number and first in box.inside and steps[0].name in _SIGNS:
-            extras = [f"{extras[0]} {_SIGNS[steps[0].name]} …"]  # or 1 - z would read as z - 1
+        if first and first.is_number and first in box.inside and steps[0].name in SIGNS:
+            extras = [f"{extras[0]} {SIGNS[steps[0].name]} …"]  # or 1 - z would read as z - 1
         if box.frames:  # a module without parameters, such as a ReLU
             name, kind = self.graph.path(box.frames[0]).rpartition(".")[2], box.frames[0].kind
             is_news = kind.lower() != steps[0].name.replace("_", "")

@@ -24,7 +24,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ...core.dtypes import Shape
 from ...core.source import Line, user_line
-from ..reading.frames import Frame, Frames
+from ..reading.frames import Frame, Frames, identity
 from ..reading.graph import Role
 from ..reading.statistics import Summary, norm_of
 from .arrays import array_of, block_of, saved_by, shape_of, summary_of, tensors_in
@@ -129,7 +129,7 @@ class _Recorder(TorchFunctionMode):  # type: ignore[misc]  # PyTorch's types are
     def leave(self, module: Any, *_: Any) -> None:
         running = self.modules.running
         is_ours = not self.is_busy and threading.get_ident() == self.thread
-        if is_ours and running and running[-1].identity == id(module):
+        if is_ours and running and running[-1].identity == identity(module):
             self.modules.leave()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -11,7 +11,7 @@ class Frame:
     """It holds the module weakly, as what is recorded must not keep a model alive."""
 
     def __init__(self, module: Any, path: str) -> None:
-        self.module, self.identity = weakref.ref(module), id(module)
+        self.module, self.identity = weakref.ref(module), identity(module)
         self.path = path
         self.kind = type(module).__name__
         self.sizes = {id(parameter): parameter.numel() for parameter in module.parameters()}
@@ -29,15 +29,20 @@ class Frames:
     def enter(self, module: Any) -> None:
         if not self.running:
             self.paths = paths_in(module)
-        self.running += (Frame(module, self.paths.get(id(module), "")),)
+        self.running += (Frame(module, self.paths.get(identity(module), "")),)
 
     def leave(self) -> None:
         self.running = self.running[:-1]
 
 
+def identity(module: Any) -> int:
+    """The same for a module and its compiled twin, which has the very same attributes."""
+    return id(vars(module))
+
+
 def paths_in(model: Any) -> dict[int, str]:
-    """The dotted name of each module, by its id."""
-    return {id(module): path for path, module in model.named_modules()}
+    """The dotted name of each module, by its identity."""
+    return {identity(module): path for path, module in model.named_modules()}
 
 
 def short_name(path: str) -> str:

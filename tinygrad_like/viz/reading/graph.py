@@ -110,7 +110,7 @@ class Graph:
     remarks: list[str] = field(default_factory=list)
     reached: set[float] = field(default_factory=set)  # by `seq`, where its backward passes came
     has_gradients: bool = False
-    paths: dict[int, str] = field(default_factory=dict)  # by the id of each module of `model`
+    paths: dict[int, str] = field(default_factory=dict)  # by the identity of `model`'s modules
 
     def settle_gradients(self) -> None:
         """If no result has one, any that there are belong to a pass from some other result."""

@@ -115,7 +115,7 @@ def _name_tensors(graph: Graph, finder: _Finder, names: Mapping[str, Tensor]) ->
             found[name] += pieces
     for name, tensor in names.items():
         if not found[name] and not tensor.requires_grad:
-            found[name] = targets_like(graph, tensor, claimed)
+            found[name] = targets_like(graph, tensor, claimed) or _only_copy(graph, tensor, claimed)
     given: dict[Datum, tuple[str, ...]] = {}
     for name, data in found.items():
         for datum in data:
@@ -125,6 +125,14 @@ def _name_tensors(graph: Graph, finder: _Finder, names: Mapping[str, Tensor]) ->
                 datum.role = Role.PARAMETER if node and node.op is None else Role.INPUT
     if missing := [name for name, data in found.items() if not data]:
         graph.remarks.append(f"Not found in this graph: {', '.join(missing)}.")
+
+
+def _only_copy(graph: Graph, tensor: Tensor, claimed: set[Datum]) -> list[Datum]:
+    """A step that ran as machine code gives the user one array of a mask, and its graph another."""
+    free = (d for d in graph.sources if not (d.node or d.names or d in claimed))
+    masks = (d for d in free if d.shape == tensor._shape and tensor._dtype.kind in "bi")
+    copies = [datum for datum in masks if is_copy(datum.array, tensor._read())]
+    return copies if len(copies) == 1 else []
 
 
 def _merge_pieces(graph: Graph) -> None:

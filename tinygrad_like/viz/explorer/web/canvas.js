@@ -4,7 +4,7 @@ const canvas = byId("canvas");
 const world = byId("world");
 const LINE = 13; // the height of a small line; `scenes.py` leaves room for what is written here
 const MOST_CELLS = 48; // in the strip of a repeat's turns
-const LEGIBLE = 0.8; // a scene does not start smaller than this
+const LEGIBLE = 0.7; // a scene does not start smaller than this
 
 /** `shown(box)` is the item of a box's present turn. */
 function drawScene(owner, shown, selected, colouring) {
