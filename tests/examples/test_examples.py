@@ -54,7 +54,12 @@ def last_number(printed, label):
 
 @pytest.mark.parametrize(
     "name",
-    [*sorted(f.stem for f in EXAMPLES.glob("*.py")), "benchmarks/race", "benchmarks/whole_scripts"],
+    [
+        *sorted(f.stem for f in EXAMPLES.glob("*.py")),
+        "benchmarks/race",
+        "benchmarks/whole_scripts",
+        "benchmarks/watching",
+    ],
 )
 def test_help_describes_an_example_and_does_not_run_it(name, example, capsys, monkeypatch):
     file = EXAMPLES / f"{name}.py"

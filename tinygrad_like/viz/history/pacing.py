@@ -22,7 +22,7 @@ R = TypeVar("R")
 WIDEST = 64
 SHARE = 0.025  # of a native loop's time, that its glances may take
 # Rough seconds, of a native step and of a glance at one parameter; and of each for an element.
-STEP, STEP_ELEMENT, GLANCE, GLANCE_ELEMENT = 6e-5, 3e-9, 6e-5, 4e-9
+STEP, STEP_ELEMENT, GLANCE, GLANCE_ELEMENT = 6e-5, 1.2e-9, 9e-5, 2e-9
 
 
 class Pacer:
@@ -134,11 +134,12 @@ class Pacer:
         self.measurer.begin(sample, weights, earlier)
         least, most = (self.gap // 3, self.gap) if self._is_native() else (1, WIDEST)
         self.due = sample.step + (self.every or min(most, max(least, sample.step // 2)))
-        self.due += not (self.every or sample.step) and self.library.defers  # to see if it is hot
+        if self.library.defers and not (self.every or sample.step):
+            self.due = 2  # the step between shows whether the loop is native already
         self.native = self.library.native_work()
         if not sample.is_full or self.every:
             return
-        self.full_due = sample.step + min(max(8 * self.gap, 150), 1000)
+        self.full_due = sample.step + min(max(10 * self.gap, 300), 1000)
         is_partial = len(sample.gradient) < len(record.order) and not self.hurried
         if record.first_nan is not None:
             self.due = self.full_due
