@@ -14,6 +14,7 @@ from tinygrad_like.compiler import function, ration
 def test_a_step_that_keeps_missing_goes_eager_with_one_warning_and_a_bounded_cache(monkeypatch):
     monkeypatch.setattr(ration, "CAPTURES", 5)
     monkeypatch.setattr(function, "MOST_ENTRIES", 3)
+    monkeypatch.setattr(ration, "FEW_SHAPES", 100)
     compiled = tl.compile(lambda x: x.sum())
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -125,3 +126,15 @@ def test_arguments_of_compile():
         tl.compile(tl.neg, backend="inductor")
     with pytest.raises(TypeError, match="needs a function"):
         tl.compile(3)
+
+
+@pytest.mark.not_at_once
+def test_many_lengths_are_deferred_and_one_that_keeps_coming_is_captured():
+    layer = tl.nn.Linear(3, 3)
+    step = tl.compile(lambda x: layer(x).softmax(0).detach())
+    for length in [*range(2, 52), *[40] * 20]:
+        x = tl.randn(length, 3)
+        tl.testing.assert_close(step(x), layer(x).softmax(0).detach())
+        assert len(step._entries) <= 4 or length == 40
+    assert len(step._entries) == 5
+    assert "shapes of its arguments keep changing" in str(step.report())

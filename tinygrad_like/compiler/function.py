@@ -13,6 +13,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from ..core import dtypes
 from ..core.deferral import are_deterministic_algorithms_enabled, eager
 from ..core.modes import settle, state, watching
+from ..core.tensor import Tensor
 from .capture.tensors import Capture
 from .codegen.jit import is_available
 from .guards.tensors import TensorChecks
@@ -83,13 +84,23 @@ class Compiled(Generic[P, R]):
                     state.deferrer = deferrer if deferrer is state.engine else None
             del found
             return self.function(*args, **kwargs)
-        if miss and self._has_changing_number(*miss):
+        if self._has_changing_shapes(args, kwargs) or (miss and self._has_changing_number(*miss)):
             return self.function(*args, **kwargs)
         return self._missed(args, kwargs, miss[0].subjects[miss[1]] if miss else None)
 
     def _rest_if_idle(self) -> None:
         if not (self.fullgraph or any(entry.replay for entry in self._entries)):
             self._ration.take_rest()
+
+    def _has_changing_shapes(self, args: Any, kwargs: Any) -> bool:
+        """Deferral has one program for many sizes, where each capture would make another."""
+        if self.fullgraph or are_deterministic_algorithms_enabled():
+            return False
+        items = [each for arg in (*args, *kwargs.values()) for each in _unpacked(arg)]
+        if not self._ration.is_one_of_many(tuple(x._shape for x in items if isinstance(x, Tensor))):
+            return False
+        self._note("Deferred, because the shapes of its arguments keep changing.")
+        return True
 
     def _has_changing_number(self, entry: Entry, failed: int) -> bool:
         """Deferral makes an input of it, where each capture would make another literal."""
@@ -177,3 +188,8 @@ class Compiled(Generic[P, R]):
         text = str(self.report())
         print(text)
         return text
+
+
+def _unpacked(arg: Any) -> Any:
+    """The parts of a batch, or else the argument alone."""
+    return arg.values() if type(arg) is dict else arg if type(arg) in (tuple, list) else [arg]

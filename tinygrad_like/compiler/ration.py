@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable
 
 # A function starts with CAPTURES, and earns another for every REPLAYS calls that were replayed, or
 # every MISSES calls that found no entry.
 CAPTURES, REPLAYS, MISSES = 20, 20, 500
+FEW_SHAPES, OFTEN = 4, 16  # further shapes are captured once they have come so often
 MOST_PATIENCE, LONGEST_REST = 256, 4096  # calls
 
 
@@ -17,6 +19,7 @@ class Ration:
         self.rest, self.next_rest = 0, 1  # calls that do not even look for an entry
         self.patience = 1  # for how many calls a number has to last, to be worth a capture
         self.numbers: Counter[tuple[str, float]] = Counter()
+        self.shapes: Counter[Hashable] = Counter()
 
     def grants(self) -> bool:
         """Whether a call that has found no entry may be captured."""
@@ -35,6 +38,15 @@ class Ration:
             return True
         self.patience = min(MOST_PATIENCE, 8 * self.patience)
         return False
+
+    def is_one_of_many(self, shapes: Hashable) -> bool:
+        """For a call that has found no entry: whether its shapes are among many, and seldom."""
+        if len(self.shapes) > 1024:
+            self.shapes = Counter(dict(list(self.shapes.items())[:FEW_SHAPES]))
+        self.shapes[shapes] += 1
+        count = self.shapes[shapes]
+        is_often = count >= OFTEN and 10 * count >= self.shapes.total()
+        return shapes not in list(self.shapes)[:FEW_SHAPES] and not is_often
 
     def captured(self, is_refused: bool) -> None:
         """What is refused twice in a row will be refused again."""
