@@ -12,7 +12,7 @@ import math
 from ..machine import Machine
 
 DEPTH = 256  # steps along k in one block
-TOTALS = 0.6  # the share of a core's cache that a result may take, if parts keep adding to it
+TOTALS = 1.25  # times a core's cache that a result may take, if parts keep adding to it
 LONG, STREAMS = 512, 16  # a core follows only STREAMS rows of b that are over LONG bytes apart
 
 
