@@ -8,5 +8,5 @@ schedule     kernels -> stages, whose parts run on different threads
 memory       buffers -> places in an arena
 fetching     a stage -> the memory that its products ask for early
 
-`passes` runs them in turn. `expressions` and `kernels` have the types that pass between these.
+`passes` runs them in turn. `expressions`, `kernels` and `stages` have the types that they pass on.
 """

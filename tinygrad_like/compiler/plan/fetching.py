@@ -16,7 +16,7 @@ from ..machine import Machine
 from .expressions import Access, Buffer
 from .kernels import Foreign, Product
 from .memory import SCRATCH, Layout
-from .schedule import Stage, Step, reach, resized
+from .stages import Stage, Step, reach, resized
 
 LEAST = 4096  # bytes of a band that are worth asking for
 BRIEF = 2000  # cycles of a product that ends before much could arrive

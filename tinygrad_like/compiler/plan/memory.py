@@ -21,7 +21,7 @@ import numpy as np
 
 from ...core.dtypes import Array
 from .expressions import Buffer
-from .schedule import Stage, is_banded
+from .stages import Stage, is_banded
 
 LINE = 64
 # The arrays of a call: these three, then the graph's inputs, then its results.

@@ -13,8 +13,9 @@ from .fuse import fuse
 from .kernels import Foreign
 from .lower import lower
 from .memory import Layout, lay_out
-from .schedule import Stage, schedule
+from .schedule import schedule
 from .simplify import simplify
+from .stages import Stage
 
 BRIEF = 12_000  # cycles
 

@@ -97,7 +97,9 @@ def weight_grad(out: Statements, x: Lazy, g: Lazy, padding: Shape, side: int) ->
     shape = (o, points**2, patches.shape[0], c)
     a = spread.view(shape, [(2, 1), (1, 1), (0, 1), None])
     b = patches.view(shape, [None, (1, 1), (0, 1), (2, 1)])
-    if c > 4 * shape[2]:  # the result is by far the largest, so it is made and used some rows at a time
+    if (
+        c > 4 * shape[2]
+    ):  # the result is by far the largest, so it is made and used some rows at a time
         sums = contract(out, a, b, "mbkn", in_place=True).permute((1, 0, 2))
     else:
         sums = contract(

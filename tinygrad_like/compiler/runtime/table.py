@@ -15,7 +15,7 @@ from ..machine import Machine
 from ..plan.fetching import Band, wanted
 from ..plan.kernels import Foreign, Product
 from ..plan.memory import ARENA, SCRATCH, Layout
-from ..plan.schedule import Stage, Step, resized
+from ..plan.stages import Stage, Step, resized
 from .driver import STAGES
 
 MOST_BANDS = 32  # that one product fetches
