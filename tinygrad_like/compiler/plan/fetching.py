@@ -36,12 +36,14 @@ class Band(NamedTuple):
 
 def wanted(stage: Stage, layout: Layout, machine: Machine) -> dict[int, list[Band]]:
     """For the positions of some products in a stage, the bands to fetch, in the order of use."""
+    if stage.parts == 1:
+        return {}
     hosts = [
         position
         for position, (kernel, _, _) in enumerate(stage.steps)
         if type(kernel) is Product and kernel.cycles(kernel.shape, machine) > BRIEF * stage.parts
     ]
-    if not hosts or stage.parts == 1:
+    if not hosts:
         return {}
     seen: set[Buffer] = set()
     found: dict[int, list[Band]] = defaultdict(list)

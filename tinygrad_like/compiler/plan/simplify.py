@@ -31,7 +31,8 @@ def simplify(graph: Graph) -> Graph:
     """A graph with the same inputs that computes the same."""
     if any(op.name == "argsort" for op in graph.checks):  # an `argtop` may take its place
         graph = replace(graph, checks=[op for op in graph.checks if op.name != "argsort"])
-    return _Sums(_Rewriter(graph).run()).run()
+    sums = _Sums(_Rewriter(graph).run())
+    return sums.run() if sums.outer else sums.graph
 
 
 class _Rewriter:
@@ -122,7 +123,7 @@ class _Sums(_Rewriter):
         sums = {op for op in graph.ops if op.name == "add" and _is_plain_sum(op)}
         read = Counter([x for op in sums for x in op.args if x in sums and self.uses[x] == 1])
         self.inner = {op for op in read if read[op] == 1}  # additions that only a larger sum reads
-        self.outer = sums - self.inner
+        self.outer = {op for op in sums - self.inner if self.has_like_terms(op)}
 
     def rewrite(self, op: Op) -> Op:
         if op.name in ("permute", "reshape"):
@@ -134,12 +135,14 @@ class _Sums(_Rewriter):
         for term in self.terms(op):
             groups[self.kind(term)].append(self.new[term])
         others = groups.pop(None, [])
-        if all(len(group) == 1 for group in groups.values()):
-            return super().rewrite(op)
         gathered = [self.gather(group) for group in groups.values()]
         return functools.reduce(
             lambda a, b: self.make(op, "add", op.shape, a, b), gathered + others
         )
+
+    def has_like_terms(self, op: Op) -> bool:
+        kinds = [kind for kind in map(self.kind, self.terms(op)) if kind is not None]
+        return len(set(kinds)) < len(kinds)
 
     def terms(self, op: Op) -> list[Op]:
         found, stack = [], list(op.args)

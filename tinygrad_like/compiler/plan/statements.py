@@ -27,7 +27,10 @@ from .expressions import (
     allocate,
     cast,
     cuts_of,
+    fewest_axes,
+    loads,
     memory_order,
+    nodes,
     number,
 )
 from .kernels import Assign, Kernel, Loop
@@ -131,7 +134,13 @@ class Statements:
 
     def _loop(self, target: Lazy, value: Lazy, combine: str | None) -> Loop:
         label = self.label if combine or value.expr.access else ""
-        return Loop(target.shape, [Assign(target.access, value.expr, combine, label)]).flattened()
+        shape = target.shape
+        if len(shape) != 1 and target.is_stored:  # it is quicker to join the axes first
+            shape = fewest_axes(shape, [target.access, *loads(nodes([value.expr]))])
+        if shape != target.shape:
+            target, value = target.reshape(shape), value.reshape(shape)
+        loop = Loop(shape, [Assign(target.access, value.expr, combine, label)])
+        return loop if target.is_stored else loop.flattened()
 
     def _add(self, loop: Loop) -> None:
         self.kernels.append(self._along_the_grain(self._with_longer_rows(loop)))

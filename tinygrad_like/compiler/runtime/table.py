@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from ..plan.stages import Stage, Step, resized
 from .driver import STAGES
 
 MOST_BANDS = 32  # that one product fetches
+NOTHING_WANTED = ARENA, 0, ARENA, 0  # two equal pointers end its list
 
 
 class Table(NamedTuple):
@@ -67,13 +68,18 @@ class TableWriter:
                     words += 0, 0
         return Table(*[np.array(each, np.int64) for each in (words, links, functions, ticks)])
 
-    def calls(self, stage: Stage, step: Step, bands: list[Band]) -> Iterable[tuple[list[int], Any]]:
+    def calls(self, stage: Stage, step: Step, bands: list[Band]) -> list[tuple[list[int], Any]]:
         """For each part: an array and an offset for each pointer, and what `numbered` gives."""
-        kernel, places = step.kernel, self.layout.places
+        kernel, places, pointers = step.kernel, self.layout.places, list[int]()
         assert not isinstance(kernel, Foreign)
         arguments, invocation = code_of(kernel, self.machine)
-        bounds = stage.bounds(step)
-        share = 1 / min(self.threads, stage.parts) if stage.threaded else 1
+        for buffer, offset, _, _ in arguments:
+            array, place = places[buffer]
+            pointers += array, place + offset * buffer.dtype.itemsize
+        pointers += NOTHING_WANTED if type(kernel) is Product else ()
+        if stage.parts == 1:
+            return [(pointers, self.numbered(invocation(kernel.shape, False), 1))]
+        bounds, share = stage.bounds(step), 1 / min(self.threads, stage.parts)
         # Which partial result each part has. It adds to one that the part before it has begun.
         results = stage.results(kernel) if step.partial else stage.parts
         owns = [i if results == stage.parts else stage.bundle_of(i) for i in range(stage.parts)]
@@ -84,24 +90,21 @@ class TableWriter:
             )
             for (size, adds), count in Counter(kinds).items()
         }
-        pointers, moves = list[int](), list[tuple[int, int, int]]()
-        for buffer, offset, strides, _ in arguments:
-            (array, place), itemsize = places[buffer], buffer.dtype.itemsize
-            pointers += array, place + offset * itemsize
+        lists = [pointers.copy() for _ in bounds]
+        for i, (buffer, _, strides, _) in enumerate(arguments):
             if buffer in step.partial:
-                moves.append((len(pointers) - 1, 0, buffer.nbytes // results))
-            elif stage.parts > 1 and array != SCRATCH and strides[step.axis]:
-                moves.append((len(pointers) - 1, strides[step.axis] * itemsize, 0))
-        lists = self.to_fetch(stage, bands) if type(kernel) is Product else [[]] * stage.parts
-        for own, (start, _), kind, fetched in zip(owns, bounds, kinds, lists, strict=True):
-            moved = pointers.copy()
-            for word, by_start, by_result in moves:
-                moved[word] += start * by_start + own * by_result
-            yield moved + fetched, numbers[kind]
+                for each, own in zip(lists, owns, strict=True):
+                    each[2 * i + 1] += own * (buffer.nbytes // results)
+            elif strides[step.axis] and places[buffer].array != SCRATCH:
+                stride = strides[step.axis] * buffer.dtype.itemsize
+                for each, (start, _) in zip(lists, bounds, strict=True):
+                    each[2 * i + 1] += start * stride
+        if bands:
+            self.add_wanted(lists, stage, bands)
+        return [(each, numbers[kind]) for each, kind in zip(lists, kinds, strict=True)]
 
-    def to_fetch(self, stage: Stage, bands: list[Band]) -> list[list[int]]:
-        """For each part, the pointers to the start and the end of each band, and two equal ones."""
-        lists: list[list[int]] = [[] for _ in range(stage.parts)]
+    def add_wanted(self, lists: list[list[int]], stage: Stage, bands: list[Band]) -> None:
+        """Give each part's pointers the start and the end of each band, before the last two."""
         # The part that another thread begins with is no use here.
         firsts = {i * stage.bundles // self.threads for i in range(self.threads)}
         for buffer, lowest, highest, stride, step, ahead in bands[:MOST_BANDS]:
@@ -110,8 +113,8 @@ class TableWriter:
                 bundle = stage.bundle_of(part + ahead)
                 if bundle == stage.bundle_of(part) or bundle not in firsts:
                     ends = lowest + start * stride, highest + (start + size - 1) * stride + 1
-                    lists[part] += [x for end in ends for x in (array, place + end * itemsize)]
-        return [[*each, ARENA, 0, ARENA, 0] for each in lists]
+                    pair = [x for end in ends for x in (array, place + end * itemsize)]
+                    lists[part][-len(NOTHING_WANTED) :] = *pair, *NOTHING_WANTED
 
     def numbered(self, invocation: Invocation, calls: float) -> tuple[list[int], list[int]]:
         """Its words with a position for each function, and which words those are."""
