@@ -254,6 +254,7 @@ def test_a_rate_that_is_raised_too_far_explodes_and_ends_in_nan(lib):
     assert 50 < exploding.step <= nan.step < 60
 
 
+@pytest.mark.not_at_once  # a loop that is native from its start has fewer samples
 @pytest.mark.parametrize("activation", ["relu", "gelu", "silu"])
 def test_dead_units_after_a_function(lib, activation):
     class Net(lib.nn.Module):
