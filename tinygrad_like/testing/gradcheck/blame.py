@@ -55,7 +55,8 @@ class Inquiry:
         measured = self._search.resolution
         if self.subject.epsilon > EPSILON:
             return SINGLE_RTOL + measured
-        is_hidden = measured > 1e-6 and self.custom_operations() and self.subject.is_noisy()
+        has_custom = any(each.custom for each in self.recording.operations)
+        is_hidden = measured > 3e-6 and has_custom and self.subject.is_noisy()
         return self.settings.rtol + measured if is_hidden else None
 
     def _record_and_check(self) -> None:

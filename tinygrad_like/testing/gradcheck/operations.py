@@ -16,7 +16,7 @@ from .differences import slopes
 from .domains import DOMAINS, SYMMETRIC, is_square
 from .search import Search
 from .subject import Subject, joined
-from .trial import Mismatch, Settings
+from .trial import Mismatch, Settings, Trial
 
 if TYPE_CHECKING:
     from .recording import Recording
@@ -115,6 +115,8 @@ class Operation(ABC):
             return False
         subject = self.subject.within({owner: SYMMETRIC})
         search = Search(subject, settings, relevant=self.received != 0)
+        if Trial(subject, settings, mismatch.output, search.movable).judge(mismatch.inputs):
+            return False  # which is quicker to see than that all is right
         return search.run() is None and search.compared and bool(search.gradient.any())
 
     def depends_on_context(self) -> bool:
