@@ -121,6 +121,24 @@ def test_float32_that_hides_every_slope_does_not_pass():
     assert "nothing to compare" in failure(gradcheck, lost, A, vjp=lambda g, x: 1.1 * g)
 
 
+def test_a_small_constant_in_a_denominator_is_no_fault():
+    def mean(logits, v):
+        weights = np.exp(logits - logits.max())
+        return weights @ v / (weights.sum() + 1e-10)
+
+    def grad(logits, v):
+        weights = np.exp(logits - logits.max())
+        weights /= weights.sum() + 1e-10
+        return weights * (v - mean(logits, v)), weights
+
+    assert gradcheck(
+        lambda s, v: mean(s + B[0], v),
+        (0.5, A[0]),
+        grad=lambda s, v: (grad(s + B[0], v)[0].sum(), grad(s + B[0], v)[1]),
+    )
+    assert check_gradients(mean, tensors(2), tensors(2), grad=grad, max_examples=40)
+
+
 def test_a_search_draws_numpy_arrays_and_spells_them():
     assert check_gradients(energy, grad=force, max_examples=10)
     report = failure(check_gradients, np.abs, tensors(()), vjp=lambda g, x: g, library="numpy")

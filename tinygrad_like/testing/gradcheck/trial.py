@@ -47,6 +47,11 @@ class Trial:
         row, self.noise = subject.row(output)
         self.row = np.where(movable, row, 0)
 
+    @property
+    def _negligible(self) -> float:
+        """A small constant in a denominator, which backward ignores, makes errors up to this."""
+        return min(1e-7 * float(abs(self.row).max()), 1e-6)
+
     def _line(self, direction: Array) -> Line:
         return (
             self.subject.line(direction).only([self.output])._replace(noise=np.array([self.noise]))
@@ -65,6 +70,9 @@ class Trial:
             numeric = careful_slopes(line, ratio)
             gap = float(np.maximum(numeric.low - analytic, analytic - numeric.high)[0])
             if gap <= slack or not numeric.bounded:
+                return None
+            is_flat = numeric.low[0] <= 0 <= numeric.high[0]
+            if (is_flat or self.settings.brief) and gap <= self._negligible * line.length:
                 return None
             if gap > 1000 * numeric.error.max():
                 break

@@ -22,6 +22,7 @@ import numpy as np
 
 from .....core.dtypes import Array
 from .....core.source import Line, user_line
+from ... import work
 from ...naming import function_name
 from ...operations import Operation
 from ...recording import Cut, Recording
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from .subject import JaxSubject
 
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+_RECORDING = 1000  # counts as so many calls, as each operation is compiled and run by itself
 _PATCHING = threading.RLock()
 _RUNS = jax.make_user_context()  # a new value keeps JAX from reusing the traces of another run
 _stop_gradient, _call_vjp = jax.lax.stop_gradient, jax.custom_vjp.__call__
@@ -93,6 +95,7 @@ class JaxRecording(Recording):
 
     def _tapped(self, cotangent: Array) -> Array:
         subject = self.subject
+        work.spend(_RECORDING)
 
         def forward(arrays: list[Any]) -> list[Any]:
             self.depth = 0
