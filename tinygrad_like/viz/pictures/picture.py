@@ -22,7 +22,7 @@ from .style import (
     REPEAT,
     gradient_color,
 )
-from .text import GAP, cell, minor, shape_range, stack, table, tooltip
+from .text import GAP, cell, minor, shape_range, stack, table, text, tooltip
 from .titles import Room, with_clear_titles
 from .values import most_telling
 
@@ -94,6 +94,8 @@ class _Painter:
                 diagram.node(self.ids[box], **self._node(box))
 
     def add_arrow(self, diagram: Digraph, tail: Box, head: Box, carried: bool) -> None:
+        if tail is head and self.is_flat:  # the loop would run all along the box, so words tell
+            return
         arrow, look = self.view.arrows[tail, head, carried], {}
         words = shape_range(arrow.shapes).replace("), (", ") \\n (")
         if tail is head or head.role is Role.JUNCTION or self.is_flat:
@@ -106,8 +108,6 @@ class _Painter:
             look |= {"style": "dashed", "color": REPEAT}
         else:
             look |= self._placement(tail, head)
-        if tail is head and self.is_flat:  # or the loop would run along the box
-            look |= {"tailport": "se", "headport": "ne"}
         if arrow.carries_nan:
             look |= {"color": ALARM, "penwidth": "1.4"}
         if words and self.is_flat:  # a plain label would take a row of its own
@@ -172,4 +172,6 @@ class _Painter:
         """With the shapes too, for which there is no room between the rows."""
         if shapes := shape_range(list(dict.fromkeys(self.shapes[box]))):
             lines = [*lines, minor(f"→ {shapes}" if box.turns else shapes, INK)]
+        if (box, box, True) in self.view.arrows:
+            lines = [*lines, text("- - ", color=REPEAT, bold=True) + minor("to its next turn")]
         return table([[cell(each) for line in lines for each in (GAP, line)][1:]])
