@@ -15,6 +15,7 @@ from tinygrad_like.compiler.paths import (
     learning,
     paths,
     plan,
+    rehearsal,
     signatures,
 )
 from tinygrad_like.compiler.paths.interpreter import interpret
@@ -62,10 +63,6 @@ class Interpreted:
         return values[: len(graph.results)], block
 
 
-class Refused(Exception):
-    pass
-
-
 class Rehearsing(learning.Repertoire):
     """Learns a call the first time, on stand-ins, so that even that call can be deferred."""
 
@@ -110,18 +107,13 @@ class Rehearsing(learning.Repertoire):
         operands = [
             twins[id(x)] if id(x) in twins else values[x._slot.number] for x in offer.operands
         ]
-        learner = Stopping(signature, operands, self.kinds)
+        learner = rehearsal.Rehearsal(signature, operands, self.kinds)
         state.call, state.watchers = within, (learner,)
         try:
             given = signature.make(operands, offer.numbers)
         finally:
             state.watchers = ()
         return learner.conclude(given)
-
-
-class Stopping(learning.Learner):
-    def refuse(self, reason, opens=True):
-        raise Refused
 
 
 def fail(self, path, error):
