@@ -161,14 +161,8 @@ def _correlate(out: Statements, x: Lazy, filters: Lazy, stride: Shape, dilation:
     between, within = list(enumerate(stride, 2)), list(enumerate(dilation, 2))
     a = x.view(shape, [(0, 1), *between, (1, c), *within, (1, 1), None])
     b = filters.view(shape, [None, None, None, (0, 1), (3, 1), (4, 1), (2, 1), (1, 1)])
-    result = _tap_by_tap(out, a, b) if is_shallow else contract(out, a, b, "mmmbkkkn")
+    if is_shallow:  # as one formula, whose filters stay in registers
+        result = out.copy(out.unrolled("add", out.apply("term", a, b), (4, 5, 6)), range(8))
+    else:
+        result = contract(out, a, b, "mmmbkkkn")
     return out.reshape(result, (x.shape[0], *counts, groups * o)).permute((0, 3, 1, 2))
-
-
-def _tap_by_tap(out: Statements, a: Lazy, b: Lazy) -> Lazy:
-    """The product of `_correlate` as one formula, so that the filters can stay in registers."""
-    total = filled((*a.shape[:4], a.shape[-1]), 0, a.dtype)
-    for tap in itertools.product(*map(range, a.shape[4:7])):
-        key = (*[slice(None)] * 4, *tap)
-        total = out.apply("fma", a.slice(key), b.slice(key), total)
-    return out.copy(total, range(5))

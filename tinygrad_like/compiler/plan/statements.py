@@ -207,7 +207,7 @@ class Statements:
         moving = [axis for axis in order if value.shape[axis] > 1]
         few = 3 if set(moving[-1:]) & set(axes) else 25
         if terms <= few and terms * (value.cost + 2) <= LARGEST_FORMULA:
-            return self._unrolled(combine, value, axes)
+            return self.unrolled(combine, value, axes)
         inner = tuple(itertools.takewhile(axes.__contains__, reversed(moving)))
         outer = tuple(axis for axis in axes if axis not in inner)
         if 1 < math.prod(value.shape[i] for i in inner) < min(self.short_row, terms // 16):
@@ -235,12 +235,17 @@ class Statements:
         last = value.slice(along(axis, slice(-rest, None)))
         return self.apply("add", total, self.reduce("add", last, axes))
 
-    def _unrolled(self, combine: str, value: Lazy, axes: Shape) -> Lazy:
+    def unrolled(self, combine: str, value: Lazy, axes: Shape) -> Lazy:
         """A reduction of a few terms is a formula like any other, and needs no loop of its own."""
         terms = []
         for place in np.ndindex(*[value.shape[axis] for axis in axes]):
             taken = {axis: slice(i, i + 1) for axis, i in zip(axes, place, strict=True)}
             key = tuple(taken.get(axis, slice(None)) for axis in range(len(value.shape)))
             terms.append(value.slice(key))
+        if combine == "add" and value.expr.name == "term":
+            total = filled(terms[0].shape, 0, value.dtype)
+            for term in terms:
+                total = self.apply("fma", *[Lazy(term.shape, x) for x in term.expr.args], total)
+            return total
         total = functools.reduce(functools.partial(self.apply, combine), terms)
         return self.apply("add", total, 0) if combine == "add" else total  # no sum is ever -0
