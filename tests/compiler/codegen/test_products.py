@@ -52,3 +52,11 @@ def test_few_rows_or_columns_as_dot_products(rows, inner, columns, dtype, machin
             x[0, 0, -1] = w[-1, 0] = value
             assert_same(compiled(x, w), F.linear(x.exp(), w).relu())
     assert spy.called
+
+
+def test_one_row_times_weights_that_are_fetched_ahead():
+    def function(x, w):
+        return (x @ w.T).tanh() @ w
+
+    x, w = tl.randn(1, 601) / 20, tl.randn(1002, 601)
+    assert_same(tl.compile(function, fullgraph=True)(x, w), function(x, w))

@@ -18,6 +18,8 @@ from ..plan.kernels import REDUCTIONS, Loop
 from .builder import Int
 from .memory import number_name
 
+FAR = 2 << 20  # bytes
+
 
 class Place(NamedTuple):
     """An `Access`. The strides of the outer axes are 0, or names of run-time numbers."""
@@ -63,6 +65,7 @@ class Form(NamedTuple):
     terms: tuple[Term, ...]
     stores: tuple[Store, ...]
     is_light: bool  # whether it does little at each position
+    is_far: bool  # whether it is a thin product of an operand that no core's own cache holds
 
 
 def form_of(loop: Loop) -> tuple[Form, list[Access], list[int]]:
@@ -91,5 +94,6 @@ def form_of(loop: Loop) -> tuple[Form, list[Access], list[int]]:
         term = Term(expr.name, expr.dtype, args, bits, expr.access and place(expr.access))
         positions[expr] = terms.setdefault(term, len(terms))
     stores = [Store(place(x.target), positions[x.value], x.combine) for x in loop.assigns]
-    form = Form(rank, tuple(terms), tuple(stores), loop.cost <= 8)
+    is_far = loop.assigns[0].value.name == "term" and any(x.buffer.nbytes > FAR for x in loop.reads)
+    form = Form(rank, tuple(terms), tuple(stores), loop.cost <= 8, is_far)
     return form, [access for _, access, _ in pointers.values()], [step for _, step in strides]

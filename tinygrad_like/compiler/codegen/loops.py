@@ -176,7 +176,8 @@ class _LoopWriter:
             if whole:
                 with self.along(axis, whole, self.width) as start:
                     self.body(start, self.width)
-                    self.fetch_next_rows(start)
+                    if self.loop.form.is_far:
+                        self.fetch_next_rows(start)
             if rest:
                 self.body(whole, rest)
                 self.end_block(axis)
