@@ -59,8 +59,8 @@ def test_a_saved_state_resumes_the_stream():
 
 
 def test_another_librarys_state_is_refused():
-    with pytest.raises(RuntimeError, match="5056 bytes"):
-        tl.set_rng_state(tl.zeros(5056, dtype=tl.uint8))
+    with pytest.raises(RuntimeError, match="2504 bytes"):
+        tl.set_rng_state(tl.zeros(2504, dtype=tl.uint8))
 
 
 def test_noise_is_uniform_and_unrelated_from_call_to_call():

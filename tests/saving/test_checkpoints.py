@@ -21,6 +21,7 @@ from hypothesis.extra import numpy as arrays
 
 import tinygrad_like as tl
 from tinygrad_like import nn
+from tinygrad_like.saving.safetensors import VERSION
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files and limits")
 
@@ -93,7 +94,7 @@ def test_awkward_items(path):
     assert exactly(tl.load(path, map_location="cpu", weights_only=True)) == exactly(awkward())
 
 
-@pytest.mark.parametrize("version", range(1, tl.saving.checkpoints.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_checkpoint_of_every_format_version_opens(version):
     """The files stand for those that users hold, so they must never be written again."""
     file = Path(__file__).with_name("checkpoints") / f"version-{version}.safetensors"
@@ -242,7 +243,7 @@ def test_all_the_data_is_synced_before_it_replaces_the_old_file(path, monkeypatc
 
 PROTECTED = """
 import os, tempfile, pytest, tinygrad_like as tl
-tl.save(0, "first")  # imports all that saving needs
+tl.save(0, "first"), tl.load("first")  # imports all that they need
 if os.getuid() == 0:
     os.setuid(65534)  # root may write to any file
 with tempfile.TemporaryDirectory() as folder:
@@ -283,15 +284,18 @@ class Trap:
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
 def test_a_pickle_is_refused_and_never_run(path, protocol):
     path.write_bytes(pickle.dumps(Trap(path.with_name("sprung")), protocol))
-    with pytest.raises(ValueError, match="model.safetensors is a pickle.*save_file"):
+    with pytest.raises(ValueError, match="model.safetensors: it is a plain pickle.*pickle.load"):
         tl.load(path, weights_only=False)
     assert not path.with_name("sprung").exists()
 
 
-def test_a_pytorch_archive_is_refused_with_the_way_to_convert_it(path):
+@pytest.mark.parametrize(
+    ("record", "message"), [("constants.pkl", "TorchScript"), ("a.txt", "none of PyTorch's")]
+)
+def test_other_archives_are_refused_as_what_they_are(path, record, message):
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("model/data.pkl", pickle.dumps({}))
-    with pytest.raises(ValueError, match=r"PyTorch's \.pt.*save_file"):
+        archive.writestr(f"model/{record}", pickle.dumps({}))
+    with pytest.raises(ValueError, match=message):
         tl.load(path)
 
 

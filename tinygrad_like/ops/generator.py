@@ -6,6 +6,7 @@ Every draw goes through `host`, so that a compiled step draws afresh, and what e
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
 import weakref
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from ..core.modes import Undo, host
 from ..core.tensor import Tensor, wrap
 
 _FIELD = 16  # bytes for each of the five numbers of a saved state
+_PYTORCH_STATES = 5048, 5056  # bytes
 _STARTED: weakref.WeakSet[Generator] = weakref.WeakSet()
 
 
@@ -91,6 +93,8 @@ class Generator:
         if not isinstance(new_state, Tensor) or new_state.dtype.name != "uint8":
             raise TypeError("set_state: needs the uint8 tensor that get_state() returned")
         data = new_state._escape("set_state()").tobytes()
+        if len(data) in _PYTORCH_STATES:  # of another kind of stream, so it serves as a seed
+            return self.manual_seed(int.from_bytes(hashlib.sha256(data).digest()[:8], "little"))
         numbers = [
             int.from_bytes(data[i : i + _FIELD], "little") for i in range(0, len(data), _FIELD)
         ]

@@ -7,5 +7,6 @@ in_place      `tl.zero_(x)` for `x.zero_()`
 runner        `python -m tinygrad_like script.py`
 imports       makes `import torch` find this library
 objects       `torch.save(model)`
+pickled       the same from the real PyTorch
 torchvision   the digits, and their usual transforms
 """

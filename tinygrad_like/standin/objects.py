@@ -10,6 +10,7 @@ The library's own classes and functions are stored under their public names, so 
 from __future__ import annotations
 
 import dataclasses
+import operator
 import sys
 from argparse import Namespace
 from collections import OrderedDict
@@ -21,7 +22,9 @@ from typing import Any
 from .. import nn, ops, saving
 from ..core import dtypes
 from ..core.devices import device
-from ..saving.checkpoints import File
+from ..saving.checkpoints import File, load_with
+from ..saving.unpickling import Maker
+from .pickled import filled
 
 TAG = "tinygrad_like.object"  # the key that marks a dict as standing for something else
 
@@ -42,7 +45,7 @@ def save(
 ) -> None:
     """`tl.save`, for modules, dataclasses and parsed arguments too.
 
-    The options choose among PyTorch's file formats, which all load alike. Here there is one.
+    The options choose among PyTorch's file formats, which all load alike. Here the name does.
     """
     saving.save(_flatten(obj, {}), f)
 
@@ -50,8 +53,26 @@ def save(
 def load(
     f: File, map_location: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None
 ) -> Any:
-    """`tl.load`, for what `save` wrote. `mmap` is a hint about speed, and changes nothing."""
-    return _restore(saving.load(f, map_location, weights_only=weights_only), {})
+    """`tl.load`, for whole objects too. `mmap` is a hint about speed, and changes nothing."""
+    found = load_with(f, map_location, _stand_in)
+    try:
+        return _restore(found, {}, {})
+    except RecursionError:
+        raise ValueError("load: the file's containers hold themselves, or go too deep") from None
+
+
+def _stand_in(module: str, name: str) -> Any:
+    """For a name in a file of the real PyTorch."""
+    if module == "torch._utils" and name.startswith("_rebuild_parameter"):
+        return Maker(lambda data, requires_grad, *_: nn.Parameter(data, bool(requires_grad)))
+    if module in ("pathlib", "pathlib._local") and name.endswith("Path"):
+        return Maker(Path)
+    if module in ("torch.nn.functional", "torch._C._nn"):
+        return CONSTANTS.get(f"nn.functional.{name}")
+    if module.startswith("torch.nn.modules."):
+        module, name = nn.__name__, name.removeprefix("NonDynamicallyQuantizable")
+    kind = _find_class(module, name)
+    return Maker(lambda: object.__new__(kind), filled) if _is_plain(kind) else None
 
 
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
@@ -110,8 +131,14 @@ def _place(kind: type) -> tuple[str, str]:
     return module, name
 
 
-def _restore(item: Any, made: dict[int, Any]) -> Any:
-    """The reverse of `_flatten`."""
+def _restore(item: Any, made: dict[int, Any], done: dict[int, Any]) -> Any:
+    """The reverse of `_flatten`. A container is `done` once, and kept if it holds no object."""
+    if id(item) not in done and isinstance(item, Mapping | list | tuple):
+        done[id(item)] = _restored(item, made, done)
+    return done.get(id(item), item)
+
+
+def _restored(item: Any, made: dict[int, Any], done: dict[int, Any]) -> Any:
     match item:
         case {"tinygrad_like.object": "constant", "name": str(name)}:
             if (found := CONSTANTS.get(_current_name(name))) is None:
@@ -120,7 +147,7 @@ def _restore(item: Any, made: dict[int, Any]) -> Any:
         case {"tinygrad_like.object": "device" | "path" as kind, "text": text}:
             return _FROM_TEXT[kind](text)
         case {"tinygrad_like.object": "set", "items": items}:
-            return set(_restore(items, made))
+            return set(_restore(items, made, done))
         case {"tinygrad_like.object": "again", "number": number} if number in made:
             return made[number]
         case {"tinygrad_like.object": "parameter", "data": data}:
@@ -133,11 +160,13 @@ def _restore(item: Any, made: dict[int, Any]) -> Any:
                     "imported no Module, Namespace or dataclass of that name"
                 )
             instance = made.setdefault(len(made), object.__new__(kind))
-            vars(instance).update(_restore(saved, made))
+            vars(instance).update(_restore(saved, made, done))
             return instance
         case {"tinygrad_like.object": kind}:
             raise ValueError(f"load: the file holds a damaged or unknown object: {kind!r}")
-    return _mapped(_restore, item, made)
+    new = _mapped(lambda part, _: _restore(part, made, done), item, None)
+    old_parts, new_parts = (x.values() if isinstance(x, Mapping) else x for x in (item, new))
+    return item if all(map(operator.is_, old_parts, new_parts)) else new
 
 
 def _find_class(module: str, name: str) -> Any:
