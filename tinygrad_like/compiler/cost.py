@@ -12,7 +12,7 @@ from .graph import Graph
 
 # Seconds, fitted to steps of 26 to 8,000 primitives on two cores of a Zen 3.
 FIXED, EACH, EACH_KIND, EACH_PADDED = 0.005, 0.000055, 0.001, 0.00003
-EACH_CONVOLUTION = 0.01  # more for each kind of these, which take several large kernels
+EACH_CONVOLUTION = 0.015  # more for each kind of these, which take several large kernels
 
 
 def kinds_in(graph: Graph) -> set[Any]:
