@@ -22,6 +22,7 @@ from . import convolution, placing, scans
 from .elementwise import elementwise, first_extreme, is_elementwise, noise
 from .expressions import INT64, Access, Buffer, Lazy, allocate, cast, cost, from_array, loads, nodes
 from .expressions import memory_order as order_of
+from .in_place import InPlace
 from .kernels import Foreign, Kernel
 from .products import matmul
 from .statements import LARGEST_FORMULA, Statements, filled
@@ -56,12 +57,23 @@ class Lowered:
 
 def lower(graph: Graph, machine: Machine) -> Lowered:
     """The arrays of a call are numbered: first the inputs, then the results."""
-    return _Lowering(graph, machine).run()
+    lowering = _Lowering(graph, machine, InPlace(graph, is_allowed=True))
+    lowered = lowering.run()
+    if lowering.in_place.targets and _fails_after_writing(lowered):
+        return _Lowering(graph, machine, InPlace(graph, is_allowed=False)).run()
+    return lowered
+
+
+def _fails_after_writing(lowered: Lowered) -> bool:
+    written = [access.buffer for kernel in lowered.kernels for access in kernel.writes]
+    first = min(i for i, buffer in enumerate(written) if buffer.is_state)
+    return lowered.failed in written[first:]
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, machine: Machine) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, machine: Machine, in_place: InPlace) -> None:
+        self.graph, self.in_place = graph, in_place
+        self.added = {in_place.terms_of(op) for op in in_place.steps}  # lowered with their sums
         self.out = Statements(machine)
         self.uses = graph.uses
         self.values = {op: self.input(op, slot) for slot, op in enumerate(graph.inputs)}
@@ -79,9 +91,13 @@ class _Lowering:
         return Lazy.of(op.shape, Access(buffer, 0, strides))
 
     def run(self) -> Lowered:
-        for op in [op for op in self.graph.ops if op.name != "input"]:
+        for op in [op for op in self.in_place.ops if op.name != "input" and op not in self.added]:
             self.out.label = op.label
             value = self.compute(op) if is_lowered(op) else self.foreign(op)
+            if op in self.in_place.steps:
+                self.out.copies.clear()  # some may be of the old values
+            elif op in self.in_place.early:
+                value = self.own(value)
             if not value.is_stored and (op in self.orders or self.worth_storing(op, value)):
                 value = self.out.copy(value, self.orders.get(op))
             self.values[op] = value
@@ -144,6 +160,10 @@ class _Lowering:
         out, params = self.out, op.params
         if op.name == "constant":
             return from_array(params["array"])
+        if op in self.in_place.steps and (terms := self.in_place.terms_of(op)):
+            whole, (values, index) = self.values[self.in_place.steps[op]], terms.args
+            where = self.values[index], terms.params["axis"]
+            return placing.scatter(out, whole, self.values[values], *where, "add")
         if is_elementwise(op):
             return elementwise(out, op, [self.operand(arg, op) for arg in op.args])
         if op.kind is Kind.VIEW:
@@ -210,7 +230,8 @@ class _Lowering:
     def writable(self, write: Op) -> Lazy:
         """A buffer with what is written to: in a series of writes, the one that the last made."""
         op, *others = write.args
-        if op.name in ("put", "put_slice") and self.uses[op] == 1 and op not in others:
+        is_spare = op.name in ("put", "put_slice") and self.uses[op] == 1 and op not in others
+        if write in self.in_place.steps or (is_spare and op not in self.in_place.steps):
             return self.values[op]
         return self.out.copy(self.values[op])
 
@@ -253,7 +274,7 @@ class _Lowering:
 
     def write_inputs(self) -> None:
         """Every new value is complete before any old one is lost. Fusion removes the copies."""
-        writes = self.graph.writes
+        writes = {x: op for x, op in self.graph.writes.items() if x not in self.in_place.targets}
         values = {target: self.own(self.values[op]) for target, op in writes.items()}
         for target, value in values.items():
             self.out.assign(self.values[target], value)
