@@ -133,6 +133,18 @@ def test_lengths_that_round_alike_share_a_program(name):
         each.assert_is_computed_by(padded.adopt(Interpreted(padded.graph, None)))
 
 
+@pytest.mark.parametrize("options", [{"stride": 3}, {"stride": 3, "dilation": 2, "padding": 2}])
+def test_a_nan_that_no_window_reaches_stays_out_of_the_gradient_of_the_filter(options):
+    def function(x, _):
+        last = (tl.arange(x.shape[1]) == x.shape[1] - 1)[:, None]
+        image = x.detach().masked_fill(last, np.nan).mT
+        return F.conv1d(image, x[:2, :3].mT, **options)
+
+    kin = [Traced(function, length) for length in (8, 26, 44)]
+    padded = kin[1].padded(kin)
+    kin[1].assert_is_computed_by(padded.adopt(Program(padded.graph, Blocks())))
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [

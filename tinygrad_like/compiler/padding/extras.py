@@ -44,6 +44,14 @@ def is_in(axis: Layout, run: Run) -> Array:
     return np.isin(np.arange(axis.padded[0]), places(axis, run))
 
 
+def is_reached(
+    axis: Layout, count: int, size: int, stride: int, dilation: int, padding: int
+) -> Array:
+    """By any of `count` windows, along an axis whose real places come first."""
+    taps = np.arange(count)[:, None] * stride + np.arange(size) * dilation - padding
+    return np.isin(np.arange(axis.padded[0]), taps)
+
+
 def sliced(whole: Layout, part: Layout, run: Run) -> Array:
     """For each place of a part, where in the whole it is."""
     return part.pad(places(whole, run), 0)

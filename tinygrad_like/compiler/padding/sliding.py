@@ -10,6 +10,7 @@ from typing import Any
 
 from ...core.dtypes import Shape
 from ...core.tape import Op
+from . import extras
 from .builder import Builder
 
 
@@ -34,8 +35,20 @@ class Sliding(Builder):
             args[0] = self._fitted(g, g.shape[:2] + _counts(shape, w.shape[2:], params))
         else:
             x, g = args
+            args[0] = self._only_reached(op, x)
             args[1] = self._fitted(g, g.shape[:2] + _counts(x.shape, shape[2:], params))
         return self._op(op.name, args, shape, op.dtype, **params)
+
+    def _only_reached(self, op: Op, x: Op) -> Op:
+        """Added windows reach places that a stride left out, and 0 times a NaN there is NaN."""
+        image, g = op.args
+        steps = [op.params[name] for name in ("stride", "dilation", "padding")]
+        for axis, (size, stride, *rest) in enumerate(zip(op.shape[2:], *steps, strict=True), 2):
+            if stride > 1 and self._changes(axis, image):
+                layout = self._layout(self._factors(image)[axis])
+                mask = self._extra(extras.is_reached, layout, g.shape[axis], size, stride, *rest)
+                x = self._where(mask, x, axis, 0)
+        return x
 
     def _windows(self, op: Op, x: Op) -> Op:
         size = op.params["size"]
