@@ -72,7 +72,7 @@ def trained(function):
 
 # Sizes or tables that no line fits, and writes that give an older tensor a history.
 NOT_STRETCHED = {"steps", "convolution with a stride", "pooling", "the largest of pairs"}
-NOT_STRETCHED |= {"variance", "layer norm", "a write that moves", "a write that grows"}
+NOT_STRETCHED |= {"a write that moves", "a write that grows"}
 
 
 @pytest.mark.parametrize("name", PADDABLE)
@@ -120,6 +120,27 @@ TRAPS = {
 @pytest.mark.parametrize("name", TRAPS)
 def test_what_holds_at_the_first_sizes_is_not_taken_for_granted(name):
     compared(trained(lambda x, _: TRAPS[name](x, x.shape[1])), WARM + [*range(1, 40)] * 2)
+
+
+def test_the_smallest_sizes_may_be_special_without_costing_the_others_their_span():
+    window = trained(lambda x, _: F.avg_pool1d(x.mT, 5, 1).softmax(2))
+    assert compared(window, [*range(60, 44, -1), 9, 20]) >= {9, 20}
+
+
+def test_batch_norm_follows_the_size_of_the_batch():
+    def make_turn():
+        model = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh()).double()
+        optimizer = tl.optim.SGD(model.parameters(), 0.1)
+
+        def turn(size):
+            optimizer.zero_grad()
+            model(tl.randn(size, 4, dtype=tl.float64)).exp().mean().backward()
+            optimizer.step()
+            return model.state_dict().values()
+
+        return turn
+
+    assert compared(make_turn, [*WARM, *range(40)], native=True) >= set(range(20, 40))
 
 
 class Writer(nn.Module):
@@ -200,6 +221,22 @@ def test_a_bad_label_is_raised_at_its_line():
         return turn
 
     assert compared(make_turn, [*range(10, 30), *range(5, 40)]) >= set(range(30, 40))
+
+
+@pytest.mark.parametrize(("dtype", "bad"), [(tl.int32, -1), (tl.int32, 9), (tl.int64, -1)])
+def test_a_bad_token_is_raised_at_its_line(dtype, bad):
+    def make_turn():
+        words = nn.Embedding(9, 4).double()
+
+        def turn(size):
+            tokens = tl.randint(9, (2, size)).to(dtype)
+            tokens[1, -1] = bad if size % 7 == 0 else 8
+            words(tokens).softmax(1).square().sum().backward()
+            return [words.weight.grad]
+
+        return turn
+
+    assert compared(make_turn, [*WARM, *range(2, 40)]) >= set(range(29, 35))
 
 
 def test_a_turn_that_is_looked_into_or_goes_another_way_is_right():

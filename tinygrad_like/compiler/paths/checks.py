@@ -65,7 +65,7 @@ class Checks:
         if self.ranges is None:
             return self._take_steps(operands)
         for position, low, high, ignored in self.ranges if size is None else at(self.ranges, size):
-            index = operands[position]._read()
+            index = operands[position]._read().astype(np.int64, copy=False)
             unsigned = index.view(_UNSIGNED)  # in which a negative index is huge
             if unsigned.item(unsigned.argmax()) >= high:
                 bad = index[outside(index, low, high)]
@@ -96,8 +96,8 @@ def _range(check: Op, inputs: dict[Op, int]) -> Range | None:
         ):
             return None
         ignored = test.args[1]
-    while op.name in ("reshape", "permute"):
+    while op.name in ("reshape", "permute") or (op.name == "cast" and op.dtype == np.int64):
         op = op.args[0]
-    if op in inputs and op.dtype == np.int64 and op.size and low <= 0 and type(ignored) is not Op:
+    if op in inputs and op.size and low <= 0 and type(ignored) is not Op:
         return Range(inputs[op], low, high, ignored)
     return None

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 WIDER = 1.25  # how much more work a span's largest size may be than its smallest
 FIRST_SPAN = 8  # times what a path is likely to cost, as it has to be padded thrice and all is new
 TAKING_OVER = 64  # visits, after which a size that has had most of them gets a path of its own
+SPECIAL = 8  # sizes below it may be: an axis of size 1, or a window that does not fit
 MOST_FAILURES, MOST_STRAYS, TOLERANCE = 3, 16, 0.3
 
 
@@ -217,7 +218,8 @@ class Route(Chain):
         probed = functools.cache(functools.partial(probe, self))
         high = self._highest(probed, most, int(min(sizes[-1], self.highest)))
         strided = {x.slot.memory for x in self.entrances if x.changes and type(x.shape) is tuple}
-        for low in sorted({min(x, high - 2) for x in (sizes.start, least)}):
+        lows = sizes.start, max(sizes.start, SPECIAL), least
+        for low in sorted({min(x, least, high - 2) for x in lows}):
             try:
                 span = Span((low, low + 1, high), [*map(probed, (low, low + 1, high))], strided)
                 break

@@ -85,7 +85,8 @@ def _deviations(
     scale = _scale(x, axes, raise_tiny)
     d = x * scale
     if centred:
-        d -= _safe_mean(x, axes=axes) * scale
+        # Half of the mean cannot overflow, and 1 / count lets one program serve many counts.
+        d -= sum_(x * (0.5 / max(_count(x, axes), 1)), axes=axes) * (2 * scale)
         d -= _plain_mean(d, axes)
     squares = sum_(d * d, axes=axes)
     return d, squares, where(eq(squares, 0), 1, scale)  # zeros need none, and it would lose eps
