@@ -7,7 +7,7 @@ import tinygrad_like as tl
 from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
 from tinygrad_like.nn.functional import recurrence
-from tinygrad_like.nn.utils.rnn import pack_padded_sequence
+from tinygrad_like.nn.utils.rnn import pack_padded_sequence, pack_sequence
 
 pytestmark = pytest.mark.not_at_once
 
@@ -61,6 +61,24 @@ def test_chunks_give_what_eager_code_gives(chunked, kind, settings, is_packed):
     assert is_native
     assert len(chunked) > 5
     np.testing.assert_allclose(seen, tl.eager(train)(kind, is_packed, **settings)[0], atol=1e-10)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_narrower_chunks_give_the_same(monkeypatch, kind):
+    monkeypatch.setattr(recurrence, "WORTH", 1)
+    monkeypatch.setattr(recurrence, "NARROWER", 2)
+    with deferring(native=False):
+        seen, _ = train(kind, True, bidirectional=True)
+    np.testing.assert_allclose(seen, tl.eager(train)(kind, True, bidirectional=True)[0], atol=1e-10)
+
+
+def test_one_long_sequence_does_not_make_the_others_as_long(monkeypatch):
+    rows, chunk = [], recurrence._chunk
+    monkeypatch.setattr(recurrence, "_chunk", lambda *a: rows.append(len(a[1])) or chunk(*a))
+    packed = pack_sequence([tl.ones(length, 2) for length in [400, *[5] * 63]])
+    with deferring(native=False), tl.no_grad():
+        nn.LSTM(2, 256, bidirectional=True)(packed)
+    assert 2 * len(packed.data) <= sum(rows) < 4 * len(packed.data)
 
 
 def test_a_length_that_is_new_needs_no_new_program(programs):

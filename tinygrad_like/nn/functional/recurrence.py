@@ -24,6 +24,7 @@ from .linear import linear
 from .recurrent import KINDS, State
 
 CHUNK, LONG = 8, 128  # steps
+NARROWER, WORTH = 4, 1 << 19  # a chunk has a quarter of the rows, if a step saves so many products
 
 
 def recurrence(
@@ -68,24 +69,49 @@ def _at_once(
 def _in_chunks(
     mode: str, data: Tensor, sizes: list[int], first: State, weights: Sequence[Any], reverse: bool
 ) -> tuple[Tensor, ...]:
-    """Rows of zeros fill up each step and the last chunk. Only the chunks are deferred."""
-    count, length = sizes[0], -(-len(sizes) // CHUNK) * CHUNK
-    times, columns = np.nonzero(np.arange(count) < np.array(sizes)[:, None])
-    places = (len(sizes) - 1 - times if reverse else times) * count + columns
-    is_real = np.zeros((length // CHUNK, CHUNK, count, 1), bool)
-    is_real.reshape(-1)[places] = True
+    """Rows of zeros fill up each step to its chunk's width. Only the chunks are deferred."""
+    counts = np.array([*(sizes[::-1] if reverse else sizes), *[0] * (-len(sizes) % CHUNK)])
+    chunks, cost = counts.reshape(-1, CHUNK, 1), weights[1].numel()
+    masks = [np.arange(_width(each.max(), sizes[0], cost)) < each for each in chunks]
+    edges = list(itertools.accumulate([mask.size for mask in masks], initial=0))
+    places = np.flatnonzero(np.concatenate(masks, axis=None))
+    if reverse:
+        places = np.concatenate(np.split(places, counts.cumsum()[:-1])[::-1])
     with eager():
-        zeros = wrap(np.broadcast_to(np.zeros((), data._dtype), (length * count, data._shape[1])))
-        padded, rows = apply(put, zeros, data, places, axis=0), CHUNK * count
-        pieces = [_rows(padded, start, start + rows) for start in range(0, length * count, rows)]
+        zeros = wrap(np.broadcast_to(np.zeros((), data._dtype), (edges[-1], data._shape[1])))
+        padded = apply(put, zeros, data, places, axis=0)
+        pieces = [_rows(padded, start, stop) for start, stop in itertools.pairwise(edges)]
         last = [apply(copy, each) for each in first]
     outputs = []
-    for x, mask in zip(pieces, is_real, strict=True):
-        output, *last = _chunk(mode, x, wrap(mask), tuple(last), weights)
+    for x, mask in zip(pieces, masks, strict=True):
+        output, *last = _first_rows(mode, x, wrap(mask[..., None].copy()), last, weights)
         outputs.append(output)
-        settle("a chunk of a recurrent layer")
     with eager():
         return apply(take, joined(outputs), places, axis=0), *last
+
+
+def _width(needed: int, width: int, cost: int) -> int:
+    """Once most sequences have ended, a narrower program may be worth its compilation."""
+    while (narrower := -(-width // NARROWER)) >= needed and (width - narrower) * cost >= WORTH:
+        width = narrower
+    return width
+
+
+def _first_rows(
+    mode: str, data: Tensor, is_real: Tensor, last: Sequence[Tensor], weights: Sequence[Any]
+) -> Sequence[Tensor]:
+    """A chunk, for as many of the sequences as `is_real` has. The others keep their state."""
+    width, rest = is_real._shape[1], []
+    if width < last[0]._shape[0]:
+        with eager():
+            rest = [_rows(each, width, None) for each in last]
+            last = [_rows(each, 0, width) for each in last]
+    output, *last = _chunk(mode, data, is_real, tuple(last), weights)
+    settle("a chunk of a recurrent layer")
+    if rest:
+        with eager():
+            last = [joined(pair) for pair in zip(last, rest, strict=True)]
+    return output, *last
 
 
 @composite
