@@ -126,6 +126,53 @@ def test_two_models_of_a_gan_are_watched_at_once(lib):
     assert repr(one) == repr(other) == "History of 3 layers over 30 steps"
 
 
+@pytest.mark.parametrize("to_none", [True, False])
+def test_an_accumulated_gradient_is_that_of_all_its_passes(lib, to_none):
+    model, expected = stack(lib), []
+    optimizer = lib.optim.SGD(model.parameters(), lr=0.05)
+    with tl.watch(model) as history:
+        for _ in range(12):
+            optimizer.zero_grad(set_to_none=to_none)
+            losses = []
+            for _ in range(4):
+                losses.append(classify(lib, model) / 4)
+                losses[-1].backward()
+            norm = math.hypot(*(p.grad.norm().item() for p in model[2].parameters()))
+            expected.append((sum(losses).item(), norm))
+            lib.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+            optimizer.step()
+    found = [(each.loss, each.gradient["2"]) for each in history.samples]
+    np.testing.assert_allclose(found, [expected[x.step] for x in history.samples], rtol=1e-4)
+
+
+@pytest.mark.parametrize("turns", [1, 5])
+def test_a_model_with_two_optimizers_has_both_parts_watched(lib, turns):
+    generator, critic = stack(lib, outputs=8), stack(lib, activation="Tanh", outputs=1)
+    pair, expected = lib.nn.ModuleDict({"generator": generator, "critic": critic}), []
+    optimizers = [lib.optim.SGD(each.parameters(), lr=0.01) for each in (critic, generator)]
+    fill(lib, generator[2].bias[1:], -50)
+    with tl.watch(pair) as history:
+        for step in range(60):
+            optimizers[0].zero_grad()
+            critic(generator(lib.randn(32, 8)).detach()).square().mean().backward()
+            expected.append(math.hypot(*(p.grad.norm().item() for p in critic[0].parameters())))
+            optimizers[0].step()
+            if step % turns == turns - 1:
+                optimizers[1].zero_grad()
+                (critic(generator(lib.randn(32, 8))) - 1).square().mean().backward()
+                optimizers[1].step()
+    assert repr(history).startswith("History of 6 layers over 60 steps")
+    assert kinds(history) == [("dead", "generator.2")]
+    found = [each.gradient["critic.0"] for each in history.samples]
+    assert found == pytest.approx([expected[each.step] for each in history.samples], rel=1e-4)
+
+
+def test_steps_are_counted_when_layers_are_frozen_on_the_way(lib):
+    model = stack(lib)
+    history = run(lib, model, 120, before=lambda n: model[::4].requires_grad_(n < 20))
+    assert repr(history) == "History of 3 layers over 120 steps"
+
+
 def test_memory_is_bounded():
     model = tl.nn.Linear(8, 3)
     steps = [each.step for each in run(tl, model, 700, every=1).samples]

@@ -22,8 +22,8 @@ from .tracing import ACTIVATIONS, Link
 if TYPE_CHECKING:
     from .pacing import Pacer
 
-# Gives its parameter; one element, or None if that is not quick; and whether `.grad` is None.
-Probe = Callable[[], tuple[Any, float | None, bool]]
+# Gives one element of a parameter, or None if that is not quick; and whether `.grad` is None.
+Probe = Callable[[], tuple[float | None, bool]]
 
 
 class Library(Protocol):
@@ -37,8 +37,8 @@ class Library(Protocol):
 
     def values(self, tensor: Any) -> Array | None: ...
 
-    def has_gradient(self, parameters: list[Any]) -> bool:
-        """Whether any has."""
+    def lacking(self, parameters: dict[str, Any]) -> list[str]:
+        """The names of those whose `.grad` is None."""
 
     def probe(self, parameter: Any, index: int) -> Probe: ...
 
@@ -75,19 +75,19 @@ class Ours:
         with watched_by(()):
             return tensor._read()
 
-    def has_gradient(self, parameters: list[Tensor]) -> bool:
-        return any(parameter._grad is not None for parameter in parameters)
+    def lacking(self, parameters: dict[str, Tensor]) -> list[str]:
+        return [name for name, parameter in parameters.items() if parameter._grad is None]
 
     def probe(self, parameter: Tensor, index: int) -> Probe:
         was_pending = False
 
-        def read() -> tuple[Any, float | None, bool]:
+        def read() -> tuple[float | None, bool]:
             """To read what a write is pending for cuts the step in two, which must not recur."""
             nonlocal was_pending
             cell, recurs = parameter._cell, was_pending
             was_pending = type(cell) is not Cell
             element = None if recurs and was_pending else cell.array.item(index % cell.array.size)
-            return parameter, element, parameter._grad is None
+            return element, parameter._grad is None
 
         return read
 

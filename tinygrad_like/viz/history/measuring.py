@@ -29,6 +29,8 @@ class Measurer:
         self.sample: Sample | None = None
         self.weights: dict[str, Array] = {}
         self.gradients: dict[str, Any] = {}
+        self.earlier: dict[str, Array] = {}  # what `.grad` held before, which is no part of it
+        self.norms: dict[str, float] = {}  # by parameter
         # Whether gradients last past the update. Not if the loop clips them, or adds to them.
         self.can_glance = False
 
@@ -37,42 +39,63 @@ class Measurer:
         return {name: array.copy("K") for name, array in arrays.items() if array is not None}
 
     def begin(self, sample: Sample, weights: dict[str, Array], earlier: dict[str, Array]) -> None:
-        """After the pass. What `.grad` held `earlier` is no part of its gradient."""
-        gradients = {name: self.record.parameters[name].grad for name in weights}
-        self.gradients = {name: x for name, x in gradients.items() if x is not None}
-        self.sample, self.weights = sample, weights
+        """After the first pass of a step."""
+        self.sample, self.weights, self.earlier = sample, weights, earlier
+        self._keep_gradients(weights)
         if sample.is_full:
-            self._read_gradients(sample, earlier)
+            self._read_gradients(sample, weights)
             self.record.add(sample)
 
-    def _read_gradients(self, sample: Sample, earlier: dict[str, Array]) -> None:
-        reached = self.record.reached
-        for name, tensor in self.gradients.items():
-            if (gradient := self.library.values(tensor)) is not None:
+    def awaits_update(self, name: str) -> bool:
+        """Whether the sampled step has yet to change this parameter."""
+        if name not in self.weights:
+            return True
+        now = self.library.values(self.record.parameters[name])
+        return now is not None and np.array_equal(now, self.weights[name])
+
+    def extend(self, parameters: dict[str, Any], earlier: dict[str, Array]) -> None:
+        """After a later pass of a full sample's step, which reached these before their update."""
+        assert self.sample is not None
+        self.weights |= self.copies({x: p for x, p in parameters.items() if x not in self.weights})
+        self.earlier |= earlier
+        self._keep_gradients(parameters)
+        self._read_gradients(self.sample, parameters)
+        self.sample.raise_peak()
+
+    def _keep_gradients(self, names: Collection[str]) -> None:
+        gradients = {name: self.record.parameters[name].grad for name in names}
+        self.gradients |= {name: x for name, x in gradients.items() if x is not None}
+
+    def _read_gradients(self, sample: Sample, names: Collection[str]) -> None:
+        reached, homes, earlier = self.record.reached, self.record.homes, self.earlier
+        for name in filter(self.gradients.__contains__, names):
+            if (gradient := self.library.values(self.gradients[name])) is not None:
                 with np.errstate(all="ignore"):
                     norm = norm_of(gradient - earlier[name] if name in earlier else gradient)
-                layer = self.record.homes[name]
-                sample.gradient[layer] = _together(sample.gradient.get(layer, 0), norm)
                 least, most = reached.get(name, (norm, norm))
-                reached[name] = min(least, norm), max(most, norm)
+                self.norms[name], reached[name] = norm, (min(least, norm), max(most, norm))
                 if gradient.ndim > 1 and gradient.size:
-                    sample.zeros[layer] = np.count_nonzero(gradient == 0) / gradient.size
+                    sample.zeros[homes[name]] = int(np.count_nonzero(gradient == 0)) / gradient.size
+        sample.gradient = {}
+        for name, norm in self.norms.items():
+            sample.gradient[homes[name]] = _together(sample.gradient.get(homes[name], 0), norm)
 
     def end(self) -> list[tuple[Any, int]]:
         """After the update. Gives the elements that moved most, at the model's two ends."""
         sample, record = self.sample, self.record
         assert sample is not None
         if not sample.is_full:
-            self._read_gradients(sample, {})
+            self._read_gradients(sample, self.gradients)
             record.add(sample)
         elif self.library.defers:
-            self._read_gradients(later := Sample(sample.step), {})
+            self.earlier = {}
+            self._read_gradients(later := Sample(sample.step), self.gradients)
             self.can_glance = later.gradient == sample.gradient
         moved = self._read_updates(sample)
         ends = [moved[layer] for layer in record.order if layer in moved] if sample.is_full else []
         ends = list(dict.fromkeys(ends[:1] + ends[-1:]))
         probes = [(record.parameters[name], int(abs(self.weights[name]).argmax())) for name in ends]
-        self.sample, self.weights, self.gradients = None, {}, {}
+        self.sample, self.weights, self.gradients, self.earlier, self.norms = None, {}, {}, {}, {}
         if not math.isfinite(sum(sample.update.values())):
             self.look_for_nan(sample.step)
         return probes

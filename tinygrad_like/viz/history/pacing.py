@@ -20,6 +20,7 @@ R = TypeVar("R")
 
 # The steps between two samples are half of those so far, within limits.
 WIDEST = 64
+MOST_TURNS = 6  # samples in a row, to find the layers that train in only some steps
 SHARE = 0.025  # of a native loop's time, that its glances may take
 # Rough seconds, of a native step and of a glance at one parameter; and of each for an element.
 STEP, STEP_ELEMENT, GLANCE, GLANCE_ELEMENT = 6e-5, 1.2e-9, 9e-5, 2e-9
@@ -30,8 +31,10 @@ class Pacer:
         self.library, self.every, self.record = library, every, Record(model)
         self.steps = Steps(self.record, library, self._alarm)
         self.measurer, self.units = Measurer(self.record, library), Units()
-        self.hurried = 0
+        self.hurried = 0  # full samples that have followed at once on another
+        self.awaited: set[str] = set()  # the layers that none of those has seen
         self.due = self.full_due = 0  # the steps of the next sample, and of the next full one
+        self.is_hurried, self.usual = False, (0, 0)  # those two, were there no hurry
         self.gap = WIDEST  # between two glances
         self.is_sure = False  # that the next pass begins a step
         self.native = library.native_work()  # at the last sample
@@ -45,6 +48,8 @@ class Pacer:
             self._sample(run, roots)
         elif may_begin and (self.is_sure or record.steps >= self.due):
             (self._sample if self._needs_full() else self._glance)(run, roots)
+        elif not may_begin and self.measurer.sample and self.measurer.sample.is_full:
+            self._extend(run, roots, self.measurer.sample)
         else:
             run()
             if self.steps.after_pass() and self.measurer.sample:
@@ -128,9 +133,32 @@ class Pacer:
             sample.step = record.steps - 1
             self._begin(sample, measurer.copies(used), earlier)
 
+    def _extend(self, run: Callable[[], None], roots: Any, sample: Sample) -> None:
+        """A later pass of a sampled step: it adds to the gradients, or trains other layers."""
+        library, record, measurer = self.library, self.record, self.measurer
+        trace = Trace(library.links(roots), record.layer_of)
+        used = {name: p for name, p in record.parameters.items() if id(p) in trace.used}
+        used = {name: p for name, p in used.items() if measurer.awaits_update(name)}
+        new = {name: p.grad for name, p in used.items() if name not in measurer.weights}
+        if new:
+            self.units.measure(trace, library.activation, part := Sample(sample.step))
+            sample.dead, sample.saturated = (
+                part.dead | sample.dead,
+                part.saturated | sample.saturated,
+            )
+            record.place(list(trace.layers))
+        if used:
+            sample.loss += library.known_loss(roots) or 0
+        earlier = measurer.copies(new)
+        del trace
+        run()
+        self.steps.after_pass()
+        if used:
+            measurer.extend(used, earlier)
+            self._hurry(sample)
+
     def _begin(self, sample: Sample, weights: dict[str, Any], earlier: dict[str, Any]) -> None:
-        """A few full samples follow at once on one that looks wrong, or that missed some layers."""
-        record = self.record
+        record, steps = self.record, self.steps
         self.measurer.begin(sample, weights, earlier)
         least, most = (self.gap // 3, self.gap) if self._is_native() else (1, WIDEST)
         self.due = sample.step + (self.every or min(most, max(least, sample.step // 2)))
@@ -140,14 +168,24 @@ class Pacer:
         if not sample.is_full or self.every:
             return
         self.full_due = sample.step + min(max(10 * self.gap, 300), 1000)
-        is_partial = len(sample.gradient) < len(record.order) and not self.hurried
         if record.first_nan is not None:
             self.due = self.full_due
-        elif is_partial or (self.hurried < LASTING and is_suspect(record)):
-            self.due = self.full_due = 0
-            self.hurried += 1
-        else:
-            self.hurried = 0
+        self.hurried = self.hurried + 1 if self.is_hurried else 0
+        if not self.hurried:
+            trained = {record.homes[name] for name in steps.trained}
+            self.awaited, steps.trained = trained if steps.clears else set(record.order), set()
+        self.usual = self.due, self.full_due
+        self._hurry(sample)
+
+    def _hurry(self, sample: Sample) -> None:
+        """A few full samples follow at once on one that looks wrong, or that missed some layers."""
+        if self.every or self.record.first_nan is not None:
+            return
+        self.awaited -= sample.gradient.keys()
+        self.is_hurried = (bool(self.awaited) and self.hurried < MOST_TURNS) or (
+            self.hurried < LASTING and is_suspect(self.record)
+        )
+        self.due, self.full_due = (0, 0) if self.is_hurried else self.usual
 
     def _end_sample(self) -> None:
         sample = self.measurer.sample

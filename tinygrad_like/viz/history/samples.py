@@ -28,6 +28,9 @@ class Sample:
     peak: dict[str, float] = field(default_factory=dict)  # the largest norm up to this step
     zeros: dict[str, float] = field(default_factory=dict)  # a share of the gradient's elements
 
+    def raise_peak(self) -> None:
+        self.peak = self.peak | {x: max(n, self.peak.get(x, 0)) for x, n in self.gradient.items()}
+
 
 class Record:
     """A layer is a module with parameters of its own. One that is shared counts for the first."""
@@ -48,8 +51,8 @@ class Record:
     def add(self, sample: Sample) -> None:
         """When it is full, the sample goes that leaves the smallest gap; a glance sooner."""
         samples = self.samples
-        before = samples[-1].peak if samples else {}
-        sample.peak = before | {x: max(n, before.get(x, 0)) for x, n in sample.gradient.items()}
+        sample.peak = samples[-1].peak if samples else {}
+        sample.raise_peak()
         samples.append(sample)
         if len(samples) > MOST_SAMPLES:
             inner = range(1, len(samples) - _RECENT)

@@ -1,8 +1,10 @@
 """Counts the steps of a training loop, from its backward passes alone.
 
-So any optimizer will do, or an update written by hand. A pass begins a step if it fills gradients
-that were None, or, in a loop that never clears them so, if the weights have changed. That is read
-off a *probe* or two, one element each, which also show a NaN or a sudden growth.
+So any optimizer will do, or an update written by hand. A pass begins a step if it fills a gradient
+that was None and that the present step has filled already. So the passes of a critic and of its
+generator are one step. In a loop that never clears gradients so, a pass begins one if the weights
+have changed. That is read off a *probe* or two, one element each, which also show a NaN or a sudden
+growth.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ from .library import Library
 from .samples import Record
 
 STALL = 256  # passes without a sign of a step, after which the probes are chosen anew
+MOST_OPTIMIZERS = 4  # that take turns in the first step, for it to be known as one
 GROWTH = 8  # the factor by which a probe may grow without an alarm
 
 
@@ -24,8 +27,9 @@ class Steps:
         self.stalled = self.coasts_until = 0
         self.is_regular = True  # whether each pass has begun a step
         self.clears = False  # whether the loop sets gradients to None
-        self.was_filled = False  # whether the last step began so
-        self.cleared: list[Any] = []  # the probed parameters that this pass found without one
+        self.empty: list[str] = []  # the parameters that this pass found without a gradient
+        self.filled: set[str] = set()  # those that the present step has given one
+        self.trained: set[str] = set()  # likewise, since the pacer last emptied this
         self.has_moved = False
         self._probe_all()
 
@@ -35,7 +39,7 @@ class Steps:
     def probe(self, elements: Sequence[tuple[Any, int]]) -> None:
         """From now on, read these elements of these parameters."""
         self.probes = [self.library.probe(*element) for element in elements]
-        self.readings = [probe()[1] for probe in self.probes]
+        self.readings = [probe()[0] for probe in self.probes]
         self.limit = GROWTH * (1 + sum(abs(each or 0) for each in self.readings))
 
     def coast(self) -> bool:
@@ -44,7 +48,7 @@ class Steps:
         if record.steps >= self.coasts_until:
             return False
         for probe in self.probes:
-            _, reading, lacks_gradient = probe()
+            reading, lacks_gradient = probe()
             if not lacks_gradient or reading is None or not -limit < reading < limit:
                 return False
         record.steps += 1
@@ -56,32 +60,34 @@ class Steps:
 
     def before_pass(self) -> bool:
         """Whether it may begin a step."""
-        before, readings, cleared, limit = self.readings, [], [], self.limit
+        before, readings, limit = self.readings, [], self.limit
         for probe in self.probes:
-            parameter, reading, lacks_gradient = probe()
-            readings.append(reading)
-            if lacks_gradient:
-                cleared.append(parameter)
+            readings.append(reading := probe()[0])
             if reading is not None and not -limit < reading < limit:
                 self.limit, limit = GROWTH * (1 + abs(reading)), math.inf
                 self.alarm()
-        self.readings, self.cleared = readings, cleared
+        self.readings, self.empty = readings, self.library.lacking(self.record.parameters)
         self.has_moved = not self.clears and (readings != before or None in before)
         if self.stalled >= STALL:
             self._probe_all()
             self.clears, self.has_moved = False, True
-        return bool(cleared) or self.has_moved or not self.record.steps
+        return self.has_moved or not self.filled.isdisjoint(self.empty) or not self.record.steps
 
     def after_pass(self, surely: bool = False) -> bool:
         """Whether it began a step."""
-        record, filled = self.record, self.library.has_gradient(self.cleared)
-        if not (filled or self.has_moved or surely):
+        record = self.record
+        filled = set(self.empty).difference(self.library.lacking(record.parameters))
+        is_again = not filled.isdisjoint(self.filled)
+        self.filled = filled if is_again else self.filled | filled
+        self.trained |= filled
+        if not (is_again or self.has_moved or surely or (filled and not record.steps)):
             self.stalled, self.is_regular = self.stalled + 1, False
             return False
-        if filled and not self.clears and record.steps and len(self.cleared) == len(self.probes):
+        if is_again and not self.clears:
             self.clears = True
-            if record.steps == 2 and not self.was_filled:
-                record.steps = 1  # the second was no step, but the like of a critic's second pass
+            if 1 < record.steps <= MOST_OPTIMIZERS:
+                record.steps = 1  # the others were no steps, but the like of a generator's pass
+                self.is_regular = False
                 del record.samples[1:]
-        record.steps, self.stalled, self.was_filled = record.steps + 1, 0, filled
+        record.steps, self.stalled = record.steps + 1, 0
         return True

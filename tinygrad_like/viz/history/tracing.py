@@ -138,7 +138,7 @@ class Units:
             fresh[use.layer] += 1
         shares = {layer: self._dead(self.batches[layer], count) for layer, count in fresh.items()}
         sample.dead = {layer: share for layer, share in shares.items() if share is not None}
-        sample.saturated = {layer: sum(each) / len(each) for layer, each in flat.items()}
+        sample.saturated = {layer: float(np.mean(each)) for layer, each in flat.items()}
         sample.growth = max(peaks) / peaks[-1] if peaks and peaks[-1] > 0 else 1.0
 
     @staticmethod

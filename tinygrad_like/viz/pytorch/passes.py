@@ -63,21 +63,21 @@ class Theirs:
         with torch._C.DisableTorchFunction():
             return array_of(tensor)
 
-    def has_gradient(self, parameters: list[Any]) -> bool:
-        return any(parameter.grad is not None for parameter in parameters)
+    def lacking(self, parameters: dict[str, Any]) -> list[str]:
+        return [name for name, parameter in parameters.items() if parameter.grad is None]
 
     def probe(self, parameter: Any, index: int) -> Probe:
         element: Any = None
         address = None
 
-        def read() -> tuple[Any, float | None, bool]:
+        def read() -> tuple[float | None, bool]:
             nonlocal element, address
             if address != parameter.data_ptr():  # as after `parameter.data = ...`
                 element, address = parameter.detach(), parameter.data_ptr()
                 rest = index
                 for size in reversed(parameter.shape):
                     element, rest = element[..., rest % size], rest // size
-            return parameter, element.item().real, parameter.grad is None
+            return element.item().real, parameter.grad is None
 
         return read
 
