@@ -1,5 +1,10 @@
 """`summary` counts what runs, in either library, and leaves no trace."""
 
+import dataclasses
+import random
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 import tinygrad_like as tl
@@ -119,6 +124,44 @@ def test_the_model_is_left_as_it_was(lib, fails):
     with pytest.raises(IndexError) if fails else lib.no_grad():
         tl.summary(model, x)
     assert state() == before
+
+
+def test_state_of_any_kind_and_nested_inputs_are_left_as_they_were(lib):
+    def forward(self, batch):
+        out = self.layer(batch["x"][0].mul_(2))
+        batch["past"].append(out)
+        self.keys[:2] = out
+        self.count += 1
+        self.state.seen["all"].append(self.state.pair[0].add_(1))
+        self.table += self.numbers.random() + np.random.rand() + random.random()
+        lib.rand(2, generator=self.stream)
+        out.sum().backward()
+        self.layer.bias.requires_grad_(False)
+        return Output(out)
+
+    state = SimpleNamespace(seen={"all": []}, pair=(lib.zeros(1), 1))
+    state.seen["itself"] = state
+    members = {"count": lib.zeros(1), "state": state, "table": np.zeros(1)}
+    members |= {"stream": lib.Generator(), "numbers": np.random.default_rng(0)}
+    model = calling(lib, forward, layer=lib.nn.Linear(3, 4), **members)
+    model.register_buffer("keys", lib.zeros(5, 4))
+    model.layer.weight.grad = lib.ones(4, 3)
+    batch = {"x": (lib.ones(2, 3),), "past": []}
+
+    def everything():
+        streams = random.getstate(), np.random.get_state()[2], model.numbers.bit_generator.state
+        weights = [(p.grad, p.requires_grad) for p in model.parameters()]
+        held = vars(model), model.keys.requires_grad, model.stream.get_state().tolist()
+        return repr((streams, weights, held, batch))
+
+    before = everything()
+    assert tl.summary(model, batch).rows[0].shapes == [(2, 4)]
+    assert everything() == before
+
+
+@dataclasses.dataclass
+class Output:
+    logits: object
 
 
 def test_compiled_modules_count_as_plain_ones():

@@ -11,6 +11,7 @@ from ...autograd.trees import leaves
 from ...core.dtypes import Shape
 from ..pictures.text import series
 from ..reading.frames import identity, paths_in, window
+from .restoring import is_record, is_tensor
 
 LONGEST_TURN = 8  # in rows
 
@@ -70,8 +71,7 @@ class Tally:
     def leave(self, module: Any, _args: Any, output: Any) -> None:
         while identity((calls := self.running.pop()).module) != identity(module):
             pass  # it raised an error, which its caller caught
-        tensors = (each for each in leaves(output) if hasattr(each, "requires_grad"))
-        calls.own.shapes = [tuple(tensor.shape) for tensor in tensors]
+        calls.own.shapes = list(_shapes_in(output))
 
     def add_product(self, name: str, multiply_adds: int) -> None:
         calls = self.running[-1] if self.running else self.root
@@ -80,6 +80,14 @@ class Tally:
 
     def keep(self, size: int) -> None:
         (self.running[-1] if self.running else self.root).own.kept_bytes += size
+
+
+def _shapes_in(output: Any) -> Iterator[Shape]:
+    for each in leaves(output):
+        if is_tensor(each):
+            yield tuple(each.shape)
+        elif is_record(each):
+            yield from _shapes_in(vars(each))
 
 
 def rows_of(tally: Tally) -> Row:
