@@ -120,6 +120,14 @@ def test_open_step_and_go_back(reader, lib):
     assert reader.box("loss").is_visible()
 
 
+def test_only_a_parameter_is_called_frozen(reader, lib):
+    model, x = lib.nn.Linear(4, 2), lib.randn(5, 4)
+    with tl.debug():
+        y = model(x).relu()
+    reader.open(tl.explore(y, names={"x": x}, model=lib.nn.Sequential(model)))
+    assert "frozen" not in reader.box("x").text_content()
+
+
 def test_a_box_tells_its_shapes_settings_statistics_and_line(reader, lib):
     model, x = lib.nn.Sequential(lib.nn.Conv2d(2, 4, 3, 2), lib.nn.Tanh()), lib.randn(5, 2, 9, 9)
     with tl.debug():

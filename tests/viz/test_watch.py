@@ -167,6 +167,18 @@ def test_a_model_with_two_optimizers_has_both_parts_watched(lib, turns):
     assert found == pytest.approx([expected[each.step] for each in history.samples], rel=1e-4)
 
 
+def test_gradients_from_before_the_block_lose_no_step(lib):
+    model = stack(lib)
+    optimizer = lib.optim.SGD(model.parameters(), lr=0.05)
+    classify(lib, model).backward()
+    with tl.watch(model) as history:
+        for _ in range(10):
+            classify(lib, model).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert repr(history) == "History of 3 layers over 10 steps"
+
+
 def test_steps_are_counted_when_layers_are_frozen_on_the_way(lib):
     model = stack(lib)
     history = run(lib, model, 120, before=lambda n: model[::4].requires_grad_(n < 20))
@@ -230,6 +242,37 @@ def test_a_native_step_is_measured_truly_and_dead_units_are_found_in_it():
     (finding,) = history.findings()
     assert (finding.kind, finding.layer) == ("dead", "0")
     assert 1300 <= finding.step <= 1505
+
+
+@pytest.mark.not_at_once
+@pytest.mark.parametrize("passes, limit", [(1, 5), (1, 1e-3), (2, None)])
+def test_a_native_loop_that_clips_or_accumulates_is_measured_truly(passes, limit):
+    pytest.importorskip("llvmlite")
+    model, x, expected = stack(tl), tl.randn(32, 8), []
+    optimizer = tl.optim.SGD(model.parameters(), lr=1e-5)
+
+    def step(scale):
+        optimizer.zero_grad()
+        for _ in range(passes):
+            (model(x).square().mean() * scale).backward()
+        norm = tl.stack([p.grad.norm() for p in model[4].parameters()]).norm()
+        if limit:
+            tl.nn.utils.clip_grad_norm_(model.parameters(), limit)
+        optimizer.step()
+        return norm.item()
+
+    small, large = tl.tensor(1.0), tl.tensor(50.0)
+    for _ in range(1000):
+        step(small)
+    with tl.watch(model) as history:
+        for n in range(750):
+            if n == 500:
+                fill(tl, model[0].bias[2:], -50)
+            expected.append(step(small if n < 100 else large))
+    assert any(each.update["4"] > 0 for each in history.samples if not each.is_full)
+    found = {each.step: each.gradient["4"] for each in history.samples if each.gradient}
+    assert found == pytest.approx({n: expected[n] for n in found}, rel=1e-4)
+    assert ("dead", "0") in kinds(history)
 
 
 # Healthy runs

@@ -64,7 +64,8 @@ class Describer:
         item: Item = {"role": role.value, "name": name, "path": ", ".join(datum.names)}
         if role is Role.PARAMETER:
             item |= {"parameters": math.prod(datum.shape)}
-        item |= {"outputs": self._listed([datum]), "facts": "frozen" * datum.is_frozen}
+        is_frozen = role is Role.PARAMETER and datum.is_frozen
+        item |= {"outputs": self._listed([datum]), "facts": "frozen" * is_frozen}
         if role is Role.RESULT and datum.value and not datum.shape:
             item["facts"] = _statistics(datum.value)[0][1]
         item |= _gradients(output=datum)

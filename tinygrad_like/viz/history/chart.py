@@ -51,7 +51,7 @@ def chart(record: Record, findings: list[Finding]) -> Chart:
     panels = figure.subplots(1, 3, sharex=True, sharey=True)
     edges = [*(sample.step for sample in samples), max(record.steps, samples[-1].step + 1)]
     maps = {
-        "norm of the gradient": [sample.gradient for sample in samples],
+        "norm of the gradient": list(_gradients(samples)),
         "size of the update, over the weights'": [sample.update for sample in samples],
         "dead or saturated units": list(_idle(samples)),
     }
@@ -67,6 +67,13 @@ def chart(record: Record, findings: list[Finding]) -> Chart:
     panels[0].set_yticks([row + 0.5 for row in named], names, size=8, parse_math=False)
     panels[0].set_ylim(len(layers), 0)
     return figure
+
+
+def _gradients(samples: list[Sample]) -> Iterator[dict[str, float]]:
+    """Where only the update was read, the last that were measured still stand."""
+    norms: dict[str, float] = {}
+    for sample in samples:
+        yield (norms := sample.gradient or norms)
 
 
 def _idle(samples: list[Sample]) -> Iterator[dict[str, float]]:

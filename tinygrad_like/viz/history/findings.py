@@ -57,16 +57,17 @@ def is_suspect(record: Record) -> bool:
     return False
 
 
-def calls_for_a_look(record: Record, glance: Sample) -> bool:
+def calls_for_a_look(record: Record, glance: Sample, is_exact: bool) -> bool:
     """Whether it differs so much from the last full sample that the next should be one.
 
-    Units that have died show as zeros in the gradient of their layer.
+    Units that have died show as zeros in the gradient of their layer. A gradient that is not
+    exact may have been clipped, so that less growth has to do.
     """
     full = next(sample for sample in reversed(record.samples) if sample.is_full)
     before, now = (max(each.gradient.values(), default=0) for each in (full, glance))
     zeros = ((share, full.zeros.get(x, 1)) for x, share in glance.zeros.items() if x in full.dead)
     return (
-        now > max(LARGE, 30 * before)
+        now > (max(LARGE, 30 * before) if is_exact else 10 * before)
         or any(share >= IDLE > earlier and share > earlier + 0.05 for share, earlier in zeros)
         or (bool(_faded(record, glance)) and not _faded(record, full))
     )

@@ -2,7 +2,8 @@
 
 A *full* sample reads the graph and the gradients at once. In a hot loop that cuts the step in
 pieces, which NumPy then runs. A *glance* only keeps the gradients, to read them after the update,
-so the step stays native; it knows nothing of the loss or of idle units.
+so the step stays native; it knows nothing of the loss or of idle units. If the loop writes to its
+gradients, as to clip them, what a glance reads of them is a hint and no measurement.
 """
 
 from __future__ import annotations
@@ -31,8 +32,12 @@ class Measurer:
         self.gradients: dict[str, Any] = {}
         self.earlier: dict[str, Array] = {}  # what `.grad` held before, which is no part of it
         self.norms: dict[str, float] = {}  # by parameter
-        # Whether gradients last past the update. Not if the loop clips them, or adds to them.
-        self.can_glance = False
+        self.arrays: dict[str, Array] = {}  # those of the gradients, as a full sample read them
+        self.has_parts = False  # whether a later pass has brought in other parameters
+        # What the last full sample found:
+        self.can_glance = False  # the gradients are still there after the update
+        self.is_exact = False  # and are as the passes left them
+        self.accumulates = False  # a step has several passes
 
     def copies(self, tensors: dict[str, Any]) -> dict[str, Array]:
         arrays = {name: self.library.values(x) for name, x in tensors.items() if x is not None}
@@ -43,6 +48,7 @@ class Measurer:
         self.sample, self.weights, self.earlier = sample, weights, earlier
         self._keep_gradients(weights)
         if sample.is_full:
+            self.has_parts = self.accumulates = False
             self._read_gradients(sample, weights)
             self.record.add(sample)
 
@@ -56,7 +62,9 @@ class Measurer:
     def extend(self, parameters: dict[str, Any], earlier: dict[str, Array]) -> None:
         """After a later pass of a full sample's step, which reached these before their update."""
         assert self.sample is not None
-        self.weights |= self.copies({x: p for x, p in parameters.items() if x not in self.weights})
+        new = {name: p for name, p in parameters.items() if name not in self.weights}
+        self.has_parts, self.accumulates = self.has_parts or bool(new), True
+        self.weights |= self.copies(new)
         self.earlier |= earlier
         self._keep_gradients(parameters)
         self._read_gradients(self.sample, parameters)
@@ -70,10 +78,13 @@ class Measurer:
         reached, homes, earlier = self.record.reached, self.record.homes, self.earlier
         for name in filter(self.gradients.__contains__, names):
             if (gradient := self.library.values(self.gradients[name])) is not None:
+                self.arrays[name] = gradient
                 with np.errstate(all="ignore"):
                     norm = norm_of(gradient - earlier[name] if name in earlier else gradient)
-                least, most = reached.get(name, (norm, norm))
-                self.norms[name], reached[name] = norm, (min(least, norm), max(most, norm))
+                self.norms[name] = norm
+                if sample.is_full or self.is_exact:
+                    least, most = reached.get(name, (norm, norm))
+                    reached[name] = min(least, norm), max(most, norm)
                 if gradient.ndim > 1 and gradient.size:
                     sample.zeros[homes[name]] = int(np.count_nonzero(gradient == 0)) / gradient.size
         sample.gradient = {}
@@ -86,19 +97,26 @@ class Measurer:
         assert sample is not None
         if not sample.is_full:
             self._read_gradients(sample, self.gradients)
-            record.add(sample)
         elif self.library.defers:
-            self.earlier = {}
-            self._read_gradients(later := Sample(sample.step), self.gradients)
-            self.can_glance = later.gradient == sample.gradient
+            self._judge_glances()
         moved = self._read_updates(sample)
         ends = [moved[layer] for layer in record.order if layer in moved] if sample.is_full else []
         ends = list(dict.fromkeys(ends[:1] + ends[-1:]))
         probes = [(record.parameters[name], int(abs(self.weights[name]).argmax())) for name in ends]
-        self.sample, self.weights, self.gradients, self.earlier, self.norms = None, {}, {}, {}, {}
+        self.sample, self.weights, self.gradients = None, {}, {}
+        self.earlier, self.norms, self.arrays = {}, {}, {}
         if not math.isfinite(sum(sample.update.values())):
             self.look_for_nan(sample.step)
         return probes
+
+    def _judge_glances(self) -> None:
+        """An array that is held is never written to. So a write shows even if it changes no value,
+        as when gradients are below the norm at which they are clipped."""
+        later = {name: self.library.values(self.gradients[name]) for name in self.arrays}
+        self.can_glance = any(array is not None and array.any() for array in later.values())
+        is_untouched = all(later[name] is array for name, array in self.arrays.items())
+        is_summed = any(array.any() for array in self.earlier.values())
+        self.is_exact = is_untouched and not (self.has_parts or is_summed)
 
     def _read_updates(self, sample: Sample) -> dict[str, str]:
         """Leaves the changes in `weights`, and gives a parameter of each layer that has moved."""

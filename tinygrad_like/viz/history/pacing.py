@@ -51,9 +51,7 @@ class Pacer:
         elif not may_begin and self.measurer.sample and self.measurer.sample.is_full:
             self._extend(run, roots, self.measurer.sample)
         else:
-            run()
-            if self.steps.after_pass() and self.measurer.sample:
-                self._end_sample()
+            self._count(run)
         self.steps.may_coast(0 if self.measurer.sample else self.due)
 
     def hidden(self, replay: Callable[[], R], plain: Callable[[], R]) -> R:
@@ -95,13 +93,20 @@ class Pacer:
         parameters = self.record.parameters
         return self.measurer.copies({name: p for name, p in parameters.items() if p.requires_grad})
 
-    def _glance(self, run: Callable[[], None], _roots: Any) -> None:
+    def _count(self, run: Callable[[], None]) -> bool:
+        """Run a pass without a look at its graph, and tell whether it began a step."""
         run()
-        if not self.steps.after_pass():
-            return
-        if self.measurer.sample:
+        began = self.steps.after_pass()
+        if self.measurer.sample and began:
             self._end_sample()
-        if self.measurer.can_glance and self.steps.is_regular:  # or a later pass may add to them
+        elif self.measurer.sample and not self.measurer.accumulates:
+            self.measurer.is_exact = False  # it may have come after the update
+        return began
+
+    def _glance(self, run: Callable[[], None], _roots: Any) -> None:
+        if not self._count(run):
+            return
+        if self.measurer.can_glance:
             self._begin(Sample(self.record.steps - 1), self._trained_weights(), {})
         else:
             self.due = self.full_due
@@ -191,8 +196,13 @@ class Pacer:
         sample = self.measurer.sample
         if probes := self.measurer.end():
             self.steps.probe(probes)
-        if sample and not sample.is_full and calls_for_a_look(self.record, sample):
+        if sample is None or sample.is_full:
+            return
+        if calls_for_a_look(self.record, sample, self.measurer.is_exact):
             self.due = self.full_due = 0
+        if not self.measurer.is_exact:
+            sample.gradient, sample.zeros = {}, {}
+        self.record.add(sample)
 
 
 def _gap(trace: Trace, sizes: list[int]) -> int:

@@ -77,6 +77,8 @@ class Steps:
         """Whether it began a step."""
         record = self.record
         filled = set(self.empty).difference(self.library.lacking(record.parameters))
+        if surely and not (filled or record.steps):  # it has added to gradients from before
+            filled = set(record.parameters).difference(self.empty)
         is_again = not filled.isdisjoint(self.filled)
         self.filled = filled if is_again else self.filled | filled
         self.trained |= filled
