@@ -179,6 +179,17 @@ def test_gradients_from_before_the_block_lose_no_step(lib):
     assert repr(history) == "History of 3 layers over 10 steps"
 
 
+def test_steps_are_counted_if_gradients_are_set_to_none_once_an_epoch(lib):
+    model = stack(lib)
+    optimizer = lib.optim.SGD(model.parameters(), lr=0.05)
+    with tl.watch(model) as history:
+        for step in range(40):
+            optimizer.zero_grad(set_to_none=step % 10 == 0)
+            classify(lib, model).backward()
+            optimizer.step()
+    assert repr(history) == "History of 3 layers over 40 steps"
+
+
 def test_steps_are_counted_when_layers_are_frozen_on_the_way(lib):
     model = stack(lib)
     history = run(lib, model, 120, before=lambda n: model[::4].requires_grad_(n < 20))
@@ -307,6 +318,21 @@ def test_what_is_unusual_is_no_fault(lib, quirk):
     }
     loss = losses.get(quirk, lambda: classify(lib, model))
     assert train(model, lib.optim.Adam(model.parameters(), lr), loss, 100).findings() == []
+
+
+def test_an_overflow_that_a_loss_scaler_skips_is_no_fault(torch):
+    model, scaler = stack(torch), torch.amp.GradScaler("cpu", init_scale=2.0**22)
+    optimizer = torch.optim.Adam(model.parameters())
+    with tl.watch(model, every=1) as history:
+        for _ in range(12):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = classify(torch, model)
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert any(math.inf in each.gradient.values() for each in history.samples)
+    assert history.findings() == []
 
 
 # Sick runs

@@ -164,13 +164,19 @@ def _vanishing(record: Record) -> Iterator[Finding]:
     yield _finding("vanishing", layer, spell[0].step, words)
 
 
+def _is_skipped(sample: Sample) -> bool:
+    """A loss scaler tries its scale out, and makes no update where that overflows."""
+    is_still = bool(sample.update) and not any(sample.update.values())
+    return is_still and not math.isfinite(sum(sample.gradient.values()))
+
+
 def _exploding(record: Record) -> Iterator[Finding]:
     """It has grown, with the loss; or it dwarfs the loss; or it is huge from the start.
 
     Large targets make large gradients too, but a loss that is larger still. Large inputs do, but
     their activations do not grow from layer to layer.
     """
-    samples = [sample for sample in _sound(record) if sample.gradient]
+    samples = [sample for sample in _sound(record) if sample.gradient and not _is_skipped(sample)]
     worst_loss = 0.0
     for sample in samples:
         norms = {layer: norm for layer, norm in sample.gradient.items() if not math.isnan(norm)}

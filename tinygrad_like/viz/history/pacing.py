@@ -196,7 +196,12 @@ class Pacer:
         sample = self.measurer.sample
         if probes := self.measurer.end():
             self.steps.probe(probes)
-        if sample is None or sample.is_full:
+        if sample is None:
+            return
+        if sample.is_full:
+            if not self.measurer.is_exact and self.record.first_nan is None:
+                # Only full samples give gradients here, so they thin out by degrees.
+                self.full_due = min(self.full_due, sample.step + max(self.gap, sample.step))
             return
         if calls_for_a_look(self.record, sample, self.measurer.is_exact):
             self.due = self.full_due = 0

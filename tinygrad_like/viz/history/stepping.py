@@ -30,7 +30,9 @@ class Steps:
         self.empty: list[str] = []  # the parameters that this pass found without a gradient
         self.filled: set[str] = set()  # those that the present step has given one
         self.trained: set[str] = set()  # likewise, since the pacer last emptied this
-        self.has_moved = False
+        self.has_moved = False  # whether the weights show that this pass begins a step
+        self.moves = 0  # the latest passes in a row that found them changed, and filled nothing
+        self.is_mixed = False  # whether the loop sets gradients to None only now and then
         self._probe_all()
 
     def _probe_all(self) -> None:
@@ -68,6 +70,8 @@ class Steps:
                 self.alarm()
         self.readings, self.empty = readings, self.library.lacking(self.record.parameters)
         self.has_moved = not self.clears and (readings != before or None in before)
+        is_known = self.record.first_nan is None and None not in before + readings
+        self.moves = self.moves + 1 if is_known and readings != before else 0
         if self.stalled >= STALL:
             self._probe_all()
             self.clears, self.has_moved = False, True
@@ -82,10 +86,14 @@ class Steps:
         is_again = not filled.isdisjoint(self.filled)
         self.filled = filled if is_again else self.filled | filled
         self.trained |= filled
+        self.moves *= not filled
+        if self.clears and self.moves > 1:  # one alone may be a critic's, after its update
+            self.clears, self.is_mixed, self.has_moved = False, True, True
+            record.steps += 1  # the one before
         if not (is_again or self.has_moved or surely or (filled and not record.steps)):
             self.stalled, self.is_regular = self.stalled + 1, False
             return False
-        if is_again and not self.clears:
+        if is_again and not (self.clears or self.is_mixed):
             self.clears = True
             if 1 < record.steps <= MOST_OPTIMIZERS:
                 record.steps = 1  # the others were no steps, but the like of a generator's pass
