@@ -72,5 +72,7 @@ def gallery():
 def lib(request):
     """This library, and then PyTorch."""
     library = tl if request.param == "ours" else request.getfixturevalue("torch")
+    if library is not tl:
+        library.set_num_threads(1)  # its threads spin, which on a busy machine takes far longer
     library.manual_seed(0)
     return library

@@ -141,8 +141,9 @@ def test_an_accumulated_gradient_is_that_of_all_its_passes(lib, to_none):
             expected.append((sum(losses).item(), norm))
             lib.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
             optimizer.step()
-    found = [(each.loss, each.gradient["2"]) for each in history.samples]
-    np.testing.assert_allclose(found, [expected[x.step] for x in history.samples], rtol=1e-4)
+    samples = [each for each in history.samples if each.is_full]
+    found = [(each.loss, each.gradient["2"]) for each in samples]
+    np.testing.assert_allclose(found, [expected[each.step] for each in samples], rtol=1e-4)
 
 
 @pytest.mark.parametrize("turns", [1, 5])
@@ -163,8 +164,29 @@ def test_a_model_with_two_optimizers_has_both_parts_watched(lib, turns):
                 optimizers[1].step()
     assert repr(history).startswith("History of 6 layers over 60 steps")
     assert kinds(history) == [("dead", "generator.2")]
-    found = [each.gradient["critic.0"] for each in history.samples]
-    assert found == pytest.approx([expected[each.step] for each in history.samples], rel=1e-4)
+    found = {each.step: each.gradient["critic.0"] for each in history.samples if each.gradient}
+    assert found == pytest.approx({step: expected[step] for step in found}, rel=1e-4)
+
+
+def test_layers_inside_a_checkpoint_are_watched(torch):
+    from torch.utils.checkpoint import checkpoint
+
+    model, x = stack(torch), torch.randn(32, 8)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+
+    def loss():
+        return model[4](checkpoint(model[1:4], model[0](x), use_reentrant=True)).square().mean()
+
+    with tl.watch(model) as history:
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss().backward()
+            loss().backward()
+            optimizer.step()
+    last = history.samples[-1]
+    assert last.gradient["2"] == pytest.approx(
+        math.hypot(*(p.grad.norm() for p in model[2].parameters()))
+    )
 
 
 def test_gradients_from_before_the_block_lose_no_step(lib):

@@ -47,12 +47,14 @@ def findings_of(record: Record, unchanged: Collection[str]) -> list[Finding]:
     return sorted(found, key=lambda finding: finding.step)
 
 
-def is_suspect(record: Record) -> bool:
-    """Whether the latest sample shows something that has yet to last."""
-    latest = [sample for sample in record.samples if sample.is_full][-LASTING:]
+def is_suspect(record: Record, layer: str | None = None) -> bool:
+    """Whether the latest sample, or this layer's latest, shows something that has yet to last."""
+    full = (x for x in record.samples if x.is_full and (layer is None or layer in x.gradient))
+    latest = list(full)[-LASTING:]
     for test in _faded, _dead, _saturated:
-        failed = [bool(test(record, sample)) for sample in latest]
-        if failed[-1] and sum(failed) < LASTING:
+        found = (test(record, sample) for sample in latest)
+        failed = [bool(layers) if layer is None else layer in layers for layers in found]
+        if any(failed[-1:]) and sum(failed) < LASTING:
             return True
     return False
 

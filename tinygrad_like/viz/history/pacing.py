@@ -33,8 +33,10 @@ class Pacer:
         self.measurer, self.units = Measurer(self.record, library), Units()
         self.hurried = 0  # full samples that have followed at once on another
         self.awaited: set[str] = set()  # the layers that none of those has seen
+        self.rare: set[str] = set()  # those that the first of them did not
         self.due = self.full_due = 0  # the steps of the next sample, and of the next full one
         self.is_hurried, self.usual = False, (0, 0)  # those two, were there no hurry
+        self.met: set[str] = set()  # the parameters that have had a gradient
         self.gap = WIDEST  # between two glances
         self.is_sure = False  # that the next pass begins a step
         self.native = library.native_work()  # at the last sample
@@ -52,6 +54,8 @@ class Pacer:
             self._extend(run, roots, self.measurer.sample)
         else:
             self._count(run)
+        if not (self.every or self.steps.latest <= self.met):
+            self._meet(self.steps.latest)
         self.steps.may_coast(0 if self.measurer.sample else self.due)
 
     def hidden(self, replay: Callable[[], R], plain: Callable[[], R]) -> R:
@@ -76,6 +80,13 @@ class Pacer:
             self._end_sample()
         if self.record.steps:
             self.measurer.look_for_nan(self.record.steps - 1)
+
+    def _meet(self, names: set[str]) -> None:
+        """A layer that trains for the first time, as when it is unfrozen, is sampled soon."""
+        self.met |= names
+        if new := {self.record.homes[name] for name in names}.difference(self.record.order):
+            self.awaited |= new
+            self.due = self.full_due = 0
 
     def _is_native(self) -> bool:
         return not self.every and self.library.native_work() > self.native
@@ -134,6 +145,8 @@ class Pacer:
         if began:
             if measurer.sample:
                 self._end_sample()
+            # The graph of a reentrant checkpoint does not show the parameters inside it.
+            used |= {x: p for x, p in record.parameters.items() if x in self.steps.latest}
             record.place(layers)
             sample.step = record.steps - 1
             self._begin(sample, measurer.copies(used), earlier)
@@ -143,6 +156,8 @@ class Pacer:
         library, record, measurer = self.library, self.record, self.measurer
         trace = Trace(library.links(roots), record.layer_of)
         used = {name: p for name, p in record.parameters.items() if id(p) in trace.used}
+        untraced = (name for name in measurer.weights if record.homes[name] not in record.order)
+        used |= {name: record.parameters[name] for name in untraced}  # as in a checkpoint
         used = {name: p for name, p in used.items() if measurer.awaits_update(name)}
         new = {name: p.grad for name, p in used.items() if name not in measurer.weights}
         if new:
@@ -177,6 +192,7 @@ class Pacer:
             self.due = self.full_due
         self.hurried = self.hurried + 1 if self.is_hurried else 0
         if not self.hurried:
+            self.rare = set()
             trained = {record.homes[name] for name in steps.trained}
             self.awaited, steps.trained = trained if steps.clears else set(record.order), set()
         self.usual = self.due, self.full_due
@@ -187,8 +203,14 @@ class Pacer:
         if self.every or self.record.first_nan is not None:
             return
         self.awaited -= sample.gradient.keys()
-        self.is_hurried = (bool(self.awaited) and self.hurried < MOST_TURNS) or (
-            self.hurried < LASTING and is_suspect(self.record)
+        self.rare |= self.awaited
+        self.is_hurried = (
+            (self.hurried < MOST_TURNS and bool(self.awaited))
+            or (self.hurried < LASTING and is_suspect(self.record))
+            or (
+                self.hurried < LASTING * MOST_TURNS
+                and any(is_suspect(self.record, layer) for layer in self.rare)
+            )
         )
         self.due, self.full_due = (0, 0) if self.is_hurried else self.usual
 

@@ -29,6 +29,7 @@ class Steps:
         self.clears = False  # whether the loop sets gradients to None
         self.empty: list[str] = []  # the parameters that this pass found without a gradient
         self.filled: set[str] = set()  # those that the present step has given one
+        self.latest: set[str] = set()  # likewise, the last pass alone
         self.trained: set[str] = set()  # likewise, since the pacer last emptied this
         self.has_moved = False  # whether the weights show that this pass begins a step
         self.moves = 0  # the latest passes in a row that found them changed, and filled nothing
@@ -85,6 +86,7 @@ class Steps:
             filled = set(record.parameters).difference(self.empty)
         is_again = not filled.isdisjoint(self.filled)
         self.filled = filled if is_again else self.filled | filled
+        self.latest = filled
         self.trained |= filled
         self.moves *= not filled
         if self.clears and self.moves > 1:  # one alone may be a critic's, after its update
