@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.modes import Undo, Watcher, state, watched_by
+from ...core.modes import Undo, Watcher, watched_by
 from ...core.node import Node, history, next_sequence_number
 from ...core.primitive import Kind as PrimitiveKind
 from ...core.primitive import Primitive
@@ -36,9 +36,7 @@ DRAWS = Refusal("draws random numbers")
 _OLD_GRAPH = "remove the hook, read or check values after backward, or detach what is carried over"
 _SCATTERING = {indexing.setitem, indexing.index_put_, scattering.scatter_, scattering.scatter_add_}
 _SCATTERING |= {scattering.index_add_, scattering.index_copy_, scattering.index_fill_}
-# Elements. NumPy makes a small write to so many at once and in place, where a trace would copy them
-# all. That cuts the segment, which costs more if a backward pass is to go through it.
-LARGE, LARGE_IN_A_GRAPH = 1 << 16, 1 << 20
+LARGE = 1 << 16  # elements; a small write to so many is not deferred, as a trace would copy them
 
 
 class Repertoire:
@@ -138,9 +136,8 @@ def writes_to_part(offer: Offer) -> Refusal | None:
     function, target = offer.function, offer.operands[0]
     is_in_place = function is write or function.__name__.endswith("_")
     is_partial = function in _SCATTERING or (is_in_place and target._view is not None)
-    has_history = state.grad_enabled and any(x.requires_grad for x in offer.operands)
     size, given = target._cell.array.size, sum(x.numel() for x in offer.operands[1:])
-    if is_partial and size > max(LARGE_IN_A_GRAPH if has_history else LARGE, 8 * given):
+    if is_partial and size > max(LARGE, 8 * given):
         return Refusal("writes to a part of a large tensor", opens=False)
     return None
 
