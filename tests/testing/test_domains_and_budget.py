@@ -87,7 +87,7 @@ def tried(capsys, **options):
     check_gradients(tl.sin, tensors(4), **options)
     line = capsys.readouterr().err
     inputs, calls = re.search(
-        r"sin passed at (\d+) inputs of 1 shape, in ([\d,]+) calls", line
+        r"sin passed at (\d+) inputs of 1 shape.*, in ([\d,]+) calls", line
     ).groups()
     return int(inputs), int(calls.replace(",", "")), "budget" in line
 
@@ -98,6 +98,33 @@ def test_a_search_ends_at_its_budget_and_says_how_much_it_tried(capsys):
     assert tried(capsys, max_examples=1000, budget=600) == (inputs, calls, True)
     assert tried(capsys, budget=1)[0] == tried(capsys, max_seconds=1e-9)[0] == 10
     assert tried(capsys, max_examples=5)[::2] == (5, False)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_costly_draws_get_a_glance_so_that_the_budget_reaches_rare_inputs(order, capsys):
+    seen = {}
+
+    class Late(tl.autograd.Function):
+        """Wrong from the 25th draw on, which full checks would not get to."""
+
+        @staticmethod
+        def forward(ctx, x, draw):
+            ctx.save_for_backward(x)
+            ctx.is_wrong = seen.setdefault(draw, len(seen)) >= 25
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, g):
+            (x,) = ctx.saved_tensors
+            if ctx.is_wrong:
+                return g * (x.detach() if order == 2 else x + 1).cos(), None
+            return g * x.cos(), None
+
+    given = tensors((4, 6), min_value=-3, max_value=3), st.integers(0, 10**9)
+    options = {"order": order, "budget": 1500 * order**2, "max_examples": 30, "shrink": False}
+    assert "Late" in failure(check_gradients, Late.apply, *given, **options)
+    assert check_gradients(tl.sin, given[0], **options)
+    assert "of them along one direction" in capsys.readouterr().err
 
 
 def test_progress_shows_on_a_terminal_only(monkeypatch):

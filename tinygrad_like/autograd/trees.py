@@ -19,7 +19,10 @@ def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 def leaves(tree: Any) -> list[Any]:
     """All that the containers hold, in order."""
-    return [leaf for _, leaf in named_leaves(tree)]
+    if not isinstance(tree, (tuple, list, Mapping)):
+        return [tree]
+    branches = tree if isinstance(tree, (tuple, list)) else tree.values()
+    return [leaf for branch in branches for leaf in leaves(branch)]
 
 
 def tensors_in(tree: Any) -> list[Tensor]:

@@ -23,7 +23,7 @@ from .strategies import FAR_RANGING, Group, broadcastable, default_shapes
 from .trials import Budget, Failure, GivenUp, Trials, arrays_in, plainness, size_of
 
 __tracebackhide__ = True  # pytest shows the user's line and the report, and not these frames
-BUDGET = 10_000  # calls of the function or of its backward pass
+BUDGET = 30_000  # calls of the function or of its backward pass
 # After ten examples Hypothesis mostly varies the last one, which keeps its shapes. A search that
 # starts afresh every ten sees over twice as many.
 _ROUND = 10
@@ -54,7 +54,7 @@ def check_gradients(
     derivatives too. `seed=None` draws afresh on each run. `options` go to `gradcheck`.
 
     The search ends after `max_examples` draws, by default those of the Hypothesis profile, or
-    after `budget` calls of `fn` and its backward pass, by default 10,000 unless `max_examples` is
+    after `budget` calls of `fn` and its backward pass, by default 30,000 unless `max_examples` is
     given. `max_seconds` ends it by the clock, so that its verdict may depend on the machine.
     """
     if "raise_exception" in options:
@@ -77,7 +77,7 @@ def check_gradients(
             failure = search.first_failure(range(len(search.counts)), [Phase.generate])
         if failure:
             print(f"{title} failed at input number {trials.passed + 1}", file=sys.stderr)
-            trials.budget, trials.shrinking = Budget(2 * budget), True
+            trials.budget, trials.shrinking = Budget(budget), True
             error = _in_full(search.shrunk(failure) if shrink else failure, trials, options)
             raise error from error.__cause__
     trials.require_enough(max_examples)

@@ -22,6 +22,7 @@ from .strategies import domain_of
 
 ENOUGH = 10  # draws that must be checked, whatever they cost
 _PATIENCE = 100  # discarded draws, with none checked, after which a search is given up
+_THOROUGH = 1 / 3  # of the budget, during which every draw is checked in full
 _ADVICE = (
     "Narrow the inputs with a strategy for each argument, such as "
     "tl.testing.tensors(shape=(2, 3), min_value=0.1, max_value=10)."
@@ -76,6 +77,7 @@ class Trials:
         self.on_progress: Callable[[], None] = lambda: None
         self.known: dict[int, _Trial] = {}
         self.passed = 0
+        self.glances = 0  # of those, the draws that passed along one direction
         self.shapes: set[Any] = set()  # of the draws that passed
         self.resolutions: list[float] = []  # of those that passed in float32
         self.least_plainness = 0.0  # a fainter failure counts as a pass
@@ -84,6 +86,11 @@ class Trials:
     @property
     def is_spent(self) -> bool:
         return self.budget.share_used >= 1 and (self.shrinking or self.passed >= ENOUGH)
+
+    @property
+    def _is_hurried(self) -> bool:
+        """Costly draws get a glance at first, so that the budget lasts for rare kinds of input."""
+        return self.budget.share_used > _THOROUGH and self.passed >= ENOUGH and not self.shrinking
 
     def run(self, args: list[Any], round: int, limit: float) -> bool:
         """Raises Failure, or says if the draw counts: it is not discarded, nor an earlier round's.
@@ -118,13 +125,15 @@ class Trials:
     def _error(self, drawn: list[Any]) -> GradcheckError | None:
         try:
             subject, _ = self.subject(drawn)
-            resolution = self.check.run(subject, brief=True)
+            is_glance = self._is_hurried and self.check.looks_right(subject)
+            resolution = None if is_glance else self.check.run(subject, brief=True)
         except NothingToCompare as nothing:
             self.discarded[nothing.args[0]] += 1
             return NothingToCompare(*nothing.args)  # without the frames, and the graphs in them
         except GradcheckError as error:
             return error
         self.passed += 1
+        self.glances += is_glance
         self.shapes.add(tuple(subject.inputs.shapes))
         self.resolutions += [resolution] if resolution else []
         return None
@@ -158,12 +167,14 @@ class Trials:
     @property
     def resolution(self) -> float | None:
         """If most draws passed in float32. At a few, cancellation may round as coarsely."""
-        is_single = len(self.resolutions) > self.passed / 4
+        is_single = len(self.resolutions) > (self.passed - self.glances) / 4
         return statistics.median(self.resolutions) if is_single else None
 
     def summary(self) -> str:
         """How much was tried."""
         text = f"{_count(self.passed, 'input')} of {_count(len(self.shapes), 'shape')}"
+        if self.glances:
+            text += f", {self.glances} of them along one direction"
         if discarded := self.discarded.total():
             text += f" ({discarded} more did not suit it)"
         return f"{text}, in {self.budget.work.calls:,.0f} calls"

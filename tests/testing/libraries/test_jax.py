@@ -1,6 +1,7 @@
 """Checks of JAX's arrays, pytrees and functions."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tinygrad_like.testing import PrecisionWarning, check_gradients, check_modul
 
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax
+stop = lax.stop_gradient
 pytestmark = pytest.mark.filterwarnings("error::tinygrad_like.testing.PrecisionWarning")
 slow = pytest.mark.slow
 
@@ -146,7 +148,7 @@ def test_second_order(x):
 
 @pytest.mark.parametrize("switch", [False, pytest.param(True, marks=slow)])
 def test_a_cast_to_float32_is_stated_and_the_switch_is_left_alone(switch, x):
-    with jax.enable_x64(switch):
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(switch):
         with pytest.warns(PrecisionWarning):
             assert gradcheck(lambda x: x + jnp.sin((1.1 * x).astype(jnp.float32)), x)
         assert jax.config.jax_enable_x64 == switch
@@ -160,3 +162,14 @@ def test_a_search_draws_arrays_of_jax_and_spells_them(x):
     assert repeated(report, tl=tl, jnp=jnp, cube=cube).startswith("the backward pass of cube")
     example = {"x": x, "index": np.array([1, 1])}
     assert check_gradients(lambda tree: tree["x"][tree["index"]], like(example), max_examples=5)
+
+
+def test_stop_gradient_is_found_under_another_name(x):
+    assert "cut by stop_gradient" in failure(gradcheck, lambda x: x * stop(x), x)
+    assert stop is lax.stop_gradient
+
+
+def test_a_table_that_the_function_keeps_is_usable_afterwards(x):
+    table = functools.cache(lambda n: jnp.arange(n) / 2)
+    assert gradcheck(lambda x: x * table(len(x)), x)
+    assert table(2).dtype == x.dtype and table(2).tolist() == [0, 0.5]

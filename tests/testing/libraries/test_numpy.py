@@ -121,7 +121,7 @@ def test_float32_that_hides_every_slope_does_not_pass():
     assert "nothing to compare" in failure(gradcheck, lost, A, vjp=lambda g, x: 1.1 * g)
 
 
-def test_a_small_constant_in_a_denominator_is_no_fault():
+def test_a_small_constant_in_a_denominator_is_no_fault_in_a_search():
     def mean(logits, v):
         weights = np.exp(logits - logits.max())
         return weights @ v / (weights.sum() + 1e-10)
@@ -131,12 +131,35 @@ def test_a_small_constant_in_a_denominator_is_no_fault():
         weights /= weights.sum() + 1e-10
         return weights * (v - mean(logits, v)), weights
 
-    assert gradcheck(
-        lambda s, v: mean(s + B[0], v),
-        (0.5, A[0]),
-        grad=lambda s, v: (grad(s + B[0], v)[0].sum(), grad(s + B[0], v)[1]),
-    )
     assert check_gradients(mean, tensors(2), tensors(2), grad=grad, max_examples=40)
+    # One point cannot tell it from a leak, so there the tolerance is the user's to give.
+    report = failure(gradcheck, mean, (A[0, :1], A[1, :1]), grad=grad)
+    assert "nearly right" in report and field(report, "passes with")
+
+
+def softmax(x):
+    return np.exp(x - np.logaddexp.reduce(x))
+
+
+FAINT = {
+    "a leak": (lambda x: np.sin(x[:2]).sum(), lambda x: np.cos(x) * [1, 1, 1e-8]),
+    "a small term": (lambda x: x[0] + 1e-8 * np.tanh(x[1]), lambda x: [1, 0, 0]),
+    "a tail that is cut": (np.logaddexp.reduce, lambda x: softmax(x) * (softmax(x) > 1e-8)),
+    "a floor": (np.logaddexp.reduce, lambda x: np.maximum(softmax(x), 1e-8)),
+}
+
+
+@pytest.mark.parametrize("name", FAINT)
+def test_a_faint_error_beside_large_slopes_is_found(name):
+    func, grad = FAINT[name]
+    assert "the backward pass" in failure(gradcheck, func, np.array([0.0, 1, -19]), grad=grad)
+    options = {"grad": grad, "max_examples": 100, "shrink": False}
+    assert "To repeat" in failure(check_gradients, func, tensors(3), **options)
+
+
+def test_a_complex_gradient_of_a_real_input():
+    assert "complex gradient" in failure(gradcheck, energy, A, grad=lambda x: force(x) + 1j)
+    assert gradcheck(energy, A, grad=lambda x: np.fft.ifft(np.fft.fft(force(x))))
 
 
 def test_a_search_draws_numpy_arrays_and_spells_them():

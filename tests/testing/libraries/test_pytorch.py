@@ -335,3 +335,46 @@ assert "torch._C" not in sys.modules
 """
     (tmp_path / "script.py").write_text(script, "utf-8")
     python("-m", "tinygrad_like", "script.py")
+
+
+def narrow_sine(factor):
+    """Takes any dtype, and gives float32."""
+
+    def forward(x):
+        return torch.from_numpy(np.sin(x.detach().numpy()).astype(np.float32))
+
+    return custom(forward, lambda g, x: g * x.cos() * factor)
+
+
+@pytest.mark.parametrize("after", [lambda y: y, torch.tanh, lambda y: y.mul_(2)])
+def test_a_kernel_that_returns_float32_is_named(after):
+    with pytest.warns(PrecisionWarning):
+        assert gradcheck(lambda x: after(narrow_sine(1)(2 * x)), leaf(3))
+    report = failure(gradcheck, lambda x: after(narrow_sine(1.01)(2 * x)), leaf(3))
+    assert report.startswith("the backward pass of Custom is wrong")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda y, x: y.add_(cube(x)), lambda y, x: y.register_hook(torch.neg)]
+)
+def test_what_is_done_to_a_float32_result_is_not_lost(change):
+    def func(x):
+        y = narrow_sine(1)(x)
+        change(y, x)
+        return y
+
+    assert not gradcheck(func, at(-1, 2), raise_exception=False)
+
+
+def test_a_backward_pass_that_frees_what_it_needs():
+    class Once(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.kept = [x.exp()]
+            return x.exp()
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * ctx.kept.pop()
+
+    assert "Once cannot run a second time" in failure(gradcheck, Once.apply, leaf(2))

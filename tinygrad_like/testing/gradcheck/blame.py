@@ -65,10 +65,11 @@ class Inquiry:
             # A function that is one operation on its inputs need not be measured twice.
             is_cleared = self.recording.is_one_operation and self._is_plainly_right()
             operations = [] if is_cleared else self.custom_operations()
-            # A little float32 deep inside may hardly show in the outputs.
-            self.subject.epsilon = max(
-                [self.subject.epsilon, *(x.subject.epsilon for x in operations)]
-            )
+            for operation in operations:
+                if operation.is_the_whole:
+                    operation.subject.epsilon = self.subject.epsilon
+                # A little float32 deep inside may hardly show in the outputs.
+                self.subject.epsilon = max(self.subject.epsilon, operation.subject.epsilon)
             for operation in operations:
                 self._check_alone(operation)
             if self._mismatch:
@@ -134,12 +135,13 @@ class Inquiry:
     def _check_alone(self, operation: Operation) -> None:
         with self._blaming_failures(operation):
             fault = operation.misbehaviour(self.settings) if operation.custom else None
-            mismatch = operation.mismatch(self.settings)
+            likely = self._mismatch if not fault and operation.is_the_whole else None
+            mismatch = operation.mismatch(self.settings, likely)
         if mismatch is None and not fault:
             return
         if mismatch and mismatch.treads and not operation.custom:
             return  # in float64 a built-in staircase, such as 1 % 1e-6, is a real one
-        if fault or (mismatch and not operation.is_made_up_for(mismatch)):
+        if fault or (mismatch and (likely or not operation.is_made_up_for(mismatch))):
             if self.recording.nested:
                 inside = operation.subject.recording(operation.received).run()
                 self._check_nested(inside.nested, operation.name)

@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,8 @@ from .libraries.numpy import NumpySubject
 from .naming import Input
 from .operations import Operation
 from .report import GradcheckError, Inexact, NothingToCompare, PrecisionWarning
-from .subject import Generators, Subject
+from .search import looks_right
+from .subject import BackwardFailed, Generators, Subject
 from .trial import Settings
 
 __tracebackhide__ = True  # pytest shows the user's line and the report, and not these frames
@@ -119,6 +120,13 @@ class Check:
                 self._suggest_tolerances(error, subject)
             raise
 
+    def looks_right(self, subject: Subject) -> bool:
+        """A glance of a few calls. If it is in any doubt, `run` has to decide."""
+        with suppress(BackwardFailed, GradcheckError):
+            if looks_right(subject):
+                return self.order == 1 or looks_right(_derivative(subject, self.grad_outputs))
+        return False
+
     def _run(self, subject: Subject, settings: Settings) -> float | None:
         first = Inquiry(subject, settings).run()
         if self.order == 1:
@@ -201,12 +209,14 @@ def _of_derivative(
     subject: Subject, settings: Settings, grad_outputs: Any
 ) -> Inquiry | GradcheckError:
     """Check the subject's backward pass as a function in its own right."""
-    cotangents = _cotangents(subject, grad_outputs)
     try:
-        derivative = subject.derivative(cotangents).within(subject.domains)
-        return Inquiry(derivative, settings, is_derivative=True).run()
+        return Inquiry(_derivative(subject, grad_outputs), settings, is_derivative=True).run()
     except GradcheckError as error:
         return error
+
+
+def _derivative(subject: Subject, grad_outputs: Any) -> Subject:
+    return subject.derivative(_cotangents(subject, grad_outputs)).within(subject.domains)
 
 
 def _cotangents(subject: Subject, grad_outputs: Any) -> list[Input]:

@@ -14,8 +14,9 @@ from ...core.source import Line
 from . import report
 from .differences import slopes
 from .domains import DOMAINS, SYMMETRIC, is_square
+from .report import GradcheckError
 from .search import Search
-from .subject import Subject, joined
+from .subject import BackwardFailed, Subject, joined
 from .trial import Mismatch, Settings, Trial
 
 if TYPE_CHECKING:
@@ -84,9 +85,27 @@ class Operation(ABC):
         except Exception:  # the user's function may raise anything
             return False
 
-    def mismatch(self, settings: Settings) -> Mismatch | None:
-        """Outputs that got no gradient, such as those that a mask drops, may be wrong freely."""
+    def mismatch(self, settings: Settings, likely: Mismatch | None = None) -> Mismatch | None:
+        """Outputs that got no gradient, such as those that a mask drops, may be wrong freely.
+
+        `likely` is an entry to try first.
+        """
+        if likely and np.isfinite(likely.analytic) and self.received[likely.output]:
+            movable = np.isfinite(self.subject.point + self.subject.pull_back(self.received))
+            trial = Trial(self.subject, settings, likely.output, movable)
+            if found := trial.judge(likely.inputs):
+                return found
         return Search(self.subject, settings, relevant=self.received != 0).run()
+
+    @property
+    def is_the_whole(self) -> bool:
+        """Whether the function is this one call, with the same elements in the same order."""
+        whole = self.recording.subject
+        return (
+            self.recording.is_one_operation
+            and np.array_equal(whole.point, self.subject.point)
+            and np.array_equal(whole.centre, self.subject.centre)
+        )
 
     def misbehaviour(self, settings: Settings) -> str | None:
         return misbehaviour(self.subject, self.received != 0, settings)
@@ -114,9 +133,12 @@ class Operation(ABC):
         if not (is_square(self.subject.inputs.shapes[owner]) and np.isfinite(mismatch.analytic)):
             return False
         subject = self.subject.within({owner: SYMMETRIC})
-        search = Search(subject, settings, relevant=self.received != 0)
-        if Trial(subject, settings, mismatch.output, search.movable).judge(mismatch.inputs):
+        direction = subject.moving(mismatch.inputs)
+        found = slopes(subject.line(direction).only([mismatch.output]))
+        given = subject.row(mismatch.output)[0] @ direction
+        if max(found.low[0] - given, given - found.high[0]) > mismatch.gap * direction.max() / 4:
             return False  # which is quicker to see than that all is right
+        search = Search(subject, settings, relevant=self.received != 0)
         return search.run() is None and search.compared and bool(search.gradient.any())
 
     def depends_on_context(self) -> bool:
@@ -160,7 +182,13 @@ def misbehaviour(subject: Subject, relevant: Array, settings: Settings) -> str |
     """What shows without finite differences: a backward pass must be a fixed linear map."""
     u = np.random.default_rng(0).uniform(-1, 1, len(relevant)) * relevant
     with subject.linearised() as pull:
-        once, again = pull(u), pull(u)
+        once = pull(u)
+        try:
+            again = pull(u)
+        except BackwardFailed as failure:
+            cause = f"{type(failure.__cause__).__name__}: {failure.__cause__}"
+            error = GradcheckError(f"cannot run a second time (is not reentrant): {cause}")
+            raise BackwardFailed from error
     if _differ(once, again, settings.nondet_tol):
         return "gives another result when it runs a second time (is not reentrant)"
     slack = _slack(settings, once)

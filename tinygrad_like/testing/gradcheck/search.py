@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.dtypes import Array
-from .differences import Line, Slopes, slopes
+from .differences import FIRST_STEP, Line, Slopes, slopes
 from .subject import Subject, random_signs
 from .trial import SINGLE_RTOL, Mismatch, Settings, Trial
 
@@ -175,19 +175,25 @@ class Search:
             step, enough = 2.0**-7, SINGLE_RTOL
         elif self.settings.brief:  # a larger share of a tiny input gets above the rounding
             step = max(step, min(step / line.length, 2.0**-11))
-        left, right = [(line.at(t) - line.centre) / t for t in (-step, step)]
-        numeric, rounding = (left + right) / 2, line.epsilon * abs(line.centre) / step
-        size = np.where(analytic == 0, (numeric == 0) * self.row_sizes, abs(analytic))
-        gap, allowed = abs(numeric - analytic), enough * size - rounding
+        rounding = line.epsilon * abs(line.centre) / step
+        is_fine = self.settings.brief & (rounding < 1e-4 * max(line.length, abs(analytic).max()))
+        settled = ~self.judged
+        for numeric in self._quotients(line, step):
+            size = np.where(analytic == 0, (numeric == 0) * self.row_sizes, abs(analytic))
+            allowed = np.where(
+                is_fine, enough * abs(analytic) + 4 * rounding, enough * size - rounding
+            )
+            settled |= abs(numeric - analytic) <= allowed
+            if settled.all():
+                self._note_precision(line, analytic, np.maximum(allowed, 0))
+                return True
+        return False
+
+    def _quotients(self, line: Line, step: float) -> Iterator[Array]:
+        """Among many draws, it is enough that one side agrees as far as this step can tell."""
         if self.settings.brief:
-            # Among many draws, it is enough that one side agrees as far as this step can tell.
-            gap = np.fmin(gap, np.fmin(abs(left - analytic), abs(right - analytic)))
-            is_fine = rounding < 1e-4 * max(line.length, abs(analytic).max())
-            allowed = np.where(is_fine, enough * abs(analytic) + 4 * rounding, allowed)
-        is_right = bool((gap <= allowed)[self.judged].all())
-        if is_right:
-            self._note_precision(line, analytic, np.maximum(allowed, 0))
-        return is_right
+            yield from ((line.at(t) - line.centre) / t for t in (step, -step))
+        yield (line.at(step) - line.at(-step)) / (2 * step)
 
     def _suspects_among_many(self, direction: Array, found: Slopes, usable: Array) -> list[int]:
         """One backward pass tests many outputs at once, each weighted by its own precision."""
@@ -240,6 +246,20 @@ class Search:
         if len(inputs) > 1:  # one of them alone is easier to understand, if it is wrong
             yield from inputs[np.argsort(-abs(row[inputs]))[:SUSPECTS], None]
         yield inputs
+
+
+def looks_right(subject: Subject) -> bool:
+    """Whether one backward pass agrees with one step of all the inputs, which keeps their ties."""
+    rng = np.random.default_rng(0)
+    values, groups = np.unique(subject.point, return_inverse=True)
+    direction = subject.point * random_signs(rng, len(values))[groups]
+    for size in (FIRST_STEP, FIRST_STEP / 64):  # a sharp bend needs the smaller one
+        right, left = [subject.evaluate(subject.point + t * direction) for t in (size, -size)]
+        change, cotangent = (right - left) / (2 * size), subject.any_cotangent(0)
+        terms = subject.pull_back(cotangent) * direction
+        if abs(terms.sum() - cotangent @ change) < 1e-6 * abs(terms).max():
+            return True
+    return False
 
 
 def _restricted(direction: Array, inputs: Array) -> Array:

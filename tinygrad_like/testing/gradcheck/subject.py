@@ -91,7 +91,6 @@ class Subject(ABC):
 
     needs = "requires a gradient (requires_grad=True)"  # what makes an input one to check
     may_misread = False  # whether a kernel may take the bytes of float64 for float32, silently
-    looks_first = True  # whether a run in the given dtypes has to come before all others
     slow_to_record = False
 
     def __init__(self, inputs: Sequence[Input], zeros_for_unused: bool) -> None:
@@ -185,7 +184,7 @@ class Subject(ABC):
     def _choose_dtypes(self) -> None:
         """float64 throughout if the function allows it, or else as given, or else float32."""
         given, count = self.dtypes, len(self.dtypes)
-        as_given = self._first_look() if self.looks_first else None
+        as_given = self._first_look()
         choices = [(True, [DOUBLE] * count), (False, [max(each, SINGLE) for each in given])]
         if DOUBLE in given:
             choices.append((False, [SINGLE] * count))

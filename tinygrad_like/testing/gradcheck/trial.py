@@ -47,10 +47,17 @@ class Trial:
         row, self.noise = subject.row(output)
         self.row = np.where(movable, row, 0)
 
-    @property
-    def _negligible(self) -> float:
-        """A small constant in a denominator, which backward ignores, makes errors up to this."""
-        return min(1e-7 * float(abs(self.row).max()), 1e-6)
+    def _negligible(self, position: int) -> float:
+        """The error that one draw of a search may have, as from 1e-10 added to a denominator.
+
+        That is in proportion to the output. Any other error shows at a draw where this is small.
+        """
+        if not self.settings.brief:
+            return 0.0
+        layout, others = self.subject.inputs, np.where(self.movable, self.subject.point, 0)
+        others[layout.parts[layout.owner(position)]] = 1  # they may multiply this argument
+        size = abs(self.subject.centre[self.output]) * abs(others).max()
+        return float(min(1e-9 * size, 1e-7 * abs(self.row).max(), 1e-6))
 
     def _line(self, direction: Array) -> Line:
         return (
@@ -66,13 +73,12 @@ class Trial:
         if line.is_single:  # the backward pass rounds too, in proportion to its largest terms
             slack += SINGLE_RTOL * float(abs(self.row) @ direction)
             slack += 16 * line.epsilon * float(abs(self.row).max()) * line.length
+        if analytic:  # a term that is dropped has no such excuse
+            slack = max(slack, self._negligible(inputs[0]) * line.length)
         for ratio in (4.0, 2.3):  # a close call gets a second opinion
             numeric = careful_slopes(line, ratio)
             gap = float(np.maximum(numeric.low - analytic, analytic - numeric.high)[0])
             if gap <= slack or not numeric.bounded:
-                return None
-            is_flat = numeric.low[0] <= 0 <= numeric.high[0]
-            if (is_flat or self.settings.brief) and gap <= self._negligible * line.length:
                 return None
             if gap > 1000 * numeric.error.max():
                 break

@@ -182,10 +182,13 @@ def _matched(arg: Any, gradient: Any) -> list[Any]:
 def _shaped(of: Input, gradient: Any) -> Array:
     """Axes of length 1 may come and go."""
     shape = np.shape(of.value)
-    array = np.zeros(shape) if gradient is None else np.asarray(gradient, float)
+    array = np.zeros(shape) if gradient is None else np.real_if_close(gradient, 1e6)
+    if np.iscomplexobj(array):
+        raise GradcheckError(f"gives a complex gradient for {of.name}, which is real")
+    array = array.astype(float)
     if array.squeeze().shape == tuple(side for side in shape if side != 1):
         return array
-    fault = f"gives {of.name} a gradient of shape {array.shape}, and needs {shape}"
+    fault = f"returns for {of.name} the shape {array.shape}, and needs {shape}"
     pairs = zip(shape[::-1], array.shape[::-1], strict=False)
     if array.ndim >= len(shape) and all(side in (1, got) for side, got in pairs):
         fault += ": a sum over the broadcast is missing"

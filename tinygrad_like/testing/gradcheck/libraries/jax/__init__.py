@@ -2,5 +2,5 @@
 
 import jax
 
-if jax.__version_info__ < (0, 8):
-    raise ImportError(f"gradient checks need JAX 0.8 or later, and found {jax.__version__}")
+if jax.__version_info__ < (0, 6):
+    raise ImportError(f"gradient checks need JAX 0.6 or later, and found {jax.__version__}")

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from .....core.dtypes import Array
 from .....core.source import Line, user_line
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _RECORDING = 1000  # counts as so many calls, as each operation is compiled and run by itself
 _PATCHING = threading.RLock()
-_RUNS = jax.make_user_context()  # a new value keeps JAX from reusing the traces of another run
+_RUNS = itertools.count()  # new metadata keeps JAX from reusing the traces of another run
 _stop_gradient, _call_vjp = jax.lax.stop_gradient, jax.custom_vjp.__call__
 
 
@@ -45,6 +48,18 @@ def is_float(x: Any) -> bool:
 
 def _is_jaxs(function: Any) -> bool:
     return (getattr(function, "__module__", None) or "").startswith("jax.")
+
+
+def _places_of_stop_gradient() -> list[tuple[Any, str]]:
+    """`jax.lax`, and each module that has imported it from there, under any name."""
+    outside = [x for name, x in list(sys.modules.items()) if not name.startswith("jax._src")]
+    modules = [x for x in outside if type(x) is ModuleType]
+    return [
+        (x, name)
+        for x in modules
+        for name, y in list(vars(x).items())
+        if y is _stop_gradient and x.__name__ != __name__
+    ]
 
 
 @contextmanager
@@ -60,7 +75,7 @@ def _intercepting(*wrappers: tuple[Any, str, Callable[..., Any]]) -> Iterator[No
 
         return call
 
-    with _PATCHING, ExitStack() as stack, jax.disable_jit(), _RUNS(object()):
+    with _PATCHING, ExitStack() as stack, jax.disable_jit(), set_xla_metadata(run=next(_RUNS)):
         for owner, name, wrapper in wrappers:
             new = replacement(getattr(owner, name), wrapper)
             stack.enter_context(mock.patch.object(owner, name, new))
@@ -111,7 +126,7 @@ class JaxRecording(Recording):
         wrappers: list[tuple[Any, str, Any]] = [
             *[(kind, "__call__", self._on_rule) for kind in (jax.custom_vjp, jax.custom_jvp)],
             *[(jax.core.Tracer, name, self._on_comparison) for name in ("__eq__", "__ne__")],
-            (jax.lax, "stop_gradient", self._on_stop),
+            *[(*place, self._on_stop) for place in _places_of_stop_gradient()],
         ]
         with subject.held(subject.point) as arrays, subject.precision(), _intercepting(*wrappers):
             return subject.pulled(backward)
@@ -170,7 +185,7 @@ class JaxRecording(Recording):
                 jax.tree.map(lambda x: nudged(x) if is_here and is_float(x) else x, tree)
             )
 
-        return _intercepting((jax.lax, "stop_gradient", stop))
+        return _intercepting(*[(*place, stop) for place in _places_of_stop_gradient()])
 
     def line_of_nan(self) -> Line | None:
         """Each step of the backward pass knows the line that it comes from."""

@@ -20,6 +20,8 @@ from ...subject import Pull, Subject
 from .recording import JaxRecording, is_float
 
 Named = dict[str, Any]
+# Public from JAX 0.8, which Python 3.10 cannot install.
+_X64 = jax.enable_x64 if jax.__version_info__ >= (0, 8) else jax._src.config.enable_x64
 _COMPILING = 100  # counts as so many calls
 
 
@@ -27,7 +29,6 @@ class JaxSubject(Subject):
     """`call(arrays)` gives the outputs by name. Calls with the same `key` compute the same."""
 
     needs = "is a floating-point array"
-    looks_first = False
     slow_to_record = True  # as that runs without `jit`
 
     def __init__(
@@ -97,13 +98,21 @@ class JaxSubject(Subject):
         if not self.wide:
             yield
             return
-        before = jax.enable_x64.get_global()
-        jax.enable_x64.set_global(True)
+        before = _X64.get_global()
+        jax.config.update("jax_enable_x64", True)
         try:
-            with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+            with _X64(True), jax.numpy_dtype_promotion("standard"):
                 yield
         finally:
-            jax.enable_x64.set_global(before)
+            jax.config.update("jax_enable_x64", before)
+
+    def _first_look(self) -> None:
+        """A table that the function makes once and keeps must be no tracer, and not in float64."""
+        known, key = work.current().compiled, self._key(self._first_look)
+        if key not in known:
+            known[key] = self._first_look, None
+            with suppress(Exception), self.held(self.point) as arrays:
+                jax.eval_shape(jax.ensure_compile_time_eval()(self.outputs_at), arrays)
 
     def _key(self, function: Callable[..., Any]) -> Hashable:
         return function.__name__, self.key, self.wide, *self.inputs.shapes, *self.dtypes

@@ -20,7 +20,7 @@ from ...naming import Input, named_inputs
 from ...operations import Operation
 from ...recording import Cut, Recording, nudged
 from ...subject import BackwardFailed, Subject, joined
-from .sandbox import is_plain
+from .sandbox import is_plain, name_of
 
 if TYPE_CHECKING:
     from .subject import TorchSubject
@@ -121,7 +121,7 @@ class TorchRecording(Recording):
             return result
 
     def call(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        name, tracked = _name_of(func), _tracked((args, kwargs))
+        name, tracked = name_of(func), _tracked((args, kwargs))
         if self.depth or not tracked or func is torch.autograd.grad and kwargs["create_graph"]:
             return func(*args, **kwargs)
         if name in ("register_hook", "register_post_accumulate_grad_hook"):
@@ -317,17 +317,11 @@ class _Call(Operation):
         return self.recording.send_back(roots)
 
 
-def _name_of(func: Callable[..., Any]) -> str:
-    """That of a function, or of the attribute that it gets."""
-    is_getter = func.__name__ == "__get__"
-    return str(getattr(func.__self__, "__name__", "") if is_getter else func.__name__)  # type: ignore[attr-defined]
-
-
 def _how_it_cuts(func: Callable[..., Any]) -> str:
     """If its result has no history though an argument has."""
     if func is torch.autograd.grad:
         return "grad() without create_graph=True"
-    return _CUTS.get(_name_of(func), "no_grad")
+    return _CUTS.get(name_of(func), "no_grad")
 
 
 def _tensors(tree: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,8 @@ _WIDER = {
     torch.complex64: torch.complex128,
 }
 _CASTS = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
+_OF_THE_GRAPH = ("grad_fn", "output_nr", "_version", "register_hook", "retain_grad")
+_IN_PLACE = re.compile(r"[a-z]\w*_|__(setitem|iadd|isub|imul|idiv|itruediv|ipow)__")
 
 
 class Sandbox(TorchFunctionMode):  # type: ignore[misc]
@@ -149,7 +152,8 @@ class Sandbox(TorchFunctionMode):  # type: ignore[misc]
         if self.wide and func is not torch.Tensor.view:  # which would read the bytes differently
             if func in _CASTS:
                 func, self.is_needed = torch.Tensor.double, True
-            args = tuple(map(self._widened, args))
+            kept = int(_is_about_itself(func, args))
+            args = (*args[:kept], *map(self._widened, args[kept:]))
             kwargs = kwargs and {name: self._widened(each) for name, each in kwargs.items()}
         result = self.watcher.call(func, args, kwargs) if self.watcher else func(*args, **kwargs)
         if self._made is not None:
@@ -172,6 +176,21 @@ class Sandbox(TorchFunctionMode):  # type: ignore[misc]
             wider = torch.DoubleTensor if is_single else x
         self.is_needed |= wider is not x
         return wider
+
+
+def name_of(func: Callable[..., Any]) -> str:
+    """That of a function, or of the attribute that it gets."""
+    is_getter = func.__name__ == "__get__"
+    return str(getattr(func.__self__, "__name__", "") if is_getter else func.__name__)  # type: ignore[attr-defined]
+
+
+def _is_about_itself(func: Callable[..., Any], args: Any) -> bool:
+    """Whether a wider copy cannot stand for the first argument, such as a kernel's result."""
+    x = args[0] if args else None
+    if not isinstance(x, torch.Tensor) or x.dtype not in _WIDER or x.is_leaf:
+        return False
+    name = name_of(func)
+    return name in _OF_THE_GRAPH or bool(_IN_PLACE.fullmatch(name))
 
 
 def is_plain(tensor: Any) -> bool:

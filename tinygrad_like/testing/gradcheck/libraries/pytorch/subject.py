@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd.graph import get_gradient_edge
+from torch.autograd.graph import _engine_run_backward, get_gradient_edge
 
 from .....autograd.trees import leaves, mapped, named_leaves
 from .....core.dtypes import Array
@@ -129,8 +129,16 @@ class TorchSubject(Subject):
         for x in xs:
             x.grad = None
         if roots:
-            only = list(map(get_gradient_edge, xs)) if self.sandbox.has_outer_history else None
-            torch.autograd.backward(*zip(*roots, strict=True), retain_graph=True, inputs=only)
+            only = tuple(map(get_gradient_edge, xs)) if self.sandbox.has_outer_history else ()
+            # What `torch.autograd.backward` calls, after it has spent a second on importing SymPy.
+            _engine_run_backward(
+                *zip(*roots, strict=True),
+                keep_graph=True,
+                create_graph=False,
+                inputs=only,
+                allow_unreachable=True,
+                accumulate_grad=True,
+            )
         found = [x.grad for x in xs]
         pairs = zip(found, self.inputs.shapes, strict=True)
         return [np.zeros(to) if g is None else self.to_numpy(g.to_dense()) for g, to in pairs]
