@@ -27,7 +27,10 @@ _ADVICE = (
     "Narrow the inputs with a strategy for each argument, such as "
     "tl.testing.tensors(shape=(2, 3), min_value=0.1, max_value=10)."
 )
-_LIBRARY_ADVICE = " If the function is PyTorch's or JAX's, pass library='torch' or library='jax'."
+_LIBRARY_ADVICE = (
+    " If the function is PyTorch's or JAX's, pass library='torch' or library='jax'; "
+    "if it is NumPy's, pass its backward pass as vjp= or grad=."
+)
 
 
 class Failure(Exception):

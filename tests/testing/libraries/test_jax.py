@@ -173,3 +173,14 @@ def test_a_table_that_the_function_keeps_is_usable_afterwards(x):
     table = functools.cache(lambda n: jnp.arange(n) / 2)
     assert gradcheck(lambda x: x * table(len(x)), x)
     assert table(2).dtype == x.dtype and table(2).tolist() == [0, 0.5]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=slow)])
+def test_a_cast_to_16_bits_is_not_called_wrong(dtype, x):
+    assert "rounds to 16 bits" in failure(gradcheck, lambda x: jnp.sin(x.astype(dtype)) * x, x)
+
+
+def test_debugging_nans_makes_no_false_alarm():
+    with jax.debug_nans(True), jax.debug_infs(True):
+        assert gradcheck(jnp.sqrt, jnp.array([0.0, 2.0]))
+        assert jax.config.jax_debug_nans

@@ -178,3 +178,8 @@ tl.autograd.gradcheck(np.sum, np.ones(2), grad=np.ones_like)
 assert not {"torch", "jax"} & set(sys.modules)
 """
     python("-c", script)
+
+
+def test_a_result_in_16_bits_is_not_called_wrong():
+    report = failure(gradcheck, lambda x: np.sin(x).astype("f2"), A, vjp=lambda g, x: g * np.cos(x))
+    assert "rounds to 16 bits" in report

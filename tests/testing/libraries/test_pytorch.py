@@ -378,3 +378,26 @@ def test_a_backward_pass_that_frees_what_it_needs():
             return g * ctx.kept.pop()
 
     assert "Once cannot run a second time" in failure(gradcheck, Once.apply, leaf(2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_kernel_that_returns_16_bits_is_not_called_wrong(dtype):
+    def forward(x):
+        return torch.empty(x.shape).to(dtype).copy_(x.sin())
+
+    def unseen(x):
+        with torch._C.DisableTorchFunction():  # as inside an extension
+            return forward(x)
+
+    sine = custom(unseen, lambda g, x: g * x.cos())
+    assert "rounds to 16 bits" in failure(gradcheck, lambda x: sine(x) * x, leaf(3))
+
+
+def test_a_checkpoint_that_draws_afresh():
+    from torch.utils.checkpoint import checkpoint
+
+    def func(x):
+        return checkpoint(F.dropout, x, use_reentrant=False, preserve_rng_state=False)
+
+    torch.manual_seed(0)
+    assert "runs a second time" in failure(gradcheck, func, leaf(20))

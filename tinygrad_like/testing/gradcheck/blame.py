@@ -44,6 +44,8 @@ class Inquiry:
         if not self._search.compared and self._mismatch is None:
             raise NothingToCompare("every element is at a jump or at the edge of the domain")
         if self.subject.epsilon > EPSILON and (self.resolution or 0) > _TOO_COARSE:
+            if self.subject.rounds_to_half():
+                raise GradcheckError(report.IN_HALF)
             raise NothingToCompare(
                 "the function computes in float32, whose rounding hides its slope"
             )
@@ -71,9 +73,11 @@ class Inquiry:
                 # A little float32 deep inside may hardly show in the outputs.
                 self.subject.epsilon = max(self.subject.epsilon, operation.subject.epsilon)
             for operation in operations:
-                self._check_alone(operation)
+                with _unless_in_half(operation.subject, operation):
+                    self._check_alone(operation)
             if self._mismatch:
-                self._explain(self._mismatch)
+                with _unless_in_half(self.subject):
+                    self._explain(self._mismatch)
         if not self.is_derivative:
             self.subject.require_histories(self.recording)
 
@@ -221,6 +225,8 @@ class Inquiry:
         if unseen:
             suspects = f"suspects: {', '.join(dict.fromkeys(unseen))}"
             return _error(report.UNSEEN, None, suspects, *details, of=mismatch)
+        if fault := misbehaviour(self.subject, self.finite, self.settings):
+            return _error(f"the backward pass {fault}", None, *details, of=mismatch)
         return _error(report.UNEXPLAINED, None, *details, of=mismatch)
 
     def _check_built_in_operations(self) -> None:
@@ -270,6 +276,17 @@ class Inquiry:
         size = max(1, abs(subject.point[mismatch.inputs[0]]))
         limit = max(1e-9, 100 * subject.epsilon) * max(1, abs(subject.centre[mismatch.output]))
         return bool(mismatch.gap * size > limit and not mismatch.treads)
+
+
+@contextmanager
+def _unless_in_half(subject: Subject, operation: Operation | None = None) -> Iterator[None]:
+    """Finite differences see the treads of such rounding, so a mismatch proves nothing."""
+    try:
+        yield
+    except GradcheckError as error:
+        if error.mismatch and subject.rounds_to_half():
+            raise _error(report.IN_HALF, operation) from None
+        raise
 
 
 def _error(

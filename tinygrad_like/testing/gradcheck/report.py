@@ -46,6 +46,7 @@ UNREPEATABLE = (
     "draws of tinygrad_like, PyTorch, `random` and `numpy.random` are held; does it have a "
     "generator or a counter of its own?"
 )
+IN_HALF = "the function rounds to 16 bits, which hides its slope, so it cannot be checked"
 UNEXPLAINED = (
     "the gradient is wrong, though each recorded operation is right: a value reaches the output "
     "outside the graph"

@@ -246,6 +246,10 @@ class Subject(ABC):
         """Whether the library tells that something is rounded to float32 inside."""
         return False
 
+    def rounds_to_half(self) -> bool:
+        """Whether the library tells that a result is rounded to 16 bits."""
+        return bool(self._narrowest == np.float16)
+
     def is_noisy(self) -> bool:
         return precision.is_noisy(self.evaluate, self.point, self._anywhere)
 

@@ -94,17 +94,13 @@ class JaxSubject(Subject):
 
     @contextmanager
     def precision(self) -> Iterator[None]:
-        """The switch is set for the process too, as callbacks may run in other threads."""
-        if not self.wide:
+        """The mode of every run. A step out of the function's domain is no anomaly."""
+        with (
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+            _in_x64() if self.wide else nullcontext(),
+        ):
             yield
-            return
-        before = _X64.get_global()
-        jax.config.update("jax_enable_x64", True)
-        try:
-            with _X64(True), jax.numpy_dtype_promotion("standard"):
-                yield
-        finally:
-            jax.config.update("jax_enable_x64", before)
 
     def _first_look(self) -> None:
         """A table that the function makes once and keeps must be no tracer, and not in float64."""
@@ -130,8 +126,14 @@ class JaxSubject(Subject):
         return compiled(*arrays) if compiled else function(*jax.device_put(arrays))
 
     def _has_casts(self) -> bool:
+        return self._is_in_the_code(r"(f32|f16)\[")
+
+    def rounds_to_half(self) -> bool:
+        return self._is_in_the_code(r"f16\[\S* convert\(")
+
+    def _is_in_the_code(self, pattern: str) -> bool:
         compiled = work.current().compiled.get(self._key(self.outputs_at), (None, None))[1]
-        return compiled is not None and bool(re.search(r"(f32|f16)\[", compiled.as_text()))
+        return compiled is not None and bool(re.search(pattern, compiled.as_text()))
 
     def outputs_at(self, arrays: list[Any]) -> list[tuple[Name, Any]]:
         return [(Name(name), y) for name, y in self.call(arrays).items()]
@@ -187,6 +189,18 @@ class JaxSubject(Subject):
         values = np.concatenate([self.to_numpy(y).ravel() for y in ys])
         size = max(1, abs(self.centre[np.isfinite(self.centre)]).max())
         return bool((abs(values - self.centre) > max(1e-6, 1e4 * self.epsilon) * size).any())
+
+
+@contextmanager
+def _in_x64() -> Iterator[None]:
+    """The switch is set for the process too, as callbacks may run in other threads."""
+    before = _X64.get_global()
+    jax.config.update("jax_enable_x64", True)
+    try:
+        with _X64(True), jax.numpy_dtype_promotion("standard"):
+            yield
+    finally:
+        jax.config.update("jax_enable_x64", before)
 
 
 @jax.tree_util.register_static

@@ -91,6 +91,9 @@ class TorchSubject(Subject):
         """Draws differ between the dtypes, so then the outputs may."""
         return not self.sandbox.draws and super()._is_misread(as_given)
 
+    def rounds_to_half(self) -> bool:
+        return self.is_half
+
     def _settle(self) -> None:
         """An output that a Function has marked as not differentiable is left out."""
         super()._settle()
@@ -104,6 +107,7 @@ class TorchSubject(Subject):
         with self.run(arrays, *watchers) as outputs:
             self.sandbox.watcher = None
             if self._starting:
+                self.is_half = any(y.itemsize < 4 for y in outputs.values())
                 self.lost = [name for name, y in outputs.items() if not y.requires_grad]
             return {name: self.to_numpy(y).copy() for name, y in outputs.items()}
 
