@@ -131,7 +131,7 @@ def deferring(at_once=False, native=True):
         (paths, "FEWEST_VISITS", 0 if at_once else 2),
     ]
     if at_once:
-        patches += [(deferrer, "Repertoire", Rehearsing)]
+        patches += [(deferrer, "Repertoire", Rehearsing), (rehearsal, "TRIES", 0)]  # it does that
         patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
     if not native:
         patches += [(drafts, "Program", Interpreted), (route, "Program", Interpreted)]
