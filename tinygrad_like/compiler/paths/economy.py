@@ -33,7 +33,7 @@ TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 1.5
 MAIN = 0.4  # the share of the work from which a path counts as a main loop
 # Compiling may take so many seconds, or this share of the work, beyond half of what it has saved.
-ALLOWANCE, COMPILING = 0.8, 0.5
+ALLOWANCE, COMPILING = 1.0, 0.5
 RESERVE = 0.3  # seconds of that which are not spent on preparing for programs, but left for them
 
 
@@ -45,9 +45,7 @@ def eager_seconds(op: Primitive, args: Sequence[Any], out: Array) -> float:
     if op.kind is Kind.MOVE:  # a lookup does not read all of its table
         sizes = [min(size, out.size) for size in sizes]
     seconds = PRIMITIVE + ELEMENT * (sum(sizes) + out.size * math.sqrt(op.cost))
-    if op.kind is Kind.PRODUCT:  # (m, k) by (k, n) has sizes mk, kn and mn, and mkn terms
-        seconds += MULTIPLY_ADD * math.sqrt(math.prod(sizes[:2]) * out.size)
-    return seconds
+    return seconds + MULTIPLY_ADD * (op.terms(out, *args[:2]) if op.terms else 0)
 
 
 def likely_cost(primitives: int) -> float:

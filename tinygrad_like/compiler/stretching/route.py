@@ -77,6 +77,7 @@ class Route(Chain):
         self.visits = self.failures = self.last = 0
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
         self.comes_back = [end.seconds for end in ends] != self.seconds  # and does not just grow
+        self.since = paths.economy.work
         self.cost = FIRST_SPAN * likely_cost(self.end.primitives)  # of a span, but for its probes
         self.row = ledger.row(user_line(), "the end of a loop's turn")
         for place in self.copies:
@@ -193,7 +194,9 @@ class Route(Chain):
         turns = (sizes[-1] - size) * waiting.visits / (waiting.most - waiting.least + 1)
         if not self.comes_back and SAVED * turns * self._seconds(size) < cost + LOADING:
             return False
-        if is_due := economy.pays(waiting.heat, cost, waiting.since):
+        if is_due := economy.pays(
+            waiting.heat, cost, self.since if self.comes_back else waiting.since
+        ):
             economy.add_compilation(probes)
         return is_due
 
