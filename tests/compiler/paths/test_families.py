@@ -8,7 +8,7 @@ import pytest
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tinygrad_like import nn
-from tinygrad_like.compiler.paths import drafts, economy, families
+from tinygrad_like.compiler.paths import drafts, economy, families, paths
 
 pytestmark = pytest.mark.not_at_once
 
@@ -83,6 +83,8 @@ def test_what_stands_in_the_way_is_named():
 
 @pytest.mark.slow
 def test_the_masks_of_many_lengths_are_not_all_kept(monkeypatch):
+    """On a route they are one, so this loop is kept off it."""
+    monkeypatch.setattr(paths.Paths, "_look_for_route", lambda *_: None)
     monkeypatch.setattr(families, "MOST_BYTES", 1 << 19)
     w = tl.ones(4, requires_grad=True)
     for length in np.random.default_rng(0).integers(200, 256, 500).tolist():
