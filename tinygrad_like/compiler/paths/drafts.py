@@ -50,7 +50,6 @@ class Draft:
         """
         if self.padded is not None and self.program is self.padded:
             self.warmth.add(PADDING * seconds, self.paths.economy)
-            self.warmth.since += (1 - PADDING) * seconds  # the rest is no other loop's work either
             self.warmth.may_borrow = not self.paths.pays(self.warmth)
             return self.warmth.may_borrow
         return self.program is not None

@@ -25,7 +25,7 @@ IN_PLACE = 0.25  # what an eager update takes, as a share of the primitives that
 LOADING = 0.12  # of LLVM, before the first program
 
 SAVED = 0.75  # the share of NumPy's time that machine code is taken to save
-PADDING = 0.1  # the share of that time which a padded program is taken to lose again
+PADDING = 0.15  # the share of that time which a padded program is taken to lose again
 WASTE = 0.05  # the share of the work that may go on deferring to no end
 TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 # A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
