@@ -31,7 +31,7 @@ def backpropagate(
     state.grad_enabled, state.call = create_graph, None
     try:
         with np.errstate(all="ignore"):
-            sweep = _Sweep(lifted=create_graph or bool(state.watchers))
+            sweep = Sweep(lifted=create_graph or bool(state.watchers))
             for node, gradient in roots:
                 sweep.send(node, gradient if sweep.lifted else gradient.array)
             found = sweep.run(targets, keep=retain_graph or graph_is_kept())
@@ -40,7 +40,7 @@ def backpropagate(
     return {node: g if type(g) is Value else Value(np.asarray(g)) for node, g in found.items()}
 
 
-class _Sweep:
+class Sweep:
     """The gradients on their way back. They are Values if `lifted`, and plain arrays otherwise."""
 
     def __init__(self, lifted: bool) -> None:

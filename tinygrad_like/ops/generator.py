@@ -10,6 +10,7 @@ import hashlib
 import os
 import weakref
 from collections.abc import Callable
+from contextlib import ContextDecorator
 from typing import Any
 
 import numpy as np
@@ -104,3 +105,20 @@ class Generator:
         state = {"state": {"state": position, "inc": increment}, "bit_generator": "PCG64"}
         self._restore(seed, {**state, "has_uint32": has_half, "uinteger": half})
         return self
+
+
+class Fork(ContextDecorator):
+    """Puts a generator back, at the end of a `with` block, to where it was at the start."""
+
+    def __init__(self, generator: Generator) -> None:
+        self.generator = generator
+        self.ways_back: list[Undo] = []
+
+    def __enter__(self) -> None:
+        host(lambda: self.ways_back.append(self.generator._checkpoint()))
+
+    def __exit__(self, *exception: object) -> None:
+        host(self._go_back, self.generator._checkpoint)
+
+    def _go_back(self) -> None:
+        self.ways_back.pop()()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from . import broadcast_tensors
 from ._calls import operation, require, require_floats, sizes_of
 from ._promotion import NumpyType
 from .creation import like, made, shape_of
-from .generator import Generator
+from .generator import Fork, Generator
 from .inplace import assign
 
 __all__ = [
@@ -58,6 +59,13 @@ def get_rng_state() -> Tensor:
 def set_rng_state(new_state: Tensor) -> None:
     """Put the default generator back in a state that `get_rng_state` gave."""
     default_generator.set_state(new_state)
+
+
+def fork_rng(
+    devices: Any = None, enabled: bool = True, device_type: str = "cuda"
+) -> AbstractContextManager[None]:
+    """After the `with` block, the default generator is as it was before. There are no `devices`."""
+    return Fork(default_generator) if enabled else nullcontext()
 
 
 def _key(stream: np.random.Generator) -> Array:

@@ -1,5 +1,5 @@
-"""Helpers around training: batches of data, and logs for TensorBoard."""
+"""Helpers around training: batches of data, activation checkpoints, and logs for TensorBoard."""
 
-from . import data, tensorboard
+from . import checkpoint, data, tensorboard
 
-__all__ = ["data", "tensorboard"]
+__all__ = ["checkpoint", "data", "tensorboard"]
