@@ -12,6 +12,7 @@ from .core.devices import device, get_default_device, set_default_device
 from .core.dtypes import DType as dtype
 from .core.dtypes import bool_ as bool
 from .core.dtypes import float32, float64, get_default_dtype, int32, int64, set_default_dtype, uint8
+from .core.dtypes import bfloat16, float16, int8, int16
 from .core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .core.size import Size
 
@@ -35,9 +36,11 @@ from .standin.left_out import amp
 from .standin.left_out.accelerators import accelerator, backends, cuda, distributed, mps, version
 from .standin.left_out.accelerators import set_float32_matmul_precision, xpu
 from .standin.left_out.amp import GradScaler, autocast
-from .standin.left_out.dtypes import bfloat16, complex64, complex128, float16, int8, int16
+from .standin.left_out.dtypes import *
+from .standin.left_out.dtypes import complex32, complex64, complex128
 from .standin.left_out.features import jit, multiprocessing, onnx, sparse, sparse_coo_tensor, spmm
 from .standin.tensor_types import BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor
+from .standin.tensor_types import BFloat16Tensor, CharTensor, HalfTensor, ShortTensor
 from .standin.tensor_types import LongTensor, set_default_tensor_type
 
 if TYPE_CHECKING:
@@ -51,7 +54,7 @@ __version__ = "0.1.0"
 
 float, double, half = float32, float64, float16
 int, long, short = int32, int64, int16
-cfloat, cdouble = complex64, complex128
+chalf, cfloat, cdouble = complex32, complex64, complex128
 newaxis = None
 
 # A pickle names a class by its file. Those of version 0.1.0 name these, whose classes are all here.

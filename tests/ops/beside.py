@@ -10,6 +10,13 @@ torch = pytest.importorskip("torch")
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError)
 
 
+def array_of(x):
+    x = x.detach().clone()
+    if x.dtype is torch.bfloat16:
+        return x.view(torch.int16).numpy().view(tl.bfloat16.numpy)
+    return x.numpy(force=True)
+
+
 def translated(x, leaves):
     """Our form of PyTorch's arguments. Pairs of tensors that need a gradient go in `leaves`."""
     if isinstance(x, torch.Tensor):
@@ -18,7 +25,7 @@ def translated(x, leaves):
         for theirs, ours in leaves:
             if theirs is x:
                 return ours
-        ours = tl.tensor(x.detach().numpy(), requires_grad=x.requires_grad)
+        ours = tl.tensor(array_of(x), requires_grad=x.requires_grad)
         if x.requires_grad:
             leaves.append((x, ours))
         return ours
@@ -40,7 +47,7 @@ def assert_same(ours, theirs, what="value", single=False):
     if not isinstance(theirs, torch.Tensor):
         assert ours == theirs, what
         return
-    got, expected = ours.detach().numpy(), theirs.detach().clone().numpy(force=True)
+    got, expected = ours.detach().numpy(), array_of(theirs)
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype), what
     if got.dtype.kind != "f":
         assert np.array_equal(got, expected), f"{what}: {got} against {expected}"

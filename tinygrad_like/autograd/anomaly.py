@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..core.backward import backpropagate
-from ..core.dtypes import Array, Shape
+from ..core.dtypes import FLOATS, Array, Shape
 from ..core.modes import Call, Watcher, settle, state, watched_by
 from ..core.node import Node
 from ..core.primitive import Kind, Primitive, Variadic
@@ -131,12 +131,12 @@ def _badness(x: Any) -> Any:
 
 def _numbers(args: Sequence[Any]) -> list[Array]:
     arrays = [np.asarray(arg) for arg in args if isinstance(arg, np.ndarray | np.number | float)]
-    return [array for array in arrays if array.dtype.kind == "f" and array.size]
+    return [array for array in arrays if array.dtype.kind in FLOATS and array.size]
 
 
 def _worsened(out: Array, args: Sequence[Any], by_element: bool) -> Shape | None:
     """The index of an element of `out` that is worse than the arguments."""
-    if out.dtype.kind != "f" or np.isfinite(out).all():
+    if out.dtype.kind not in FLOATS or np.isfinite(out).all():
         return None
     levels = [_badness(arg) if by_element else _badness(arg).max() for arg in _numbers(args)]
     worse = np.argwhere(_badness(out) > functools.reduce(np.maximum, levels, 0))

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import Array, Shape
+from ..core.dtypes import FLOATS, Array, Shape
 from ..core.grad_mode import GradMode
-from ..core.modes import Call, graph_is_kept, state
+from ..core.modes import UsersCall, graph_is_kept, state
 from ..core.node import Node
 from ..core.primitive import SMALL, Value
 from ..core.primitives.elementwise import cast
@@ -66,7 +66,7 @@ class Function:
             raise TypeError(f"{cls.__name__}.apply takes no keyword arguments, got {list(kwargs)}")
         outer = state.call
         if outer is None:
-            call = Call()
+            call = UsersCall()
             call.name, state.call = cls.__name__, call
         try:
             result = Application(cls, args).run(args)
@@ -138,7 +138,7 @@ class Application:
         tracked = [
             index
             for index, array in arrays.items()
-            if array.dtype.kind == "f" and not _among(results[index], ctx._non_differentiable)
+            if array.dtype.kind in FLOATS and not _among(results[index], ctx._non_differentiable)
         ]
         if not tracked:
             return {}

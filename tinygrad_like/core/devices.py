@@ -1,8 +1,11 @@
-"""The CPU is the one device. Others can be named, as scripts do, but hold no tensor."""
+"""The CPU, and the meta device. Others can be named, as scripts do, but hold no tensor."""
 
 from __future__ import annotations
 
+import threading
 from typing import Any, NoReturn
+
+from .modes import Call, state
 
 
 def refuse(name: str, what: str) -> NoReturn:
@@ -34,14 +37,23 @@ class device:
         return f"device(type={self.type!r}{index})"
 
     def __enter__(self) -> device:
-        check_device("device", self)
+        """Inside the block, this is the default device."""
+        wanted = means_meta("device", self)
+        _outer.defaults.append(state.makes_meta)
+        state.makes_meta = wanted
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """There is nothing to put back."""
+        state.makes_meta = _outer.defaults.pop()
 
 
-CPU = device("cpu")
+class _Outer(threading.local):
+    def __init__(self) -> None:
+        self.defaults: list[bool] = []
+
+
+_outer = _Outer()
+CPU, META = device("cpu"), device("meta")
 
 
 def check_device(name: str, given: Any) -> None:
@@ -50,11 +62,24 @@ def check_device(name: str, given: Any) -> None:
         refuse(name, f"got device '{given}', but devices other than 'cpu' are")
 
 
+def means_meta(name: str, given: Any) -> bool:
+    """Whether a `device=` argument stands for the meta device, and not the CPU.
+
+    None is the default device, which does not reach the tensors that an operation makes for itself.
+    """
+    if given is None:
+        return state.makes_meta and type(state.call) is not Call
+    if given is not CPU and device(given).type == "meta":
+        return True
+    check_device(name, given)
+    return False
+
+
 def get_default_device() -> device:
-    """The CPU."""
-    return CPU
+    """Where this thread's new tensors go."""
+    return META if state.makes_meta else CPU
 
 
 def set_default_device(device: Any) -> None:
-    """Accepts the CPU, which is the default already."""
-    check_device("set_default_device", device)
+    """Make "cpu" (or None) or "meta" the place for this thread's new tensors."""
+    state.makes_meta = means_meta("set_default_device", CPU if device is None else device)

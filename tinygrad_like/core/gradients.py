@@ -12,9 +12,10 @@ import numpy as np
 
 from .backward import backpropagate
 from .deferral import wake
+from .meta import is_meta
 from .modes import state
 from .node import Node
-from .primitive import Value
+from .primitive import DETOURS, Value
 from .primitives.elementwise import cast
 from .tensor import Tensor, wrap
 
@@ -110,6 +111,8 @@ def _each(tensors: Any) -> list[Any]:
 def _node(name: str, role: str, tensor: Any) -> Node:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name}: an {role} is of type {type(tensor).__name__}, needs a tensor")
+    if DETOURS and role == "output" and is_meta(tensor):
+        raise NotImplementedError(f"{name}: the output is a meta tensor, which has no values")
     node = tensor._history()
     if node is None:
         raise RuntimeError(

@@ -117,6 +117,12 @@ class Call:
     name: str
 
 
+class UsersCall(Call):
+    """One call of a custom Function, inside which the code is the user's."""
+
+    __slots__ = ()
+
+
 NAP = 1000  # operations that a thread runs eagerly before it looks for a loop to defer
 
 
@@ -126,6 +132,7 @@ class _State(threading.local):
         self.watchers: tuple[Watcher, ...] = ()
         self.call: Call | None = None
         self.onlooker: Onlooker | None = None
+        self.makes_meta = False  # whether the default device is the meta device
         # For `deferral.py`:
         self.engine: Deferrer | None = None
         self.deferrer: Deferrer | None = None  # the engine, while calls are to be offered to it

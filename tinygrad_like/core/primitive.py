@@ -21,12 +21,16 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import Array, Shape
+from .dtypes import FLOATS, Array, Shape
 from .modes import graph_is_kept, quiet, state
 from .node import Node
 
 Rule = Callable[..., Any]
+Outcome = tuple[Array, Node | None]
 PRIMITIVES: dict[str, Primitive] = {}
+# Each takes the arguments of `run`, and gives its outcome or None. There are none until a program
+# uses half precision (`halves.py`) or the meta device (`meta.py`).
+DETOURS: list[Callable[..., Outcome | None]] = []
 SMALL = 16  # results of up to this many elements stay in the graph, for diagrams to show
 C_CALL = 60  # the cost of calling the C library for each lane of a vector
 
@@ -148,9 +152,17 @@ class Primitive:
         return Value(*self.run(arrays, parents, params))
 
     def run(
-        self, args: list[Any], parents: list[Node | None], params: dict[str, Any]
-    ) -> tuple[Array, Node | None]:
+        self,
+        args: list[Any],
+        parents: list[Node | None],
+        params: dict[str, Any],
+        detours: Sequence[Callable[..., Outcome | None]] = DETOURS,
+    ) -> Outcome:
         """Compute the result, and its history if it needs one."""
+        if detours:
+            for detour in detours:
+                if outcome := detour(self, args, parents, params):
+                    return outcome
         state.ran += 1
         out = quiet().run(self.forward, *args, **params)
         if type(out) is not np.ndarray:  # NumPy turns results without dimensions into scalars
@@ -170,7 +182,7 @@ class Primitive:
             plan = self._plans[tracked]
         except KeyError:
             plan = self._plans[tracked] = self._plan(tracked)
-        if plan is None or out.dtype.kind != "f":
+        if plan is None or out.dtype.kind not in FLOATS:
             return None
         node = Node(self, args, parents, params, out)
         reads_out, unread = plan

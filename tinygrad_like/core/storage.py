@@ -75,6 +75,7 @@ class Cell:
     shared = False
     views: list[weakref.ref[View]] | None = None  # those that hold an array now
     piecemeal = False  # whether a write to a part has had to copy the whole
+    addressed: weakref.ref[Array] | None = None  # the array whose address has been given out
     pending: Any = None  # the deferred work that uses this memory
 
     def writable(self, partly: bool = False) -> Array:
@@ -135,7 +136,7 @@ def _mostly_dead(views: list[weakref.ref[View]]) -> bool:
 class View:
     """How an alias is taken from a cell: `op(parent, **params)`. No parent means the whole cell."""
 
-    __slots__ = ("parent", "op", "params", "shape", "array", "__weakref__")
+    __slots__ = ("parent", "op", "params", "shape", "dtype", "array", "__weakref__")
 
     def __init__(
         self, parent: View | None, op: Primitive, params: dict[str, Any], array: Array
@@ -144,6 +145,7 @@ class View:
         self.op = op
         self.params = params
         self.shape = array.shape
+        self.dtype = array.dtype
         self.array: Array | None = array  # None after a write, until it is taken again
 
     def read(self, cell: Cell) -> Array:

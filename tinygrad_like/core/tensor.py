@@ -84,8 +84,8 @@ class Tensor(Methods):
 
     def _move_to(self, cell: Cell, view: View | None) -> None:
         """Look at other memory from now on."""
-        self._cell, self._view, self._dtype = cell, view, cell.array.dtype
-        self._shape = cell.array.shape if view is None else view.shape
+        seen = cell.array if view is None else view
+        self._cell, self._view, self._shape, self._dtype = cell, view, seen.shape, seen.dtype
 
     def _read(self) -> Array:
         """The values, for a primitive. Code that decides anything by them uses `_escape`."""
@@ -248,6 +248,7 @@ class Tensor(Methods):
         if node is not None and not other.dtype.is_floating_point:
             raise RuntimeError(f"data: got {other.dtype}, and this tensor requires a gradient")
         alike = other._shape == self._shape and other.dtype is self.dtype
+        alike = alike and other.is_meta == self.is_meta
         if not alike and node is not None and node.op is not None:
             raise RuntimeError(f"data: the result of {node.name} must keep its shape and dtype")
         other._read()
@@ -292,8 +293,11 @@ def alias(
         watcher.on_read(source)
     tensor = object.__new__(kind or Tensor)
     tensor._cell, tensor._view, tensor._node = source._cell, view, node
-    tensor._origin, tensor._grad, tensor._dtype = origin, None, source._dtype
-    tensor._shape, tensor._slot = source._shape if view is source._view else view.shape, None  # type: ignore[union-attr]
+    tensor._origin, tensor._grad, tensor._slot = origin, None, None
+    if view is source._view:
+        tensor._shape, tensor._dtype = source._shape, source._dtype
+    else:
+        tensor._shape, tensor._dtype = view.shape, view.dtype  # type: ignore[union-attr]
     for watcher in watchers:
         watcher.on_new(tensor)
     return tensor
@@ -350,7 +354,7 @@ def _apply_to_shared(
 
 
 def take_view(op: Primitive, x: Tensor, **params: Any) -> Tensor:
-    """Run `slice`, `reshape`, `permute`, `broadcast` or `copy`, for a result that aliases x."""
+    """Run a primitive of the kind VIEW, or `copy`, for a result that aliases x."""
     if (deferrer := state.deferrer) is not None:
         deferred: Tensor = deferrer.call(take_view, (op, x), params)
         if deferred is not NotImplemented:

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from .dtypes import Array, Shape
+from .meta import is_meta, no_values
 from .modes import state
 from .node import Node
-from .primitive import Primitive, Value
+from .primitive import DETOURS, Primitive, Value
 from .primitives.elementwise import copy
 from .primitives.index import put
+from .primitives.memory import reinterpret, strided
 from .primitives.shape import (
     broadcast,
     inverse_permutation,
@@ -32,9 +34,13 @@ def write(target: Tensor, source: Tensor, name: str) -> None:
     """Give `target` the values and history of `source`, which has the same shape and dtype."""
     if state.deferrer and state.deferrer.call(write, (target, source, name)) is not NotImplemented:
         return
+    if DETOURS and is_meta(source) and not is_meta(target):
+        no_values()
     value = source._value()
     if state.grad_enabled and (value.node is not None or _root(target).requires_grad):
         write_history(target, value, name)
+    if DETOURS and is_meta(target):
+        return
     if target._view is not None and np.may_share_memory(value.array, target._cell.array):
         value = copy(Value(value.array))  # so that the source stops holding the whole array
     array, cell = value.array, target._cell
@@ -79,8 +85,10 @@ def needs_recording(*operands: Any) -> bool:
 def open_for_writing(target: Tensor, name: str) -> Array | None:
     """The memory of `target`, for a change that nobody needs to record.
 
-    None for the rare view that NumPy cannot take without a copy.
+    None for the rare view that NumPy cannot take without a copy, and on the meta device.
     """
+    if DETOURS and is_meta(target):
+        return None
     if target._view is None:
         return target._cell.writable()
     steps = steps_between(None, target._view)
@@ -102,9 +110,14 @@ def _root(target: Tensor) -> Tensor:
     return origin.base if origin.base._view is origin.base_view else target
 
 
+def may_repeat(steps: list[View]) -> bool:
+    """Whether these can lead to one place in memory more than once."""
+    return any(step.op is broadcast or step.op is strided for step in steps)
+
+
 def _refuse_overlap(steps: list[View], shape: Shape, name: str) -> None:
     """Refuse a view in which several elements are one place in memory."""
-    if any(step.op is broadcast for step in steps):
+    if may_repeat(steps):
         places = _positions(steps, shape)
         if np.unique(places).size < places.size:
             raise RuntimeError(
@@ -117,6 +130,8 @@ def _positions(steps: list[View], shape: Shape) -> Array:
     """For each element of a view, its position in the flattened whole."""
     places = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     for step in steps:
+        if step.op is reinterpret:
+            raise RuntimeError("cannot write through both view(dtype) and expand or as_strided")
         places = step.op.forward(places, **step.params)
     return places
 
@@ -168,7 +183,7 @@ def _put_back(whole: Value, steps: list[View], part: Value, compute: bool) -> Va
     Without `compute` only the history is right, and it takes a time that does not depend on the
     size of the whole.
     """
-    if any(step.op is broadcast for step in steps):
+    if may_repeat(steps):
         flat, places = reshape(whole, shape=(whole.array.size,)), _positions(steps, whole.shape)
         result: Value = reshape(put(flat, part, places, axis=0), shape=whole.shape)
         return result
@@ -180,6 +195,8 @@ def _put_back(whole: Value, steps: list[View], part: Value, compute: bool) -> Va
             op, args, params = put_slice, [outer, part], step.params
         elif step.op is permute:
             op, args, params = permute, [part], {"axes": inverse_permutation(step.params["axes"])}
+        elif step.op is reinterpret:
+            op, args, params = reinterpret, [part], {"dtype": outer.dtype}
         else:
             op, args, params = reshape, [part], {"shape": outer.shape}
         if compute:

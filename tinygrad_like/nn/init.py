@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from ..core.dtypes import dtype_of, working_type
 from ..core.grad_mode import GradMode
 from ..core.tensor import Tensor, wrap
 
@@ -65,7 +66,7 @@ def eye_(tensor: T) -> T:
     """A matrix with ones on the diagonal and zeros elsewhere."""
     if tensor.ndim != 2:
         raise ValueError(f"eye_: got shape {tuple(tensor.shape)}, needs a matrix")
-    tensor.copy_(wrap(np.eye(tensor.shape[0], tensor.shape[1])))
+    tensor.zero_().fill_diagonal_(1)
     return tensor
 
 
@@ -166,7 +167,12 @@ def kaiming_normal_(
 def orthogonal_(tensor: T, gain: float = 1, generator: Generator | None = None) -> T:
     """Random orthonormal rows (or columns, if they are fewer), times `gain`."""
     fan_in, _ = _calculate_fan_in_and_fan_out(tensor)
-    draw = tensor.new_empty(tensor.shape[0], fan_in).normal_(generator=generator).numpy()
+    if tensor.is_meta:
+        return tensor
+    dtype = dtype_of(working_type(tensor._dtype))
+    draw = (
+        tensor.new_empty(tensor.shape[0], fan_in, dtype=dtype).normal_(generator=generator).numpy()
+    )
     wide = draw.shape[0] < draw.shape[1]
     q, r = np.linalg.qr(draw.T if wide else draw)
     q *= gain * np.sign(np.diagonal(r))  # QR's own choice of signs would bias the draw

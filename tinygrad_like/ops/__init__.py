@@ -2,7 +2,7 @@
 
 arithmetic, elementwise, compare   element by element
 reduce, norms, order               along dimensions
-views, rearrange                   the same elements in other places
+views, memory, rearrange           the same elements in other places
 indexing, positions, scattering    elements by position
 products, einstein                 matrix products
 inplace, convert                   writes, copies and conversions
@@ -17,6 +17,7 @@ from .convert import *
 from .einstein import *
 from .elementwise import *
 from .indexing import *
+from .memory import *
 from .norms import *
 from .order import *
 from .positions import *

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from ..core.calls import composite
-from ..core.dtypes import Shape
+from ..core.dtypes import FLOATS, Shape
 from ..core.primitives.elementwise import cast
 from ..core.primitives.index import check_index
 from ..core.tensor import Tensor, apply
@@ -78,7 +78,7 @@ def overwrite(name: str, target: Tensor, result: Tensor) -> Tensor:
 
 def category(dtype: np.dtype[Any]) -> int:
     """0 for bool, 1 for integers and 2 for floats. Each can hold the ones before it."""
-    return {"b": 0, "f": 2}.get(dtype.kind, 1)
+    return {"b": 0, "f": 2, "V": 2}.get(dtype.kind, 1)
 
 
 def require(condition: Tensor, message: str, error: type[Exception] = RuntimeError) -> None:
@@ -88,7 +88,7 @@ def require(condition: Tensor, message: str, error: type[Exception] = RuntimeErr
 
 
 def require_floats(name: str, x: Tensor) -> None:
-    if x._dtype.kind != "f":
+    if x._dtype.kind not in FLOATS:
         raise RuntimeError(f"{name}: got {x.dtype.name}, needs a floating-point tensor")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import Array, DType, dtype_of, get_default_dtype
+from ..core.dtypes import FLOATS, Array, DType, dtype_of, get_default_dtype
 from ..core.modes import state
 from ..core.primitive import Primitive
 from ..core.primitives.elementwise import cast
@@ -42,19 +42,26 @@ def number_type(x: Any) -> NumpyType:
 
 
 def widest(a: NumpyType, b: NumpyType) -> NumpyType:
-    return a if (category(a), a.itemsize) >= (category(b), b.itemsize) else b
+    """The smallest dtype of the higher category that holds both: int16 for uint8 and int8."""
+    first, second = (category(a), a.itemsize), (category(b), b.itemsize)
+    if first == second and a != b:
+        return np.dtype(np.float32 if a.kind in FLOATS else f"i{min(2 * a.itemsize, 8)}")
+    return a if first >= second else b
 
 
 def common_type(*operands: Any) -> NumpyType:
-    """The dtype of the highest category, then rank, then size."""
-    candidates = []
+    """The `widest` of the dtypes that have the highest category, and then rank."""
+    best, common = (-1, -1), BOOL
     for x in operands:
         if isinstance(x, Tensor):
             dtype, rank = x._dtype, 2 if x._shape else 1
         else:
             dtype, rank = number_type(x), 0
-        candidates.append((category(dtype), rank, dtype.itemsize, dtype))
-    return max(candidates)[-1]
+        if (standing := (category(dtype), rank)) > best:
+            best, common = standing, dtype
+        elif standing == best and dtype is not common:
+            common = widest(common, dtype)
+    return common
 
 
 def converted(x: Tensor, dtype: NumpyType) -> Tensor:
@@ -78,7 +85,7 @@ def requested(name: str, x: Tensor, dtype: Any) -> Tensor:
 
 def floating(x: Tensor) -> Tensor:
     """x, with integers and bools turned into the default float."""
-    return x if x._dtype.kind == "f" else converted(x, get_default_dtype().numpy)
+    return x if x._dtype.kind in FLOATS else converted(x, get_default_dtype().numpy)
 
 
 def constant(x: Any, dtype: NumpyType) -> Array:
@@ -97,7 +104,7 @@ def _are_alike(operands: tuple[Any, ...]) -> bool:
             dtype = x._dtype
         elif type(x) is not float and type(x) is not int:
             return False
-    return dtype is not None and dtype.kind == "f"
+    return dtype is not None and dtype.kind in FLOATS
 
 
 def promote(name: str, *given: Any, floats: bool = False) -> list[Any]:
@@ -106,7 +113,7 @@ def promote(name: str, *given: Any, floats: bool = False) -> list[Any]:
         return list(given)
     operands = [operand(name, x) for x in given]
     dtype = common_type(*operands)
-    if floats and dtype.kind != "f":
+    if floats and dtype.kind not in FLOATS:
         dtype = get_default_dtype().numpy
     if not any(isinstance(x, Tensor) for x in operands):
         operands[0] = wrap(constant(operands[0], dtype))
@@ -114,7 +121,7 @@ def promote(name: str, *given: Any, floats: bool = False) -> list[Any]:
 
 
 def _fitted(number: Any, dtype: NumpyType) -> Any:
-    return float(number) if dtype.kind == "f" else constant(number, dtype).item()
+    return float(number) if dtype.kind in FLOATS else constant(number, dtype).item()
 
 
 def broadcasting(op: Primitive, name: str, *operands: Any) -> Tensor:
@@ -144,7 +151,7 @@ def binary(op: Primitive, a: Any, b: Any, floats: bool = False) -> Tensor:
             other, node = None if y._cell.shared else y._cell.array, y._node
         else:
             other = node = None
-        if other is not None and array.dtype.kind == "f":
+        if other is not None and array.dtype.kind in FLOATS:
             try:
                 if x is a:
                     return wrap(*op.run([array, other], [x._node, node], {}))

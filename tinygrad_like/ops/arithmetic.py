@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ..core.dtypes import FLOATS
 from ..core.primitives import elementwise as prim
 from ..core.tensor import Tensor, apply
 from ._calls import operation, require
@@ -24,8 +25,10 @@ def scaled(name: str, input: Any, other: Any, alpha: Operand) -> Any:
     if not isinstance(alpha, Tensor) and alpha == 1:
         return other
     input, other = promote(name, input, other)
-    is_float = alpha._dtype.kind == "f" if isinstance(alpha, Tensor) else isinstance(alpha, float)
-    if is_float and common_type(input, other).kind != "f":
+    is_float = (
+        alpha._dtype.kind in FLOATS if isinstance(alpha, Tensor) else isinstance(alpha, float)
+    )
+    if is_float and common_type(input, other).kind not in FLOATS:
         raise RuntimeError(f"{name}: got alpha={alpha} for integers, needs an integer")
     return other * alpha
 
@@ -67,7 +70,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode != "trunc":
         raise RuntimeError(f"div: got rounding_mode {rounding_mode!r}, needs 'floor' or 'trunc'")
     a, b = promote("div", input, other)
-    if common_type(a, b).kind == "f":
+    if common_type(a, b).kind in FLOATS:
         return binary(prim.trunc_divide, a, b)
     return floor_divide(a, b) + _rounds_away(a, b, remainder(a, b))
 
@@ -83,7 +86,7 @@ def _division(name: str, input: Operand, other: Operand) -> list[Any]:
     dtype = common_type(a, b)
     if dtype == BOOL:
         raise RuntimeError(f"{name}: got bool, needs numbers")
-    if dtype.kind != "f" and (isinstance(b, Tensor) or b == 0):
+    if dtype.kind not in FLOATS and (isinstance(b, Tensor) or b == 0):
         require(binary(prim.ne, b, 0), f"{name}: ZeroDivisionError: an integer is divided by 0")
     return [a, b]
 
@@ -104,7 +107,7 @@ def remainder(input: Operand, other: Operand) -> Tensor:
 def fmod(input: Operand, other: Operand) -> Tensor:
     """The remainder that has the sign of `input`."""
     a, b = promote("fmod", input, other)
-    if common_type(a, b).kind != "f":
+    if common_type(a, b).kind not in FLOATS:
         rest = remainder(a, b)
         return where(_rounds_away(a, b, rest), rest - b, rest)
     size = remainder(_negated_if(a < 0, a), abs(b))
@@ -122,13 +125,17 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         type(exponent) is int and exponent >= 0 and isinstance(input, Tensor)
     ):
         return binary(prim.power, input, exponent)
-    if type(exponent) is int and exponent < 0 and common_type(operand("pow", input)).kind != "f":
+    if (
+        type(exponent) is int
+        and exponent < 0
+        and common_type(operand("pow", input)).kind not in FLOATS
+    ):
         raise RuntimeError(f"pow: got integers and the exponent {exponent}; convert to floats")
     base, power = promote("pow", input, exponent)
     dtype = common_type(base, power)
     if dtype == BOOL:
         return binary(prim.le, power, base)  # only 0¹ is false
-    if dtype.kind == "f" or type(power) is int:
+    if dtype.kind in FLOATS or type(power) is int:
         return broadcasting(prim.power, "pow", base, power)
     # An integer to a negative power is rounded to 0, unless it is ±1.
     natural = where(power < 0, power & 1, power)
@@ -257,7 +264,7 @@ def filling(name: str, target: Tensor, value: Any) -> Any:
 
 def storable(name: str, number: float, dtype: Any) -> Any:
     """A Python number as this dtype would hold it."""
-    if dtype.kind == "f":
+    if dtype.kind in FLOATS:
         return float(number)
     if dtype == BOOL:
         return bool(number)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ..core.dtypes import FLOATS
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise as prim
 from ..core.primitives import special
@@ -24,7 +25,7 @@ __all__ = [
 def _compare(op: Primitive, a: Any, b: Any) -> Tensor:
     """An integer that the tensor's dtype cannot hold is compared as it is, not wrapped round."""
     tensor, number = (b, a) if type(a) is int else (a, b)
-    if type(number) is int and not 0 <= number < 256 and common_type(tensor).kind in "iu":
+    if type(number) is int and not 0 <= number < 128 and common_type(tensor).kind in "iu":
         wide = converted(tensor, INT64)
         a, b = (number, wide) if type(a) is int else (wide, number)
     return binary(op, a, b)
@@ -142,7 +143,7 @@ def logical_not(input: Tensor) -> Tensor:
 
 def _bitwise(op: Primitive, name: str, *given: Any) -> Tensor:
     operands = promote(name, *given)
-    if common_type(*operands).kind == "f":
+    if common_type(*operands).kind in FLOATS:
         raise RuntimeError(f"{name}: got floats, needs integers or bools")
     return broadcasting(op, name, *operands)
 

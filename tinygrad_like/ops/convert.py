@@ -7,12 +7,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..core.devices import check_device, refuse
+import numpy as np
+
+from ..core.devices import means_meta, refuse
 from ..core.dtypes import Array, DType, dtype_of
+from ..core.meta import is_meta, meta_array, no_values
 from ..core.modes import state
 from ..core.primitives.elementwise import copy as copied
-from ..core.tensor import Tensor, apply, take_view
-from ._calls import axis_of, operation
+from ..core.tensor import Tensor, apply, take_view, wrap
+from ._calls import operation
 from ._promotion import common_type, converted, operand, requested, widest
 from .views import as_if_in_order
 
@@ -71,19 +74,7 @@ def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tenso
 
 def is_contiguous(input: Tensor, memory_format: memory_format | None = None) -> bool:
     """Whether the elements lie in memory in order, without gaps."""
-    return input._read().flags.c_contiguous
-
-
-def stride(input: Tensor, dim: int | None = None) -> Any:
-    """How many elements apart in memory the neighbours are, along each dimension or along one."""
-    array = input._read()
-    strides = tuple([step // array.itemsize for step in array.strides])
-    return strides if dim is None else strides[axis_of("stride", dim, array.ndim)]
-
-
-def data_ptr(input: Tensor) -> int:
-    """The address of the first element. A write may move the tensor, along with its aliases."""
-    return int(input._escape("data_ptr()").ctypes.data)
+    return input._read().flags.c_contiguous or is_meta(input)
 
 
 @operation
@@ -111,14 +102,22 @@ def to(
     flags = [each for each in args if isinstance(each, bool)]  # non_blocking, then copy
     for each in args[: len(args) - len(flags)]:
         if isinstance(each, Tensor):
-            dtype = each.dtype
+            dtype, device = each.dtype, each.device
         elif isinstance(each, DType) or each in (float, int, bool):
             dtype = each
         else:
-            check_device("to", each)
-    check_device("to", device)
-    result = requested("to", input, dtype)
+            device = each
+    result = requested("to", input, dtype) if device is None else _moved(input, device, dtype)
     return apply(copied, input) if result is input and (copy or any(flags[1:])) else result
+
+
+def _moved(x: Tensor, device: Any, dtype: DType | None) -> Tensor:
+    if means_meta("to", device) != is_meta(x):
+        if is_meta(x):
+            no_values()
+        outline = meta_array(x._escape("a move to the meta device").shape, x._dtype)
+        x = wrap(*copied.run([outline], [x._history()], {}))
+    return requested("to", x, dtype)
 
 
 def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
@@ -137,7 +136,9 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 def cpu(input: Tensor) -> Tensor:
-    """The tensor itself, which is always on the CPU."""
+    """The tensor itself, unless it is on the meta device, which is an error."""
+    if is_meta(input):
+        no_values()
     return input
 
 
@@ -155,6 +156,8 @@ def only_element(x: Tensor, how: str, error: type[Exception] = RuntimeError) -> 
     array = x._escape(how)
     if array.size != 1:
         raise error(f"{how}: the tensor has shape {array.shape}, needs exactly one element")
+    if type(array) is not np.ndarray:
+        raise RuntimeError(f"{how} cannot be called on meta tensors, which have no values")
     return array.item()
 
 
@@ -167,6 +170,8 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
     """A read-only snapshot as a NumPy array. Nothing is copied until the tensor is written to."""
     if state.grad_enabled and input.requires_grad and not force:
         raise RuntimeError("numpy(): this tensor requires a gradient; use .detach().numpy()")
+    if is_meta(input):
+        raise TypeError("numpy(): can't convert a meta tensor, which has no values")
     array = input._escape("numpy()")
     snapshot = array.copy() if input._cell.shared else array.view()
     snapshot.flags.writeable = False

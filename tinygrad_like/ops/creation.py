@@ -1,6 +1,6 @@
 """New tensors, from data or from a shape.
 
-Each function also takes the options `dtype=`, `requires_grad=` and `device=` (the CPU).
+Each function also takes the options `dtype=`, `requires_grad=` and `device=` ("cpu" or "meta").
 """
 
 from __future__ import annotations
@@ -8,14 +8,18 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import mmap
+from array import array as python_array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core.devices import check_device
-from ..core.dtypes import Array, DType, Shape, dtype_of, get_default_dtype, int64
+from ..core.devices import CPU, META, means_meta
+from ..core.dtypes import FLOATS, Array, DType, Shape, dtype_of, get_default_dtype, int64
+from ..core.meta import is_meta, meta_array
 from ..core.modes import state
+from ..core.primitive import DETOURS
 from ..core.size import Size
 from ..core.storage import LARGE, keep_freed_memory
 from ..core.tensor import Tensor, wrap
@@ -32,9 +36,9 @@ from ._promotion import (
 from .arithmetic import storable
 
 __all__ = [
-    "arange", "as_tensor", "empty", "empty_like", "eye", "from_numpy", "full", "full_like",
-    "linspace", "logspace", "ones", "ones_like", "tensor", "tril_indices", "triu_indices", "zeros",
-    "zeros_like",
+    "arange", "as_tensor", "asarray", "empty", "empty_like", "eye", "from_numpy", "frombuffer",
+    "full", "full_like", "linspace", "logspace", "ones", "ones_like", "tensor", "tril_indices",
+    "triu_indices", "zeros", "zeros_like",
 ]  # fmt: skip
 
 strided = "strided"  # the one layout
@@ -45,6 +49,8 @@ def made(
     name: str,
     make: Callable[[NumpyType], Array],
     default: DType | None = None,
+    shape: Shape | None = None,
+    /,
     *,
     dtype: DType | None = None,
     device: Any = None,
@@ -54,14 +60,18 @@ def made(
     memory_format: object = None,
     **unknown: Any,
 ) -> Tensor:
-    """The tensor of `make(dtype)`, with the options that every factory takes."""
+    """The tensor of `make(dtype)`, with the options that every factory takes.
+
+    If its `shape` is given, nothing is made for the meta device.
+    """
     if unknown:  # Python's own message would name this function, and not the one that was called
         raise TypeError(f"{name}: got {', '.join(unknown)}=, which it does not take")
-    check_device(name, device)
     if layout != strided:
         raise NotImplementedError(f"{name}: got layout {layout}, and only dense tensors exist")
-    array = make(numpy_type(name, dtype or default or get_default_dtype()))
-    if array.nbytes >= LARGE:
+    kind = numpy_type(name, dtype or default or get_default_dtype())
+    if means_meta(name, device):
+        array = meta_array(make(kind).shape if shape is None else shape, kind)
+    elif (array := make(kind)).nbytes >= LARGE:
         keep_freed_memory()
     result = wrap(array)
     if requires_grad:
@@ -69,12 +79,16 @@ def made(
     return result
 
 
+def _is_real(dtype: NumpyType) -> bool:
+    return dtype.kind in "biuf" or dtype.name == "bfloat16"
+
+
 def _gathered(data: Any, dtypes: set[NumpyType]) -> Any:
     """Nested data, with arrays in place of tensors. The dtypes of its leaves go in `dtypes`."""
     if isinstance(data, Tensor):
         data = data._escape("a tensor made from others")
-    if isinstance(data, (np.ndarray, np.generic)) and data.dtype.kind in "biuf":
-        dtypes.add(data.dtype.newbyteorder("="))
+    if isinstance(data, (np.ndarray, np.generic)) and _is_real(data.dtype):
+        dtypes.add(data.dtype if data.dtype.isnative else data.dtype.newbyteorder("="))
     elif isinstance(data, (bool, int, float)):
         dtypes.add(number_type(operand("tensor", data)))
     elif isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
@@ -121,6 +135,8 @@ def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor. Python floats become float32."""
     if isinstance(data, Tensor):
         source = data.detach()
+        if is_meta(source):
+            options["device"] = options.get("device") or META
         result = source.to(dtype or source.dtype, copy=True)
         return made("tensor", lambda _: result._read(), **options)
     dtypes: set[NumpyType] = set()
@@ -142,14 +158,50 @@ def from_numpy(array: Array) -> Tensor:
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
     """Like `tensor`, but keeps a tensor's history and shares an array's memory where it can."""
-    check_device("as_tensor", device)
+    if means_meta("as_tensor", device):
+        device = META
     if isinstance(data, Tensor):
-        return data.to(dtype=dtype)
+        return data.to(dtype=dtype, device=device)
     if isinstance(data, np.ndarray) and (
         dtype is None or data.dtype == numpy_type("as_tensor", dtype)
     ):
-        return from_numpy(data)
-    return tensor(data, dtype)
+        return from_numpy(data).to(META) if device is META else from_numpy(data)
+    return tensor(data, dtype, device=device)
+
+
+def frombuffer(
+    buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector on the memory of a `bytearray` or the like: `count` elements from byte `offset`."""
+    size, kind = memoryview(buffer).nbytes, numpy_type("frombuffer", dtype)
+    room, spare = divmod(size - offset, kind.itemsize)
+    if not 0 <= offset < size or not (0 < count <= room or (count < 0 and not spare)):
+        wanted = "whole elements" if count < 0 else f"{count} elements"
+        raise ValueError(f"frombuffer: {size} bytes do not hold {wanted} of {kind} from {offset}")
+    return from_numpy(np.frombuffer(buffer, kind, count, offset)).requires_grad_(requires_grad)
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """`as_tensor`, or for raw memory `frombuffer`. `copy` demands a copy, or forbids one."""
+    if isinstance(obj, np.ndarray):
+        obj = from_numpy(obj)
+    elif isinstance(obj, (bytes, bytearray, memoryview, mmap.mmap, python_array)):
+        obj = frombuffer(obj, dtype=dtype or get_default_dtype())
+    result = as_tensor(obj, dtype, device)
+    if copy and result is obj:
+        result = result.clone()
+    elif copy is False and result is not obj:
+        raise ValueError(f"asarray: copy=False, but this {type(obj).__name__} has to be converted")
+    if requires_grad is None or requires_grad == result.requires_grad:
+        return result
+    return result.detach().requires_grad_(requires_grad)
 
 
 def plain_arrays(tensors: Sequence[Any]) -> list[Array] | None:
@@ -158,6 +210,8 @@ def plain_arrays(tensors: Sequence[Any]) -> list[Array] | None:
     NumPy can then put many small ones together, without an operation for each.
     """
     if state.watchers or not all(isinstance(x, Tensor) and not x.requires_grad for x in tensors):
+        return None
+    if DETOURS and any(map(is_meta, tensors)):
         return None
     return [x._read() for x in tensors]
 
@@ -173,17 +227,20 @@ def shape_of(name: str, sizes: tuple[Any, ...], size: Sequence[int] | None) -> S
 
 def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
     """A tensor of zeros: `zeros(2, 3)` or `zeros((2, 3))`."""
-    return made("zeros", functools.partial(np.zeros, shape_of("zeros", sizes, size)), **options)
+    shape = shape_of("zeros", sizes, size)
+    return made("zeros", functools.partial(np.zeros, shape), None, shape, **options)
 
 
 def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
     """A tensor of ones."""
-    return made("ones", functools.partial(np.ones, shape_of("ones", sizes, size)), **options)
+    shape = shape_of("ones", sizes, size)
+    return made("ones", functools.partial(np.ones, shape), None, shape, **options)
 
 
 def empty(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
     """A tensor that is about to be filled. It holds zeros, so that programs repeat."""
-    return made("empty", functools.partial(np.zeros, shape_of("empty", sizes, size)), **options)
+    shape = shape_of("empty", sizes, size)
+    return made("empty", functools.partial(np.zeros, shape), None, shape, **options)
 
 
 def _number(name: str, x: Any) -> Any:
@@ -197,14 +254,15 @@ def full(size: Sequence[int], fill_value: float, **options: Any) -> Tensor:
     def make(dtype: NumpyType) -> Array:
         return np.full(shape, constant(storable("full", value, dtype), dtype))
 
-    return made("full", make, dtype_of(number_type(value)), **options)
+    return made("full", make, dtype_of(number_type(value)), shape, **options)
 
 
 def like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
-    """The options, with the dtype of `input` as the default."""
+    """The options, with the dtype and device of `input` as defaults."""
     if not isinstance(input, Tensor):
         raise TypeError(f"got {type(input).__name__}, needs a tensor to be like")
-    return {**options, "dtype": options.get("dtype") or input.dtype}
+    device = input.device if options.get("device") is None else options["device"]
+    return {**options, "dtype": options.get("dtype") or input.dtype, "device": device}
 
 
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
@@ -246,23 +304,23 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Te
     first, last, gap = (_number("arange", each) for each in bounds)
     if not math.isfinite(last - first) or gap == 0 or not (last - first) / gap >= 0:
         raise RuntimeError(f"arange: steps of {gap} do not lead from {first} to {last}")
-    whole = common_type(first, last, gap).kind != "f"
+    whole = common_type(first, last, gap).kind not in FLOATS
     count = len(range(first, last, gap)) if whole else math.ceil((last - first) / gap)
 
     def make(dtype: NumpyType) -> Array:
-        if dtype.kind != "f" and (first % 1 or last % 1 or gap % 1):
+        if dtype.kind not in FLOATS and (first % 1 or last % 1 or gap % 1):
             raise RuntimeError(
                 f"arange: got {first}, {last} and {gap}; {dtype} needs whole numbers"
             )
         return np.asarray(first + gap * np.arange(count, dtype=np.int64), dtype)
 
-    return made("arange", make, int64 if whole else None, **options)
+    return made("arange", make, int64 if whole else None, (count,), **options)
 
 
 def _evenly(name: str, start: Any, end: Any, steps: int, dtype: NumpyType) -> Array:
     if steps < 0:
         raise RuntimeError(f"{name}: got {steps} steps, needs at least 0")
-    kind = float if dtype.kind == "f" else int
+    kind = float if dtype.kind in FLOATS else int
     return np.linspace(kind(start), kind(end), steps)
 
 
@@ -287,7 +345,9 @@ def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: An
 def eye(n: int, m: int | None = None, **options: Any) -> Tensor:
     """An (n, m) matrix with ones on its diagonal. By default it is square."""
     rows, columns = sizes_of("eye", (n, n if m is None else m))
-    return made("eye", lambda dtype: np.eye(rows, columns, dtype=dtype), **options)
+    return made(
+        "eye", lambda dtype: np.eye(rows, columns, dtype=dtype), None, (rows, columns), **options
+    )
 
 
 def _triangle(name: str, indices: Callable[..., Any], *args: int, **options: Any) -> Tensor:
@@ -307,11 +367,11 @@ def triu_indices(row: int, col: int, offset: int = 0, **options: Any) -> Tensor:
 
 def from_legacy_arguments(dtype: DType, *args: Any, device: Any = None) -> Tensor:
     """What `Tensor(...)` and `LongTensor(...)` make: integers are sizes, anything else is data."""
-    check_device("Tensor", device)
     if len(args) == 1 and isinstance(args[0], Tensor):
-        return args[0].to(dtype)
+        return args[0].to(dtype, device=device)
+    device = CPU if device is None else device  # whatever the default is, as in PyTorch
     if len(args) == 1 and not isinstance(args[0], (int, np.integer, Size)):
         if isinstance(args[0], float):
             raise TypeError("Tensor: got a float, needs sizes or a sequence; use tl.tensor()")
-        return as_tensor(args[0], dtype)
-    return empty(*args or (0,), dtype=dtype)
+        return as_tensor(args[0], dtype, device)
+    return empty(*args or (0,), dtype=dtype, device=device)

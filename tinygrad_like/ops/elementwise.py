@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from ..core.dtypes import bool_
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise as prim
@@ -13,6 +11,7 @@ from ..core.primitives import special
 from ..core.tensor import Tensor, apply
 from ._calls import in_place, operation
 from ._promotion import floating
+from .limits import finfo
 
 __all__ = [
     "abs", "abs_", "absolute", "acos", "acos_", "arccos", "arcsin", "arctan", "asin", "asin_",
@@ -267,7 +266,7 @@ def nan_to_num(
     """Replace NaN and ±∞, by default with 0 and the dtype's largest and smallest numbers."""
     if not input.dtype.is_floating_point:
         return input.clone()
-    largest = float(np.finfo(input.dtype.numpy).max)
+    largest = finfo(input.dtype).max
     x = input.masked_fill(input != input, nan or 0.0)
     x = x.masked_fill(input == math.inf, largest if posinf is None else posinf)
     return x.masked_fill(input == -math.inf, -largest if neginf is None else neginf)

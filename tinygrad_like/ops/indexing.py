@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..core.calls import composite
-from ..core.dtypes import Shape
+from ..core.dtypes import FLOATS, Shape
 from ..core.modes import state
 from ..core.primitives import index as prim
 from ..core.primitives.shape import Key, permute, reshape, slice_
@@ -48,7 +48,7 @@ def _item(item: Any) -> Any:
         item = wrap(array) if array.dtype.kind in "ib" else array.flat[0]
     if isinstance(item, Tensor):
         kind = item._dtype.kind
-        if kind == "f":
+        if kind in FLOATS:
             raise IndexError(f"index: got a {item.dtype.name} tensor, needs integers or bools")
         if kind != "i":
             return converted(item, np.dtype(bool))

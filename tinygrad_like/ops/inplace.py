@@ -57,7 +57,7 @@ def unaliased(target: Tensor, x: Any) -> Any:
     """The values of an operand. Part of the target is copied, or the write would copy the whole."""
     if not isinstance(x, Tensor):
         return x
-    return x._read().copy() if x._cell is target._cell else x._read()
+    return x._read().copy() if x._cell is target._cell and not x.is_meta else x._read()
 
 
 def _fits(target: Tensor, x: Any) -> bool:
@@ -70,7 +70,7 @@ def _fits(target: Tensor, x: Any) -> bool:
 
 def _computed_in_place(op: Primitive, target: Tensor, *others: Any) -> bool:
     """Compute `op(target, *others)` into the target's memory, if that is all there is to do."""
-    if target._dtype.kind != "f" or needs_recording(target, *others):
+    if target._dtype.char not in "fd" or needs_recording(target, *others):
         return False
     if not all(_fits(target, x) for x in others):
         return False

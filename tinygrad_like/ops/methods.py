@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from typing import Any, overload
 
 from .. import ops
-from ..core import dtypes, gradients
-from ..core.devices import CPU, refuse
+from ..core import devices, dtypes, gradients, meta
+from ..core.devices import refuse
 from ..core.primitives import elementwise
 from ..core.size import Size
 from ..core.tensor import Tensor, alias
@@ -24,6 +24,7 @@ from . import (
     creation,
     indexing,
     inplace,
+    memory,
     printing,
     products,
     protocols,
@@ -45,9 +46,23 @@ class Methods(ElementwiseMethods):
         made = creation.from_legacy_arguments(dtypes.get_default_dtype(), *args, device=device)
         return alias(made, made._view, made._history(), made._origin, cls)
 
-    device, layout = CPU, creation.strided
-    is_cpu = True
-    is_cuda = is_mps = is_xpu = is_meta = is_sparse = is_quantized = is_nested = False
+    layout = creation.strided
+    is_cuda = is_mps = is_xpu = is_sparse = is_quantized = is_nested = False
+
+    @property
+    def device(self: Tensor) -> devices.device:
+        """The CPU, or the meta device."""
+        return devices.META if meta.is_meta(self) else devices.CPU
+
+    @property
+    def is_meta(self: Tensor) -> builtins.bool:
+        """Whether it is on the meta device, and so has no values."""
+        return meta.is_meta(self)
+
+    @property
+    def is_cpu(self: Tensor) -> builtins.bool:
+        """Whether it is on the CPU."""
+        return not meta.is_meta(self)
 
     @property
     def itemsize(self: Tensor) -> builtins.int:
@@ -141,6 +156,7 @@ class Methods(ElementwiseMethods):
     squeeze, unsqueeze, permute, transpose = ops.squeeze, ops.unsqueeze, ops.permute, ops.transpose
     swapaxes, t, movedim, broadcast_to = ops.swapaxes, ops.t, ops.movedim, ops.broadcast_to
     narrow, select, split, chunk, unbind = ops.narrow, ops.select, ops.split, ops.chunk, ops.unbind
+    tensor_split, hsplit, vsplit, dsplit = ops.tensor_split, ops.hsplit, ops.vsplit, ops.dsplit
     tile, repeat_interleave, flip, roll = ops.tile, ops.repeat_interleave, ops.flip, ops.roll
     tril, triu, diag, diag_embed = ops.tril, ops.triu, ops.diag, ops.diag_embed
     diagonal, trace, gather, take = ops.diagonal, ops.trace, ops.gather, ops.take
@@ -186,7 +202,8 @@ class Methods(ElementwiseMethods):
 
     # Conversions
 
-    stride, data_ptr = convert.stride, convert.data_ptr
+    stride, data_ptr, storage_offset = memory.stride, memory.data_ptr, memory.storage_offset
+    untyped_storage, as_strided = memory.untyped_storage, ops.as_strided
     clone, numel, is_floating_point = ops.clone, ops.numel, ops.is_floating_point
     to, type_as, contiguous = convert.to, convert.type_as, convert.contiguous
     is_contiguous, cpu, cuda, item = convert.is_contiguous, convert.cpu, convert.cuda, convert.item
@@ -198,22 +215,20 @@ class Methods(ElementwiseMethods):
 
     def new(self: Tensor, *args: Any) -> Tensor:
         """`Tensor(...)`, in this tensor's dtype."""
-        return creation.from_legacy_arguments(self.dtype, *args)
+        return creation.from_legacy_arguments(self.dtype, *args, device=self.device)
 
     type = tensor_types.convert_type
     float, double = converter(dtypes.float32), converter(dtypes.float64)
     int, long = converter(dtypes.int32), converter(dtypes.int64)
     byte, bool = converter(dtypes.uint8), converter(dtypes.bool_)
-
-    def half(self: Tensor) -> Tensor:
-        """Refused: there are no half-precision tensors."""
-        refuse("half", "half precision is")
+    half, bfloat16 = converter(dtypes.float16), converter(dtypes.bfloat16)
+    char, short = converter(dtypes.int8), converter(dtypes.int16)
 
     def to_sparse(self: Tensor) -> Tensor:
         """Refused: there are no sparse tensors."""
         refuse("to_sparse", "sparse tensors are")
 
-    bfloat16, pin_memory = half, convert.cpu
+    pin_memory = convert.cpu
 
     # Python's operators
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import Array, bool_, get_default_dtype, int64
+from ..core.dtypes import FLOATS, Array, bool_, get_default_dtype, int64, working_type
+from ..core.meta import is_meta
 from ..core.tensor import Tensor
 
 _options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
@@ -39,7 +40,7 @@ def _visible(array: Array) -> Array:
 
 def _style(array: Array) -> Callable[[Any], str]:
     """One format for all the numbers."""
-    if array.dtype.kind != "f":
+    if array.dtype.kind not in FLOATS:
         return str
     sizes = np.abs(array[np.isfinite(array) & (array != 0)]).astype(float)
     whole = bool((sizes == np.floor(sizes)).all())
@@ -55,7 +56,7 @@ def _numbers(array: Array) -> str:
     visible = _visible(array)
     style = _style(visible)
     measured = (
-        visible[np.isfinite(visible) & (visible != 0)] if array.dtype.kind == "f" else visible
+        visible[np.isfinite(visible) & (visible != 0)] if array.dtype.kind in FLOATS else visible
     )
     width = max((len(style(x)) for x in measured.flat), default=0)
     return np.array2string(
@@ -72,10 +73,15 @@ def _numbers(array: Array) -> str:
 def describe(x: Tensor) -> str:
     """The values, then whatever else cannot be told from them."""
     array, node = x._escape("printing a tensor"), x._history()
-    parts = [_numbers(array)]
-    if array.size == 0 and array.ndim != 1:
+    if is_meta(x):
+        parts = ["...", "device='meta'"]
+    else:
+        parts = [_numbers(array.astype(working_type(array.dtype), copy=False))]
+    if is_meta(x) or (array.size == 0 and array.ndim != 1):
         parts.append(f"size={array.shape}")
-    if x.dtype is not get_default_dtype() and (x.dtype not in (int64, bool_) or array.size == 0):
+    if x.dtype is not get_default_dtype() and (
+        x.dtype not in (int64, bool_) or array.size == 0 or is_meta(x)
+    ):
         parts.append(f"dtype={x.dtype}")
     if node is not None:
         parts.append("requires_grad=True" if node.op is None else f"grad_fn={node}")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.dtypes import Shape
+from ..core.dtypes import FLOATS, Shape
 from ..core.primitives import matmul as prim
 from ..core.primitives.elementwise import where
 from ..core.tensor import Tensor, apply
@@ -58,7 +58,7 @@ _general = operator(matmul)
 
 def matmul_operator(input: Tensor, other: Any) -> Tensor:
     """`input @ other`. Two matrices of floats that fit need nothing but the primitive."""
-    if isinstance(other, Tensor) and other._dtype is input._dtype and input._dtype.kind == "f":
+    if isinstance(other, Tensor) and other._dtype is input._dtype and input._dtype.kind in FLOATS:
         left, right = input._shape, other._shape
         if len(left) == len(right) == 2 and left[1] == right[0]:
             return apply(prim.matmul, input, other)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import Array, dtype_of
+from ..core.meta import MetaArray
 from ..core.primitive import Primitive, Value
 from ..core.primitives import elementwise
 from ..core.storage import steps_between
@@ -65,7 +66,10 @@ def to_index(x: Tensor) -> int:
 
 
 def _rebuild(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
-    tensor = alias(wrap(np.array(array)), None, None, None, kind)
+    dtype = dtype_of(array.dtype).numpy
+    tensor = alias(
+        wrap(array if type(array) is MetaArray else np.array(array, dtype)), None, None, None, kind
+    )
     tensor.requires_grad = requires_grad
     return tensor
 

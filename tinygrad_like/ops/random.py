@@ -11,7 +11,19 @@ from typing import Any
 import numpy as np
 
 from ..core.deferral import start_afresh
-from ..core.dtypes import Array, Shape, float64, int64
+from ..core.devices import get_default_device
+from ..core.dtypes import (
+    FLOATS,
+    HALVES,
+    Array,
+    DType,
+    Shape,
+    bool_,
+    dtype_of,
+    float64,
+    int64,
+    working_type,
+)
 from ..core.primitives.noise import noise
 from ..core.primitives.scan import choose
 from ..core.tensor import Tensor, apply, wrap
@@ -21,6 +33,7 @@ from ._promotion import NumpyType
 from .creation import like, made, shape_of
 from .generator import Fork, Generator
 from .inplace import assign
+from .limits import finfo, iinfo
 
 __all__ = [
     "Generator", "bernoulli", "default_generator", "get_rng_state", "initial_seed", "manual_seed",
@@ -81,11 +94,27 @@ def _floats(name: str, method: str, shape: Shape, generator: Any = None, **optio
     """A draw by this method of NumPy's generator."""
 
     def make(dtype: NumpyType) -> Array:
-        if dtype.kind != "f":
+        if dtype.kind not in FLOATS:
             raise RuntimeError(f"{name}: got {dtype}, needs a floating-point dtype")
-        return (generator or default_generator)._draw(operator.methodcaller(method, shape, dtype))
+        draw = operator.methodcaller(method, shape, working_type(dtype))
+        source = generator or default_generator
+        if dtype in HALVES:
+            return source._draw(lambda stream: _as_half(draw(stream), dtype, method == "random"))
+        return source._draw(draw)
 
-    return made(name, make, **options)
+    return made(name, make, None, shape, **options)
+
+
+def _as_half(draws: Array, dtype: NumpyType, is_uniform: bool) -> Array:
+    """Uniform draws are rounded down to even steps, so that none becomes 1."""
+    if is_uniform:
+        step = finfo(dtype_of(dtype)).eps / 2
+        draws = np.floor(draws / step) * step
+    return np.asarray(draws, dtype)
+
+
+def _working(x: Tensor) -> DType:
+    return dtype_of(working_type(x._dtype))
 
 
 def rand(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
@@ -131,7 +160,7 @@ def randint(
         source = generator or default_generator
         return source._draw(lambda stream: np.asarray(stream.integers(low, high, shape), dtype))
 
-    return made("randint", make, int64, **options)
+    return made("randint", make, int64, shape, **options)
 
 
 def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
@@ -147,7 +176,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Any) -> T
     def make(dtype: NumpyType) -> Array:
         return source._draw(lambda stream: stream.permutation(count).astype(dtype))
 
-    return made("randperm", make, int64, **options)
+    return made("randperm", make, int64, (count,), **options)
 
 
 @operation
@@ -162,6 +191,8 @@ def normal(
         require(std >= 0, "normal: needs every std to be at least 0")
     elif not std >= 0:
         raise RuntimeError(f"normal: got std {std}, needs at least 0")
+    if not tensors and options.get("device") is None:
+        options["device"] = get_default_device()
     tracked = options.pop("requires_grad", False)
     draws = (
         randn_like(broadcast_tensors(*tensors)[0], **options) if tensors else randn(size, **options)
@@ -176,7 +207,7 @@ def bernoulli(input: Tensor, p: Any = None, *, generator: Generator | None = Non
     chance = input if p is None else p if isinstance(p, Tensor) else wrap(np.array(float(p)))
     require_floats("bernoulli", chance)
     require((chance >= 0) & (chance <= 1), "bernoulli: needs probabilities between 0 and 1")
-    draws = rand(input._shape, dtype=chance.dtype, generator=generator)
+    draws = rand_like(input, dtype=_working(chance), generator=generator)
     return (draws < chance).to(input.dtype)
 
 
@@ -213,7 +244,7 @@ def uniform_(
     """Fill with uniform draws from [a, b)."""
     if not a <= b:
         raise RuntimeError(f"uniform_: got [{a}, {b}), needs a <= b")
-    draws = rand_like(input, generator=generator).mul_(b - a).add_(a)
+    draws = rand_like(input, dtype=_working(input), generator=generator).mul_(b - a).add_(a)
     below = np.nextafter(
         input.dtype.numpy.type(b), input.dtype.numpy.type(a)
     )  # rounding can reach b
@@ -225,9 +256,8 @@ def normal_(
     input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with normal draws."""
-    return assign(
-        "normal_", input, normal(mean, std, input._shape, dtype=input.dtype, generator=generator)
-    )
+    options = like(input, {"dtype": _working(input), "generator": generator})
+    return assign("normal_", input, normal(mean, std, input._shape, **options))
 
 
 @operation
@@ -243,9 +273,8 @@ def exponential_(
     """Fill with exponential draws of the rate `lambd`."""
     if not lambd > 0:
         raise RuntimeError(f"exponential_: got the rate {lambd}, needs one above 0")
-    draws = _floats(
-        "exponential_", "standard_exponential", input._shape, generator, dtype=input.dtype
-    )
+    options = like(input, {"dtype": _working(input)})
+    draws = _floats("exponential_", "standard_exponential", input._shape, generator, **options)
     return assign("exponential_", input, draws / lambd)
 
 
@@ -259,6 +288,8 @@ def random_(
 ) -> Tensor:
     """Fill with integers from [low, to), or [0, low), or up to the most that is held exactly."""
     if low is None and to is None:
-        bits = {"bool": 1, "uint8": 8, "int32": 31, "int64": 63, "float32": 24, "float64": 53}
-        to = 2 ** bits[input.dtype.name]
+        if input.dtype.is_floating_point:
+            to = int(2 / finfo(input.dtype).eps)
+        else:
+            to = 2 if input.dtype is bool_ else iinfo(input.dtype).max + 1
     return assign("random_", input, randint_like(input, low or 0, to, generator=generator))

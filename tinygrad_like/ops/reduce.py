@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import DType, Shape, bool_, uint8
+from ..core.dtypes import FLOATS, DType, Shape, bool_, uint8
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise, moments, stable
 from ..core.primitives.reduce import max_, min_
@@ -48,7 +48,7 @@ def totalled(name: str, x: Tensor, dtype: DType | None) -> Tensor:
     """x in the dtype in which to total it: the one given, or int64 for any integers."""
     if dtype is not None:
         return requested(name, x, dtype)
-    return x if x._dtype.kind == "f" else converted(x, INT64)
+    return x if x._dtype.kind in FLOATS else converted(x, INT64)
 
 
 @operation

@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import Array, Shape
+from ..core.dtypes import Array, DType, Shape, int64
+from ..core.meta import is_meta
 from ..core.primitives import shape as prim
+from ..core.primitives.memory import reinterpret
 from ..core.storage import steps_between
 from ..core.tensor import Tensor, apply, take_view
 from ._calls import Dims, axes_in_order, axis_of, common_shape, integers, operation
 
 __all__ = [
-    "atleast_1d", "atleast_2d", "broadcast_tensors", "broadcast_to", "chunk", "flatten", "meshgrid",
-    "moveaxis", "movedim", "narrow", "permute", "ravel", "reshape", "select", "split", "squeeze",
-    "swapaxes", "t", "transpose", "unbind", "unflatten", "unsqueeze",
+    "atleast_1d", "atleast_2d", "broadcast_tensors", "broadcast_to", "chunk", "dsplit", "flatten",
+    "hsplit", "meshgrid", "moveaxis", "movedim", "narrow", "permute", "ravel", "reshape", "select",
+    "split", "squeeze", "swapaxes", "t", "tensor_split", "transpose", "unbind", "unflatten",
+    "unsqueeze", "vsplit",
 ]  # fmt: skip
 
 
@@ -44,10 +47,36 @@ def viewed(x: Tensor, shape: Shape) -> Tensor:
 
 
 @operation
-def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    """The same elements in another shape, always as an alias. One size may be -1."""
-    given = integers(sizes if size is None else (size,))
+def view(
+    input: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: DType | None = None
+) -> Tensor:
+    """The same elements in another shape, always as an alias. One size may be -1.
+
+    Given a dtype, the same bytes as elements of that type, without a gradient.
+    """
+    try:
+        given = integers(sizes if size is None else (size,))
+    except TypeError:
+        if len(sizes) != 1 or not isinstance(sizes[0], DType):
+            raise
+        dtype = sizes[0]
+    if dtype is not None:
+        return _reinterpreted(input, dtype)
     return viewed(input, _completed("view", given, input._shape))
+
+
+def _reinterpreted(x: Tensor, dtype: DType) -> Tensor:
+    if dtype.itemsize != x.itemsize:
+        if not x._shape or x._shape[-1] * x.itemsize % dtype.itemsize:
+            raise RuntimeError(
+                f"view: the last dimension of {x.dtype.name} {x._shape} "
+                f"does not divide into elements of {dtype.name}"
+            )
+        if x._shape[-1] > 1 and x.numel() and not is_meta(x):
+            array = as_if_in_order(x)
+            if array.strides[-1] != array.itemsize:
+                raise RuntimeError(f"view: as {dtype.name}, the last dimension needs stride 1")
+    return take_view(reinterpret, x.detach(), dtype=dtype.numpy)
 
 
 @operation
@@ -60,7 +89,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
 
 
 def _reshapes_freely(array: Array, shape: Shape) -> bool:
-    if not array.flags.c_contiguous:
+    if not array.flags.c_contiguous and type(array) is np.ndarray:
         try:
             array.reshape(shape, copy=False)
         except ValueError:
@@ -76,8 +105,10 @@ def as_if_in_order(x: Tensor) -> Array:
     """
     if x._cell.shared or x._cell.array.flags.c_contiguous:
         return x._read()
-    array: Array = np.empty(x._cell.array.shape, bool)
-    for step in steps_between(None, x._view):
+    steps = steps_between(None, x._view)
+    has_size = any(step.op is reinterpret for step in steps)
+    array: Array = np.empty(x._cell.array.shape, x._cell.array.dtype if has_size else bool)
+    for step in steps:
         array = step.op.forward(array, **step.params)
     return array
 
@@ -302,6 +333,59 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if chunks < 1:
         raise RuntimeError(f"chunk: got {chunks} chunks, needs at least 1")
     return split(input, -(-size // chunks) if size else [0] * chunks, dim)
+
+
+@operation
+def tensor_split(
+    input: Tensor,
+    indices_or_sections: Any = None,
+    dim: int = 0,
+    *,
+    sections: int | None = None,
+    indices: Sequence[int] | None = None,
+) -> tuple[Tensor, ...]:
+    """So many pieces along `dim`, the longer ones first; or the pieces between the indices."""
+    axis, size = _cut_axis("tensor_split", input, dim)
+    cuts = next((x for x in (indices_or_sections, sections, indices) if x is not None), None)
+    if isinstance(cuts, Tensor):
+        if cuts.ndim > 1 or cuts.dtype is not int64:
+            raise RuntimeError(
+                f"tensor_split: got {cuts.dtype.name} {cuts._shape}, needs int64 () or (n,)"
+            )
+        cuts = cuts.tolist()
+    if not isinstance(cuts, Sequence):
+        if (count := operator.index(cuts)) < 1:  # type: ignore[arg-type]
+            raise RuntimeError(f"tensor_split: got {count} sections, needs at least 1")
+        cuts = [i * (size // count) + min(i, size % count) for i in range(1, count)]
+    edges = itertools.pairwise([0, *map(operator.index, cuts), size])
+    spans = [range(size)[start:stop] for start, stop in edges]
+    return tuple([part(input, axis, slice(x.start, x.start + len(x))) for x in spans])
+
+
+def _split_evenly(name: str, x: Tensor, cuts: Any, axis: int, least: int) -> tuple[Tensor, ...]:
+    if x.ndim < least:
+        raise RuntimeError(f"{name}: got shape {x._shape}, needs at least {least} dimensions")
+    if isinstance(cuts, int) and (cuts < 1 or x._shape[axis] % cuts):
+        raise RuntimeError(f"{name}: size {x._shape[axis]} does not divide into {cuts} sections")
+    return tensor_split(x, cuts, axis)
+
+
+@operation
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the first dimension. A number of sections must divide its size."""
+    return _split_evenly("vsplit", input, indices_or_sections, 0, least=2)
+
+
+@operation
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """The same along the second dimension, or along a vector."""
+    return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1), least=1)
+
+
+@operation
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """The same along the third dimension."""
+    return _split_evenly("dsplit", input, indices_or_sections, 2, least=3)
 
 
 @operation

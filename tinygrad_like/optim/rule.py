@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.calls import composite
 from ..core.deferral import updating
-from ..core.dtypes import Array
+from ..core.dtypes import HALVES, Array, working_type
 from ..core.grad_mode import GradMode
 from ..core.modes import consult, host, state
 from ..core.primitive import Primitive, Value
@@ -189,6 +189,8 @@ def _update_in_place(
 ) -> bool:
     """Update the tensors' own memory, or return False if one of them has none to offer."""
     g, floats = gradient._read(), numbers.tolist()
+    if HALVES and g.dtype in HALVES:
+        return False
     arrays: list[Any] = [open_for_writing(tensor, "step") for tensor in tensors]
     if type(None) in map(type, arrays):
         return False
@@ -228,12 +230,17 @@ def optimizer_step(
     tensors: list[Tensor],
     gradient: Tensor,
 ) -> None:
-    """The update in primitives, for watchers to see."""
-    w, *buffers = (Value(tensor._read()) for tensor in tensors)
+    """The update in primitives, for watchers to see. Halves are updated in float32."""
+    stored = gradient._dtype
+    g, w, *buffers = (_as(Value(x._read()), working_type(stored)) for x in (gradient, *tensors))
     numbers = [
         cast(slice_(Value(table), key=(row, column, ...)), dtype=w.dtype)
         for column in range(table.shape[1])
     ]
-    results = update(numbers, w, Value(gradient._read()), *buffers)
+    results = update(numbers, w, g, *buffers)
     for tensor, result in zip(tensors, results, strict=True):
-        write(tensor, wrap(result.array), "step")
+        write(tensor, wrap(_as(result, stored).array), "step")
+
+
+def _as(x: Value, dtype: np.dtype[Any]) -> Any:
+    return x if x.dtype == dtype else cast(x, dtype=dtype)

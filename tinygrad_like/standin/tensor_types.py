@@ -15,6 +15,10 @@ TYPE_NAMES = {
     dtypes.int64: "LongTensor",
     dtypes.uint8: "ByteTensor",
     dtypes.bool_: "BoolTensor",
+    dtypes.float16: "HalfTensor",
+    dtypes.bfloat16: "BFloat16Tensor",
+    dtypes.int8: "CharTensor",
+    dtypes.int16: "ShortTensor",
 }
 
 
@@ -48,7 +52,10 @@ class TensorType(type):
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype
 
 
-FloatTensor, DoubleTensor, IntTensor, LongTensor, ByteTensor, BoolTensor = (
+(
+    FloatTensor, DoubleTensor, IntTensor, LongTensor, ByteTensor, BoolTensor,
+    HalfTensor, BFloat16Tensor, CharTensor, ShortTensor,
+) = (
     TensorType(name, (), {"dtype": dtype, "__doc__": f"`Tensor(...)` in {dtype.name}."})
     for dtype, name in TYPE_NAMES.items()
-)
+)  # fmt: skip

@@ -10,7 +10,12 @@ import numpy as np
 from ..core.dtypes import Array
 from ..core.tensor import Tensor
 
-_TOLERANCES = {"float16": (1e-3, 1e-5), "float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}
+_TOLERANCES = {
+    "bfloat16": (1.6e-2, 1e-5),
+    "float16": (1e-3, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
 _NUMBERS = (bool, int, float, np.generic)
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .. import linalg, ops
-from ..core.dtypes import Array, DType
+from ..core.dtypes import FLOATS, Array, DType
 from ..core.source import user_line
 from ..core.tensor import Tensor
 from ..nn import functional
@@ -91,7 +91,7 @@ def _names_in(tree: ast.AST) -> set[str]:
 
 def _literal(array: Array) -> str:
     """Nested lists, with no more digits than the dtype needs."""
-    if array.dtype.kind == "f" and array.dtype.itemsize < 8:
+    if array.dtype.kind in FLOATS and array.dtype.itemsize < 8:
         array = array.astype(str).astype(float)
     return spell(array.tolist())
 

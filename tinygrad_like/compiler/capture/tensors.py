@@ -67,6 +67,9 @@ class Capture(Recorder):
         """The guards have found a tensor. That is always before the step can use it."""
         if self.is_local(tensor):
             return
+        if tensor.is_meta:
+            self.verdict.refuse("it uses a meta tensor")
+            return
         cell, view = tensor._cell, tensor._view
         if cell not in self.memories:
             cell.release_views()  # they are taken again, on the tape

@@ -11,13 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.dtypes import HALVES
+
 DType = np.dtype[Any]
 Int = str | int  # a 64-bit integer: the name of a value, or a constant
 BOOL = np.dtype(bool)
 
 
+def is_float(dtype: DType) -> bool:
+    """Whether machine code computes in it. A half is 16 bits to move: see `halves.py`."""
+    return dtype.kind == "f" and dtype.itemsize > 2
+
+
 def scalar_type(dtype: DType) -> str:
-    if dtype.kind == "f":
+    if is_float(dtype):
         return "float" if dtype.itemsize == 4 else "double"
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
@@ -177,8 +184,10 @@ class Code:
     # Vectors
 
     def constant(self, number: Any, dtype: DType, width: int) -> Vector:
-        if dtype.kind == "f":
+        if is_float(dtype):
             text = "0x" + struct.pack(">d", float(dtype.type(number))).hex()
+        elif dtype in HALVES:
+            text = str(np.array(number).astype(dtype).view(np.int16))
         else:
             text = str(int(number))
         return Vector(self, f"splat ({scalar_type(dtype)} {text})", dtype, width)
@@ -204,7 +213,7 @@ class Vector:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f"
+        return is_float(self.dtype)
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"

@@ -13,9 +13,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...core.dtypes import HALVES
 from ...core.primitive import PRIMITIVES
 from ...core.primitives.elementwise import FLUSH_BELOW
-from . import functions
+from . import functions, halves
 from .builder import BOOL, DType, Vector
 
 
@@ -59,6 +60,10 @@ def _divide(a: Vector, b: Vector) -> tuple[Vector, Vector]:
 def cast(x: Vector, dtype: DType) -> Vector:
     if dtype == x.dtype:
         return x
+    if x.dtype in HALVES:
+        return cast(halves.widened(x), dtype)
+    if dtype in HALVES:
+        return halves.narrowed(cast(x, np.dtype(np.float32)), dtype)
     if dtype == BOOL:
         return x.compare("ne", 0)
     signed, widens = x.dtype.kind == "i", dtype.itemsize > x.dtype.itemsize or x.dtype == BOOL

@@ -15,10 +15,10 @@ import numpy as np
 
 from ...core.dtypes import Shape
 from ...core.node import Node
-from ...core.primitives.shape import broadcast
 from ...core.storage import Cell, steps_between
 from ...core.tape import fills_memory
 from ...core.tensor import Tensor
+from ...core.writes import may_repeat
 from ...ops.views import as_if_in_order
 
 NO_HISTORY, LEAF, RESULT = range(3)
@@ -89,7 +89,7 @@ def is_dense(cell: Cell) -> bool:
 
 def _as_view(tensor: Tensor) -> tuple[Any, ...]:
     origin = tensor._origin
-    repeats = any(step.op is broadcast for step in steps_between(None, tensor._view))
+    repeats = may_repeat(steps_between(None, tensor._view))
     base = origin and (_history_of(origin.base._node), origin.recorded, bool(origin.detours))
     return as_if_in_order(tensor).strides, repeats, base, is_dense(tensor._cell)
 

@@ -109,13 +109,13 @@ class Repertoire:
 
 
 def number_dtype(offer: Offer) -> np.dtype[Any] | None:
-    """The one floating-point dtype in which the call's numbers are used, if there is one."""
+    """float32 or float64, if all the call's numbers are used in that. A half would round them."""
     found = {x._dtype for x in offer.operands}
     if offer.function is apply:
         found = (
             found - {np.dtype(bool)} if offer.args[0].kind is PrimitiveKind.ELEMENTWISE else set()
         )
-    return found.pop() if [each.kind for each in found] == ["f"] else None
+    return found.pop() if [each.char for each in found] in (["f"], ["d"]) else None
 
 
 def _leaves_segment(segment: Segment, operands: list[Tensor]) -> Refusal | None:

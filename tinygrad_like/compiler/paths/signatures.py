@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.devices import device
-from ...core.dtypes import DType
+from ...core.dtypes import DType, HalfType
+from ...core.meta import is_meta
 from ...core.modes import state
-from ...core.primitive import Primitive
+from ...core.primitive import DETOURS, Primitive
 from ...core.size import Size
 from ...core.tensor import Tensor, apply
 from ...nn.parameter import Buffer, Parameter
@@ -30,7 +31,7 @@ from .kinds import Kind
 
 # A subclass of the user's may override the methods that an operation calls.
 TENSORS = frozenset({Tensor, Parameter, Buffer})
-_PLAIN = frozenset({int, str, type(None), type(...), DType, type, Formula})
+_PLAIN = frozenset({int, str, type(None), type(...), DType, HalfType, type, Formula})
 SEQUENCES = frozenset({tuple, list, Size})
 _BOOLS = object(), object()  # True would be taken for 1
 _bits = struct.Struct("d").pack  # 1.0 would be taken for 1, and -0.0 for 0.0
@@ -53,6 +54,8 @@ def describe(
     for arg in args:
         kind = type(arg)
         if kind in TENSORS:
+            if DETOURS and is_meta(arg):
+                raise Unkeyable
             key.append(Kind)
             operands.append(arg)
         elif numbers is not None and (kind is float or (kind is int and -EXACT < arg < EXACT)):

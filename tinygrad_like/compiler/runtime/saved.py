@@ -44,7 +44,7 @@ class Shelf:
             library.save()
         sizes = image.threads, image.arena_size, image.kept_size
         facts = sizes, image.kept, segments, image.functions, [x.key for x in image.libraries]
-        text = json.dumps(facts, default=lambda dtype: dtype.str)
+        text = json.dumps(facts, default=lambda dtype: dtype.name)
         cache.write(self.key, [text.encode(), *[array.tobytes() for array in arrays]])
 
     def load(self) -> Image | None:

@@ -18,7 +18,7 @@ from ..batching import (
     moved,
     unfolded,
 )
-from ..dtypes import Array, Shape
+from ..dtypes import Array, Shape, working_type
 from ..primitive import Primitive, Value
 from .elementwise import eq, where
 from .kinds import elementwise, move
@@ -51,9 +51,10 @@ def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
 
 def _put_add(values: Array, index: Array, *, axis: int, size: int) -> Array:
     """Zeros with `size` places along `axis`, to which each value is added at its index."""
-    out = np.zeros((*values.shape[:axis], size, *values.shape[axis + index.ndim :]), values.dtype)
-    add_into(out, values, index, axis)
-    return out
+    shape = (*values.shape[:axis], size, *values.shape[axis + index.ndim :])
+    out = np.zeros(shape, working_type(values.dtype))
+    add_into(out, values.astype(out.dtype, copy=False), index, axis)
+    return out.astype(values.dtype, copy=False)
 
 
 def _put(x: Array, values: Any, index: Array, *, axis: int) -> Any:

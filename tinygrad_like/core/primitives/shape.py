@@ -17,7 +17,7 @@ from ..batching import (
     Operands,
     along_axes,
 )
-from ..dtypes import Array, Shape
+from ..dtypes import HALVES, Array, Shape, working_type
 from ..primitive import Kind, Primitive, Variadic
 from .kinds import move, reduction, view
 
@@ -110,6 +110,8 @@ def _sum(x: Array, *, axes: Shape) -> Any:
         return x.reshape(-1, terms).dot(_ONES[x.dtype][:terms]).reshape(shape)
     if x.size > 4096 and x.dtype == np.float32 and not _adds_pairwise(x, axes):
         return np.add.reduce(x, axes, np.float64, keepdims=True).astype(x.dtype)
+    if HALVES and x.dtype in HALVES:  # in a backward pass on plain arrays
+        return _sum(x.astype(np.float32), axes=axes).astype(x.dtype)
     return np.add.reduce(x, axes, x.dtype, keepdims=True)
 
 
@@ -209,14 +211,14 @@ def _unwindows(x: Array, *, shape: Shape, stride: Shape, dilation: Shape) -> Arr
     """Add windows (..., OH, OW, KH, KW) back into the places of `shape` that they came from."""
     counts, size = x.shape[len(shape) - len(stride) : len(shape)], x.shape[len(shape) :]
     corner: Key = (..., *[0] * len(size))
-    out: Array = np.zeros_like(x[corner], shape=shape)  # laid out in memory as x is
+    out: Array = np.zeros_like(x[corner], working_type(x.dtype), shape=shape)  # laid out as x is
     for offsets in np.ndindex(*size):
         axes = zip(offsets, counts, stride, dilation, strict=True)
         places = [slice(i * d, i * d + count * s, s) for i, count, s, d in axes]
         target: Key = (..., *places)
         source: Key = (..., *offsets)
         out[target] += x[source]
-    return out
+    return out.astype(x.dtype, copy=False)
 
 
 windows = view(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...core.calls import composite
-from ...core.dtypes import Shape
+from ...core.dtypes import FLOATS, Shape
 from ...core.tensor import Tensor
 from ...core.writes import write
 
@@ -32,7 +32,7 @@ def check_floats(name: str, input: Tensor, *others: Tensor | None) -> None:
                 f"{name}: got {each.dtype.name} and {input.dtype.name}, needs one dtype; "
                 "convert with .float() or .double()"
             )
-    if dtype.kind != "f":
+    if dtype.kind not in FLOATS:
         raise RuntimeError(f"{name}: got {input.dtype.name}, needs a floating-point tensor")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.dtypes import Shape
+from ...core.dtypes import Shape, working_type
 from ...core.primitives import moments
 from ...core.primitives.moments import standardize
 from ...core.tensor import Tensor, apply
@@ -65,7 +65,7 @@ def rms_norm(
 ) -> Tensor:
     """x / √(mean(x²) + eps) · weight, over the last dimensions. eps defaults to the dtype's."""
     axes = _last_axes("rms_norm", input, normalized_shape, weight)
-    eps = float(np.finfo(input.dtype.numpy).eps) if eps is None else eps
+    eps = float(np.finfo(working_type(input._dtype)).eps) if eps is None else eps
     result = apply(standardize, input, axes=axes, eps=float(eps), centred=False)
     return _affine(result, weight, None)
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from ...core.devices import refuse
-from ...core.dtypes import float32, float64
+from ...core.dtypes import bfloat16, float16, float32, float64
 from ...core.tensor import Tensor
-from ...ops.creation import empty
+from ...ops.creation import empty, empty_like
 from .hooks import Hooked
 from .state import Stateful
 
@@ -67,12 +66,21 @@ class Module(Stateful, Hooked):
 
     def to(self: M, *args: Any, **kwargs: Any) -> M:
         """Convert the floating-point parameters and buffers. They stay the same objects."""
-        dtype = empty(0).to(*args, **kwargs).dtype
+        probe = empty(0, device="cpu").to(*args, **kwargs)
+        dtype = probe.dtype
         if not dtype.is_floating_point:
             raise TypeError(f"Module.to: got {dtype}, needs a floating-point dtype")
         for _, tensor in self._named_members(lambda module: module._own_tensors()):
             if tensor.dtype.is_floating_point:
                 _convert(tensor, lambda x: x.detach().to(*args, **kwargs))
+            elif probe.is_meta:
+                _convert(tensor, lambda x: x.to("meta"))
+        return self
+
+    def to_empty(self: M, *, device: Any, recurse: bool = True) -> M:
+        """Give the parameters and buffers new memory on a device, without their values."""
+        for _, tensor in self._named_members(lambda module: module._own_tensors(), recurse=recurse):
+            tensor.data, tensor.grad = empty_like(tensor, device=device), None
         return self
 
     def float(self: M) -> M:
@@ -88,18 +96,20 @@ class Module(Stateful, Hooked):
         return self.to(empty(0).type(dst_type).dtype)
 
     def cpu(self: M) -> M:
-        """This module, which is always on the CPU."""
-        return self
+        """This module, unless it is on the meta device, which is an error."""
+        return self.to("cpu")
 
     def cuda(self: M, device: object = None) -> M:
         """An error: there is no GPU support."""
         return self.to("cuda")
 
-    def half(self) -> NoReturn:
-        """An error: there is no half precision."""
-        refuse("half", "half precision is")
+    def half(self: M) -> M:
+        """The same as `to(float16)`."""
+        return self.to(float16)
 
-    bfloat16 = half
+    def bfloat16(self: M) -> M:
+        """The same as `to(bfloat16)`."""
+        return self.to(bfloat16)
 
     # Printing
 
@@ -124,6 +134,6 @@ class Module(Stateful, Hooked):
 
 def _convert(tensor: Tensor, conversion: Callable[[Tensor], Tensor]) -> None:
     converted, gradient = conversion(tensor), tensor.grad
-    if converted.dtype is not tensor.dtype:
+    if converted.dtype is not tensor.dtype or converted.is_meta != tensor.is_meta:
         tensor.data = converted
         tensor.grad = None if gradient is None else conversion(gradient)

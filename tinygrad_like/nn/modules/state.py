@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -99,6 +100,9 @@ class Stateful(Tree):
 
 @GradMode(False)
 def _copy(places: Places, given: dict[str, Tensor]) -> None:
+    if any(places[key][2].is_meta and not value.is_meta for key, value in given.items()):
+        message = "load_state_dict: copying into meta tensors does nothing; pass assign=True"
+        warnings.warn(message, stacklevel=4)
     for key, value in given.items():
         places[key][2].copy_(value)
 
@@ -123,7 +127,9 @@ def _conflicts(tensors: dict[str, Tensor], given: dict[str, Tensor]) -> list[str
         f'"{first}" and "{second}" are tied, and got different values; '
         "leave one out and pass strict=False, or untie them"
         for cell, members in sharing.items()
-        if len(members) > 1 and not _plainly_agree(members, given)
+        if len(members) > 1
+        and not any(given[key].is_meta for key in members)
+        and not _plainly_agree(members, given)
         for first, second in _overwritten(cell, members, given)
     ]
 

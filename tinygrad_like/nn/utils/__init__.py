@@ -2,6 +2,7 @@
 
 from . import rnn
 from .clipping import clip_grad_norm_, clip_grad_value_
+from .init import skip_init
 from .vector import parameters_to_vector, vector_to_parameters
 
 __all__ = [
@@ -9,5 +10,6 @@ __all__ = [
     "clip_grad_value_",
     "parameters_to_vector",
     "rnn",
+    "skip_init",
     "vector_to_parameters",
 ]

@@ -25,7 +25,7 @@ class autocast(ContextDecorator):
 
     def __enter__(self) -> None:
         if self._active:
-            refuse("autocast", "half precision is")
+            refuse("autocast", "automatic mixed precision (convert with .bfloat16() instead) is")
 
     def __exit__(self, *exception: object) -> None:
         """There is nothing to put back."""

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from ...core.dtypes import Array
+from ...core.dtypes import FLOATS, Array
 from ...core.tensor import Tensor
 from ...nn import Module, Parameter
 from .costs import block_of
@@ -191,7 +191,7 @@ def settle_roles(graph: Graph, real: Collection[Datum]) -> None:
                 datum.role = Role.INPUT
         elif datum.role is Role.INPUT and not (datum.names or datum.was_detached):
             value = datum.value
-            is_zero = value is not None and value.fill == 0 and value.dtype.kind == "f"
+            is_zero = value is not None and value.fill == 0 and value.dtype.kind in FLOATS
             is_state = is_zero and datum not in opening
             datum.role = (
                 Role.INPUT if datum in starting and datum.shape and not is_state else Role.CONSTANT

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import Array
+from ...core.dtypes import FLOATS, Array
 from ...core.node import Node, Operation
 from ...core.primitive import Kind, Primitive
 from ...core.primitives.elementwise import cast, copy
@@ -58,7 +58,7 @@ def _summary(array: Array) -> Summary | None:
 
 
 def _is_float(node: Node) -> bool:
-    return node.dtype.kind == "f"
+    return node.dtype.kind in FLOATS
 
 
 def _operands(node: Node) -> Sequence[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...autograd.trees import tensors_in
-from ...core.dtypes import Array
+from ...core.dtypes import FLOATS, Array
 from ...core.modes import Call, Watcher, state, watched_by, watching
 from ...core.node import Node, next_sequence_number
 from ...core.primitive import Primitive
@@ -163,7 +163,7 @@ class _Recorder(Watcher):
     ) -> None:
         self._meet(out, given=False)
         self.is_opaque |= not self._is_forward()  # as inside a custom Function
-        tracked = state.grad_enabled and any(parents) and any(op.rules) and out.dtype.kind == "f"
+        tracked = state.grad_enabled and any(parents) and any(op.rules) and out.dtype.kind in FLOATS
         if not tracked and self._is_forward() and not any(out is arg for arg in args):
             self._add_shadow(op, args, parents, params, out)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.dtypes import Array, Shape
+from ...core.dtypes import FLOATS, Array, Shape
 
 FEW = 9  # arrays of up to this many elements show their values
 _FLOAT = np.dtype(float)
@@ -81,7 +81,7 @@ def norm_of(array: Array) -> float:
     """`summarize(array).norm`, as a rule in one pass."""
     flat = array.ravel("K")
     with np.errstate(all="ignore"):
-        squares = float(flat @ flat) if array.dtype.kind == "f" else 0.0
+        squares = float(flat @ flat) if array.dtype.kind in FLOATS else 0.0
     return math.sqrt(squares) if 1e-24 < squares < math.inf else summarize(array).norm
 
 

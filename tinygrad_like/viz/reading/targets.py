@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from ...core.dtypes import Array, Shape
+from ...core.dtypes import FLOATS, Array, Shape
 from ...core.tensor import Tensor
 from .graph import Datum, Graph, Step
 
@@ -28,7 +28,7 @@ def targets_like(graph: Graph, tensor: Tensor, claimed: set[Datum]) -> list[Datu
     targets, array = [each for each in map(target_of, free) if each], tensor._read()
     if copies := [each for each in targets if is_copy(each.array, array)]:
         return copies
-    wanted = array.size, array.dtype.kind == "f"
+    wanted = array.size, array.dtype.kind in FLOATS
     alike = [each for each in targets if (math.prod(_shape(each)), _kind(each) == "f") == wanted]
     return alike if len(alike) == 1 else []
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .....autograd.function import Application, application_of, by_output
 from .....core.backward import backpropagate
-from .....core.dtypes import Array
+from .....core.dtypes import FLOATS, Array
 from .....core.modes import Watcher, state
 from .....core.node import Node
 from .....core.primitive import Primitive, Value
@@ -123,7 +123,7 @@ class OwnRecording(Recording, Watcher):
     ) -> None:
         if not (self.forward and any(parents)):
             return
-        if not state.grad_enabled and out.dtype.kind == "f":
+        if not state.grad_enabled and out.dtype.kind in FLOATS:
             how = "grad() without create_graph=True" if innermost(backpropagate) else "no_grad"
             for parent in filter(None, parents):
                 self._cut(how, parent)

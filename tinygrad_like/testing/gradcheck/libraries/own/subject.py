@@ -13,7 +13,7 @@ from .....autograd.function import application_of
 from .....autograd.functional import pull_back
 from .....autograd.trees import named_leaves
 from .....core.backward import backpropagate
-from .....core.dtypes import Array
+from .....core.dtypes import FLOATS, Array
 from .....core.modes import Watcher
 from .....core.node import Node, Operation, history
 from .....core.primitive import Kind, Primitive, Value
@@ -185,4 +185,4 @@ def _as_tensor(output: Any) -> Tensor | None:
     if not (isinstance(output, float) or hasattr(output, "tolist")):
         return None
     array = np.array(output if isinstance(output, float) else output.tolist())
-    return wrap(array) if array.dtype.kind == "f" else None
+    return wrap(array) if array.dtype.kind in FLOATS else None

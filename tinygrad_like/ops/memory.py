@@ -1,0 +1,180 @@
+"""A tensor as a place in memory: its strides and storage, and views that go by those."""
+
+from __future__ import annotations
+
+import math
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from ..core.devices import device
+from ..core.dtypes import Array, Shape
+from ..core.meta import is_meta
+from ..core.modes import state
+from ..core.primitives import shape as prim
+from ..core.primitives.index import put
+from ..core.primitives.memory import places, strided
+from ..core.storage import View, steps_between, transposition
+from ..core.tape import fills_memory
+from ..core.tensor import Tensor, alias, apply, take_view
+from ._calls import axis_of, integers, operation, sizes_of
+from .views import viewed
+
+__all__ = ["as_strided"]
+
+
+def strides_in_order(shape: Shape) -> Shape:
+    """Those of a contiguous tensor."""
+    return tuple([math.prod([n or 1 for n in shape[axis + 1 :]]) for axis in range(len(shape))])
+
+
+def _steps(array: Array) -> Shape:
+    return tuple([step // array.itemsize for step in array.strides])
+
+
+def stride(input: Tensor, dim: int | None = None) -> Any:
+    """How many elements apart in memory the neighbours are, along each dimension or along one."""
+    strides = strides_in_order(input._shape) if is_meta(input) else _steps(input._read())
+    return strides if dim is None else strides[axis_of("stride", dim, len(strides))]
+
+
+def _addressed(x: Tensor, how: str) -> Array:
+    """The values, in memory that only aliases share.
+
+    Tensors that are no aliases may hold one array until either is written to.
+    """
+    x._escape(how)
+    cell = x._cell
+    if not (cell.shared or state.watchers or (cell.addressed and cell.addressed() is cell.array)):
+        cell.addressed = weakref.ref(cell.writable())
+    return x._read()
+
+
+def _owner(x: Tensor) -> tuple[View | None, Array]:
+    """The widest view whose memory x lies in: the whole cell, unless NumPy had to copy."""
+    x._read()
+    owner, array = None, x._cell.array
+    for step in steps_between(None, x._view):
+        seen = step.read(x._cell)
+        if seen.size and not np.may_share_memory(seen, array):
+            owner, array = step, seen
+    return owner, array
+
+
+def _offset(part: Array, whole: Array) -> int:
+    return max(int(part.ctypes.data) - byte_bounds(whole)[0], 0) // part.itemsize
+
+
+def data_ptr(input: Tensor) -> int:
+    """The address of the first element. A write may move the tensor, along with its aliases."""
+    if is_meta(input) or 0 in input._shape:
+        return 0
+    return int(_addressed(input, "data_ptr()").ctypes.data)
+
+
+def storage_offset(input: Tensor) -> int:
+    """How many elements lie before this tensor's first, in its `untyped_storage()`."""
+    return 0 if is_meta(input) else _offset(input._read(), _owner(input)[1])
+
+
+class UntypedStorage:
+    """The memory that a tensor shares with its aliases. It tells where that is, and how large."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        if not isinstance(tensor, Tensor):
+            raise NotImplementedError("UntypedStorage: only tensor.untyped_storage() makes one")
+        self._tensor = tensor.detach()
+
+    @property
+    def device(self) -> device:
+        """That of the tensor."""
+        return self._tensor.device
+
+    def data_ptr(self) -> int:
+        """The address of the first byte, or 0 if there is none."""
+        if is_meta(self._tensor) or not self.nbytes():
+            return 0
+        _addressed(self._tensor, "data_ptr()")
+        return int(byte_bounds(_owner(self._tensor)[1])[0])
+
+    def nbytes(self) -> int:
+        """The number of bytes."""
+        whole = self._tensor._cell.array
+        if is_meta(self._tensor) or not whole.size:
+            return int(whole.size * whole.itemsize)
+        low, high = byte_bounds(_owner(self._tensor)[1])
+        return int(high - low)
+
+    size = __len__ = nbytes
+
+
+def untyped_storage(input: Tensor) -> UntypedStorage:
+    """The memory that the tensor shares with its aliases."""
+    return UntypedStorage(input)
+
+
+def _is_dense(array: Array) -> bool:
+    return fills_memory(array.shape, _steps(array))
+
+
+def _in_memory_order(x: Tensor) -> Tensor:
+    """A tensor that fills a run of memory, as a vector."""
+    if order := transposition(x._read()):
+        x = take_view(prim.permute, x, axes=order)
+    return viewed(x, (x.numel(),))
+
+
+def _vector_around(x: Tensor, first: int, last: int) -> tuple[Tensor, int]:
+    """A vector that has the storage's elements `first` to `last`, and where in that it starts."""
+    owner, whole = _owner(x)
+    size = (byte_bounds(whole)[1] - byte_bounds(whole)[0]) // x.itemsize if whole.size else 0
+    if last >= size:
+        raise RuntimeError(f"as_strided: element {last} is beyond a storage of {size} elements")
+    x._history()
+    base = x._origin.base if x._origin and x._origin.recorded else x
+    for each in (x, base):
+        array = each._read()
+        start = _offset(array, whole)
+        is_part = each._dtype == x._dtype and np.may_share_memory(array, whole)
+        if is_part and _is_dense(array) and start <= first and last < start + array.size:
+            return _in_memory_order(each), start
+    if not _is_dense(whole) or whole.dtype != x._dtype:
+        raise NotImplementedError("as_strided: the storage has gaps or another dtype; clone() it")
+    outer = alias(x, x._view, None, None)
+    outer._move_to(x._cell, owner)
+    vector = _in_memory_order(outer)
+    if not (state.grad_enabled and x.requires_grad):
+        return vector, 0
+    array = x._read()  # the elements around x have no history
+    return apply(put, vector, x, places(x._shape, _steps(array), _offset(array, whole)), axis=0), 0
+
+
+@operation
+def as_strided(
+    input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """A view whose element (i, j, ...) is the storage's offset + i·stride[0] + j·stride[1] + ...
+
+    The offset is by default that of `input`. Only a contiguous tensor is sure to be laid out as it
+    would be in PyTorch, so take the strides of any other from its `stride()`.
+    """
+    shape, strides = sizes_of("as_strided", (size,)), integers((stride,))
+    offset = input.storage_offset() if storage_offset is None else operator.index(storage_offset)
+    if len(shape) != len(strides) or min((offset, *strides)) < 0:
+        raise RuntimeError(
+            f"as_strided: got size {shape}, stride {strides} and offset {offset}; "
+            "needs a stride for each size, and nothing negative"
+        )
+    if 0 in shape or is_meta(input):
+        vector, strides, offset = viewed(input, (input.numel(),)), (0,) * len(shape), 0
+    else:
+        if input._view is not None:  # the result depends on where it lies, which no guard knows
+            input._escape("as_strided() of a view")
+        last = offset + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+        vector, start = _vector_around(input, offset, last)
+        offset -= start
+    return take_view(strided, vector, shape=shape, strides=strides, offset=offset)
