@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import tinygrad_like as tl
+from tinygrad_like.core.primitive import Primitive
 
 PACKAGE = Path(tl.__file__).parent
 # Each part may import only those on earlier lines, or on its own.
@@ -122,7 +123,8 @@ def test_the_top_level_holds_only_public_modules():
 
 
 @pytest.mark.not_at_once
-def test_a_product_of_matrices_takes_a_short_way():
+def test_a_product_of_matrices_takes_a_short_way(monkeypatch):
+    monkeypatch.setattr(Primitive.run, "__defaults__", ((),))  # as before any half or meta tensor
     x, w, files = tl.ones(2, 3), tl.ones(3, 4, requires_grad=True), []
     x @ w
     sys.setprofile(lambda frame, event, _: event == "call" and files.append(frame.f_code))

@@ -220,6 +220,10 @@ MOVES = {
     "flip": along(lambda x, axis, keep: x.flip(axis)),
     "expand": lambda x, y, a, b, c: x.unsqueeze(-1).expand(*x.shape, 1 + a % 4),
     "slice": sliced,
+    "as_strided": lambda x, y, a, b, c: (
+        fitted(x, 40).clone().as_strided((1 + a % 4, 1 + b % 5), (c % 7, a % 3), b % 9)
+    ),
+    "view as integers": unary(lambda x: x + whole(x).contiguous().view(tl.int16)[..., ::4]),
     "pad": lambda x, y, a, b, c: F.pad(x, (a % 3, b % 3)),
     "cat": lambda x, y, a, b, c: tl.cat([x, fitted(y, *x.shape), x], a % x.ndim),
     "write": written,

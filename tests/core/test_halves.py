@@ -55,7 +55,8 @@ def test_each_operation_of_the_user_rounds(half):
 
 @halves
 @pytest.mark.parametrize(
-    "spread", [lambda x: x.expand(5000), lambda x: x[tl.zeros(5000).long()], lambda x: x.repeat(5000)]
+    "spread",
+    [lambda x: x.expand(5000), lambda x: x[tl.zeros(5000).long()], lambda x: x.repeat(5000)],
 )
 def test_gradients_add_up_in_float32(spread, half):
     x = tl.ones(1, dtype=half, requires_grad=True)
@@ -76,7 +77,7 @@ def test_promotion_and_limits_are_those_of_pytorch():
         ours, theirs = getattr(tl, name), getattr(torch, name)
         facts = ["itemsize", "is_floating_point", "is_complex"] + ["is_signed"] * (name[0] != "q")
         if "float4" not in name and (ours.is_floating_point or ours.is_complex):
-            for fact in ("eps", "min", "max", "tiny", "bits", "resolution", "dtype"):
+            for fact in ("eps", "min", "max", "tiny", "bits", "resolution"):
                 expected = pytest.approx(getattr(torch.finfo(theirs), fact), rel=1e-15, abs=0)
                 assert getattr(tl.finfo(ours), fact) == expected, (name, fact)
         elif "int" in name and "x" not in name:

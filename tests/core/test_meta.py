@@ -155,9 +155,27 @@ def test_it_prints_and_pickles():
 
 @pytest.mark.parametrize("wrapper", [lambda f: f, tl.compile])
 def test_a_hot_function_of_real_tensors_is_not_taken_for_one_of_meta_tensors(wrapper):
-    function = wrapper(lambda x: ((x * 2).tanh().sum(0), x.to("meta"), x.new_ones(2, device="meta")))
+    function = wrapper(
+        lambda x: ((x * 2).tanh().sum(0), x.to("meta"), x.new_ones(2, device="meta"))
+    )
     real, hollow = nn.Parameter(tl.ones(3, 2)), nn.Parameter(meta(3, 2))
     for x in [real] * 700 + [hollow] * 20 + [real] * 3:
         y, *others = function(x)
         assert y.is_meta == x.is_meta and all(each.is_meta for each in others)
         assert x.is_meta or y[0].item() == pytest.approx(3 * np.tanh(2))
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        *[(name, (4,)) for name in ("BatchNorm1d", "LayerNorm", "RMSNorm", "PReLU")],
+        *[(name, (4, 4)) for name in ("Linear", "Embedding", "GroupNorm", "GRU", "LSTMCell")],
+        *[(name, (4, 2)) for name in ("MultiheadAttention", "TransformerDecoderLayer")],
+        *[(name, (4, 4, 3)) for name in ("Conv1d", "ConvTranspose2d", "Bilinear")],
+    ],
+)
+def test_a_layer_puts_all_its_tensors_on_its_device(name, args):
+    layer = getattr(nn, name)(*args, device="meta", dtype=tl.bfloat16)
+    assert all(
+        x.is_meta and x.dtype in (tl.bfloat16, tl.int64) for x in layer.state_dict().values()
+    )

@@ -266,7 +266,6 @@ def test_what_is_left_out_says_so():
         lambda: nn.parallel.data_parallel(nn.ReLU(), tl.ones(1)),
         lambda: nn.Embedding(3, 2, sparse=True),
         lambda: nn.Upsample(2, mode="bicubic")(tl.ones(1, 1, 2, 2)),
-        lambda: nn.Linear(1, 1).half(),
     ):
         with pytest.raises(NotImplementedError, match="tinygrad_like"):
             use()

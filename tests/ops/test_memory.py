@@ -48,14 +48,20 @@ def test_gradients_of_as_strided_and_of_writes_through_it(take, is_leaf):
             return lib.autograd.grad(x.as_strided((3, 4), (2, 3), 1).square().sum(), x)[0].tolist()
         y = x.requires_grad_() * 2
         take(y).as_strided((2, 2), (7, 2), 3).mul_(3)
-        return lib.autograd.grad(take(y).as_strided((3, 4), (2, 3)).square().sum(), x)[0].tolist()
+        return lib.autograd.grad(take(y).as_strided((3, 3), (2, 3)).square().sum(), x)[0].tolist()
 
     assert gradient(tl) == gradient(torch)
 
 
 def test_as_strided_stays_inside_its_storage():
     x = tl.zeros(6)
-    for layout in [((7,), (1,)), ((2,), (1,), 5), ((2,), (-1,), 3), ((2, 2), (1,)), ((2,), (2**62,))]:
+    for layout in [
+        ((7,), (1,)),
+        ((2,), (1,), 5),
+        ((2,), (-1,), 3),
+        ((2, 2), (1,)),
+        ((2,), (2**62,)),
+    ]:
         with pytest.raises(RuntimeError, match="as_strided"):
             x.as_strided(*layout)
     with pytest.raises(RuntimeError, match="one place in memory"):

@@ -73,6 +73,7 @@ PRIMITIVE_ROWS = dict([
     row("unslice", tensors((2, 2)), KEYS, call=lambda op, x, key: op(x, key=key), shape=(2, 3)),
     row("put_slice", MATRIX, tensors(2), KEYS, call=lambda op, x, v, key: op(x, v, key=key)),
     row("concat", tensors((2, 1)), tensors((2, 2)), axis=1),
+    row("strided", tensors(7), shape=(2, 3), strides=(1, 2), offset=1),
     row("windows", tensors(7), size=(2,), **WINDOW),
     row("unwindows", tensors((3, 2)), shape=(7,), **WINDOW),
     row("take", MATRIX, indices(3), axis=1),

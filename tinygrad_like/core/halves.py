@@ -53,7 +53,8 @@ _unrounded = _Unrounded()
 def _half_among(args: list[Any]) -> np.dtype[Any] | None:
     for arg in args:
         if type(arg) is np.ndarray and arg.itemsize == 2 and arg.dtype in HALVES:
-            return arg.dtype
+            half: np.dtype[Any] = arg.dtype
+            return half
     return None
 
 

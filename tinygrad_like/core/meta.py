@@ -63,7 +63,7 @@ def is_meta(x: Tensor) -> bool:
     """Whether a tensor is on the meta device. Asking makes no deferred work run."""
     if not DETOURS or x._slot is not None:
         return False
-    return x._cell.pending is None and type(x._cell.array) is MetaArray
+    return x._cell.pending is None and isinstance(x._cell.array, MetaArray)
 
 
 def _detour(

@@ -68,7 +68,11 @@ def to_index(x: Tensor) -> int:
 def _rebuild(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
     dtype = dtype_of(array.dtype).numpy
     tensor = alias(
-        wrap(array if type(array) is MetaArray else np.array(array, dtype)), None, None, None, kind
+        wrap(array if isinstance(array, MetaArray) else np.array(array, dtype)),
+        None,
+        None,
+        None,
+        kind,
     )
     tensor.requires_grad = requires_grad
     return tensor

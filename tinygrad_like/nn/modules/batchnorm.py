@@ -38,8 +38,8 @@ class _NormBase(Affine):
         self.affine, self.track_running_stats = affine, track_running_stats
         buffers = {
             "running_mean": empty(num_features, device=device, dtype=dtype),
-            "running_var": empty(num_features, dtype=dtype),
-            "num_batches_tracked": empty((), dtype=int64),
+            "running_var": empty(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": empty((), device=device, dtype=int64),
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer if track_running_stats else None)

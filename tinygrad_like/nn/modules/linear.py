@@ -26,7 +26,7 @@ class Weighted(Module):
     ) -> None:
         super().__init__()
         self.weight = Parameter(empty(shape, device=device, dtype=dtype))
-        self.bias = None if bias_size is None else Parameter(empty(bias_size, dtype=dtype))
+        self.bias = None if bias_size is None else Parameter(self.weight.new_empty(bias_size))
 
     def _fan_in(self) -> int:
         return math.prod(self.weight.shape[1:])

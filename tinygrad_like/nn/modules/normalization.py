@@ -23,7 +23,7 @@ class Affine(Module):
     ) -> None:
         super().__init__()
         self.weight = Parameter(empty(shape, device=device, dtype=dtype)) if weight else None
-        self.bias = Parameter(empty(shape, dtype=dtype)) if weight and bias else None
+        self.bias = Parameter(empty(shape, device=device, dtype=dtype)) if weight and bias else None
 
     def reset_parameters(self) -> None:
         """Set the weight to 1 and the bias to 0."""
