@@ -27,7 +27,7 @@ LAYERS = [
 LAYER_OF = {part: n for n, line in enumerate(LAYERS) for part in line.split()}
 WAKING = "core.deferral", "compiler.paths.deferrer.Deferrer"  # the one import that points down
 LOADED_WHEN_USED = {
-    *("graphviz", "tqdm", "safetensors", "llvmlite", "hypothesis", "pooch", "pygraphviz"),
+    *("graphviz", "tqdm", "ml_dtypes", "llvmlite", "hypothesis", "pooch", "pygraphviz"),
     *("matplotlib", "PIL", "torch", "jax", "scipy", "tensorboardX"),
 }
 LATE_PARTS = {

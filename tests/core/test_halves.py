@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -79,6 +80,8 @@ def test_promotion_and_limits_are_those_of_pytorch():
         if "float4" not in name and (ours.is_floating_point or ours.is_complex):
             for fact in ("eps", "min", "max", "tiny", "bits", "resolution"):
                 expected = pytest.approx(getattr(torch.finfo(theirs), fact), rel=1e-15, abs=0)
+                if (name, fact) == ("float8_e5m2fnuz", "eps"):  # PyTorch gives half of the step
+                    expected = ml_dtypes.finfo(ml_dtypes.float8_e5m2fnuz).eps
                 assert getattr(tl.finfo(ours), fact) == expected, (name, fact)
         elif "int" in name and "x" not in name:
             assert (tl.iinfo(ours).min, tl.iinfo(ours).max) == (

@@ -153,6 +153,7 @@ def test_it_prints_and_pickles():
     assert (x.stride(), x.data_ptr(), x.untyped_storage().nbytes()) == ((3, 1), 0, 24)
 
 
+@pytest.mark.filterwarnings("ignore:compile")
 @pytest.mark.parametrize("wrapper", [lambda f: f, tl.compile])
 def test_a_hot_function_of_real_tensors_is_not_taken_for_one_of_meta_tensors(wrapper):
     function = wrapper(

@@ -12,8 +12,9 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
 from ..core.grad_mode import GradMode
+from ..core.meta import is_meta
 from ..core.modes import quiet, state
-from ..core.primitive import Primitive
+from ..core.primitive import DETOURS, Primitive
 from ..core.primitives import elementwise as prim
 from ..core.primitives.shape import broadcast
 from ..core.tensor import Tensor, alias, apply, wrap
@@ -134,6 +135,8 @@ def assign(name: str, target: Tensor, source: Any) -> Tensor:
     pairs = zip(reversed(given), reversed(shape), strict=False)
     if given != shape and (len(given) > len(shape) or any(n not in (1, m) for n, m in pairs)):
         raise RuntimeError(f"{name}: shape {given} does not broadcast to {shape}")
+    if DETOURS and is_meta(target):
+        source = source.to("meta")  # or it would be broadcast in real memory
     source = converted(source, dtype)
     if not needs_recording(target, source):
         values = unaliased(target, source)

@@ -31,8 +31,8 @@ class finfo:
         dtype = type or get_default_dtype()
         if not isinstance(dtype, DType):
             raise TypeError(f"finfo: got {dtype!r}, needs a dtype such as tl.float32")
-        self.bits = 8 * dtype.itemsize
-        self.dtype = f"float{self.bits // 2}" if dtype.is_complex else dtype.name
+        self.bits = (4 if dtype.is_complex else 8) * dtype.itemsize
+        self.dtype = f"float{self.bits}" if dtype.is_complex else dtype.name
         if self.dtype not in _FORMATS:
             raise TypeError(f"finfo: got {dtype}, needs a floating-point dtype")
         fraction, least, self.max = _FORMATS[self.dtype]

@@ -89,7 +89,8 @@ class Survivors:
             for view in reversed(chain):
                 numbers[view] = len(self.views)
                 parent = None if view in outer else numbers[view.parent]
-                self.views.append((outer.get(view), parent, view.op, view.params, view.shape))
+                step = view.op, view.params, view.shape, view.dtype
+                self.views.append((outer.get(view), parent, step))
         return numbers
 
     def fill_in(
@@ -121,10 +122,10 @@ class Survivors:
 
     def _build_views(self, externals: list[Tensor]) -> list[Any]:
         views: list[Any] = []
-        for external, parent, op, params, shape in self.views:
+        for external, parent, step in self.views:
             view = object.__new__(View)
             view.parent = None if parent is None else views[parent]
-            view.op, view.params, view.shape, view.array = op, params, shape, None
+            (view.op, view.params, view.shape, view.dtype), view.array = step, None
             views.append(view if external is None else externals[external]._view)
         return views
 
