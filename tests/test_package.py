@@ -14,7 +14,8 @@ PACKAGE = Path(tl.__file__).parent
 # Each part may import only those on earlier lines, or on its own.
 LAYERS = [
     "core",
-    "ops standin.tensor_types standin.left_out standin.variable standin.in_place",
+    "ops standin.tensor_types standin.left_out standin.variable standin.in_place "
+    "standin.subclasses standin.oddments",
     "linalg distributions saving",
     "autograd",
     "nn func optim utils datasets",
@@ -25,7 +26,10 @@ LAYERS = [
     "standin __main__",
 ]
 LAYER_OF = {part: n for n, line in enumerate(LAYERS) for part in line.split()}
-WAKING = "core.deferral", "compiler.paths.deferrer.Deferrer"  # the one import that points down
+UPWARD = {  # the imports that wake the compiler, when a loop or `Module.compile` needs it
+    ("core.deferral", "compiler.paths.deferrer.Deferrer"),
+    ("nn.modules.hooks", "compiler.compile"),
+}
 LOADED_WHEN_USED = {
     *("graphviz", "tqdm", "ml_dtypes", "llvmlite", "hypothesis", "pooch", "pygraphviz"),
     *("matplotlib", "PIL", "torch", "jax", "scipy", "tensorboardX"),
@@ -113,7 +117,7 @@ def test_imports_point_up_the_list():
     for part, package, tree in sources():
         for module in imports(tree, package):
             top, _, rest = module.partition(".")
-            if top == "tinygrad_like" and (part, rest) != WAKING:
+            if top == "tinygrad_like" and (part, rest) not in UPWARD:
                 assert layer_of(rest) <= layer_of(part), f"{part} imports {module}"
 
 

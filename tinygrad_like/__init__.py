@@ -39,6 +39,7 @@ from .standin.left_out.amp import GradScaler, autocast
 from .standin.left_out.dtypes import *
 from .standin.left_out.dtypes import complex32, complex64, complex128
 from .standin.left_out.features import jit, multiprocessing, onnx, sparse, sparse_coo_tensor, spmm
+from .standin.oddments import conj, is_complex, real
 from .standin.tensor_types import BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor
 from .standin.tensor_types import BFloat16Tensor, CharTensor, HalfTensor, ShortTensor
 from .standin.tensor_types import LongTensor, set_default_tensor_type
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from .compiler import compile, get_num_threads, set_num_threads
     from .compiler.ledger import explain, report
     from .saving import load, save
+    from .standin.imports import stand_in_for_torch
     from .viz import debug, draw, draw_network, explore, summary, watch
 
 __version__ = "0.1.0"
@@ -69,6 +71,7 @@ _PART_OF = {
     **dict.fromkeys(("viz", "debug", "draw", "draw_network"), "viz"),
     **dict.fromkeys(("explore", "summary", "watch"), "viz"),
     **dict.fromkeys(("load", "save"), "saving"),
+    "stand_in_for_torch": "standin.imports",
     "datasets": "datasets",
     "testing": "testing",
 }

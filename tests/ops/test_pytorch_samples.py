@@ -28,10 +28,15 @@ NAMES = [
     "permute", "expand", "repeat", "repeat_interleave", "cat", "stack", "split", "chunk", "unbind",
     "narrow", "flip", "roll", "tril", "triu", "diag", "diagonal", "trace", "gather", "scatter",
     "scatter_add", "index_select", "nonzero", "meshgrid", "view_as", "reshape_as", "expand_as",
-    "zeros_like", "ones_like", "full_like", "__getitem__",
+    "zeros_like", "ones_like", "full_like", "__getitem__", "asinh", "acosh", "hypot", "nextafter",
+    "signbit", "copysign", "fmax", "fmin", "heaviside", "ldexp", "float_power", "logaddexp2",
+    "isposinf", "isneginf", "cummax", "cummin", "logcumsumexp", "unique_consecutive", "aminmax",
+    "histc", "mode", "scatter_reduce", "fliplr", "flipud", "rot90", "dstack", "diagflat",
+    "block_diag", "cartesian_prod", "combinations", "slice_scatter", "select_scatter",
+    "sum_to_size", "unravel_index", "inner", "cross", "addmv", "addr", "addbmm", "renorm",
 ]  # fmt: skip
 REORDERED = {"where": tl.Tensor.where, "einsum": lambda operands, text: tl.einsum(text, operands)}
-RANKING = ("sort", "argsort", "topk")  # PyTorch leaves the order of ties open, and integers tie
+RANKING = ("sort", "argsort", "topk", "mode")  # PyTorch leaves ties open, and integers tie
 
 
 def ours(name):

@@ -19,7 +19,7 @@ USES = [
     lambda: tl.amp.GradScaler("cpu"),
     lambda: tl.distributed.init_process_group("gloo"),
     lambda: tl.ones(1).to_sparse(),
-    lambda: tl.jit.script(len),
+    lambda: tl.jit.trace(len),
 ]
 
 

@@ -51,7 +51,7 @@ cudnn.benchmark = True
 assert (Tensor, tensor, Normal, ByFile) == (tl.Tensor, tl.tensor, tl.distributions.Normal, LSTM)
 assert F.relu is ours.relu and torch.nn is nn and nn.Linear is Linear is tl.nn.Linear
 assert DataLoader is torch.utils.data.DataLoader is tl.utils.data.DataLoader
-assert RMSprop is optim.RMSprop and "Linear" in dir(nn) and not hasattr(torch, "quantization")
+assert RMSprop is optim.RMSprop and "Linear" in dir(nn) and not hasattr(torch, "nested")
 print(torch.__version__, tl.nn.__name__)
 """
     assert script(source).stdout == "2.13.0+tinygrad_like tinygrad_like.nn\n"
@@ -61,7 +61,7 @@ def test_a_name_that_is_missing_says_so(script):
     source = """
 import torch, torchvision
 for line in [
-    "import torch.fx",
+    "import torch.nested",
     "from torch.nn import Missing",
     "from torch.ao.nn import Linear",
     "torch.nn.functional.missing",
@@ -76,7 +76,9 @@ for line in [
 torch.ones(1).missing()
 """
     done = script(source, fails=True)
-    names = "torch.fx torch.nn.Missing torch.ao torch.nn.functional.missing torch.cuda.missing"
+    names = (
+        "torch.nested torch.nn.Missing torch.ao.nn torch.nn.functional.missing torch.cuda.missing"
+    )
     assert done.stdout.splitlines() == [
         f"{name} is not in tinygrad_like"
         for name in [*names.split(), "torchvision.models", "torchvision.datasets.CIFAR10"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from .deferral import wake
 from .modes import Call, state
@@ -12,6 +12,9 @@ from .tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# Empty, until a subclass of Tensor wants a say in its operations: see `standin/subclasses.py`.
+overriders: list[Callable[..., Any]] = []
 
 
 def composite(
@@ -31,6 +34,8 @@ def composite(
                 return deferred
         outer = state.call
         if outer is None:  # the outermost name is the one that the user wrote
+            if overriders and (answer := overriders[0](entry, args, kwargs)) is not NotImplemented:
+                return answer  # type: ignore[no-any-return]
             if state.ran > state.alarm:
                 wake()
             call = Call()

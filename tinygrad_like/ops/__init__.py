@@ -5,6 +5,8 @@ reduce, norms, order               along dimensions
 views, memory, rearrange           the same elements in other places
 indexing, positions, scattering    elements by position
 products, einstein                 matrix products
+floats, running, tallies           less common: of numbers, along a dimension, by value
+assembling, vectors, tapers        less common: joins, products, windows
 inplace, convert                   writes, copies and conversions
 """
 
@@ -12,10 +14,12 @@ inplace, convert                   writes, copies and conversions
 from typing import TYPE_CHECKING
 
 from .arithmetic import *
+from .assembling import *
 from .compare import *
 from .convert import *
 from .einstein import *
 from .elementwise import *
+from .floats import *
 from .indexing import *
 from .memory import *
 from .norms import *
@@ -24,7 +28,11 @@ from .positions import *
 from .products import *
 from .rearrange import *
 from .reduce import *
+from .running import *
 from .scattering import *
+from .tallies import *
+from .tapers import *
+from .vectors import *
 from .views import *
 
 if not TYPE_CHECKING:  # so that `import *` brings the functions, and not the files

@@ -23,6 +23,7 @@ from ..core.primitive import DETOURS
 from ..core.size import Size
 from ..core.storage import LARGE, keep_freed_memory
 from ..core.tensor import Tensor, wrap
+from ..standin.subclasses import overridable
 from ._calls import sizes_of
 from ._promotion import (
     NumpyType,
@@ -265,22 +266,26 @@ def like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     return {**options, "dtype": options.get("dtype") or input.dtype, "device": device}
 
 
+@overridable
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
     """Zeros with the shape and dtype of `input`."""
     options = like(input, options)
     return zeros(input._shape, **options)
 
 
+@overridable
 def ones_like(input: Tensor, **options: Any) -> Tensor:
     """Ones with the shape and dtype of `input`."""
     return full_like(input, 1, **options)
 
 
+@overridable
 def empty_like(input: Tensor, **options: Any) -> Tensor:
     """`empty`, with the shape and dtype of `input`."""
     return zeros_like(input, **options)
 
 
+@overridable
 def full_like(input: Tensor, fill_value: float, **options: Any) -> Tensor:
     """`full`, with the shape and dtype of `input`."""
     options = like(input, options)

@@ -17,7 +17,7 @@ from ..core.devices import refuse
 from ..core.primitives import elementwise
 from ..core.size import Size
 from ..core.tensor import Tensor, alias
-from ..standin import tensor_types
+from ..standin import subclasses, tensor_types
 from . import (
     arithmetic,
     convert,
@@ -39,12 +39,18 @@ from .creation import inheriting
 from .elementwise import ElementwiseMethods
 from .inplace import reshaping_in_place
 from .protocols import arithmetic_operators, operator, operators
+from .uncommon_methods import UncommonMethods
 
 
-class Methods(ElementwiseMethods):
+class Methods(ElementwiseMethods, UncommonMethods):
     def __new__(cls: Any, *args: Any, device: Any = None) -> Any:
         made = creation.from_legacy_arguments(dtypes.get_default_dtype(), *args, device=device)
-        return alias(made, made._view, made._history(), made._origin, cls)
+        return alias(made, made._view, made._history(), made._origin, subclasses.in_use(cls))
+
+    _is_asked = False  # whether its operations go by way of `__torch_function__`
+    __init_subclass__ = classmethod(subclasses.prepare)
+    __torch_function__ = classmethod(subclasses.keep_class)
+    as_subclass, _make_subclass = subclasses.as_subclass, staticmethod(subclasses.make_subclass)
 
     layout = creation.strided
     is_cuda = is_mps = is_xpu = is_sparse = is_quantized = is_nested = False
@@ -287,6 +293,6 @@ class Methods(ElementwiseMethods):
         return builtins.bool(ops.eq(self, element).any())
 
 
-for _name, _member in (vars(ElementwiseMethods) | vars(Methods)).items():
+for _name, _member in (vars(ElementwiseMethods) | vars(UncommonMethods) | vars(Methods)).items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__"):
         setattr(Tensor, _name, _member)

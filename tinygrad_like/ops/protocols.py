@@ -14,6 +14,7 @@ from ..core.primitive import Primitive, Value
 from ..core.primitives import elementwise
 from ..core.storage import steps_between
 from ..core.tensor import Tensor, alias, take_view, wrap
+from ..standin.subclasses import in_use
 from ._promotion import OPERANDS, binary
 from .convert import numpy, only_element
 
@@ -67,13 +68,8 @@ def to_index(x: Tensor) -> int:
 
 def _rebuild(kind: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
     dtype = dtype_of(array.dtype).numpy
-    tensor = alias(
-        wrap(array if isinstance(array, MetaArray) else np.array(array, dtype)),
-        None,
-        None,
-        None,
-        kind,
-    )
+    values = wrap(array if isinstance(array, MetaArray) else np.array(array, dtype))
+    tensor = alias(values, None, None, None, in_use(kind))
     tensor.requires_grad = requires_grad
     return tensor
 

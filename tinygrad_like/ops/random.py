@@ -27,6 +27,7 @@ from ..core.dtypes import (
 from ..core.primitives.noise import noise
 from ..core.primitives.scan import choose
 from ..core.tensor import Tensor, apply, wrap
+from ..standin.subclasses import overridable
 from . import broadcast_tensors
 from ._calls import operation, require, require_floats, sizes_of
 from ._promotion import NumpyType
@@ -127,12 +128,14 @@ def randn(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Ten
     return _floats("randn", "standard_normal", shape_of("randn", sizes, size), **options)
 
 
+@overridable
 def rand_like(input: Tensor, **options: Any) -> Tensor:
     """`rand`, with the shape and dtype of `input`."""
     options = like(input, options)
     return rand(input._shape, **options)
 
 
+@overridable
 def randn_like(input: Tensor, **options: Any) -> Tensor:
     """`randn`, with the shape and dtype of `input`."""
     options = like(input, options)
@@ -163,6 +166,7 @@ def randint(
     return made("randint", make, int64, shape, **options)
 
 
+@overridable
 def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
     """`randint`, with the shape and dtype of `input`."""
     options = like(input, options)

@@ -128,7 +128,7 @@ def both_forms(
     return cast(Any, operation(copying)), composite(in_place)
 
 
-def _elements(name: str, x: Tensor, dim: int, index: Tensor, src: Any, adds: bool) -> Placement:
+def elements_at(name: str, x: Tensor, dim: int, index: Tensor, src: Any, adds: bool) -> Placement:
     shape, axis, index = checked_along(name, x, dim, index)
     if not isinstance(src, Tensor):
         values = x.new_full((), filling(name, x, src)).expand(index._shape)
@@ -155,12 +155,12 @@ def _scatter(
     """A copy in which out[i, index[i, j]] = src[i, j] for dim=1. Of repeats, the last stays."""
     if reduce not in (None, "add"):
         raise NotImplementedError(f"scatter: got reduce={reduce!r}, needs None or 'add'")
-    return _elements("scatter", input, dim, index, value if src is None else src, reduce == "add")
+    return elements_at("scatter", input, dim, index, value if src is None else src, reduce == "add")
 
 
 def _scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Placement:
     """A copy in which out[i, index[i, j]] += src[i, j] for dim=1."""
-    return _elements("scatter_add", input, dim, index, src, adds=True)
+    return elements_at("scatter_add", input, dim, index, src, adds=True)
 
 
 def _slices(name: str, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Placement:

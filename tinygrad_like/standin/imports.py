@@ -1,86 +1,106 @@
-"""Makes `import torch` and `import torchvision` find this library, in this process only."""
+"""Makes `import torch` find this library, in this process only."""
 
 from __future__ import annotations
 
 import importlib
-import pkgutil
+import operator
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any, cast
 
-from .. import distributions, nn, optim
-from ..utils import data
+from .names import ELSEWHERE, VALUES
 
-PACKAGES = {"torch": "tinygrad_like", "torchvision": "tinygrad_like.standin.torchvision"}
-# What is imported only when a script names it.
-LATE = PACKAGES | {
-    "torch.save": "tinygrad_like.standin.objects:save",
-    "torch.load": "tinygrad_like.standin.objects:load",
-    "torch.serialization": "tinygrad_like.standin.objects",
-}
-INNER = {"torch.core", "torch.ops", "torch.saving", "torch.standin"}  # no step names these
-# Names that scripts see differently from programs that import tinygrad_like.
-REPLACED: dict[str, Any] = {
-    "torch.__version__": "2.13.0+tinygrad_like",  # scripts choose their branches by it
-    "torch.nn.modules.linear.NonDynamicallyQuantizableLinear": nn.Linear,
-}
-# Scripts also name a class by the file in which PyTorch defines it. Here each such file stands
-# for the whole of its package.
-FILES = {
-    "torch.nn.modules": (
-        nn,
-        "activation batchnorm container conv distance dropout flatten instancenorm linear loss "
-        "module normalization padding pixelshuffle pooling rnn sparse transformer upsampling",
-    ),
-    "torch.optim": (optim, "adadelta adagrad adam adamw lbfgs optimizer rmsprop sgd"),
-    "torch.utils.data": (data, "dataloader dataset distributed sampler"),
-    "torch.distributions": (distributions, "categorical distribution kl normal"),
-}
-REPLACED |= {
-    f"{path}.{file}": ours for path, (ours, files) in FILES.items() for file in files.split()
-}
-REPLACED["torch.nn.modules"] = nn
+LIBRARY = __name__.partition(".")[0]
+INNER = {"torch.core", "torch.ops", "torch.saving", "torch.standin", "torch.compiler"}
+
+# For each namespace that the tables name: what they put in it.
+_MEMBERS: dict[str, dict[str, None]] = {}
+for _name in (*VALUES, *ELSEWHERE):
+    while "." in _name:
+        _name, _, _last = _name.rpartition(".")
+        _MEMBERS.setdefault(_name, {})[_last] = None
 
 
-def install() -> None:
-    """From now on, the names in `PACKAGES` lead here, even if the real ones are installed."""
+def stand_in_for_torch() -> None:
+    """From now on `import torch` finds this library, even if PyTorch is installed.
+
+    This is `python -m tinygrad_like` for a notebook. Call it before importing anything that
+    imports `torch`.
+    """
+    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        return
+    for name in ("torch", "transformers"):  # the second decides at once if there is a `torch`
+        if name in sys.modules:
+            raise RuntimeError(
+                f"stand_in_for_torch: {name} has been imported; restart, and call this first"
+            )
     sys.meta_path.insert(0, _Finder())
+
+
+def _ours(path: str) -> Any:
+    """What a path such as "nn.modules.state:EXTRA" leads to in this library."""
+    module, _, attribute = path.partition(":")
+    top = sys.modules[LIBRARY]
+    found = vars(top).get(module) or importlib.import_module(f"{LIBRARY}.{module}".rstrip("."))
+    return operator.attrgetter(attribute)(found) if attribute else found
 
 
 def _look_up(name: str) -> Any:
     """What stands for a dotted name such as "torch.nn.Linear"."""
-    if name in LATE:
-        return pkgutil.resolve_name(LATE[name])
-    if name in REPLACED:
-        return REPLACED[name]
+    if name in VALUES:
+        return VALUES[name]
     parent, _, attribute = name.rpartition(".")
     try:
-        return getattr(_look_up(parent), attribute)
+        if not parent:
+            return _ours("" if name == "torch" else f"standin.{name}")
+        if name in ELSEWHERE:
+            return _ours(ELSEWHERE[name])
+        if name not in INNER:
+            return getattr(_look_up(parent), attribute)
     except AttributeError:
-        raise AttributeError(f"{name} is not in tinygrad_like") from None
+        pass
+    if name in _MEMBERS:
+        return SimpleNamespace()
+    raise AttributeError(f"{name} is not in tinygrad_like") from None
+
+
+def _seen_as(name: str) -> Any:
+    found = _look_up(name)
+    return (
+        importlib.import_module(name) if isinstance(found, ModuleType | SimpleNamespace) else found
+    )
 
 
 class _StandIn(ModuleType):
-    """One of our modules under PyTorch's name. The module itself stays as it is."""
+    """One of our modules under PyTorch's name, with what the tables add to it."""
 
     def __getattr__(self, attribute: str) -> Any:
-        name = f"{self.__name__}.{attribute}"
-        found = _look_up(name)
-        if isinstance(found, ModuleType | SimpleNamespace):
-            found = importlib.import_module(name)
-        setattr(self, attribute, found)
+        if attribute.startswith("__") and f"{self.__name__}.{attribute}" not in VALUES:
+            raise AttributeError(attribute)
+        found = vars(self)[attribute] = _seen_as(f"{self.__name__}.{attribute}")
         return found
 
+    def __setattr__(self, attribute: str, value: Any) -> None:
+        """A function that is replaced here is replaced for our layers too, as in PyTorch."""
+        old = vars(self).get(attribute)
+        if callable(old) and vars(ours := _look_up(self.__name__)).get(attribute) is old:
+            setattr(ours, attribute, value)
+        if not (callable(old) and isinstance(value, _StandIn)):  # a file named as its function
+            vars(self)[attribute] = value
+
     def __dir__(self) -> list[str]:
-        return dir(_look_up(self.__name__))
+        return [*{*dir(_look_up(self.__name__)), *_MEMBERS.get(self.__name__, ())}]
 
 
 class _Finder:
     """A finder and a loader. Their base classes in `importlib.abc` are slow to import."""
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name.partition(".")[0] not in PACKAGES:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        package = name.partition(".")[0]
+        if package == "torchvision" and (spec := self._real_torchvision(name, path)) is not False:
+            return spec
+        if package not in ("torch", "torchvision"):
             return None
         try:
             _look_up(name)
@@ -89,18 +109,36 @@ class _Finder:
             raise ModuleNotFoundError(str(error)) from None
         return ModuleSpec(name, cast(Any, self), is_package=True)
 
+    def _real_torchvision(self, name: str, path: Any) -> Any:
+        """Its spec, if any. False where it is not installed, and the built-in digits serve."""
+        if isinstance(sys.modules.get("torchvision"), _StandIn):
+            return False
+        spec = PathFinder.find_spec(name, path)
+        if name == "torchvision" and (spec is None or spec.origin is None):
+            return False
+        from .real_torchvision import adapted
+
+        return spec and adapted(spec)
+
+    def find_distributions(self, context: Any) -> list[Any]:
+        """For `importlib.metadata.version("torch")`, by which libraries choose their branches."""
+        from .distribution import Torch
+
+        return [Torch()] if context.name in ("torch", None) else []
+
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _StandIn(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         """Fill it now: a compiled step would take a name filled in on first use for a change."""
-        ours = _look_up(module.__name__)
+        ours, space = _look_up(module.__name__), module.__name__
         public = [name for name in vars(ours) if not name.startswith("_")]
         vars(module)["__all__"] = getattr(ours, "__all__", public)
         for name in public:
-            found, path = vars(ours)[name], f"{module.__name__}.{name}"
+            found, path = vars(ours)[name], f"{space}.{name}"
             stray = isinstance(found, ModuleType) and found.__name__ != f"{ours.__name__}.{name}"
-            if stray or path in REPLACED or path in LATE or path in INNER:
-                continue
-            is_space = isinstance(found, ModuleType | SimpleNamespace)
-            setattr(module, name, importlib.import_module(path) if is_space else found)
+            if not (stray or path in VALUES or path in ELSEWHERE or path in INNER):
+                vars(module)[name] = _seen_as(path)
+        for name in _MEMBERS.get(space, ()):
+            if f"{space}.{name}" in VALUES:
+                vars(module)[name] = VALUES[f"{space}.{name}"]

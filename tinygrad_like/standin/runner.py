@@ -9,13 +9,13 @@ import sys
 from types import ModuleType
 from typing import NoReturn
 
-from .imports import install
+from .imports import stand_in_for_torch
 
 
 def main() -> None:
     if len(sys.argv) < 2 or not os.path.isfile(script := sys.argv[1]):
         _explain_usage()
-    install()
+    stand_in_for_torch()
     gc.freeze()  # what is loaded by now stays, so no collection need search it, not even at exit
     del sys.argv[0]
     sys.path[0] = os.path.dirname(os.path.realpath(script))

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Array
-from .elementwise import exp
+from ..primitive import Primitive
+from .elementwise import eq, exp, flat, sqrt, where
 from .kinds import elementwise
 
 SLOPE = 2 / math.sqrt(math.pi)  # of erf at 0
@@ -59,5 +60,23 @@ erf = elementwise(
 )
 log2 = elementwise("log2", np.log2, lambda g, _, x: g / (x * math.log(2)), c_function="log2")
 log10 = elementwise("log10", np.log10, lambda g, _, x: g / (x * math.log(10)), c_function="log10")
+hypot: Primitive = elementwise(
+    "hypot",
+    np.hypot,
+    lambda g, out, a, _b: g * (a / where(eq(out, 0), 1, out)),
+    lambda g, out, _a, b: g * (b / where(eq(out, 0), 1, out)),
+    c_function="hypot",
+)
+asinh = elementwise("asinh", np.arcsinh, lambda g, _, x: g / hypot(x, 1.0), c_function="asinh")
+acosh = elementwise(
+    "acosh", np.arccosh, lambda g, _, x: g / (sqrt(x - 1) * sqrt(x + 1)), c_function="acosh"
+)
+nextafter = elementwise(
+    "nextafter",
+    np.nextafter,
+    lambda g, _, _a, _b: g,
+    lambda g, _, _a, _b: flat(g),
+    c_function="nextafter",
+)
 left_shift = elementwise("left_shift", np.left_shift)
 right_shift = elementwise("right_shift", np.right_shift)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from ...core.calls import overriders
 from ...core.modes import state
 from ...core.primitives import layers
 from ...core.tensor import Tensor, apply
 from ...ops._calls import operation
+from ...standin.subclasses import ask, has_torch_function
 from ._checks import check_floats, expandable
 
 
@@ -15,6 +17,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         deferred: Tensor = deferrer.call(linear, (input, weight, bias))
         if deferred is not NotImplemented:
             return deferred
+    if overriders and has_torch_function((input, weight, bias)):
+        return ask(linear, (input, weight, bias), {})  # type: ignore[no-any-return]
     check_floats("linear", weight, input, bias)
     given, shape = input._shape, weight._shape
     if not given or len(shape) not in (1, 2):

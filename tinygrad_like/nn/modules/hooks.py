@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,8 +16,27 @@ Values = tuple[Any, ...]
 
 class _Hook(NamedTuple):
     function: Callable[..., Any]
-    when: str  # "before" or "after" the forward pass, or in the "backward" pass
+    when: str  # "before", "instead" of or "after" forward; "before backward" or in "backward"
     with_kwargs: bool = False
+
+
+class _CompiledForward:
+    """Calls `forward` as a compiled function. A copy of it starts afresh."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        from ...compiler import compile
+
+        self.options, self.run = options, compile(_call_forward, **options)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _CompiledForward, (self.options,)
+
+
+def _call_forward(module: Hooked, /, *args: Any, **kwargs: Any) -> Any:
+    return module.forward(*args, **kwargs)
 
 
 class Hooked:
@@ -45,7 +65,9 @@ class Hooked:
     def _forward_with_hooks(self, args: Values, kwargs: dict[str, Any]) -> Any:
         hooks, forward = tuple(self._forward_hooks or ()), self.forward  # a hook may remove itself
         for function, when, with_kwargs in hooks:
-            if when == "backward":
+            if when == "instead":
+                forward = functools.partial(function, self)
+            elif when == "backward":
                 forward = _observed(forward, function, self)
             elif when == "before" and with_kwargs:
                 args, kwargs = function(self, args, kwargs) or (args, kwargs)
@@ -56,14 +78,17 @@ class Hooked:
             if when == "after":
                 new = function(self, args, *([kwargs] if with_kwargs else []), output)
                 output = output if new is None else new
+        for function, when, _ in reversed(hooks):  # a gradient meets the last tap first
+            if when == "before backward":
+                tapped = _tapped(_as_tuple(output), functools.partial(function, self))
+                output = _packed_like(output, tapped)
         return output
 
     def _add_hook(self, hook: _Hook, prepend: bool) -> RemovableHandle:
-        if self._forward_hooks is None:
-            self._forward_hooks = []
-        handle = RemovableHandle(self._forward_hooks, hook)
+        hooks = self._forward_hooks = self._forward_hooks or []
+        handle = RemovableHandle(hooks, hook)
         if prepend:
-            self._forward_hooks.insert(0, self._forward_hooks.pop())
+            hooks.insert(hooks[0].when == "instead", hooks.pop())
         return handle
 
     def register_forward_pre_hook(
@@ -86,6 +111,18 @@ class Hooked:
         Both are tuples, with None for what has no gradient. It may return another `grad_input`.
         """
         return self._add_hook(_Hook(hook, "backward"), prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_output)` when a backward pass arrives. It may return another."""
+        return self._add_hook(_Hook(hook, "before backward"), prepend)
+
+    def compile(self, **options: Any) -> None:
+        """From now on, call `forward` through `tl.compile` with these options."""
+        compiled = _Hook(_CompiledForward(options), "instead")
+        hooks = self._forward_hooks = self._forward_hooks or []
+        hooks[:] = compiled, *[hook for hook in hooks if hook.when != "instead"]
 
 
 class BackwardHook(Function):
@@ -150,10 +187,17 @@ def _observed(
             return arg.copy_(tapped)
 
         output = forward(*inputs, **kwargs)
-        results = output if isinstance(output, tuple) else (output,)
-        results = tuple(map(handed_back, results, _tapped(results, on_outputs)))
-        if not isinstance(output, tuple):
-            return results[0]
-        return getattr(output, "_make", tuple)(results)  # a namedtuple stays one
+        results = _as_tuple(output)
+        return _packed_like(output, tuple(map(handed_back, results, _tapped(results, on_outputs))))
 
     return run
+
+
+def _as_tuple(output: Any) -> Values:
+    return output if isinstance(output, tuple) else (output,)
+
+
+def _packed_like(output: Any, results: Values) -> Any:
+    if not isinstance(output, tuple):
+        return results[0]
+    return getattr(output, "_make", tuple)(results)  # a namedtuple stays one

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
-from ...core.dtypes import bfloat16, float16, float32, float64
 from ...core.tensor import Tensor
 from ...ops.creation import empty, empty_like
 from .hooks import Hooked
@@ -27,6 +26,9 @@ class Module(Stateful, Hooked):
         super().__init__()
         self.training = True
         self._forward_hooks = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     # Changes to the whole tree
 
@@ -66,50 +68,58 @@ class Module(Stateful, Hooked):
 
     def to(self: M, *args: Any, **kwargs: Any) -> M:
         """Convert the floating-point parameters and buffers. They stay the same objects."""
-        probe = empty(0, device="cpu").to(*args, **kwargs)
-        dtype = probe.dtype
-        if not dtype.is_floating_point:
-            raise TypeError(f"Module.to: got {dtype}, needs a floating-point dtype")
-        for _, tensor in self._named_members(lambda module: module._own_tensors()):
-            if tensor.dtype.is_floating_point:
-                _convert(tensor, lambda x: x.detach().to(*args, **kwargs))
-            elif probe.is_meta:
-                _convert(tensor, lambda x: x.to("meta"))
-        return self
+        like = empty(0, device="cpu").to(*args, **kwargs)
+        if not like.is_floating_point():
+            raise TypeError(f"Module.to: got {like.dtype}, needs a floating-point dtype")
+
+        def convert(x: Tensor) -> Tensor:
+            if x.is_floating_point():
+                return x.to(*args, **kwargs)
+            return x.to("meta") if like.is_meta else x
+
+        return self._apply(convert)
 
     def to_empty(self: M, *, device: Any, recurse: bool = True) -> M:
         """Give the parameters and buffers new memory on a device, without their values."""
-        for _, tensor in self._named_members(lambda module: module._own_tensors(), recurse=recurse):
-            tensor.data, tensor.grad = empty_like(tensor, device=device), None
+        return self._apply(lambda x: empty_like(x, device=device), recurse)
+
+    def _apply(self: M, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> M:
+        """Convert each parameter and buffer by `fn`. A subclass may convert more."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for tensor in self._own_tensors().values():
+            _convert(tensor, fn)
         return self
+
+    # Each has a function of its own, as torchmetrics tells them apart by the function's name.
 
     def float(self: M) -> M:
         """The same as `to(float32)`."""
-        return self.to(float32)
+        return self._apply(lambda x: x.float() if x.is_floating_point() else x)
 
     def double(self: M) -> M:
         """The same as `to(float64)`."""
-        return self.to(float64)
+        return self._apply(lambda x: x.double() if x.is_floating_point() else x)
+
+    def half(self: M) -> M:
+        """The same as `to(float16)`."""
+        return self._apply(lambda x: x.half() if x.is_floating_point() else x)
+
+    def bfloat16(self: M) -> M:
+        """The same as `to(bfloat16)`."""
+        return self._apply(lambda x: x.bfloat16() if x.is_floating_point() else x)
 
     def type(self: M, dst_type: Any) -> M:
         """`to` for a dtype, or for a type such as `FloatTensor`."""
         return self.to(empty(0).type(dst_type).dtype)
 
     def cpu(self: M) -> M:
-        """This module, unless it is on the meta device, which is an error."""
-        return self.to("cpu")
+        """This module, which is always on the CPU."""
+        return self
 
     def cuda(self: M, device: object = None) -> M:
         """An error: there is no GPU support."""
         return self.to("cuda")
-
-    def half(self: M) -> M:
-        """The same as `to(float16)`."""
-        return self.to(float16)
-
-    def bfloat16(self: M) -> M:
-        """The same as `to(bfloat16)`."""
-        return self.to(bfloat16)
 
     # Printing
 
@@ -133,7 +143,8 @@ class Module(Stateful, Hooked):
 
 
 def _convert(tensor: Tensor, conversion: Callable[[Tensor], Tensor]) -> None:
-    converted, gradient = conversion(tensor), tensor.grad
-    if converted.dtype is not tensor.dtype or converted.is_meta != tensor.is_meta:
+    values = tensor.detach()
+    if (converted := conversion(values)) is not values:
+        gradient = tensor.grad
         tensor.data = converted
-        tensor.grad = None if gradient is None else conversion(gradient)
+        tensor.grad = None if gradient is None else conversion(gradient.detach())

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
+import functools
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
-from ...core.dtypes import Array
-from ...core.grad_mode import GradMode
-from ...core.storage import Cell, steps_between
+from ...core.gradients import RemovableHandle
 from ...core.tensor import Tensor
-from ..parameter import Parameter
-from .tree import Tree, joined
+from .loading import Loading
+from .tree import Tree
 
-_EXTRA = "_extra_state"
-Places = Mapping[str, tuple[Tree, str, Tensor]]  # for each key: a module, a name in it, the tensor
+EXTRA = "_extra_state"
+State = dict[str, Any]
 
 
 class IncompatibleKeys(NamedTuple):
@@ -33,32 +29,45 @@ class IncompatibleKeys(NamedTuple):
 
 
 class Stateful(Tree):
-    """The part of Module that saves and loads."""
+    """The part of Module that saves and loads.
 
+    As in PyTorch, a subclass may override `_save_to_state_dict` and `_load_from_state_dict`, to
+    rename old keys for instance. The second is told the `_version` of the class that saved.
+    """
+
+    _version = 1
     _optional_state: ClassVar[tuple[str, ...]] = ()  # names that published weights often lack
+    _state_hooks: list[tuple[str, Callable[..., Any]]] | None = None
 
     def _saved_tensors(self) -> dict[str, Tensor]:
         own = self._own_tensors().items()
         return {name: tensor for name, tensor in own if self._buffer_is_saved.get(name, True)}
 
+    def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
+        for name, tensor in self._saved_tensors().items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            destination[prefix + EXTRA] = self.get_extra_state()
+
     def state_dict(
-        self,
-        *,
-        destination: dict[str, Any] | None = None,
-        prefix: str = "",
-        keep_vars: bool = False,
-    ) -> dict[str, Any]:
+        self, *, destination: State | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> State:
         """The parameters and persistent buffers by name. They share the module's memory.
 
         A module saves more by defining `get_extra_state()` and `set_extra_state(state)`.
         """
         found = OrderedDict() if destination is None else destination
-        for name, tensor in self._saved_tensors().items():
-            found[prefix + name] = tensor if keep_vars else tensor.detach()
-        if hasattr(self, "get_extra_state"):
-            found[prefix + _EXTRA] = self.get_extra_state()
+        metadata = {"version": self._version}
+        if self._version != 1 and isinstance(found, OrderedDict):
+            vars(found).setdefault("_metadata", {})[prefix[:-1]] = metadata
+        for hook in self._hooks_for("before saving"):
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(found, prefix, keep_vars)
         for name, child in self._modules.items():
             child.state_dict(destination=found, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in self._hooks_for("after saving"):
+            changed = hook(self, found, prefix, metadata)
+            found = found if changed is None else changed
         return found
 
     def load_state_dict(
@@ -71,93 +80,111 @@ class Stateful(Tree):
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: got {type(state_dict).__name__}, needs a dict")
-        places, extras = {}, {}
-        for path, module in self.named_modules(remove_duplicate=False):
-            for name, tensor in module._saved_tensors().items():
-                places[joined(path, name)] = module, name, tensor
-            if hasattr(module, "set_extra_state"):
-                extras[joined(path, _EXTRA)] = module.set_extra_state
-        needed = [
-            key for key, (module, name, _) in places.items() if name not in module._optional_state
-        ]
-        keys = IncompatibleKeys(
-            [key for key in (*needed, *extras) if key not in state_dict],
-            [key for key in state_dict if key not in places and key not in extras],
-        )
-        given = {key: state_dict[key] for key in places if key in state_dict}
-        problems = _problems_with_keys(keys) if strict else []
-        problems += [p for key in given if (p := _misfit(key, given[key], places[key][2]))]
-        problems = problems or _conflicts({key: places[key][2] for key in given}, given)
-        if problems:
-            heading = f"Error(s) in loading state_dict for {type(self).__name__}:"
-            raise RuntimeError("\n\t".join([heading, *problems]))
-        (_assign if assign else _copy)(places, given)
-        for key, load in extras.items():
-            if key in state_dict:
-                load(state_dict[key])
+        keys, problems = IncompatibleKeys([], []), list[str]()
+        versions = getattr(state_dict, "_metadata", None) or {}
+
+        def load(module: Stateful, given: State, prefix: str) -> None:
+            metadata = {**versions.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
+            metadata["loading"] = loading
+            module._load_from_state_dict(given, prefix, metadata, True, *keys, problems)
+            shares = _by_member(given, prefix)
+            for name, child in module._modules.items():
+                load(child, shares.get(name, {}), f"{prefix}{name}.")
+            for hook in module._hooks_for("after loading"):
+                loading.write_so_far()
+                hook(module, keys)
+
+        with Loading(self, assign) as loading:
+            load(self, OrderedDict(state_dict), "")
+            problems = (_problems_with_keys(keys) if strict else []) + problems
+            if problems := problems or loading.conflicts():
+                heading = f"Error(s) in loading state_dict for {type(self).__name__}:"
+                raise RuntimeError("\n\t".join([heading, *problems]))
         return keys
 
+    def _load_from_state_dict(
+        self,
+        state_dict: State,
+        prefix: str,
+        local_metadata: State,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own tensors, and add what is amiss to the three lists."""
+        lists = missing_keys, unexpected_keys, error_msgs
+        for hook in self._hooks_for("before loading"):
+            hook(self, state_dict, prefix, local_metadata, strict, *lists)
+        assign = local_metadata.get("assign_to_params_buffers", False)
+        loading = local_metadata.get("loading") or Loading(self, assign)
+        own: State = self._saved_tensors()
+        if hasattr(self, "set_extra_state"):
+            own[EXTRA] = self.set_extra_state
+        for name, target in own.items():
+            if (key := prefix + name) not in state_dict:
+                missing_keys += [key] * (strict and name not in self._optional_state)
+            elif name == EXTRA:
+                loading.extras.append((target, state_dict[key]))
+            elif problem := _misfit(key, state_dict[key], target):
+                error_msgs.append(problem)
+            else:
+                loading.add(key, target, state_dict[key])
+        if strict:
+            known, children = {prefix + name for name in own}, self._modules
+            for name, share in _by_member(state_dict, prefix).items():
+                ours = share.keys() & {prefix + name} if name in children else share
+                unexpected_keys += [key for key in ours if key not in known]
+        if "loading" not in local_metadata:
+            loading.finish()
+        elif type(self)._load_from_state_dict is not Stateful._load_from_state_dict:
+            loading.write_so_far()  # for the rest of the override to see
 
-@GradMode(False)
-def _copy(places: Places, given: dict[str, Tensor]) -> None:
-    if any(places[key][2].is_meta and not value.is_meta for key, value in given.items()):
-        message = "load_state_dict: copying into meta tensors does nothing; pass assign=True"
-        warnings.warn(message, stacklevel=4)
-    for key, value in given.items():
-        places[key][2].copy_(value)
+    # Hooks
+
+    def _hooks_for(self, moment: str) -> list[Callable[..., Any]]:
+        return [hook for when, hook in self._state_hooks or () if when == moment]
+
+    def _add_state_hook(self, when: str, hook: Callable[..., Any]) -> RemovableHandle:
+        self._state_hooks = self._state_hooks or []
+        return RemovableHandle(self._state_hooks, (when, hook))
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before this module's state is gathered."""
+        return self._add_state_hook("before saving", hook)
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, metadata)` afterwards. It may change the dict."""
+        return self._add_state_hook("after saving", hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, ...)` with the arguments of `_load_from_state_dict`, before it."""
+        return self._add_state_hook("before loading", hook)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` once this module and its children have loaded."""
+        return self._add_state_hook("after loading", hook)
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Callable[..., Any], with_module: bool = False
+    ) -> RemovableHandle:
+        given = hook if with_module else functools.partial(_without_module, hook)
+        return self.register_load_state_dict_pre_hook(given)
+
+    _register_state_dict_hook = register_state_dict_post_hook
 
 
-def _assign(places: Places, given: dict[str, Tensor]) -> None:
-    """Every name of a tensor gets the same new one, even if only one of them is given."""
-    values = {(places[key][2]._cell, places[key][2]._view): x for key, x in given.items()}
-    made: dict[int, Tensor] = {}
-    for module, name, old in places.values():
-        if (value := values.get((old._cell, old._view))) is not None:
-            learned = isinstance(old, Parameter)
-            new = Parameter(value, old.requires_grad) if learned else value.detach()
-            setattr(module, name, made.setdefault(id(old), new))
+def _without_module(hook: Callable[..., Any], _: Stateful, *args: Any) -> Any:
+    return hook(*args)
 
 
-def _conflicts(tensors: dict[str, Tensor], given: dict[str, Tensor]) -> list[str]:
-    """Where tensors share memory and are given different values, the last would win unnoticed."""
-    sharing: dict[Cell, dict[str, Tensor]] = {}
-    for key, tensor in tensors.items():
-        sharing.setdefault(tensor._cell, {})[key] = tensor
-    return [
-        f'"{first}" and "{second}" are tied, and got different values; '
-        "leave one out and pass strict=False, or untie them"
-        for cell, members in sharing.items()
-        if len(members) > 1
-        and not any(given[key].is_meta for key in members)
-        and not _plainly_agree(members, given)
-        for first, second in _overwritten(cell, members, given)
-    ]
-
-
-def _plainly_agree(members: dict[str, Tensor], given: dict[str, Tensor]) -> bool:
-    """The usual case, which needs no scratch memory: one tensor, given equal values."""
-    first, *others = members
-    return all(members[key] is members[first] and given[key].equal(given[first]) for key in others)
-
-
-def _overwritten(
-    cell: Cell, members: dict[str, Tensor], given: dict[str, Tensor]
-) -> Iterator[tuple[str, str]]:
-    """Load into scratch memory, and name each pair of keys whose second changes the first."""
-    keys, size = list(members), cell.array.size
-    whole = np.arange(size).reshape(cell.array.shape)
-    values, writers = np.zeros(size, cell.array.dtype), np.full(size, -1, np.int32)
-    for number, (key, tensor) in enumerate(members.items()):
-        places: Array = whole
-        for step in steps_between(None, tensor._view):
-            places = step.op.forward(places, **step.params)
-        places = places.ravel()
-        new = given[key].detach().to(tensor.dtype)._escape("load_state_dict()").ravel()
-        old, earlier = values[places], writers[places]
-        changed = (earlier >= 0) & (old != new) & ~(np.isnan(old) & np.isnan(new))
-        if changed.any():
-            yield keys[earlier[changed.argmax()]], key
-        values[places], writers[places] = new, number
+def _by_member(state: State, prefix: str) -> dict[str, State]:
+    """The entries under `prefix`, by the name that follows it."""
+    shares: dict[str, State] = {}
+    for key, value in state.items():
+        if str(key).startswith(prefix):
+            shares.setdefault(str(key)[len(prefix) :].partition(".")[0], {})[key] = value
+    return shares
 
 
 def _problems_with_keys(keys: IncompatibleKeys) -> list[str]:

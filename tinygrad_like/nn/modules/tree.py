@@ -7,8 +7,7 @@ So reading one costs nothing, and there is no second register to fall out of ste
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ...core.tensor import Tensor
@@ -19,11 +18,47 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _PLAIN_CONTAINERS = (list, tuple, set, dict)
-_OWN_RECORDS = ("_buffer_is_saved", "_forward_hooks")
+_OWN_RECORDS = ("_buffer_is_saved", "_forward_hooks", "_state_hooks")
 
 
 def joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+class _Members(MutableMapping[str, T]):
+    """One kind of a module's members as a dict. A write to it is a write to the module."""
+
+    def __init__(self, module: Tree, found: dict[str, T], store: Callable[[str, T], None]) -> None:
+        self._module, self._found, self._store = module, found, store
+
+    def __getitem__(self, name: str) -> T:
+        return self._found[name]
+
+    def __setitem__(self, name: str, member: T) -> None:
+        self._store(name, member)
+        self._found[name] = member
+
+    def __delitem__(self, name: str) -> None:
+        del self._found[name]
+        delattr(self._module, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def __repr__(self) -> str:
+        return repr(self._found)
+
+    def items(self) -> Any:
+        return self._found.items()
+
+    def values(self) -> Any:
+        return self._found.values()
+
+    def copy(self) -> dict[str, T]:
+        return dict(self._found)
 
 
 class Tree:
@@ -111,22 +146,30 @@ class Tree:
     # This module's own members, under the names that PyTorch programs know them by
 
     @property
-    def _modules(self) -> Mapping[str, Module]:
+    def _modules(self) -> _Members[Module]:
         found: dict[str, Any] = {n: v for n, v in vars(self).items() if isinstance(v, Tree)}
-        return MappingProxyType(found)
+        return _Members(self, found, self.add_module)
 
     @property
-    def _parameters(self) -> Mapping[str, Parameter]:
+    def _parameters(self) -> _Members[Parameter]:
         found = {n: v for n, v in vars(self).items() if isinstance(v, Parameter)}
-        return MappingProxyType({n: v for n, v in found.items() if n not in self._buffer_is_saved})
+        found = {n: v for n, v in found.items() if n not in self._buffer_is_saved}
+        return _Members(self, found, self.register_parameter)
 
     @property
-    def _buffers(self) -> Mapping[str, Tensor]:
-        found = {name: vars(self)[name] for name in self._buffer_is_saved}
-        return MappingProxyType({name: v for name, v in found.items() if v is not None})
+    def _buffers(self) -> _Members[Tensor]:
+        found = {n: v for n in self._buffer_is_saved if (v := vars(self)[n]) is not None}
+        return _Members(self, found, self._replace_buffer)
+
+    def _replace_buffer(self, name: str, tensor: Tensor | None) -> None:
+        self.register_buffer(name, tensor, self._buffer_is_saved.get(name, True))
+
+    @property
+    def _non_persistent_buffers_set(self) -> frozenset[str]:
+        return frozenset(name for name, is_saved in self._buffer_is_saved.items() if not is_saved)
 
     def _own_tensors(self) -> dict[str, Tensor]:
-        return {**self._parameters, **self._buffers}
+        return self._parameters.copy() | self._buffers.copy()
 
     # Walks. Each gives a shared member once, under its first name, unless told otherwise.
 
@@ -174,13 +217,13 @@ class Tree:
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """The parameters, with their names. One held only in a plain list or dict is an error."""
-        found = list(
-            self._named_members(lambda m: m._parameters, prefix, recurse, remove_duplicate)
-        )
+        """The parameters, with their names. One held only in a plain list or dict is an error.
+
+        That comes after the last, so `next(model.parameters())` costs little in any model.
+        """
+        yield from self._named_members(lambda m: m._parameters, prefix, recurse, remove_duplicate)
         if recurse:
-            self._refuse_strays({id(parameter) for _, parameter in found})
-        return iter(found)
+            self._refuse_strays({id(p) for _, p in self._named_members(lambda m: m._parameters)})
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The tensors to give to an optimizer."""
@@ -218,8 +261,10 @@ class Tree:
             module = _member(module, module._modules, name, "submodule")
         return module
 
-    def set_submodule(self, target: str, module: Module) -> None:
-        """Put a module at a path such as "blocks.0.norm"."""
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a path such as "blocks.0.norm", where one must be if `strict`."""
+        if strict:
+            self.get_submodule(target)
         path, _, name = target.rpartition(".")
         self.get_submodule(path).add_module(name, module)
 

@@ -11,23 +11,33 @@ from ...core.devices import refuse
 from .amp import GradScaler, autocast
 
 
-def _answer(value: Any) -> Callable[..., Any]:
+def answer(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-def refusing(space: str, what: str, names: str) -> dict[str, Callable[..., NoReturn]]:
-    def refusal(name: str) -> Callable[..., NoReturn]:
-        return lambda *args, **kwargs: refuse(f"{space}.{name}", what)
+def refused_function(name: str, what: str) -> Callable[..., NoReturn]:
+    return lambda *args, **kwargs: refuse(name, what)
 
-    return {name: refusal(name) for name in names.split()}
+
+def refused_class(name: str, what: str) -> type:
+    """It can be derived from, and nothing is an instance of it."""
+    return type(name.rpartition(".")[2], (), {"__new__": refused_function(name, what)})
+
+
+def refusing(space: str, what: str, names: str) -> dict[str, Any]:
+    """Those with a capital are classes."""
+    return {
+        name: (refused_class if name[0].isupper() else refused_function)(f"{space}.{name}", what)
+        for name in names.split()
+    }
 
 
 def _absent(space: str, **more: Any) -> SimpleNamespace:
     """A kind of device, of which there are none. Seeding or clearing all of none is no error."""
     return SimpleNamespace(
-        **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), _answer(False)),
-        **dict.fromkeys(("device_count", "memory_allocated", "max_memory_allocated"), _answer(0)),
-        **dict.fromkeys(("manual_seed", "manual_seed_all", "empty_cache"), _answer(None)),
+        **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), answer(False)),
+        **dict.fromkeys(("device_count", "memory_allocated", "max_memory_allocated"), answer(0)),
+        **dict.fromkeys(("manual_seed", "manual_seed_all", "empty_cache"), answer(None)),
         **refusing(
             space,
             "GPUs are",
@@ -47,26 +57,26 @@ cuda = _absent(
     ),
 )
 mps, xpu = _absent("mps"), _absent("xpu")
-accelerator = _absent("accelerator", current_accelerator=_answer(None))
+accelerator = _absent("accelerator", current_accelerator=answer(None))
 version = SimpleNamespace(cuda=None, hip=None, xpu=None)  # of the toolkits that were built in
 
 # The flags choose among GPU kernels, so setting one changes nothing on a CPU.
 backends = SimpleNamespace(
-    cuda=SimpleNamespace(is_built=_answer(False), matmul=SimpleNamespace(allow_tf32=False)),
+    cuda=SimpleNamespace(is_built=answer(False), matmul=SimpleNamespace(allow_tf32=False)),
     cudnn=SimpleNamespace(
-        is_available=_answer(False),
-        version=_answer(None),
+        is_available=answer(False),
+        version=answer(None),
         enabled=True,
         benchmark=False,
         deterministic=False,
         allow_tf32=True,
     ),
-    mps=SimpleNamespace(is_available=_answer(False), is_built=_answer(False)),
+    mps=SimpleNamespace(is_available=answer(False), is_built=answer(False)),
 )
 
 distributed = SimpleNamespace(
-    is_available=_answer(False),
-    is_initialized=_answer(False),
+    is_available=answer(False),
+    is_initialized=answer(False),
     ReduceOp=SimpleNamespace(SUM="sum", AVG="avg", MAX="max", MIN="min"),
     **refusing(
         "distributed",

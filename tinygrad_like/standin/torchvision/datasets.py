@@ -56,14 +56,16 @@ class MNIST(Dataset[tuple[Any, Any]]):
         return len(self.data)
 
 
-def _read_batch(digits: MNIST, indices: list[int], alone: bool) -> list[Any] | None:
+def read_batch(
+    digits: MNIST, indices: list[int], alone: bool, transform: Any = None
+) -> list[Any] | None:
     """The collated `digits[index]` for each index. Only the user's functions go image by image."""
     data, targets = digits.data, digits.targets
     if not have_rows([data, targets], indices) or (data.ndim, targets.ndim) != (3, 1):
         return None
     if targets.dtype.is_floating_point:
         return None
-    images, steps = on_batch(digits.transform, data[indices].numpy())
+    images, steps = on_batch(transform or digits.transform, data[indices].numpy())
     labels, relabel = targets[indices].long(), digits.target_transform
     if not steps and relabel is None:
         return [images if isinstance(images, Tensor) else tensor(images), labels]
@@ -77,7 +79,7 @@ def _read_batch(digits: MNIST, indices: list[int], alone: bool) -> list[Any] | N
     return batch
 
 
-READERS[MNIST.__getitem__] = _read_batch
+READERS[MNIST.__getitem__] = read_batch
 
 
 class FashionMNIST(MNIST):
