@@ -1,6 +1,7 @@
 """Subclasses of Tensor behave as PyTorch's do."""
 
 import copy
+import warnings
 
 import pytest
 
@@ -64,6 +65,25 @@ def test_torch_function_decides_also_in_a_hot_loop():
         tl.sin(x)
     with pytest.raises(TypeError, match="unsupported operand"):
         x + "text"
+
+
+def test_a_compiled_function_follows_what_torch_function_reads():
+    pytest.importorskip("llvmlite")
+
+    class Scaling(tl.Tensor):
+        factor = 2
+
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            result = super().__torch_function__(func, types, args, kwargs)
+            return result.as_subclass(tl.Tensor) * cls.factor if func is tl.exp else result
+
+    step, x = tl.compile(lambda x: tl.exp(x)), tl.zeros(()).as_subclass(Scaling)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # it may decline to replay
+        for Scaling.factor in 2, 2, 2, 3, 3:
+            assert step(x).item() == Scaling.factor
+            assert step(tl.zeros(())).item() == 1
 
 
 def test_torch_dispatch_is_refused():

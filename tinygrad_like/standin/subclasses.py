@@ -91,6 +91,8 @@ def in_use(kind: type[Tensor]) -> type[Tensor]:
         refuse(kind.__name__, "__torch_dispatch__ is")
     if kind._is_asked and not overriders:
         overriders.append(ask)
+        for plain in Tensor.__subclasses__():  # in `parameter * x`, Python does not ask x first
+            _ask_in_methods(plain, operators_only=True)
     return kind
 
 
@@ -129,7 +131,7 @@ def ask(
 def _asking_first(function: Callable[..., Any], is_operator: bool = False) -> Callable[..., Any]:
     @functools.wraps(function)
     def method(*args: Any, **kwargs: Any) -> Any:
-        if _asking.is_off:
+        if not has_torch_function((*args, *kwargs.values())):
             return function(*args, **kwargs)
         return ask(function, args, kwargs, is_operator)
 
@@ -158,13 +160,18 @@ def prepare(kind: Any) -> None:
         kind.__torch_function__ = classmethod(disabled)
     decider = kind.__torch_function__
     kind._is_asked = getattr(decider, "__func__", decider) is not disabled
-    for name, member in vars(Tensor).items() if kind._is_asked else ():
-        is_private = name[0] == "_" and name[1] != "_"
-        if is_private or getattr(kind, name, None) is not member:
+    if kind._is_asked:
+        _ask_in_methods(kind)
+        if kind.__iter__ is Tensor.__iter__:
+            kind.__iter__ = _rows
+
+
+def _ask_in_methods(kind: type, operators_only: bool = False) -> None:
+    for name, member in vars(Tensor).items():
+        is_wanted = name.startswith("__") or not (operators_only or name.startswith("_"))
+        if not is_wanted or getattr(kind, name, None) is not member:
             continue
         if isinstance(member, FunctionType) and name not in _NEVER_ASKED.split():
             setattr(kind, name, _asking_first(member, name.startswith("__")))
         elif isinstance(member, property) and member.fget and name in ("T", "mT", "data"):
             setattr(kind, name, member.getter(_asking_first(member.fget)))
-        elif name == "__iter__":
-            kind.__iter__ = _rows
