@@ -22,7 +22,7 @@ def case(name, *args, **kwargs):
 
 CORNERS = np.array([-80, -25, -6, -3, -1, -1e-4, 0, 1e-4, 1, 3, 6, 25, 80.0])
 ELEMENTWISE = """relu leaky_relu hardtanh relu6 elu selu gelu silu mish logsigmoid softplus
-softsign sigmoid tanh hardswish"""
+softsign sigmoid tanh hardswish celu hardshrink softshrink tanhshrink rrelu"""
 IMAGES, LINES, SCORES = normal(2, 4, 7, 6), normal(2, 4, 9), normal(5, 3)
 TIES = normal(2, 3, 6, 6).round()
 CLASS_WEIGHTS, IGNORED = fixed(chance(3)), np.array([0, -100, 2, 1, -100])
@@ -32,9 +32,45 @@ STATISTICS, AFFINE = (fixed(normal(4)), fixed(chance(4))), (normal(4, seed=1), n
 SIGNS = np.array([1, -1, -1, 1, -1])
 REDUCTIONS = ("mean", "sum", "none")
 SDPA, BCE = "scaled_dot_product_attention", "binary_cross_entropy"
+VOLUMES, PLACES = normal(2, 2, 4, 5, 3), np.array([[[0, 3], [1, 2]]])
+BY_DIMS = {1: LINES, 2: IMAGES, 3: VOLUMES}
+PROJECTIONS = normal(12, 4), normal(12), None, None, False, 0.0, normal(4, 4), normal(4)
 
 # fmt: off
 CASES = [
+    *(case(f"{name}_", fixed(CORNERS)) for name in ("celu", "elu", "hardtanh", "leaky_relu")),
+    *(case(f"{name}_", fixed(CORNERS)) for name in ("rrelu", "selu")),
+    *(case(name, fixed(CORNERS), 1.0, 7.0) for name in ("threshold", "threshold_")),
+    case("softmin", SCORES, 1),
+    *(case(name, VOLUMES, 0.3, False) for name in ("alpha_dropout", "feature_alpha_dropout")),
+    case("dropout3d", VOLUMES, 1.0),
+    case("conv3d", VOLUMES, normal(3, 2, 2, 3, 2), normal(3), padding="same"),
+    case("conv_transpose3d", VOLUMES[0], normal(2, 3, 2, 1, 2), normal(3), 2, (1, 0, 0), 1),
+    *(case(f"{kind}_pool3d", VOLUMES, 2, 1, 1) for kind in ("avg", "max")),
+    *(case(f"adaptive_{kind}_pool3d", VOLUMES, (3, None, 2)) for kind in ("avg", "max")),
+    case("adaptive_max_pool2d", TIES, 4, True),
+    *(case(f"lp_pool{n}d", x, p, 2, None, True) for n, x in BY_DIMS.items() for p in (2, INF)),
+    case("lp_pool1d", np.zeros((1, 4)), 2, 2),
+    case("max_unpool1d", normal(1, 2, 2), PLACES, 2),
+    case("max_unpool2d", normal(1, 2, 2), PLACES * 5, 2, output_size=(5, 4)),
+    case("max_unpool3d", normal(1, 1, 2, 2), PLACES[None] * 9, 2),
+    case("fold", normal(8, 6), (3, 4), 2),
+    case("channel_shuffle", IMAGES, 2),
+    case("local_response_norm", LINES, 3, 0.5),
+    case("upsample", IMAGES, 5),
+    case("grid_sample", IMAGES, normal(2, 3, 3, 2), align_corners=True),
+    case("affine_grid", normal(2, 3, 4), (2, 1, 1, 3, 2), True),
+    case("embedding_bag", labels(5, 2, 3), SCORES, mode="sum", per_sample_weights=normal(2, 3)),
+    case("embedding_bag", labels(5, 6), SCORES, np.array([0, 4, 6]), include_last_offset=True),
+    case("pdist", SCORES, 3),
+    case("triplet_margin_with_distance_loss", SCORES, normal(5, 3, seed=1), SCORES * 2, swap=True),
+    *(case(f"{name}_loss", normal(5), SIGNS) for name in ("hinge_embedding", "soft_margin")),
+    case("multilabel_soft_margin_loss", SCORES, chance(5, 3), CLASS_WEIGHTS),
+    case("multi_margin_loss", SCORES, labels(3, 5), 2, 0.7, CLASS_WEIGHTS),
+    case("multilabel_margin_loss", SCORES, labels(4, 5, 3) - 1),
+    case("poisson_nll_loss", SCORES, fixed(chance(5, 3) * 4), full=True),
+    case("ctc_loss", fixed(LINES.T), np.array([1, 1, 1, 1]), (9, 4, 3, 1), (2, 1, 1, 0)),
+    case("multi_head_attention_forward", *[normal(5, 2, 4)] * 3, 4, 2, *PROJECTIONS),
     *(case(name, x) for name in ELEMENTWISE.split() for x in (CORNERS, normal(), normal(0, 3))),
     case("hardsigmoid", fixed(CORNERS)),  # PyTorch's slope is 1/6 in float32, whatever the dtype
     case("relu_", fixed(CORNERS)),

@@ -28,16 +28,41 @@ class Layer:
 
 
 PLAIN = """ReLU LeakyReLU Hardtanh ReLU6 Hardswish ELU SELU GELU SiLU Mish GLU Softplus Softsign
-Sigmoid LogSigmoid Tanh Identity Flatten PReLU"""
+Sigmoid LogSigmoid Tanh Identity Flatten PReLU CELU Hardshrink Softshrink Tanhshrink Softmax2d"""
 IMAGES, LINES, SCORES = normal(2, 4, 6, 8), normal(2, 4, 9), normal(5, 3)
 SEQUENCE, MEMORY = normal(5, 2, 4), normal(3, 2, 4)  # (length, batch, features)
 FUTURE, PADDING = ~np.tri(5, dtype=bool), np.arange(5) >= np.array([[5], [3]])
 WEIGHTS = fixed(chance(3))
 ENCODER = Layer("TransformerEncoderLayer", 4, 2, 6, 0.0)
 DECODER = Layer("TransformerDecoderLayer", 4, 2, 6, 0.0, "gelu", norm_first=True, bias=False)
+VOLUMES, PLACES, SIGNS = normal(2, 2, 4, 5, 3), np.array([[[0, 3], [1, 2]]]), fixed(np.sign(SCORES))
+OF_VOLUMES = """AvgPool3d MaxPool3d AdaptiveAvgPool3d AdaptiveMaxPool3d InstanceNorm3d ZeroPad3d
+ReflectionPad3d ReplicationPad3d CircularPad3d ChannelShuffle LocalResponseNorm Softmin"""
 
 # fmt: off
 CASES = [
+    *(Layer(name, 2).on(VOLUMES) for name in OF_VOLUMES.split()),
+    *(Layer(name, 0).on(VOLUMES) for name in ("Dropout3d", "AlphaDropout", "FeatureAlphaDropout")),
+    Layer("RReLU", 0.25, 0.25).on(SCORES),
+    Layer("Threshold", 0.1, 3).on(SCORES),
+    Layer("ConstantPad3d", (1, 0, 2, 1, 0, 1), 0.5).on(VOLUMES),
+    Layer("CircularPad1d", 2).on(LINES),
+    Layer("CircularPad2d", 2).on(IMAGES),
+    Layer("Conv3d", 2, 4, (2, 3, 1), padding=1, padding_mode="reflect").on(VOLUMES),
+    Layer("ConvTranspose3d", 2, 4, 2, 2).on(VOLUMES, output_size=(9, 10, 7)),
+    *(Layer(f"LPPool{x.ndim - 2}d", 2, 2).on(x) for x in (LINES, IMAGES, VOLUMES)),
+    *(Layer(f"MaxUnpool{n}d", 2).on(normal(1, 2, 2), PLACES) for n in (1, 2)),
+    Layer("MaxUnpool3d", 2).on(normal(1, 1, 2, 2), PLACES[None] * 9),
+    Layer("Unfold", 2, 2, 1, 3).on(IMAGES),
+    Layer("Fold", (4, 4), 2).on(LINES),
+    Layer("EmbeddingBag", 5, 3, mode="max", padding_idx=1).on(labels(5, 4, 2)),
+    Layer("LSTM", 4, 5, 2, bidirectional=True, proj_size=3).on(SEQUENCE),
+    Layer("TripletMarginWithDistanceLoss", margin=3.0).on(SCORES, SCORES * 2, normal(5, 3, seed=1)),
+    *(Layer(f"{name}Loss").on(normal(5, 3, seed=1), SIGNS)
+      for name in ("HingeEmbedding", "SoftMargin", "MultiLabelSoftMargin", "PoissonNLL")),
+    Layer("MultiMarginLoss", 2, weight=WEIGHTS).on(SCORES, labels(3, 5)),
+    Layer("MultiLabelMarginLoss").on(SCORES, labels(4, 5, 3) - 1),
+    Layer("CTCLoss", 3).on(fixed(SEQUENCE), np.array([[1, 2], [0, 0]]), (5, 4), (2, 2)),
     *(Layer(name).on(IMAGES * 3) for name in PLAIN.split()),
     Layer("Hardsigmoid").on(fixed(IMAGES * 3)),
     Layer("Sequential", Layer("Linear", 3, 4), Layer("LeakyReLU", 0.2, True)).on(SCORES),
@@ -265,7 +290,6 @@ def test_what_is_left_out_says_so():
         lambda: nn.parallel.DistributedDataParallel(nn.ReLU()),
         lambda: nn.parallel.data_parallel(nn.ReLU(), tl.ones(1)),
         lambda: nn.Embedding(3, 2, sparse=True),
-        lambda: nn.Upsample(2, mode="bicubic")(tl.ones(1, 1, 2, 2)),
     ):
         with pytest.raises(NotImplementedError, match="tinygrad_like"):
             use()

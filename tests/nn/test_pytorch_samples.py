@@ -14,7 +14,9 @@ from tests.nn.beside import assert_same, compare_modules, fixed, outcome, twin_m
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 ERRORS = (RuntimeError, ValueError, TypeError, IndexError)
-RANDOM = ("dropout", "dropout2d")
+RANDOM = ("dropout", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout", "rrelu")
+# PyTorch's gradients of these are not those of their values: see test_breadth.py.
+VALUES_ONLY = ("ctc_loss", "ctcloss", "max_unpool")
 
 
 def as_arrays(torch, item, memo):
@@ -50,11 +52,24 @@ class Tally:
         assert self.same >= max(9 * refused, 500)
 
 
+def rebuilt_argument(torch, library, item):
+    if isinstance(item, torch.nn.PairwiseDistance):
+        return library.nn.PairwiseDistance()
+    return library.float64 if item is torch.float64 else item
+
+
 def check_function(torch, name, args, kwargs, dtype):
-    if name == "embedding":  # its samples put the weight first
+    if name.startswith("embedding"):  # its samples put the weight first
         args = args[::-1]
-    ours = outcome(tl, getattr(tl.nn.functional, name), args, kwargs, dtype)
-    theirs = outcome(torch, getattr(torch.nn.functional, name), args, kwargs, dtype)
+    if name == "multi_head_attention_forward":
+        args = (*args[:10], 0.0, *args[11:])  # no dropout
+
+    def run(library):
+        own = {key: rebuilt_argument(torch, library, x) for key, x in kwargs.items()}
+        with library.set_grad_enabled(not name.startswith(VALUES_ONLY)):
+            return outcome(library, getattr(library.nn.functional, name), args, own, dtype)
+
+    ours, theirs = run(tl), run(torch)
     if name in RANDOM or kwargs.get("dropout_p"):  # the libraries draw different numbers
         ours, theirs = (
             {key: np.zeros_like(x) for key, x in each.items()} for each in (ours, theirs)
@@ -88,7 +103,9 @@ def check_module(torch, name, sample):
         return quiet(rebuilt(torch, library, name, made.args, made.kwargs))
 
     args, kwargs = as_arrays(torch, (called.args, called.kwargs), {})
-    compare_modules(torch, twin_modules(torch, make, np.float64), args, kwargs, np.float64)
+    tracked = not name.lower().startswith(VALUES_ONLY)
+    with tl.set_grad_enabled(tracked), torch.set_grad_enabled(tracked):
+        compare_modules(torch, twin_modules(torch, make, np.float64), args, kwargs, np.float64)
 
 
 def rebuilt(torch, library, name, args, kwargs):

@@ -130,9 +130,11 @@ PRIMITIVE_ROWS |= dict(map(elementwise_row, DOMAIN_OF))
 # normal random numbers.
 
 VECTORS, SEQUENCE, IMAGES = (2, 3), (1, 2, 4), (1, 2, 3, 2)
+VOLUMES, SIGNS = (1, 2, 2, 3, 2), tl.tensor([[1.0, -1, 1], [-1, -1, 1]])
 LABELS, SHARES = tl.tensor([2, 0]), tl.tensor([[0.2, 0.3, 0.5], [0.9, 0.05, 0.05]])
 ACTIVATIONS = """ELU GELU Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid Mish PReLU
-    ReLU ReLU6 SELU SiLU Sigmoid Softplus Softsign Step Tanh Dropout"""
+    ReLU ReLU6 SELU SiLU Sigmoid Softplus Softsign Step Tanh Dropout AlphaDropout CELU RReLU
+    Hardshrink Softshrink Tanhshrink"""
 
 
 def decoder_layer():
@@ -149,9 +151,29 @@ def each(names, *inputs, args=()):
 
 LAYER_ROWS = dict([
     *each(ACTIVATIONS, VECTORS),
-    *each("Softmax LogSoftmax", VECTORS, args=[1]),
+    *each("Softmax LogSoftmax Softmin", VECTORS, args=[1]),
     *each("GLU Flatten Dropout1d", SEQUENCE),
-    layer("Dropout2d", IMAGES),
+    *each("Dropout2d FeatureAlphaDropout Softmax2d", IMAGES),
+    layer("Dropout3d", VOLUMES),
+    layer("Threshold", VECTORS, args=[0.1, 2.0]),
+    layer("EmbeddingBag", tl.tensor([1, 0, 1]), tl.tensor([0, 1]), args=[3, 2]),
+    *each("Conv3d ConvTranspose3d", VOLUMES, args=[2, 1, 2, 2, (1, 1, 0)]),
+    *each("AvgPool3d MaxPool3d AdaptiveAvgPool3d AdaptiveMaxPool3d", VOLUMES, args=[2]),
+    layer("InstanceNorm3d", VOLUMES, args=[2]),
+    *each("ZeroPad3d ReflectionPad3d ReplicationPad3d", VOLUMES, args=[1]),
+    *each("CircularPad1d CircularPad2d CircularPad3d", VOLUMES, args=[1]),
+    layer("ConstantPad3d", VOLUMES, args=[1, 0.5]),
+    *[layer(f"LPPool{n}d", VOLUMES[: n + 2], args=[2, 2]) for n in (1, 2, 3)],
+    *[layer(f"MaxUnpool{n}d", (1,) * (n + 1), LABELS[1].view([1] * (n + 1)), args=[2])
+      for n in (1, 2, 3)],
+    *each("Unfold ChannelShuffle", IMAGES, args=[2]),
+    layer("Fold", (1, 4, 2), args=[(3, 2), 2]),
+    layer("LocalResponseNorm", IMAGES, args=[2, 1.0]),
+    *each("HingeEmbeddingLoss SoftMarginLoss", VECTORS, SIGNS),
+    *each("MultiLabelSoftMarginLoss PoissonNLLLoss", VECTORS, SHARES),
+    layer("MultiMarginLoss", VECTORS, LABELS),
+    layer("MultiLabelMarginLoss", VECTORS, tl.tensor([[2, 0, -1], [1, -1, 0]])),
+    layer("CTCLoss", (3, 2, 3), tl.tensor([[1, 1], [2, 0]]), tl.tensor([3, 2]), tl.tensor([2, 1])),
     layer("Unflatten", SEQUENCE, args=[2, (2, 2)]),
     layer("Linear", VECTORS, args=[3, 2]),
     layer("Bilinear", VECTORS, (2, 2), args=[3, 2, 2]),
@@ -188,7 +210,7 @@ LAYER_ROWS = dict([
     *each("CosineSimilarity PairwiseDistance", VECTORS, VECTORS),
     layer("CosineEmbeddingLoss", VECTORS, VECTORS, tl.tensor([1, -1])),
     layer("MarginRankingLoss", (2,), (2,), tl.tensor([1, -1]), args=[5.0]),
-    layer("TripletMarginLoss", VECTORS, VECTORS, VECTORS),
+    *each("TripletMarginLoss TripletMarginWithDistanceLoss", VECTORS, VECTORS, VECTORS),
     layer("GaussianNLLLoss", VECTORS, VECTORS, SHARES),
     *each("UpsamplingBilinear2d UpsamplingNearest2d", IMAGES, args=[(4, 3)]),
     layer("KLDivLoss", VECTORS, SHARES, args=[None, None, "batchmean"]),

@@ -9,9 +9,11 @@ from ...core.dtypes import DType
 from ...core.primitives.elementwise import where
 from ...core.primitives.layers import gelu_tanh
 from ...core.tensor import Tensor, apply
-from ...ops._calls import operation
+from ...ops._calls import in_place, operation
 from ...ops.random import uniform_noise
 from ._checks import check_floats, check_tensors, delivered
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -85,7 +87,62 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 @operation
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the alpha and the scale that keep a layer's mean at 0 and its variance at 1."""
-    return delivered("selu", elu(input, 1.6732632423543772) * 1.0507009873554805, input, inplace)
+    return delivered("selu", elu(input, SELU_ALPHA) * SELU_SCALE, input, inplace)
+
+
+@operation
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x where x > 0, and alpha·(exp(x / alpha) - 1) elsewhere."""
+    check_floats("celu", input)
+    if alpha == 0:
+        raise RuntimeError("celu: got alpha 0, needs another number")
+    below = (input.clamp(max=0) / alpha).expm1() * alpha
+    return delivered("celu", input.where(input > 0, below), input, inplace)
+
+
+@operation
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with slopes drawn from [lower, upper) in training, and their mean otherwise."""
+    check_floats("rrelu", input)
+    if lower > upper:
+        raise RuntimeError(f"rrelu: lower {lower} is above upper {upper}")
+    share = uniform_noise(input._shape).to(input.dtype) if training else 0.5
+    below = input * (share * (upper - lower) + lower)
+    return delivered("rrelu", input.where(input > 0, below), input, inplace)
+
+
+@operation
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """x where x > threshold, and `value` elsewhere."""
+    return delivered("threshold", input.masked_fill(input <= threshold, value), input, inplace)
+
+
+@operation
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """0 where |x| ≤ lambd, and x elsewhere."""
+    check_floats("hardshrink", input)
+    return input.masked_fill(input.abs() <= lambd, 0)
+
+
+@operation
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """x moved towards 0 by `lambd`, and no further than 0."""
+    check_floats("softshrink", input)
+    if lambd < 0:
+        raise RuntimeError(f"softshrink: got lambd {lambd}, needs 0 or more")
+    return (input - input.sign() * lambd).masked_fill(input.abs() <= lambd, 0)
+
+
+@operation
+def tanhshrink(input: Tensor) -> Tensor:
+    """x - tanh(x)."""
+    return input - input.tanh()
 
 
 @operation
@@ -180,6 +237,11 @@ def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None
     return ops.softmax(input, _class_dim(input, dim), dtype=dtype)
 
 
+def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """`softmax` of -x."""
+    return softmax(-input, dim, dtype=dtype)
+
+
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """x - log Σeˣ along `dim`."""
     return ops.log_softmax(input, _class_dim(input, dim), dtype=dtype)
@@ -198,3 +260,8 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: i
         return soft
     chosen = soft.new_zeros(soft._shape).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
     return chosen + (soft - soft.detach())
+
+
+celu_, elu_, hardtanh_ = in_place(celu), in_place(elu), in_place(hardtanh)
+leaky_relu_ = in_place(leaky_relu)
+rrelu_, selu_, threshold_ = in_place(rrelu), in_place(selu), in_place(threshold)

@@ -1,14 +1,20 @@
-"""Convolutions. The input is (N, C, *size) or (C, *size); a line is an image of height 1."""
+"""Convolutions. The input is (N, C, *size) or (C, *size); all are done on images.
+
+A line is an image of height 1. A volume is a batch of images, whose channels are the slices that
+one position of the kernel covers.
+"""
 
 from __future__ import annotations
 
+import math
+
 from ...core.dtypes import Shape
 from ...core.primitives.convolution import conv, conv_input_grad
-from ...core.primitives.shape import reshape, windows
+from ...core.primitives.shape import reshape, unwindows, windows
 from ...core.tensor import Tensor, apply
 from ...ops._calls import operation
 from ._checks import Sizes, check_floats, check_shape, per_axis
-from .padding import filled
+from .padding import Borders, filled
 
 
 def _check(name: str, dims: int, x: Tensor, w: Tensor, bias: Tensor | None, groups: int) -> None:
@@ -93,6 +99,8 @@ def _convolve(
     borders = conv_borders(name, padding, span, stride)
     padded = tuple(n + sum(pair) for n, pair in zip(x._shape[-dims:], borders, strict=True))
     _check_fits(name, padded, span)
+    if dims == 3:
+        return _convolve_volumes(x, w, bias, stride, borders, dilation, groups)
     uneven = filled(x, [(0, after - before) for before, after in borders])
     result = apply(
         conv,
@@ -129,6 +137,8 @@ def _convolve_transposed(
     size = tuple(n + e for n, e in zip(size, extra, strict=True))
     if min(size) < 1 or 0 in x._shape[-dims:]:
         raise RuntimeError(f"{name}: input {x._shape} would give an output of size {size}")
+    if dims == 3:
+        return _spread_volumes(x, w, bias, size[0], stride, padding, extra, groups, dilation)
     # A convolution of that size has more windows than x has values, if `extra` reaches a stride.
     longer = filled(x, [(0, e // s) for e, s in zip(extra, stride, strict=True)])
     result = apply(
@@ -142,6 +152,46 @@ def _convolve_transposed(
         groups=int(groups),
     )
     return _finished(result, x, dims, bias)
+
+
+def _convolve_volumes(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    stride: Shape,
+    borders: Borders,
+    dilation: Shape,
+    groups: int,
+) -> Tensor:
+    depthwise = {"size": w._shape[2:3], "stride": stride[:1], "dilation": dilation[:1]}
+    uneven = [(0, after - before) for before, after in borders[1:]]
+    deep = filled(x, [borders[0], *uneven]).movedim(-3, -1)
+    slabs = apply(windows, deep, **depthwise).movedim((-2, -1), (-5, -3))  # (N, D′, C, KD, H, W)
+    layout = stride[1:], [before for before, _ in borders[1:]], dilation[1:], groups
+    images = _convolve(2, slabs.flatten(-4, -3).flatten(0, -4), w.flatten(1, 2), bias, *layout)
+    return images.unflatten(0, slabs._shape[:-4]).movedim(-4, -3).clone()
+
+
+def _spread_volumes(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    depth: int,
+    stride: Shape,
+    padding: Shape,
+    extra: Shape,
+    groups: int,
+    dilation: Shape,
+) -> Tensor:
+    """Each slice of x gives KD slices, which are added up at their depths."""
+    slices, layout = x.movedim(-3, -4), (stride[1:], padding[1:], extra[1:], groups, dilation[1:])
+    images = _convolve_transposed(2, slices.flatten(0, -4), w.flatten(1, 2), None, *layout)
+    slabs = images.unflatten(1, (w._shape[1] * groups, w._shape[2]))
+    slabs = slabs.unflatten(0, slices._shape[:-3]).movedim((-5, -3), (-2, -1))
+    shape = (*slabs._shape[:-2], depth + 2 * padding[0])
+    deep = apply(unwindows, slabs, shape=shape, stride=stride[:1], dilation=dilation[:1])
+    result = deep.narrow(-1, padding[0], depth).movedim(-1, -3).clone()
+    return result if bias is None else result + bias.reshape(-1, 1, 1, 1)
 
 
 def transposed_size(
@@ -185,6 +235,20 @@ def conv2d(
 
 
 @operation
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`conv2d`, for (N, C, D, H, W) with a weight (O, C / groups, KD, KH, KW)."""
+    return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
+
+
+@operation
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -222,6 +286,23 @@ def conv_transpose2d(
 
 
 @operation
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv3d`, with a weight (C, O / groups, KD, KH, KW)."""
+    return _convolve_transposed(
+        3, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+@operation
 def unfold(
     input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:
@@ -234,3 +315,33 @@ def unfold(
     _check_fits("unfold", padded._shape[-2:], spans(layout["size"], layout["dilation"]))
     columns = apply(windows, padded, **layout).movedim((-2, -1), (-4, -3)).clone()
     return columns.flatten(-5, -3).flatten(-2)
+
+
+@operation
+def fold(
+    input: Tensor,
+    output_size: Sizes,
+    kernel_size: Sizes,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+    stride: Sizes = 1,
+) -> Tensor:
+    """The transpose of `unfold`: columns (N, C·KH·KW, L) are added into (N, C, *output_size)."""
+    given = {
+        "output_size": output_size,
+        "kernel_size": kernel_size,
+        "stride": stride,
+        "dilation": dilation,
+    }
+    size, kernel, stride, dilation = (per_axis("fold", *pair, 2) for pair in given.items())
+    top, left = per_axis("fold", "padding", padding, 2, 0)
+    padded, span = (size[0] + 2 * top, size[1] + 2 * left), spans(kernel, dilation)
+    _check_fits("fold", padded, span)
+    counts = [(n - reach) // s + 1 for n, reach, s in zip(padded, span, stride, strict=True)]
+    area, length = math.prod(kernel), math.prod(counts)
+    if input.ndim not in (2, 3) or input._shape[-2] % area or input._shape[-1] != length:
+        raise RuntimeError(f"fold: got shape {input._shape}, needs (N, C·{area}, {length})")
+    lead = (*input._shape[:-2], input._shape[-2] // area)
+    each = input.reshape(*lead, *kernel, *counts).movedim((-4, -3), (-2, -1))
+    whole = apply(unwindows, each, shape=lead + padded, stride=stride, dilation=dilation)
+    return whole.narrow(-2, top, size[0]).narrow(-1, left, size[1]).clone()

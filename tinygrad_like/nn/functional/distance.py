@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from ...core.tensor import Tensor
+from collections.abc import Callable
+
+import numpy as np
+
+from ...core.tensor import Tensor, wrap
 from ...ops._calls import common_shape, operation
 from ._checks import check_tensors
 from ._reduction import checked_reduction, reduced
@@ -24,6 +28,15 @@ def pairwise_distance(
     """‖x1 - x2 + eps‖ₚ along the last dimension: (N, D) and (N, D) give (N,)."""
     check_tensors("pairwise_distance", x1, x2)
     return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+@operation
+def pdist(input: Tensor, p: float = 2) -> Tensor:
+    """‖xᵢ - xⱼ‖ₚ for each pair i < j of the rows of (N, D)."""
+    if input.ndim != 2 or p < 0:
+        raise RuntimeError(f"pdist: got shape {input._shape} and p {p}, needs (N, D) and p ≥ 0")
+    first, second = map(wrap, np.triu_indices(len(input), 1))
+    return (input[first] - input[second]).norm(p, -1)
 
 
 def _check_dims(name: str, *tensors: Tensor) -> None:
@@ -67,12 +80,36 @@ def triplet_margin_loss(
     d is `pairwise_distance`. With `swap`, d(positive, negative) counts instead if it is smaller.
     """
     reduction = checked_reduction("triplet_margin_loss", reduction, size_average, reduce)
+    return triplet_margin_with_distance_loss(
+        anchor,
+        positive,
+        negative,
+        distance_function=lambda a, b: pairwise_distance(a, b, p, eps),
+        margin=margin,
+        swap=swap,
+        reduction=reduction,
+    )
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_loss`, with any function for d."""
+    reduction = checked_reduction("triplet_margin_loss", reduction)
     _check_dims("triplet_margin_loss", anchor, positive, negative)
     if margin <= 0:
         raise ValueError(f"triplet_margin_loss: got margin {margin}, needs more than 0")
-    near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
+    distance = distance_function or pairwise_distance
+    near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
-        far = far.minimum(pairwise_distance(positive, negative, p, eps))
+        far = far.minimum(distance(positive, negative))
     return reduced((margin + near - far).clamp(min=0), reduction)
 
 

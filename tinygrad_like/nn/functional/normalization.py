@@ -14,6 +14,7 @@ from ...core.tensor import Tensor, apply
 from ...core.writes import write
 from ...ops._calls import operation
 from ._checks import Sizes, check_floats, check_shape
+from .padding import filled
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -156,6 +157,23 @@ def instance_norm(
     """`batch_norm`, with each item of the batch standardised by its own statistics."""
     axes, tensors = tuple(range(2, input.ndim)), (running_mean, running_var, weight, bias)
     return _channel_norm("instance_norm", input, axes, tensors, use_input_stats, momentum, eps)
+
+
+@operation
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """x / (k + alpha·mean(x²))^beta, over `size` channels around each of (N, C, ...)."""
+    check_floats("local_response_norm", input)
+    if input.ndim < 3 or size < 1:
+        raise ValueError(
+            f"local_response_norm: got shape {input._shape} and size {size}; "
+            "needs (N, C, L, ...) and at least 1"
+        )
+    if not input.numel():
+        return input
+    squares = filled(input * input, [(size // 2, (size - 1) // 2), *[(0, 0)] * (input.ndim - 2)])
+    return input / (squares.unfold(1, size, 1).mean(-1) * alpha + k) ** beta
 
 
 @operation

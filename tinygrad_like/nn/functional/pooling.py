@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import Array, Shape
-from ...core.primitives.index import take
+from ...core.dtypes import Shape
 from ...core.primitives.pooling import max_pool
 from ...core.primitives.shape import windows
 from ...core.tensor import Tensor, apply, wrap
 from ...ops._calls import operation
-from ._checks import Sizes, check_floats, per_axis
-from .convolution import spans
+from ._checks import Sizes, check_floats, check_shape, per_axis
+from .convolution import spans, transposed_size
 from .padding import Borders, filled
 
 
-def _check_input(name: str, dims: int, x: Tensor) -> None:
+def check_input(name: str, dims: int, x: Tensor) -> None:
     check_floats(name, x)
     if x.ndim - dims not in (1, 2) or 0 in x._shape[-dims:]:
-        size = "L" if dims == 1 else "H, W"
+        size = ("L", "H, W", "D, H, W")[dims - 1]
         raise RuntimeError(f"{name}: got shape {x._shape}, needs (N, C, {size}) or (C, {size})")
 
 
@@ -37,7 +36,7 @@ def _plan(
     ceil_mode: bool,
 ) -> tuple[Borders, dict[str, Shape]]:
     """The borders to add, and the parameters of `windows`."""
-    _check_input(name, dims, x)
+    check_input(name, dims, x)
     kernel = per_axis(name, "kernel_size", kernel, dims)
     if stride is None or (isinstance(stride, Sequence) and not stride):
         stride = kernel
@@ -108,6 +107,84 @@ def max_pool2d(
     return _max_pool(2, input, *options, return_indices=return_indices)
 
 
+@operation
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pool2d`, for (N, C, D, H, W)."""
+    options = kernel_size, stride, padding, dilation, ceil_mode
+    return _max_pool(3, input, *options, return_indices=return_indices)
+
+
+def _max_unpool(
+    dims: int,
+    x: Tensor,
+    indices: Tensor,
+    kernel: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    size: Sequence[int] | None,
+) -> Tensor:
+    name = f"max_unpool{dims}d"
+    check_input(name, dims, x)
+    check_shape(name, "indices", indices, x._shape)
+    kernel = per_axis(name, "kernel_size", kernel, dims)
+    stride = per_axis(name, "stride", kernel if stride is None else stride, dims)
+    padding = per_axis(name, "padding", padding, dims, 0)
+    usual = transposed_size(x._shape[-dims:], kernel, stride, padding, (1,) * dims)
+    size = per_axis(name, "output_size", usual if size is None else tuple(size)[-dims:], dims)
+    if any(abs(n - near) >= s for n, near, s in zip(size, usual, stride, strict=True)):
+        raise ValueError(f"{name}: got output_size {size}, needs one within a stride of {usual}")
+    lead = x._shape[:-dims]
+    zeros = x.new_zeros((*lead, math.prod(size)))
+    return zeros.scatter(-1, indices.flatten(-dims), x.flatten(-dims)).reshape(lead + size)
+
+
+@operation
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Zeros, with each maximum of `max_pool1d` back at the index that it came from."""
+    return _max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
+
+
+@operation
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Zeros, with each maximum of `max_pool2d` back at the index that it came from."""
+    return _max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
+
+
+@operation
+def max_unpool3d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Zeros, with each maximum of `max_pool3d` back at the index that it came from."""
+    return _max_unpool(3, input, indices, kernel_size, stride, padding, output_size)
+
+
 def _avg_pool(
     dims: int,
     x: Tensor,
@@ -160,67 +237,69 @@ def avg_pool2d(
     )
 
 
-def _adaptive_pool(kind: str, dims: int, x: Tensor, output_size: Any) -> Tensor:
-    """One axis at a time, and the last first: so the first maximum in reading order wins."""
-    name = f"adaptive_{kind}_pool{dims}d"
-    _check_input(name, dims, x)
-    size = x._shape[-dims:]
-    if isinstance(output_size, Sequence) and len(output_size) == dims:
-        output_size = [n if new is None else new for n, new in zip(size, output_size, strict=True)]
-    wanted = per_axis(name, "output_size", output_size, dims, 0)
-    for axis in range(-1, -dims - 1, -1):
-        x = _shrunk(kind, x.movedim(axis, -1), wanted[axis]).movedim(-1, axis)
-    return x.clone()
-
-
-def _shrunk(kind: str, x: Tensor, count: int) -> Tensor:
-    """The "avg" or "max" of `count` windows along the last axis."""
-    length = x._shape[-1]
-    if count and length % count == 0:
-        each = x.unflatten(-1, (count, length // count))
-        return each.mean(-1) if kind == "avg" else _first_max(each)
-    places, inside = _uneven_windows(length, count)
-    each = apply(take, x, places, axis=x.ndim - 1).where(
-        wrap(inside), 0 if kind == "avg" else -math.inf
+@operation
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """`avg_pool2d`, for (N, C, D, H, W)."""
+    return _avg_pool(
+        3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     )
-    return each.sum(-1) / wrap(inside.sum(-1)) if kind == "avg" else _first_max(each)
 
 
-def _first_max(x: Tensor) -> Tensor:
-    layout = {"size": x._shape[-1:], "stride": (1,), "dilation": (1,), "border": (0,)}
-    return apply(max_pool, x, **layout).squeeze(-1)
-
-
-def _uneven_windows(length: int, count: int) -> tuple[Array, Array]:
-    """The positions (count, longest window), and the mask of those that are in their window."""
-    edges = np.arange(count + 1)[:, None] * length
-    starts, stops = edges[:-1] // max(count, 1), -(-edges[1:] // max(count, 1))
-    places = starts + np.arange((stops - starts).max(initial=1))
-    return np.minimum(places, length - 1), places < stops
-
-
-@operation
-def adaptive_avg_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
-    """`adaptive_avg_pool2d`, for (N, C, L)."""
-    return _adaptive_pool("avg", 1, input, output_size)
+def _lp_pool(
+    dims: int, x: Tensor, p: float, kernel: Sizes, stride: Sizes | None, ceil_mode: bool
+) -> Tensor:
+    name = f"lp_pool{dims}d"
+    check_input(name, dims, x)
+    if p == 0:
+        raise ValueError(f"{name}: got norm_type 0, needs another number")
+    if math.isinf(p):
+        sign, options = math.copysign(1, p), (kernel, stride, 0, 1, ceil_mode)
+        largest: Tensor = _max_pool(dims, x.abs() * sign, *options, return_indices=False)
+        return largest * sign
+    means = _avg_pool(dims, x**p, kernel, stride, 0, ceil_mode, True, None)
+    sums = means * math.prod(per_axis(name, "kernel_size", kernel, dims))
+    return sums.where(sums != 0, 0) ** (1 / p)  # a window of zeros gets no gradient, and not NaN
 
 
 @operation
-def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
-    """Means over windows chosen to give `output_size`, in which None keeps the input's size.
-
-    Of n windows along a length L, window i covers ⌊i·L/n⌋ up to ⌈(i + 1)·L/n⌉.
-    """
-    return _adaptive_pool("avg", 2, input, output_size)
-
-
-@operation
-def adaptive_max_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
-    """`adaptive_max_pool2d`, for (N, C, L)."""
-    return _adaptive_pool("max", 1, input, output_size)
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """(Σxᵖ)^(1/p) over each window of (N, C, L), where p is `norm_type`."""
+    return _lp_pool(1, input, norm_type, kernel_size, stride, ceil_mode)
 
 
 @operation
-def adaptive_max_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
-    """Maxima of the windows of `adaptive_avg_pool2d`: (N, C, H, W) to (N, C, *output_size)."""
-    return _adaptive_pool("max", 2, input, output_size)
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """(Σxᵖ)^(1/p) over each window of (N, C, H, W), where p is `norm_type`."""
+    return _lp_pool(2, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+@operation
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """(Σxᵖ)^(1/p) over each window of (N, C, D, H, W), where p is `norm_type`."""
+    return _lp_pool(3, input, norm_type, kernel_size, stride, ceil_mode)

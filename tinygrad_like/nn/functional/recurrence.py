@@ -21,7 +21,7 @@ from ...core.primitives.index import put, take
 from ...core.primitives.shape import concat, slice_
 from ...core.tensor import Tensor, apply, wrap
 from .linear import linear
-from .recurrent import KINDS, State
+from .recurrent import KINDS, State, Step
 
 CHUNK, LONG = 8, 128  # steps
 NARROWER, WORTH = 4, 1 << 19  # a chunk has a quarter of the rows, if a step saves so many products
@@ -37,6 +37,17 @@ def recurrence(
     return run(mode, data, sizes, first, weights, reverse)
 
 
+def _step_of(mode: str, weights: Sequence[Any]) -> Step:
+    """A fifth weight projects an LSTM's output."""
+    step, _ = KINDS[mode]
+
+    def projecting(x: Tensor, last: State, weight: Tensor, bias: Tensor | None) -> State:
+        h, c = step(x, last, weight, bias)
+        return linear(h, weights[4]), c
+
+    return projecting if len(weights) > 4 else step
+
+
 def _rows(x: Tensor, start: int, stop: int | None) -> Tensor:
     return apply(slice_, x, key=(slice(start, stop), ...))
 
@@ -50,7 +61,7 @@ def _at_once(
     mode: str, data: Tensor, sizes: list[int], last: State, weights: Sequence[Any], reverse: bool
 ) -> tuple[Tensor, ...]:
     """As a composite, it is deferred as one call."""
-    (step, _), (weight_ih, weight_hh, bias_ih, bias_hh) = KINDS[mode], weights
+    step, (weight_ih, weight_hh, bias_ih, bias_hh) = _step_of(mode, weights), weights[:4]
     projected = linear(data, weight_ih, bias_ih)
     spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
     outputs = []
@@ -119,7 +130,7 @@ def _chunk(
     mode: str, data: Tensor, is_real: Tensor, last: State, weights: Sequence[Any]
 ) -> tuple[Tensor, ...]:
     """`is_real` (steps, N, 1) says which sequences take part in each step."""
-    (step, _), (weight_ih, weight_hh, bias_ih, bias_hh) = KINDS[mode], weights
+    step, (weight_ih, weight_hh, bias_ih, bias_hh) = _step_of(mode, weights), weights[:4]
     projected, (steps, count, _) = linear(data, weight_ih, bias_ih), is_real._shape
     outputs = []
     for t in range(steps):

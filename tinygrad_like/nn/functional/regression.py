@@ -135,3 +135,26 @@ def gaussian_nll_loss(
     v = given.where(given >= eps, given - given.detach() + eps)  # one held at eps can still grow
     losses = (v.log() + difference**2 / v) * 0.5
     return reduced(losses + math.log(2 * math.pi) / 2 if full else losses, reduction)
+
+
+@operation
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The mean of rate - target·log(rate). The input is log(rate), or without `log_input` the rate.
+
+    `full` adds Stirling's approximation of log(target!).
+    """
+    reduction = checked_reduction("poisson_nll_loss", reduction, size_average, reduce)
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        n = target.where(target > 1, 1)
+        losses = losses + (n * n.log() - n + (2 * math.pi * n).log() / 2).where(target > 1, 0)
+    return reduced(losses, reduction)

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ...core.dtypes import DType
-from ...core.primitives.shape import concat
-from ...core.tensor import Tensor, apply
+from ...core.tensor import Tensor
 from ...ops.creation import empty
 from .. import functional as F
 from .. import init
-from ..functional._checks import called, check_floats, check_shape
-from ..functional.attention import as_bias, attention_weights, causal_bias
-from ..functional.padding import filled
+from ..functional._checks import called
+from ..functional.multihead import NAME, attend, check_sequences, projected, reported, split_heads
 from ..parameter import Parameter
 from .linear import Linear
 from .module import Module
-
-NAME = "MultiheadAttention"
 
 
 class MultiheadAttention(Module):
@@ -95,87 +90,16 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Any]:
-        self._check(query, key, value)
-        q, k, v = map(self._heads, self._projected(query, key, value))
-        bias = _bias(q, k, key_padding_mask, attn_mask, is_causal, batched=query.ndim == 3)
-        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
-        if bias is not None:
-            bias = filled(bias, [(0, k._shape[2] - bias._shape[-1])])
-        scores = (q * (1 / math.sqrt(self.head_dim))) @ k.transpose(2, 3)
-        weights = F.dropout(attention_weights(scores, bias), self.dropout, self.training)
-        mixed = (weights @ v).permute((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
+        sizes = self.embed_dim, self.kdim, self.vdim
+        check_sequences(query, key, value, sizes, self.batch_first)
+        separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        parts = projected(query, key, value, self.in_proj_weight, separate, self.in_proj_bias)
+        heads = [split_heads(each, self.num_heads, self.batch_first) for each in parts]
+        masks = key_padding_mask, attn_mask, is_causal, query.ndim == 3
+        extras = self.bias_k, self.bias_v, self.add_zero_attn
+        mixed, weights = attend(heads, masks, extras, self.dropout, self.training)
+        mixed = mixed.permute((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
         output = F.linear(mixed.reshape(query._shape), self.out_proj.weight, self.out_proj.bias)
-        if not need_weights:
-            return output, None
-        weights = weights.mean(1) if average_attn_weights else weights
-        return output, weights.squeeze(0) if query.ndim == 2 else weights
+        return output, reported(weights, average_attn_weights, query) if need_weights else None
 
     forward = called("multi_head_attention", forward)
-
-    def _check(self, query: Tensor, key: Tensor, value: Tensor) -> None:
-        check_floats(NAME, query, key, value)
-        q, k, v = query._shape, key._shape, value._shape
-        batch = slice(0, -2) if self.batch_first else slice(1, -1)
-        sizes = self.embed_dim, self.kdim, self.vdim
-        if (
-            len(q) not in (2, 3)
-            or len(k) != len(q)
-            or k[:-1] != v[:-1]
-            or q[batch] != k[batch]
-            or (q[-1], k[-1], v[-1]) != sizes
-        ):
-            forms = [
-                f"(N, {n}, {size})" if self.batch_first else f"({n}, N, {size})"
-                for n, size in zip("LSS", sizes, strict=True)
-            ]
-            raise AssertionError(
-                f"{NAME}: got query {q}, key {k}, value {v}; needs {', '.join(forms)}"
-            )
-
-    def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Any:
-        weight, bias = self.in_proj_weight, self.in_proj_bias
-        if weight is not None and query is key is value:
-            return F.linear(query, weight, bias).chunk(3, -1)
-        separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        weights = separate if weight is None else weight.chunk(3)
-        return map(
-            F.linear, (query, key, value), weights, [None] * 3 if bias is None else bias.chunk(3)
-        )
-
-    def _heads(self, x: Tensor) -> Tensor:
-        """In any of the layouts, to (N, num_heads, L, head_dim)."""
-        x = x.unflatten(-1, (self.num_heads, self.head_dim))
-        if x.ndim == 3:
-            return x.transpose(0, 1).unsqueeze(0)
-        return x.permute(0, 2, 1, 3) if self.batch_first else x.permute(1, 2, 0, 3)
-
-    def _extended(self, x: Tensor, learned: Tensor | None) -> Tensor:
-        """Keys or values, with the further positions of `add_bias_kv` and `add_zero_attn`."""
-        if learned is not None:
-            position = learned.reshape(self.num_heads, 1, -1).expand(len(x), -1, -1, -1)
-            x = apply(concat, x, position, axis=2)
-        return filled(x, [(0, 1), (0, 0)]) if self.add_zero_attn else x
-
-
-def _bias(
-    q: Tensor,
-    k: Tensor,
-    padding: Tensor | None,
-    mask: Tensor | None,
-    is_causal: bool,
-    batched: bool,
-) -> Tensor | None:
-    """What both masks add to the scores (N, heads, L, S)."""
-    (batch, heads, queries, _), keys = q._shape, k._shape[2]
-    bias = causal_bias(queries, keys, q.dtype) if is_causal and mask is None else None
-    if mask is not None:
-        each_head = mask.ndim == 3
-        check_shape(NAME, "attn_mask", mask, (batch * heads,) * each_head + (queries, keys))
-        bias = as_bias(
-            NAME, mask.unflatten(0, (batch, heads)) if each_head else mask, q, blocks=True
-        )
-    if padding is not None:
-        check_shape(NAME, "key_padding_mask", padding, (batch,) * batched + (keys,))
-        more = as_bias(NAME, padding.reshape(batch, 1, 1, keys), q, blocks=True)
-        bias = more if bias is None else bias + more
-    return bias

@@ -146,3 +146,9 @@ class InstanceNorm2d(_InstanceNorm):
     """(x - mean) / √(variance + eps), for each channel of each image of (N, C, H, W)."""
 
     _ndims = (3, 4)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """`InstanceNorm2d`, for (N, C, D, H, W) or (C, D, H, W)."""
+
+    _ndims = (4, 5)

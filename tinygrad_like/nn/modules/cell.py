@@ -21,6 +21,8 @@ WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 class Recurrent(Module):
     """What cells and layers share. All their weights start uniform within ±1/√hidden_size."""
 
+    proj_size = 0
+
     def __init__(self, mode: str, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
         self.mode, self.bias = mode, bias
@@ -28,11 +30,14 @@ class Recurrent(Module):
 
     def _add_weights(self, suffix: str, inputs: int, device: Any, dtype: DType | None) -> None:
         rows = KINDS[self.mode][1] * self.hidden_size
-        shapes = [(rows, inputs), (rows, self.hidden_size), (rows,), (rows,)]
+        shapes = [(rows, inputs), (rows, self.proj_size or self.hidden_size), (rows,), (rows,)]
         for name, shape in zip(WEIGHT_NAMES, shapes, strict=True):
             wanted = self.bias or name.startswith("weight")
             weight = Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
             self.register_parameter(name + suffix, weight)
+        if self.proj_size:
+            projection = empty(self.proj_size, self.hidden_size, device=device, dtype=dtype)
+            self.register_parameter(f"weight_hr{suffix}", Parameter(projection))
 
     def reset_parameters(self) -> None:
         """Draw all weights afresh."""
@@ -47,19 +52,22 @@ class Recurrent(Module):
             raise RuntimeError(
                 f"{name}: input has {input._shape[-1]} features, needs {self.input_size}"
             )
+        shapes = ((*shape[:-1], self.proj_size), shape) if self.proj_size else (shape,) * count
         if hx is None:
             check_floats(name, weight, input)
-            return (input.new_zeros(shape),) * count
+            zeros = input.new_zeros(shape)
+            return (input.new_zeros(shapes[0]), zeros) if self.proj_size else (zeros,) * count
         state = tuple(hx) if count == 2 and not isinstance(hx, Tensor) else (hx,)
         if len(state) != count:
             raise RuntimeError(f"{name}: the state needs to be a pair (h, c)")
         check_floats(name, weight, input, *state)
-        for each in state:
-            check_shape(name, "the hidden state", each, shape)
+        for each, wanted in zip(state, shapes, strict=True):
+            check_shape(name, "the hidden state", each, wanted)
         return state
 
     def extra_repr(self) -> str:
         usual = {
+            "proj_size": 0,
             "num_layers": 1,
             "bias": True,
             "batch_first": False,

@@ -11,14 +11,19 @@ from ..functional._checks import Sizes, per_axis
 from ..functional.convolution import (
     conv1d,
     conv2d,
+    conv3d,
     conv_borders,
     conv_transpose1d,
     conv_transpose2d,
+    conv_transpose3d,
+    fold,
     spans,
     transposed_size,
+    unfold,
 )
 from ..functional.padding import pad
 from .linear import Weighted
+from .module import Module
 
 
 class _ConvNd(Weighted):
@@ -92,7 +97,7 @@ class _ConvNd(Weighted):
 
 class _Conv(_ConvNd):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        convolve, padding = conv1d if self._dims == 1 else conv2d, self.padding
+        convolve, padding = (conv1d, conv2d, conv3d)[self._dims - 1], self.padding
         if self.padding_mode != "zeros":
             amounts = [amount for pair in reversed(self._borders()) for amount in pair]
             input, padding = pad(input, amounts, self.padding_mode), 0
@@ -116,6 +121,12 @@ class Conv2d(_Conv):
     """
 
     _dims = 2
+
+
+class Conv3d(_Conv):
+    """`Conv2d`, for (N, in, D, H, W). The weight is (out, in / groups, KD, KH, KW)."""
+
+    _dims = 3
 
 
 class _ConvTransposeNd(_ConvNd):
@@ -155,7 +166,7 @@ class _ConvTransposeNd(_ConvNd):
         extra = (
             self.output_padding if output_size is None else self._padding_for(input, output_size)
         )
-        convolve = conv_transpose1d if self._dims == 1 else conv_transpose2d
+        convolve = (conv_transpose1d, conv_transpose2d, conv_transpose3d)[self._dims - 1]
         layout = self.stride, self.padding, extra, self.groups, self.dilation
         return convolve(input, self.weight, self.bias, *layout)
 
@@ -174,3 +185,48 @@ class ConvTranspose2d(_ConvTransposeNd):
     """
 
     _dims = 2
+
+
+class ConvTranspose3d(_ConvTransposeNd):
+    """`ConvTranspose2d`, for (N, in, D, H, W). The weight is (in, out / groups, KD, KH, KW)."""
+
+    _dims = 3
+
+
+class _Columns(Module):
+    _shown = "kernel_size dilation padding stride"
+
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.dilation = kernel_size, dilation
+        self.padding, self.stride = padding, stride
+
+
+class Unfold(_Columns):
+    """The windows of `Conv2d` as columns: (N, C, H, W) gives (N, C·KH·KW, H′·W′)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(_Columns):
+    """Adds the columns of `Unfold` back into their places in (N, C, *output_size)."""
+
+    _shown = f"output_size {_Columns._shown}"
+
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        super().__init__(kernel_size, dilation, padding, stride)
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        layout = self.kernel_size, self.dilation, self.padding, self.stride
+        return fold(input, self.output_size, *layout)

@@ -119,3 +119,16 @@ class GroupNorm(Affine):
 
     def extra_repr(self) -> str:
         return f"{self.num_groups}, {self.num_channels}, {super().extra_repr()}"
+
+
+class LocalResponseNorm(Module):
+    """x / (k + alpha·mean(x²))^beta, with the mean over `size` channels around each."""
+
+    _shown = "size alpha beta k"
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)

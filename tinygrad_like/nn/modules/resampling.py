@@ -117,3 +117,45 @@ class ReplicationPad2d(_Pad):
     """`ZeroPad2d`, with copies of the edge for a border."""
 
     _dims, _mode = 2, "replicate"
+
+
+class ZeroPad3d(_Pad):
+    """Adds zeros round (..., D, H, W). `padding` is one number, or six, from the last dim back."""
+
+    _dims = 3
+
+
+class ConstantPad3d(_ConstantPad):
+    """`ZeroPad3d`, with `value` in place of zero."""
+
+    _dims = 3
+
+
+class ReflectionPad3d(_Pad):
+    """`ZeroPad3d`, with a mirror image for a border."""
+
+    _dims, _mode = 3, "reflect"
+
+
+class ReplicationPad3d(_Pad):
+    """`ZeroPad3d`, with copies of the edge for a border."""
+
+    _dims, _mode = 3, "replicate"
+
+
+class CircularPad1d(_Pad):
+    """`ZeroPad1d`, with the other end for a border: [a, b, c] gives [c, a, b, c, a]."""
+
+    _dims, _mode = 1, "circular"
+
+
+class CircularPad2d(_Pad):
+    """`ZeroPad2d`, with the other end for a border."""
+
+    _dims, _mode = 2, "circular"
+
+
+class CircularPad3d(_Pad):
+    """`ZeroPad3d`, with the other end for a border."""
+
+    _dims, _mode = 3, "circular"

@@ -26,7 +26,7 @@ class RNNBase(Recurrent):
     With D = 2 if `bidirectional` and 1 otherwise, the input is (T, N, input_size), the output
     (T, N, D·hidden_size), and a state (D·num_layers, N, hidden_size). `batch_first` swaps T and N
     in the input and output. N may be absent, and the input may be a `PackedSequence`. `dropout`
-    acts between layers.
+    acts between layers. An LSTM with `proj_size` maps each h to that size, by a further weight.
     """
 
     def __init__(
@@ -50,12 +50,12 @@ class RNNBase(Recurrent):
             raise ValueError(
                 f"{name}: got {num_layers} layers of size {hidden_size}; both need to be at least 1"
             )
-        if proj_size:
-            raise NotImplementedError(f"{name}: proj_size is not in tinygrad_like")
+        if proj_size and not (mode == "LSTM" and 0 < proj_size < hidden_size):
+            raise ValueError(f"{name}: got proj_size {proj_size}, needs an LSTM of a larger size")
         self.num_layers, self.batch_first, self.proj_size = num_layers, batch_first, proj_size
         self.dropout, self.bidirectional = float(dropout), bidirectional
         for layer in range(num_layers):
-            inputs = hidden_size * len(self._directions()) if layer else input_size
+            inputs = (proj_size or hidden_size) * len(self._directions()) if layer else input_size
             for direction in self._directions():
                 self._add_weights(f"_l{layer}{direction}", inputs, device, dtype)
         self.reset_parameters()
@@ -65,7 +65,8 @@ class RNNBase(Recurrent):
 
     def _weights(self) -> list[list[Any]]:
         places = itertools.product(range(self.num_layers), self._directions())
-        return [[getattr(self, f"{name}_l{n}{way}") for name in WEIGHT_NAMES] for n, way in places]
+        names = (*WEIGHT_NAMES, "weight_hr") if self.proj_size else WEIGHT_NAMES
+        return [[getattr(self, f"{name}_l{n}{way}") for name in names] for n, way in places]
 
     @property
     def all_weights(self) -> list[list[Tensor]]:
@@ -120,7 +121,9 @@ class RNNBase(Recurrent):
                 lasts.append(tuple(last))
             data = joined(outputs, axis=1)
         stacked = (apply(concat, *parts, axis=0) for parts in zip(*lasts, strict=True))
-        return data, tuple(each.reshape(first[0]._shape) for each in stacked)
+        return data, tuple(
+            each.reshape(like._shape) for each, like in zip(stacked, first, strict=True)
+        )
 
 
 def _reordered(state: State, order: Tensor | None) -> State:
