@@ -12,7 +12,14 @@ import tinygrad_like as tl
 NAMESPACES = [
     *("", "linalg", "distributions", "autograd", "autograd.functional", "func", "testing"),
     *("nn", "nn.functional", "nn.init", "nn.utils", "optim", "optim.lr_scheduler"),
-    *("utils.checkpoint", "utils.data", "utils.tensorboard", "datasets"),
+    *(
+        "distributed",
+        "nn.parallel",
+        "utils.checkpoint",
+        "utils.data",
+        "utils.tensorboard",
+        "datasets",
+    ),
 ]
 LONG_SECTION = 30  # entries, past which it gets a heading for each file
 INTRODUCTION = """# API reference

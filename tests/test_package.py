@@ -16,7 +16,7 @@ LAYERS = [
     "core",
     "ops standin.tensor_types standin.left_out standin.variable standin.in_place "
     "standin.subclasses standin.oddments",
-    "linalg distributions saving",
+    "linalg distributions saving distributed",
     "autograd",
     "nn func optim utils datasets",
     "compiler",
@@ -33,6 +33,7 @@ UPWARD = {  # the imports that wake the compiler, when a loop or `Module.compile
 LOADED_WHEN_USED = {
     *("graphviz", "tqdm", "ml_dtypes", "llvmlite", "hypothesis", "pooch", "pygraphviz"),
     *("matplotlib", "PIL", "torch", "jax", "scipy", "tensorboardX"),
+    *("mpi4py", "threadpoolctl", "multiprocessing"),
 }
 LATE_PARTS = {
     f"tinygrad_like.{part}" for part in ("compiler", "viz", "testing", "saving", "datasets")

@@ -25,7 +25,7 @@ from .ops.limits import finfo, iinfo
 from .ops.printing import set_printoptions
 from .ops.random import *
 
-from . import autograd, distributions, func, linalg, nn, optim, utils
+from . import autograd, distributed, distributions, func, linalg, nn, optim, utils
 from .autograd import is_anomaly_enabled
 from .autograd.vmap import vmap
 from .linalg import det, logdet, slogdet
@@ -33,7 +33,7 @@ from .linalg import inv as inverse
 
 from .standin.in_place import *
 from .standin.left_out import amp
-from .standin.left_out.accelerators import accelerator, backends, cuda, distributed, mps, version
+from .standin.left_out.accelerators import accelerator, backends, cuda, mps, version
 from .standin.left_out.accelerators import set_float32_matmul_precision, xpu
 from .standin.left_out.amp import GradScaler, autocast
 from .standin.left_out.dtypes import *

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import operator
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
 from ..nn import Module
+from ..nn.parallel import DistributedDataParallel
 from .function import Compiled
 from .guards.kinds import is_ours
 
@@ -41,6 +43,10 @@ def compile(model: Any = None, fullgraph: bool = False, **hints: Any) -> Any:
         raise TypeError(f"compile: got {type(model).__name__}, needs a function or a module")
     if hints.get("disable"):
         return model
+    if isinstance(model, DistributedDataParallel):  # whose exchange no replay could repeat
+        twin = copy.copy(model)
+        twin.module = compile(model.module, fullgraph)
+        return twin
     return (
         _compiled_module(model, fullgraph)
         if isinstance(model, Module)

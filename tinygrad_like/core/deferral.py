@@ -40,6 +40,23 @@ def start_afresh() -> None:
     state.alarm = state.ran + NAP
 
 
+class Ranks:
+    """If there are many, an optimizer's formula rounds with NumPy as it does in machine code."""
+
+    are_many = False
+
+
+def set_unison(wanted: bool) -> None:
+    """In unison, nothing is deferred but an optimizer's formula. A layer's next call ends it.
+
+    It is for the work between two data-parallel passes, such as clipping, which has to give the
+    same bits on all ranks. Their loops get hot at different steps, and NumPy is what they share.
+    """
+    state.in_unison = wanted
+    if state.engine is not None:
+        state.engine.follow_unison()
+
+
 class updating:
     """`no_grad` for an optimizer's step, which is deferred even if the rest is not.
 

@@ -40,6 +40,10 @@ def backward(
         onlooker.backward(functools.partial(backward, *args, inputs=inputs), tensors)
         return
     retain = create_graph if retain_graph is None else retain_graph
+    if state.exchange is not None:
+        args = tensors, grad_tensors, retain_graph, create_graph
+        state.exchange(functools.partial(backward, *args, inputs=inputs), retain)
+        return
     deferrer = state.deferrer if inputs is None else None
     if deferrer is not None and deferrer.backward(tensors, grad_tensors, retain, create_graph):
         return

@@ -133,10 +133,13 @@ class _State(threading.local):
         self.call: Call | None = None
         self.onlooker: Onlooker | None = None
         self.makes_meta = False  # whether the default device is the meta device
+        # Is handed the next backward pass, to average its gradients over the ranks:
+        self.exchange: Callable[[Callable[[], None], bool], None] | None = None
         # For `deferral.py`:
         self.engine: Deferrer | None = None
         self.deferrer: Deferrer | None = None  # the engine, while calls are to be offered to it
         self.is_eager = False  # inside `eager()`
+        self.in_unison = False
         self.ran = self.reported = 0  # operations that NumPy has computed
         self.alarm: float = NAP  # the count at which the engine is woken
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.calls import composite
-from ..core.deferral import updating
+from ..core.deferral import Ranks, updating
 from ..core.dtypes import HALVES, Array, working_type
 from ..core.grad_mode import GradMode
 from ..core.modes import consult, host, state
@@ -156,7 +156,9 @@ def in_place(op: Primitive, x: Any, *others: Any) -> Any:
     """`op(x, *others)` for an `_update`: what `+=` is to `+`."""
     if type(x) is Value:
         return op(x, *others)
-    return x if op is flush else op.forward(x, *others, out=x)  # `_update_piece` flushes arrays
+    if op is flush and not Ranks.are_many:  # `_update_piece` does that, if it is needed
+        return x
+    return op.forward(x, *others, out=x)
 
 
 def update_tensors(
@@ -188,9 +190,10 @@ def _update_in_place(
     underflows: dict[str, int],
 ) -> bool:
     """Update the tensors' own memory, or return False if one of them has none to offer."""
-    g, floats = gradient._read(), numbers.tolist()
+    g = gradient._read()
     if HALVES and g.dtype in HALVES:
         return False
+    floats = list(numbers.astype(g.dtype)) if Ranks.are_many else numbers.tolist()
     arrays: list[Any] = [open_for_writing(tensor, "step") for tensor in tensors]
     if type(None) in map(type, arrays):
         return False
@@ -216,7 +219,7 @@ def _update_piece(
     for old, new in zip((w, *buffers), update(numbers, w, g, *buffers), strict=True):
         if new is not old:
             old[...] = new
-    if underflows:
+    if underflows and not Ranks.are_many:
         for buffer in buffers:
             flush.forward(buffer, out=buffer)
         underflows.clear()

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ...core import dtypes
-from ...core.deferral import vetoes
+from ...core.deferral import set_unison, vetoes
 from ...core.modes import state
 from ...core.node import Node
 from ...core.primitives.noise import noise
@@ -37,7 +37,7 @@ from .rehearsal import Rehearsals
 from .segment import Segment, Written
 from .shortcuts import shortcut_for
 from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
-from .skips import Skip
+from .skips import UNISON, Skip, applies_weights
 from .trie import MOST_PLACES, Exit, Place, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
@@ -63,7 +63,7 @@ class Deferrer:
         self.repertoire, self.paths = Repertoire(self.economy), Paths(self.economy)
         self.rehearsals = Rehearsals(self.repertoire)
         self.curiosity = self.last_backward = 0
-        self.skip: Skip | None = None
+        self.skip: Skip | None = UNISON if state.in_unison else None
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
         self.recent_sizes: deque[int] = deque(maxlen=32)
@@ -129,6 +129,9 @@ class Deferrer:
                     self.is_writing = False
 
     def _skipped(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if self.skip is UNISON and applies_weights(function, args):
+            set_unison(False)
+            return self.call(function, args, kwargs)
         if self.skip is None or not self.skip.ends_with(function):
             return NotImplemented
         self.skip, self.paths.was_cut = None, False
@@ -297,6 +300,10 @@ class Deferrer:
             self.economy.end_nap(state.alarm - state.ran)
             state.alarm = 0
 
+    def follow_unison(self) -> None:
+        if state.in_unison or self.skip is UNISON:
+            self.skip = UNISON if state.in_unison else None
+
     def begin_update(self, optimizer: object) -> None:
         """An update that follows ever new paths is run apart from them, to get hot itself."""
         place, self.skip = self.segment.place, None
@@ -312,6 +319,8 @@ class Deferrer:
             elif place.is_compiled and place.first is not place.update and self.new_paths:
                 self.new_paths.pop(optimizer, 0)
         self.segment.flush("optimizer.step()")
+        if state.in_unison:
+            self.skip = UNISON
 
     backward, grad = gradients.backward, gradients.grad
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...core.modes import state
+from ...nn.parameter import Parameter
 from .trie import Exit
 
 
@@ -25,3 +26,21 @@ class Skip:
         """Count one call."""
         self.left -= (function, state.call and state.call.name) == self.last
         return self.left <= 0 or state.ran > self.until
+
+
+class _Unison(Skip):
+    """See `core/deferral.py`. No count ends it."""
+
+    def __init__(self) -> None:
+        pass
+
+    def ends_with(self, function: Callable[..., Any]) -> bool:
+        return False
+
+
+UNISON = _Unison()
+
+
+def applies_weights(function: Callable[..., Any], args: Sequence[Any]) -> bool:
+    """Whether a call is a layer's, on an input. What changes weights has them as the input."""
+    return ".nn.functional." in str(function.__module__) and Parameter in map(type, args[1:])

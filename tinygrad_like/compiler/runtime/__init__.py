@@ -8,7 +8,6 @@ jobs        other threads, which help to compile
 table       stages -> the numbers that the driver reads
 driver      the native loop over a table, and the loop of a worker thread
 threads     starts the workers, and says how many there are
-cpus        how many CPUs the process may keep busy
 kept        values that stay in a block until somebody asks for them
 writing     inputs that a program writes to in place
 blocks      memory that is used again from call to call

@@ -10,11 +10,11 @@ import threading
 
 import numpy as np
 
+from ...core.cpus import usable_cpus
 from ...core.deferral import start_afresh
 from .. import cache
 from ..codegen.jit import Engine, object_code
 from . import driver
-from .cpus import usable_cpus
 from .jobs import started
 
 DEFAULT_LIMIT = 16  # small and medium models have too little work for more

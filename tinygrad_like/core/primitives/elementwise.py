@@ -211,7 +211,8 @@ copy = elementwise(
 
 
 def _flush(x: Array, out: Array | None = None) -> Any:
-    return np.multiply(x, np.abs(x) >= FLUSH_BELOW[x.dtype], out=out)
+    kept = np.multiply(x, np.abs(x) >= FLUSH_BELOW[x.dtype], out=out)
+    return np.add(kept, 0, out=out)  # which turns -0 into the 0 that machine code gives
 
 
 # Decaying averages end up as subnormal numbers, on which many processors are a hundred times

@@ -74,18 +74,6 @@ backends = SimpleNamespace(
     mps=SimpleNamespace(is_available=answer(False), is_built=answer(False)),
 )
 
-distributed = SimpleNamespace(
-    is_available=answer(False),
-    is_initialized=answer(False),
-    ReduceOp=SimpleNamespace(SUM="sum", AVG="avg", MAX="max", MIN="min"),
-    **refusing(
-        "distributed",
-        "distributed training is",
-        "init_process_group destroy_process_group get_rank get_world_size barrier broadcast "
-        "all_reduce all_gather",
-    ),
-)
-
 
 def set_float32_matmul_precision(precision: str) -> None:
     """Permits less precision for speed. Products stay in full float32 all the same."""

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
-from ...core.devices import refuse
 from ...core.dtypes import float64
-from ...ops.creation import as_tensor
+from ...distributed.world import group_of
+from ...ops.creation import arange, as_tensor
 from ...ops.random import Generator, multinomial, randint, randperm
 from .dataset import size_of
 
@@ -127,10 +127,46 @@ class BatchSampler(Sampler[list[Any]]):
 
 
 class DistributedSampler(Sampler[int]):
-    """Left out, as distributed training is. The name is here for scripts to import."""
+    """This rank's share of a data set. All ranks get equally many indices.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        refuse("DistributedSampler", "distributed training is")
+    For that, the first ones come again, or with `drop_last` the last are left out. The order
+    follows from `seed` and the epoch, so call `set_epoch` before each.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        if num_replicas is None:
+            num_replicas = group_of("DistributedSampler", None).size()
+        if rank is None:
+            rank = group_of("DistributedSampler", None).rank()
+        if not 0 <= rank < num_replicas:
+            raise ValueError(f"DistributedSampler: got rank {rank}, needs 0 to {num_replicas - 1}")
+        self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank
+        self.shuffle, self.seed, self.drop_last, self.epoch = shuffle, seed, drop_last, 0
+        self.num_samples = (len(dataset) + (num_replicas - 1) * (not drop_last)) // num_replicas
+        self.total_size = self.num_samples * num_replicas
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of the next pass."""
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        count = len(self.dataset)
+        places = (arange(self.num_samples) * self.num_replicas + self.rank) % max(count, 1)
+        if self.shuffle:
+            generator = Generator().manual_seed(self.seed + self.epoch)
+            places = randperm(count, generator=generator)[places]
+        yield from places.tolist()
+
+    def __len__(self) -> int:
+        return self.num_samples
 
 
 def _require_count(name: str, argument: str, value: Any) -> None:

@@ -14,10 +14,12 @@ MEMBERSHIP, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 def usable_cpus() -> int:
     """The least of what the system, the environment and a container allow."""
-    limits = [os.cpu_count() or 1, *_requested()]
-    if sys.platform == "linux":
-        limits += [len(os.sched_getaffinity(0)), *quotas()]
-    return min(limits)
+    return min(os.cpu_count() or 1, len(allowed()), *_requested(), *quotas())
+
+
+def allowed() -> set[int]:
+    """The CPUs that the system lets the process run on."""
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
 
 
 def _requested() -> Iterator[int]:

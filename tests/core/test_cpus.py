@@ -6,7 +6,8 @@ import sys
 import pytest
 
 import tinygrad_like as tl
-from tinygrad_like.compiler.runtime import cpus, threads
+from tinygrad_like.compiler.runtime import threads
+from tinygrad_like.core import cpus
 
 
 @pytest.fixture(autouse=True)
