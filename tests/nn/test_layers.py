@@ -287,7 +287,6 @@ def test_pretrained_embedding():
 
 def test_what_is_left_out_says_so():
     for use in (
-        lambda: nn.parallel.DistributedDataParallel(nn.ReLU()),
         lambda: nn.parallel.data_parallel(nn.ReLU(), tl.ones(1)),
         lambda: nn.Embedding(3, 2, sparse=True),
     ):

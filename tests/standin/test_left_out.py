@@ -17,7 +17,6 @@ USES = [
     lambda: tl.tensor([1], dtype=tl.complex64),
     lambda: tl.autocast("cpu").__enter__(),
     lambda: tl.amp.GradScaler("cpu"),
-    lambda: tl.distributed.init_process_group("gloo"),
     lambda: tl.ones(1).to_sparse(),
     lambda: tl.jit.trace(len),
 ]

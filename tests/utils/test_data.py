@@ -161,7 +161,6 @@ def test_random_split_deals_every_example_once(lengths, counts):
         (lambda: data.DataLoader([1], 2, batch_sampler=[[0]]), ValueError, "excludes"),
         (lambda: data.DataLoader(stream(tl), shuffle=True), ValueError, "IterableDataset"),
         (lambda: data.default_collate([[1], [1, 2]]), RuntimeError, r"lengths \[1, 2\]"),
-        (lambda: data.DistributedSampler([1]), NotImplementedError, "distributed training"),
         (lambda: data.default_collate([None]), TypeError, "NoneType"),
     ],
 )

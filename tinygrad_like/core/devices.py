@@ -54,11 +54,12 @@ class _Outer(threading.local):
 
 _outer = _Outer()
 CPU, META = device("cpu"), device("meta")
+NAMES_OF_CPU = {"cpu"}  # `standin/ranks.py` may add one
 
 
 def check_device(name: str, given: Any) -> None:
     """Refuse every device but the CPU. None stands for the CPU too."""
-    if given is not None and given is not CPU and device(given).type != "cpu":
+    if given is not None and given is not CPU and device(given).type not in NAMES_OF_CPU:
         refuse(name, f"got device '{given}', but devices other than 'cpu' are")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.devices import means_meta, refuse
+from ..core.devices import NAMES_OF_CPU, means_meta, refuse
 from ..core.dtypes import Array, DType, dtype_of
 from ..core.meta import is_meta, meta_array, no_values
 from ..core.modes import state
@@ -144,7 +144,9 @@ def cpu(input: Tensor) -> Tensor:
 
 def cuda(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Refused: there are no GPU tensors."""
-    refuse("cuda", "GPUs are")
+    if "cuda" not in NAMES_OF_CPU:
+        refuse("cuda", "GPUs are")
+    return input
 
 
 def item(input: Tensor) -> Any:

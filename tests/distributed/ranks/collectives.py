@@ -110,6 +110,14 @@ def check_bad_arguments():
         dist.new_group([1, 1])
 
 
+def check_a_script_that_takes_a_gpu_for_granted():
+    with raises(NotImplementedError, "cuda"):
+        torch.ones(1).to(f"cuda:{rank}")
+    torch.cuda.set_device(f"cuda:{rank}")
+    model = torch.nn.Linear(1, 1).to(rank)
+    assert model(torch.ones(1, device=f"cuda:{rank}").cuda()).device.type == "cpu"
+
+
 def check_joining_again():
     dist.destroy_process_group()
     assert not dist.is_initialized()

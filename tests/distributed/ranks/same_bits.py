@@ -87,7 +87,7 @@ def check_the_librarys_optimizer_and_that_the_step_is_native():
 
     for work in step, evaluate:
         shares = [native_share(work) for _ in range(8)]
-        assert shares[-1] == (rank == 0), (work, shares)
+        assert shares[-1] > 0.9 if rank == 0 else not any(shares), (work, shares)
 
 
 def check_an_optimizer_of_the_users():

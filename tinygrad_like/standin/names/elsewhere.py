@@ -22,6 +22,8 @@ _FILES = {
         pixelshuffle pooling rnn sparse transformer upsampling}"""),
     **_all("optim", """optim.{adadelta adagrad adam adamax adamw asgd lbfgs nadam optimizer radam
         rmsprop rprop sgd}"""),
+    **_all("nn.parallel", "nn.parallel.distributed"),
+    **_all("distributed", "distributed.distributed_c10d"),
     **_all("utils.data", "utils.data.{dataloader dataset distributed sampler}"),
     **_all("distributions", """distributions.{bernoulli beta categorical dirichlet distribution
         exponential gamma gumbel independent kl laplace log_normal mixture_same_family
@@ -72,6 +74,7 @@ _ONLY_FOR_THEM = {
     "torch.utils._pytree": "standin.pytree",
     **_in("standin.hub", """hub.{HASH_REGEX download_url_to_file get_dir set_dir
         load_state_dict_from_url urlparse tqdm} utils.model_zoo.tqdm"""),
+    **_in("standin.ranks", "cuda.set_device"),
     **_in("standin.spectra", "stft view_as_real"),
     **_in("standin.foreach", """_foreach_{abs abs_ add add_ addcdiv addcdiv_ addcmul addcmul_
         clamp_max clamp_max_ clamp_min clamp_min_ copy_ div div_ exp exp_ lerp lerp_ maximum
