@@ -81,6 +81,7 @@ def init_process_group(
         raise ValueError(f"init_process_group: got the backend {backend!r}, needs 'gloo' or 'mpi'")
     check_device("init_process_group", device_id)
     seconds = (timeout or TIMEOUT).total_seconds()
+    os.environ.setdefault("RDMAV_FORK_SAFE", "1")  # or a loader's fork could upset InfiniBand
     try:
         import threadpoolctl
 
@@ -144,6 +145,16 @@ def _finish(process: int) -> None:
         each.leave()
     for each in _groups:
         each.wait()
+
+
+def _shut_out() -> None:
+    """In a forked child, such as a loader's worker. It still knows its parent's rank."""
+    for each in _groups:
+        each.closed = "this process was forked from a rank, and is none itself"
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shut_out)
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:
