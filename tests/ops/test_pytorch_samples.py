@@ -34,6 +34,7 @@ NAMES = [
     "histc", "mode", "scatter_reduce", "fliplr", "flipud", "rot90", "dstack", "diagflat",
     "block_diag", "cartesian_prod", "combinations", "slice_scatter", "select_scatter",
     "sum_to_size", "unravel_index", "inner", "cross", "addmv", "addr", "addbmm", "renorm",
+    "as_strided", "tensor_split", "hsplit", "vsplit", "dsplit",
 ]  # fmt: skip
 REORDERED = {"where": tl.Tensor.where, "einsum": lambda operands, text: tl.einsum(text, operands)}
 RANKING = ("sort", "argsort", "topk", "mode")  # PyTorch leaves ties open, and integers tie

@@ -49,7 +49,7 @@ def exactly(item):
     return repr(item)
 
 
-dtypes = st.sampled_from(["?", "u1", "i4", "i8", "f4", "f8"])
+dtypes = st.sampled_from(["?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8"])
 shapes = arrays.array_shapes(min_dims=0, min_side=0, max_side=3)
 tensors = arrays.arrays(dtypes, shapes).map(tl.tensor)
 tensors |= tensors.map(lambda t: t.permute(tuple(reversed(range(t.ndim)))))
@@ -128,7 +128,7 @@ def test_a_flat_dict_is_a_plain_safetensors_file(path):
     }
 
 
-def test_files_from_pytorch_open_and_half_precision_widens(torch, path):
+def test_files_from_pytorch_open_and_half_precision_stays(torch, path):
     from safetensors.torch import save_file
 
     values = torch.tensor([[1.5, -0.1], [3e4, math.inf]])
@@ -136,9 +136,8 @@ def test_files_from_pytorch_open_and_half_precision_widens(torch, path):
     save_file({kind: values.to(getattr(torch, kind)) for kind in kinds}, path)
     loaded = tl.load(path)
     for kind in kinds:
-        assert exactly(loaded[kind].numpy()) == exactly(
-            values.to(getattr(torch, kind)).float().numpy()
-        )
+        assert loaded[kind].dtype is getattr(tl, kind)
+        assert loaded[kind].tolist() == values.to(getattr(torch, kind)).tolist()
 
 
 def test_a_model_moves_to_pytorch_and_back(torch, path):

@@ -1,6 +1,7 @@
 """Files go to PyTorch and come from it, and none can run code or claim what it does not have."""
 
 import collections
+import contextlib
 import io
 import os
 import pickle
@@ -70,9 +71,63 @@ def test_what_pytorch_saves_is_loaded(form):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8", "int16"])
-def test_narrow_types_are_widened_exactly(dtype):
-    values = torch.tensor([-3.5, 0, 100.25]).to(getattr(torch, dtype))
-    assert loaded(saved(values)).tolist() == values.tolist()
+def test_narrow_types_go_both_ways_as_they_are(dtype, tmp_path):
+    from safetensors.torch import load_file
+
+    values = torch.tensor([[-3.5, 0], [100.25, 7]]).to(getattr(torch, dtype)).T
+    for options in FORMATS.values():
+        ours = loaded(saved(values, **options))
+        assert (ours.dtype.name, ours.tolist()) == (dtype, values.tolist())
+    for path, load in ((tmp_path / "a.pt", torch.load), (tmp_path / "a.safetensors", load_file)):
+        tl.save({"x": ours}, path)
+        torch.testing.assert_close(load(path)["x"], values, rtol=0, atol=0)
+        tl.testing.assert_close(tl.load(path, mmap=True)["x"], ours, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.safetensors"])
+def test_the_runner_saves_parameters_and_plain_values_as_themselves(name, tmp_path):
+    weight = tl.nn.Parameter(tl.ones(2))
+    frozen, others = tl.nn.Parameter(weight, False), [tl.bfloat16, tl.device("cuda:1"), {1, "a"}]
+    objects.save([weight, weight, frozen, weight.data, others], path := tmp_path / name)
+    for lib, load in [(tl, objects.load), (torch, torch.load)][: 1 + name.endswith(".pt")]:
+        first, again, second, data, rest = load(path, weights_only=True)
+        assert [type(x) for x in (first, second, data)] == [lib.nn.Parameter] * 2 + [lib.Tensor]
+        assert first is again and first.requires_grad and not second.requires_grad
+        assert first.data_ptr() == second.data_ptr() == data.data_ptr()
+        assert rest == [lib.bfloat16, lib.device("cuda:1"), {1, "a"}]
+    assert type(tl.load(path)[0]) is tl.Tensor
+
+
+@pytest.mark.parametrize("form", ["zip", "old", "safetensors"])
+def test_a_file_loads_onto_the_meta_device_without_its_values(form, tmp_path):
+    def obj(lib):
+        return [lib.ones(500, 1000).half().T, lib.ones(0), lib.ones(2).requires_grad_(), np.ones(1)]
+
+    if form in FORMATS:
+        torch.save(obj(torch), tmp_path / "a", **FORMATS[form])
+    else:
+        tl.save(obj(tl), tmp_path / "a")
+    tl.load(tmp_path / "a")
+    tracemalloc.start()
+    *found, array = tl.load(tmp_path / "a", map_location=tl.device("meta"))
+    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    assert peak < 200_000 and array.tolist() == [1]
+    assert [*map(repr, found)] == [
+        repr(x.detach().to("meta").requires_grad_(x.requires_grad)) for x in obj(tl)[:3]
+    ]
+    with pytest.raises(ValueError, match=r"obj\[0\] is a meta tensor"):
+        tl.save(found, tmp_path / "b")
+    assert loaded(saved(torch.ones(2, 3, device="meta"))).is_meta
+
+
+def test_an_archive_can_go_to_an_open_file(tmp_path):
+    with open(tmp_path / "a.pt", "ab") as file:
+        tl.save(everything(tl), file)
+    with open(tmp_path / "a.pt", "rb") as file:
+        assert described(tl.load(file)) == described(everything(tl))
+    found = torch.load(tmp_path / "a.pt", mmap=True)
+    assert described(found) == described(everything(tl))
+    assert all(x.data_ptr() % 64 == 0 for x in found["kinds"])
 
 
 VIEWS = {
@@ -212,6 +267,17 @@ CLAIMS = {
     "a string": lambda _: b"\x80\x04\x8d" + b"\xff" * 7 + b"\x00.",
     "a key that doubles": lambda _: b"\x80\x02})" + b"q\x00h\x00\x86" * 60 + b"Ns.",
     "a key that is deep": lambda _: b"\x80\x02})" + b"\x85" * 200_000 + b"Ns.",
+    "a long value, again and again": lambda _: (
+        (b"\x80\x02c_codecs\nencode\nq\x01X\x00\x00\x10\x00" + b"a" * 2**20 + b"\x85q\x02")
+        + b"h\x01h\x02R" * 10**5
+        + b"."
+    ),
+    "elements of no size": lambda _: (
+        pickle.dumps(np.zeros(7, "S1"), 2)
+        .replace(b"S1", b"S0")
+        .replace(b"K\x07", HUGE)
+        .replace(b"X\x07\0\0\0" + bytes(7), b"X\0\0\0\0")
+    ),
     "a state for a name": lambda _: b"\x80\x02ccollections\nOrderedDict\n}b.",
 }
 
@@ -220,6 +286,32 @@ CLAIMS = {
 def test_a_false_claim_is_refused(name):
     with pytest.raises(ValueError, match="damaged"):
         loaded(with_pickle(CLAIMS[name]))
+
+
+def as_endless(pickled):
+    """The pickle of a tensor of 10¹⁵ rows, which repeat the first."""
+    endless = pickled[2:-1].replace(b"K\x08K\x19", HUGE + b"K\x19")
+    return endless.replace(b"K\x19K\x01", b"K\x00K\x01")
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        b"cbuiltins\nlist\n%b\x85R",
+        b"cbuiltins\ndict\n%b\x85R",
+        b"cbuiltins\nset\n%bR",
+        b"%bQ",
+        b"cnumpy._core.multiarray\n_reconstruct\n)R%bb",
+        b"cnumpy._core.numeric\n_frombuffer\n(C\x00cnumpy\ndtype\nU\x02u1\x85R%bNtR",
+        b"ctorch._utils\n_rebuild_tensor\n(NK\x00%b)tR",
+        b"ctorch._tensor\n_rebuild_from_type_v2\n(cbuiltins\nset\nN%bNtR",
+        b"ctorch.nn.modules.activation\nReLU\n)\x81%bb",
+    ],
+)
+def test_a_tensor_is_never_walked_through_as_a_list(around):
+    assert len(loaded(with_pickle(lambda x: as_endless(x) + b"."))) == 10**15
+    with pytest.raises(ValueError, match="damaged"):
+        objects.load(io.BytesIO(with_pickle(lambda x: around % as_endless(x) + b".")))
 
 
 @settings(max_examples=10 * settings().max_examples)
@@ -235,16 +327,41 @@ def test_any_damage_gives_a_value_or_a_value_error(edits):
         assert str(error).startswith("load: the file: it")
 
 
+EDITS = st.lists(
+    st.tuples(st.integers(0, 5000), st.binary(max_size=3), st.integers(0, 3)), max_size=3
+)
+
+
+@settings(max_examples=5 * settings().max_examples)
+@given(EDITS, st.sampled_from([None, "meta"]))
+def test_any_damage_that_no_checksum_covers_gives_a_value_or_a_value_error(edits, place):
+    from safetensors.numpy import save
+
+    def damaged(data):
+        data = bytearray(data)
+        for start, new, count in edits:
+            data[start % len(data) : start % len(data) + count] = new
+        return bytes(data)
+
+    flat = save({"a": np.ones((2, 3), "f2"), "b": np.ones(0, bool), "c": np.ones((), "i8")})
+    for data in (with_pickle(damaged), damaged(flat)):
+        try:
+            objects.load(io.BytesIO(data), place)
+        except ValueError as error:
+            assert str(error).startswith("load: the file")
+
+
 @pytest.mark.not_at_once
-def test_an_archive_needs_little_more_memory_than_its_tensors(tmp_path):
-    obj, peaks = [tl.ones(3_000_000), tl.ones(1000, 2000)], []
-    for action in (lambda: tl.save(obj, tmp_path / "a.pt"), lambda: tl.load(tmp_path / "a.pt")):
-        tracemalloc.start()
-        action()
-        peaks.append(tracemalloc.get_traced_memory()[1] / (tmp_path / "a.pt").stat().st_size)
-        tracemalloc.stop()
-    assert peaks[0] < 0.2
-    assert peaks[1] < 1.2
+@pytest.mark.parametrize("name", ["a.pt", "a.safetensors"])
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_file_needs_little_more_memory_than_its_tensors(tmp_path, name, is_open):
+    obj, path = [tl.ones(3_000_000).bfloat16(), tl.ones(1000, 2000).T], tmp_path / name
+    for action, mode, limit in ((lambda f: tl.save(obj, f), "wb", 0.2), (tl.load, "rb", 1.2)):
+        with open(path, mode) if is_open else contextlib.nullcontext(path) as file:
+            tracemalloc.start()
+            action(file)
+            peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+        assert peak < limit * path.stat().st_size
 
 
 MODELS = """

@@ -114,7 +114,7 @@ def test_the_library_is_stored_by_its_public_names(tmp_path):
     for path, item in public.items():
         if isinstance(item, type) and issubclass(item, nn.Module):
             item = object.__new__(item)
-        elif not (callable(item) or isinstance(item, tl.dtype)):
+        elif not callable(item):
             continue
         try:
             objects.save(item, tmp_path / "file")
@@ -126,7 +126,7 @@ def test_the_library_is_stored_by_its_public_names(tmp_path):
         assert public[name] is public[path]
         assert public[path] is (type(loaded) if isinstance(item, nn.Module) else loaded)
         stored.add(name.removeprefix("tinygrad_like."))
-    assert {"tanh", "float32", "nn.functional.gelu", "nn.LSTM", "nn.DataParallel"} <= stored
+    assert {"tanh", "nn.functional.gelu", "nn.LSTM", "nn.DataParallel"} <= stored
 
 
 def test_no_layer_holds_anything_with_an_inner_path(tmp_path):

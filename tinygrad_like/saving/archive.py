@@ -14,41 +14,41 @@ from typing import IO, Any
 import numpy as np
 
 from ..core.dtypes import Array
+from ..ops.memory import strides_in_order
+from . import elements
 from .storages import KINDS
 
 ALIGNMENT = 64  # of each record, so that PyTorch can map the file into memory
-PIECE = 1 << 20  # bytes that are written at a time
 FIRST_NUMBER = 1000  # in the pickle's memo; the pickles of single values use those below
-_STORAGES = {dtype: name for name, (dtype, _) in KINDS.items()}
+_STORAGES = {dtype.name: name for name, dtype in KINDS.items()}
 
 
 def write(file: IO[bytes], structure: Any, arrays: dict[str, Array]) -> None:
     """`structure` refers to the arrays by their names, as in a safetensors checkpoint."""
     pickler = _Pickler(arrays)
     data = pickle.PROTO + b"\x02" + pickler.pickled(structure) + pickle.STOP
-    records: dict[str, Any] = {"data.pkl": data, "byteorder": b"little", "version": b"3\n"}
-    for name, key in pickler.keys.items():
-        little = arrays[name].astype(arrays[name].dtype.newbyteorder("<"), copy=False)
-        records[f"data/{key}"] = little.reshape(-1).view(np.uint8).data
+    texts = {"data.pkl": data, "byteorder": b"little", "version": b"3\n"}
     with zipfile.ZipFile(file, "w") as archive:
-        for name, data in records.items():
-            _add_record(archive, f"archive/{name}", memoryview(data))
+        for name, text in texts.items():
+            _add_record(archive, f"archive/{name}", np.frombuffer(text, np.uint8))
+        for name, key in pickler.keys.items():
+            _add_record(archive, f"archive/data/{key}", arrays[name])
 
 
-def _add_record(archive: zipfile.ZipFile, name: str, data: memoryview) -> None:
-    record, is_large = zipfile.ZipInfo(name), len(data) > zipfile.ZIP64_LIMIT / 2
+def _add_record(archive: zipfile.ZipFile, name: str, array: Array) -> None:
+    record, is_large = zipfile.ZipInfo(name), array.nbytes > zipfile.ZIP64_LIMIT / 2
     end = archive.start_dir + 30 + len(name) + 4 + 20 * is_large  # of its header
     record.extra = struct.pack("<2sH", b"FB", -end % ALIGNMENT) + b"Z" * (-end % ALIGNMENT)
     with archive.open(record, "w", force_zip64=is_large) as file:
-        for start in range(0, len(data), PIECE):
-            file.write(data[start : start + PIECE])
+        for piece in elements.pieces(array):
+            file.write(piece)
 
 
 class _Pickler:
     def __init__(self, arrays: dict[str, Array]) -> None:
         self.arrays = arrays
         self.keys: dict[str, str] = {}  # of the storages, by the names of their arrays
-        self.memo: dict[tuple[str, bool], bytes] = {}
+        self.memo: dict[tuple[Any, ...], bytes] = {}
 
     def pickled(self, item: Any) -> bytes:
         match item:
@@ -62,21 +62,31 @@ class _Pickler:
                 return empty + _marked(parts, pickle.SETITEMS)
             case {"array": name}:
                 return _value(self.arrays[name])
+            case {"set": parts}:
+                return _called("__builtin__.set", self.pickled(parts))
+            case {"dtype": name}:
+                return _named(f"torch.{name}")
+            case {"device": [kind, index]}:
+                return _called("torch.device", _value(kind), _value(index))
             case {"tensor": name, "requires_grad": tracked}:
-                return self._tensor(name, tracked)
+                if (key := tuple(item.values())) in self.memo:
+                    return pickle.LONG_BINGET + self.memo[key]
+                self.memo[key] = struct.pack("<I", FIRST_NUMBER + len(self.memo))
+                made = (self._parameter if "parameter" in item else self._tensor)(name, tracked)
+                return made + pickle.LONG_BINPUT + self.memo[key]
         return _value(item)
 
+    def _parameter(self, name: str, tracked: bool) -> bytes:
+        args = self._tensor(name, False), _value(tracked), _called("collections.OrderedDict")
+        return _called("torch._utils._rebuild_parameter", *args)
+
     def _tensor(self, name: str, tracked: bool) -> bytes:
-        if (name, tracked) in self.memo:
-            return pickle.LONG_BINGET + self.memo[name, tracked]
         array, key = self.arrays[name], self.keys.setdefault(name, str(len(self.keys)))
         kind = _named(f"torch.{_STORAGES[array.dtype.name]}")
         storage = _marked([_value("storage"), kind, *map(_value, (key, "cpu", array.size))])
-        strides = np.cumprod([1, *[max(n, 1) for n in array.shape[:0:-1]]])[::-1].tolist()
-        layout = map(_value, (0, array.shape, tuple(strides[: array.ndim]), tracked))
+        layout = map(_value, (0, array.shape, strides_in_order(array.shape), tracked))
         args = storage + pickle.BINPERSID, *layout, _called("collections.OrderedDict")
-        number = self.memo[name, tracked] = struct.pack("<I", FIRST_NUMBER + len(self.memo))
-        return _called("torch._utils._rebuild_tensor_v2", *args) + pickle.LONG_BINPUT + number
+        return _called("torch._utils._rebuild_tensor_v2", *args)
 
 
 def _value(item: Any) -> bytes:

@@ -2,98 +2,130 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import functools
 import io
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from . import safetensors
-from .structure import Encoder
+from .structure import Encoder, Parameters
 
 File = str | os.PathLike[str] | IO[bytes]
 PYTORCH_SUFFIXES = ".pt", ".pth", ".bin", ".ckpt"
 
 
 def save(obj: Any, f: File) -> None:
-    """Save nested dicts, lists and tuples of tensors, NumPy arrays, numbers, strings and None.
+    """Save nested dicts, lists, tuples and sets of tensors, NumPy arrays and plain values.
 
     A name that ends in .pt, .pth, .bin or .ckpt gets PyTorch's archive, and any other safetensors.
     `f` is a path or a binary file. A path is written atomically: if saving fails, or is killed,
     the earlier file stays whole.
     """
-    encoder = Encoder()
+    save_with(obj, f, None)
+
+
+def save_with(obj: Any, f: File, parameters: Parameters) -> None:
+    """Tensors of the class `parameters` are saved as PyTorch's `Parameter`s."""
+    encoder = Encoder(parameters)
     structure = json.dumps(encoder.encode(obj, ()), separators=(",", ":"))
-    write: Callable[[IO[bytes]], object]
+    write: Callable[[Any], object]
     if _name_of(f).lower().endswith(PYTORCH_SUFFIXES):
         from . import archive
 
         plain = json.loads(structure)  # in which no number or string is of a subclass
         write = functools.partial(archive.write, structure=plain, arrays=encoder.arrays)
     else:
-        write = functools.partial(_write_whole, data=safetensors.packed(structure, encoder.arrays))
+        header = safetensors.header_for(structure, encoder.arrays)
+        write = functools.partial(safetensors.write, header=header, arrays=encoder.arrays)
     if isinstance(f, str | os.PathLike):
         _write_atomically(Path(os.path.realpath(f)), write)
     else:
-        _write_whole(f, _in_memory(write))
+        write(_Stream(f))
+        f.flush()
 
 
-def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
+def load(
+    f: File, map_location: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None
+) -> Any:
     """What `save` or `torch.save` wrote, or any safetensors file as a dict.
 
-    16-bit floats become float32. `map_location` may name the CPU. `weights_only` changes nothing,
-    as no file can run code.
+    `map_location` may name the CPU, or be "meta" for tensors without their values. `weights_only`
+    changes nothing, as no file can run code. Nor does `mmap`, a hint about speed.
     """
-    return load_with(f, map_location, lambda module, name: None)
+    return load_with(f, map_location, lambda module, name: None, None)
 
 
-def load_with(f: File, map_location: Any, find: Callable[[str, str], Any]) -> Any:
+def load_with(
+    f: File, map_location: Any, find: Callable[[str, str], Any], parameters: Parameters
+) -> Any:
     """`find(module, name)` stands in for further names in a file of PyTorch's, or gives None."""
     from . import pytorch
 
-    places = map_location.values() if isinstance(map_location, dict) else [map_location]
-    for place in places:
-        if not (place is None or callable(place) or str(place).partition(":")[0] == "cpu"):
-            raise RuntimeError(f"load: got map_location={place}; tinygrad_like has only the CPU")
-    with open(f, "rb") if isinstance(f, str | os.PathLike) else io.BytesIO(f.read()) as opened:
-        file = opened if opened.seekable() else io.BytesIO(opened.read())
+    is_meta = _is_meta(map_location)
+    with _from_its_start(f) as file:
         start = file.read(32)
         file.seek(0)
         try:
-            return pytorch.read(file, find) if pytorch.is_pytorch(start) else safetensors.read(file)
+            if pytorch.is_pytorch(start):
+                return pytorch.read(file, find, is_meta)
+            return safetensors.read(file, parameters, is_meta)
         except ValueError as error:
             raise ValueError(f"load: {_name_of(f)}: {error}") from None
+
+
+def _is_meta(map_location: Any) -> bool:
+    if str(map_location) == "meta":
+        return True
+    for place in map_location.values() if isinstance(map_location, dict) else [map_location]:
+        if not (place is None or callable(place) or str(place).partition(":")[0] == "cpu"):
+            raise RuntimeError(f"load: got map_location={place}; tinygrad_like has only the CPU")
+    return False
+
+
+@contextlib.contextmanager
+def _from_its_start(f: File) -> Iterator[IO[bytes]]:
+    """A file to jump about in. A pipe, or the rest of a file, has to be read into memory first."""
+    with open(f, "rb") if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
+        is_plain = isinstance(file, io.BytesIO | io.BufferedReader | io.BufferedRandom | io.FileIO)
+        if is_plain and file.seekable() and file.tell() == 0:
+            yield file
+            file.seek(0, os.SEEK_END)
+        else:
+            yield io.BytesIO(file.read())
 
 
 def _name_of(f: File) -> str:
     return os.fspath(f) if isinstance(f, str | os.PathLike) else str(getattr(f, "name", "the file"))
 
 
-def _in_memory(write: Callable[[IO[bytes]], object]) -> bytes:
-    write(file := io.BytesIO())
-    return file.getvalue()
+class _Stream:
+    """Writes to a file of which nothing is known: it may be a pipe, or take only a part."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.flush, self.done = file, file.flush, 0
+
+    def write(self, data: bytes | memoryview) -> int:
+        rest = bytes(data)  # the file may keep it
+        while rest:
+            count: int | None = self.file.write(rest)
+            if count is None and not isinstance(self.file, io.RawIOBase):
+                count = len(rest)  # a writer that does not count takes everything
+            if not count:
+                raise OSError(f"save: the file took only {self.done} of its bytes")
+            self.done, rest = self.done + count, rest[count:]
+        return len(data)
 
 
-def _write_whole(file: IO[bytes], data: bytes) -> None:
-    """An unbuffered file may take only a part, and tells of a full disk at the next write."""
-    done = 0
-    while done < len(data):
-        count: int | None = file.write(memoryview(data)[done:] if done else data)
-        if count is None and not isinstance(file, io.RawIOBase):
-            break  # a writer that does not count takes everything
-        if not count:
-            raise OSError(f"save: the file took only {done} of {len(data)} bytes")
-        done += count
-    file.flush()
-
-
-def _write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+def _write_atomically(path: Path, write: Callable[[Any], object]) -> None:
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-        path.write_bytes(_in_memory(write))
+        with open(path, "wb") as file:
+            write(_Stream(file))
         return
     if not path.parent.is_dir():
         raise FileNotFoundError(f"save: the folder {path.parent} does not exist")

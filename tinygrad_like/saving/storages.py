@@ -8,61 +8,54 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ..core import dtypes
 from ..core.dtypes import Array, Shape
+from ..core.meta import meta_array
 from ..core.primitives.shape import broadcast, inverse_permutation, permute, reshape, slice_
 from ..core.tensor import Tensor, take_view, wrap
-from .safetensors import DTYPES, decoded
+from . import elements
 
-# For each class of storage: PyTorch's name for the dtype, and that of safetensors.
 KINDS = {
-    "BoolStorage": ("bool", "BOOL"),
-    "ByteStorage": ("uint8", "U8"),
-    "CharStorage": ("int8", "I8"),
-    "ShortStorage": ("int16", "I16"),
-    "IntStorage": ("int32", "I32"),
-    "LongStorage": ("int64", "I64"),
-    "HalfStorage": ("float16", "F16"),
-    "BFloat16Storage": ("bfloat16", "BF16"),
-    "FloatStorage": ("float32", "F32"),
-    "DoubleStorage": ("float64", "F64"),
+    "BoolStorage": dtypes.bool_,
+    "ByteStorage": dtypes.uint8,
+    "CharStorage": dtypes.int8,
+    "ShortStorage": dtypes.int16,
+    "IntStorage": dtypes.int32,
+    "LongStorage": dtypes.int64,
+    "HalfStorage": dtypes.float16,
+    "BFloat16Storage": dtypes.bfloat16,
+    "FloatStorage": dtypes.float32,
+    "DoubleStorage": dtypes.float64,
 }
-PIECE = 1 << 18  # elements that are read at a time
 MOST_COPIED = 64  # times its storage, for a tensor whose elements overlap
-
-
-def item_size(code: str) -> int:
-    return 2 if code == "BF16" else np.dtype(DTYPES[code][0]).itemsize
 
 
 class Storage:
     """Its tensors may be made before it is filled, as the old format has the values last."""
 
-    def __init__(self, code: str, count: int) -> None:
-        self.code, self.array = code, np.empty(count, DTYPES[code][1])
+    def __init__(self, dtype: dtypes.DType, count: int, is_meta: bool) -> None:
+        self.array = (meta_array if is_meta else np.empty)((count,), dtype.numpy)
+        self.is_meta, self.nbytes = is_meta, count * dtype.itemsize
         self.flat: Tensor | None = None
         self.made: dict[tuple[Any, ...], Tensor] = {}
         self.copies: list[tuple[Array, Array]] = []
 
-    def fill(self, file: IO[bytes], is_swapped: bool) -> None:
-        size = item_size(self.code)
-        for start in range(0, self.array.size, PIECE):
-            part = self.array[start : start + PIECE]
-            data = np.frombuffer(file.read(part.size * size), f"u{size}")
-            if data.size < part.size:
-                raise EOFError("a tensor's values are cut short")
-            values = decoded(self.code, data.byteswap() if is_swapped else data)
-            part[...] = values.view(np.uint8) != 0 if self.code == "BOOL" else values
+    def fill(self, file: IO[bytes], order: str = "<") -> None:
+        elements.fill(self.array, file, order)
+        elements.make_valid(self.array)
         for copy, source in self.copies:
             copy[...] = source
 
     def tensor(self, offset: int, shape: Shape, strides: Shape) -> Tensor:
         """Tensors of one storage share their memory, as they did when they were saved."""
+        if not all(isinstance(x, tuple | list) and len(x) <= 64 for x in (shape, strides)):
+            raise ValueError("a tensor's sizes or strides are no short list")
         if not all(type(n) is int and 0 <= n < 1 << 62 for n in (offset, *shape, *strides)):
             raise ValueError("a tensor has a size, stride or offset that is no count")
         shape, pairs = tuple(shape), list(zip(shape, strides, strict=True))
-        if 0 in shape:
+        if 0 in shape and not self.is_meta:
             return wrap(np.empty(shape, self.array.dtype))
-        if offset + sum((n - 1) * step for n, step in pairs) >= self.array.size:
+        if 0 not in shape and offset + sum((n - 1) * step for n, step in pairs) >= self.array.size:
             raise ValueError(
                 f"a tensor of shape {shape} reaches beyond its {self.array.size} values"
             )
@@ -72,6 +65,8 @@ class Storage:
         return self.made[key].detach()
 
     def _made(self, offset: int, shape: Shape, strides: Shape) -> Tensor:
+        if self.is_meta:
+            return wrap(meta_array(shape, self.array.dtype))
         order = tuple(sorted(range(len(shape)), key=lambda i: -strides[i]))
         axes = [(shape[i], strides[i]) for i in order if strides[i]]
         runs = [math.prod([n for n, _ in axes[i:]]) for i in range(len(axes) + 1)]

@@ -18,6 +18,8 @@ import numpy as np
 from ..core.dtypes import Array
 
 LARGEST_KEY = 1000  # items in a key; hashing one that is nested or repeats could take for ever
+MOST_WORK = 16  # items that makers may be given, for each byte of the pickle
+_COPIED = str, bytes, bytearray, list, tuple, dict, set
 _VALUES = "INT LONG FLOAT STRING UNICODE BYTES BYTEARRAY"  # in the names of opcodes that have one
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _EMPTY: dict[str, type] = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
@@ -41,10 +43,11 @@ class Unpickler:
         self.memo: dict[int, Any] = {}
         self.numbers: dict[int, int] = {}  # in the memo, by id
         self.unfilled: dict[int, tuple[Any, Maker]] = {}  # by id
+        self.position = self.work = 0
 
     def load(self, file: IO[bytes]) -> Any:
-        for opcode, argument, _ in pickletools.genops(file):
-            name = opcode.name
+        for opcode, argument, position in pickletools.genops(file):
+            name, self.position = opcode.name, position or 0
             if name in _CONSTANTS:
                 self.stack.append(_CONSTANTS[name])
             elif name.removeprefix("SHORT_").removeprefix("BIN").rstrip("1248") in _VALUES.split():
@@ -70,7 +73,9 @@ class Unpickler:
             self.stack.append(_EMPTY[name]())
         elif name.startswith("TUPLE") or name == "FROZENSET":
             items = self._pop(int(name[-1]) if name[-1].isdigit() else None)
-            self.stack.append(frozenset(map(_key, items)) if name == "FROZENSET" else tuple(items))
+            self.stack.append(
+                frozenset(map(as_key, items)) if name == "FROZENSET" else tuple(items)
+            )
         elif name in ("APPEND", "APPENDS"):
             items = self._pop(1 if name == "APPEND" else None)
             list.extend(self.stack[-1], items)
@@ -79,10 +84,10 @@ class Unpickler:
             if not isinstance(self.stack[-1], dict):
                 raise TypeError("items are set in what is no dict")
             for key, value in zip(items[::2], items[1::2], strict=True):
-                self.stack[-1][_key(key)] = value
+                self.stack[-1][as_key(key)] = value
         elif name == "ADDITEMS":
             items = self._pop()
-            set.update(self.stack[-1], map(_key, items))
+            set.update(self.stack[-1], map(as_key, items))
         else:
             return name in ("PROTO", "FRAME", "STOP")
         return True
@@ -107,17 +112,26 @@ class Unpickler:
             maker, args = self._pop(2)
             if type(maker) is not Maker:
                 raise TypeError(f"a {type(maker).__name__} is called")
-            self.stack.append(made := maker.make(*args))
+            self.stack.append(made := maker.make(*self._paid_for(listed(args))))
             self.unfilled[id(made)] = made, maker
         elif name == "BUILD":
             state, (blank, maker) = self.stack.pop(), self.unfilled.pop(id(self.stack.pop()))
             if maker.fill is None:
                 raise TypeError(f"a {type(blank).__name__} is given a state")
-            self.stack.append(maker.fill(blank, state))
+            self.stack.append(maker.fill(blank, *self._paid_for([state])))
             if self.memo.get(number := self.numbers.get(id(blank), -1)) is blank:
                 self.memo[number] = self.stack[-1]
         else:
             raise ValueError(f"it has the opcode {name}, which PyTorch does not write")
+
+    def _paid_for(self, args: Any) -> Any:
+        """A maker copies what it is given, and a few bytes can give it one long value again."""
+        for arg in args:
+            inner = arg[:8] if type(arg) is tuple else ()
+            self.work += 1 + sum(len(x) for x in (arg, *inner) if isinstance(x, _COPIED))
+        if self.work > MOST_WORK * self.position + (1 << 20):
+            raise ValueError("it repeats its values far more than PyTorch would")
+        return args
 
     def _named(self, module: str, name: str) -> Any:
         module = {"__builtin__": "builtins"}.get(module, module).replace(
@@ -133,7 +147,7 @@ class Refused(Exception):
     """The message is a name that is not on the list."""
 
 
-def _key(item: Any) -> Any:
+def as_key(item: Any) -> Any:
     parts = [item]
     for part in parts:
         if isinstance(part, tuple | frozenset):
@@ -144,11 +158,11 @@ def _key(item: Any) -> Any:
 
 
 def _pairs(items: Any = ()) -> list[tuple[Any, Any]]:
-    pairs = items.items() if isinstance(items, Mapping) else _listed(items)
-    return [(_key(key), value) for key, value in pairs]
+    pairs = items.items() if isinstance(items, Mapping) else listed(items)
+    return [(as_key(key), value) for key, value in pairs]
 
 
-def _listed(items: Any = ()) -> Any:
+def listed(items: Any = ()) -> Any:
     """Anything else, such as a tensor, may be far longer than the file."""
     if not isinstance(items, list | tuple):
         raise TypeError(f"a {type(items).__name__} stands for a list")
@@ -170,13 +184,15 @@ def _dtype(code: str, *_: Any) -> np.dtype[Any]:
 
 def _array(data: Any, dtype: np.dtype[Any], shape: Any, order: Any) -> Array:
     data = _bytes(data)
-    if not isinstance(dtype, np.dtype) or math.prod(map(int, shape)) * dtype.itemsize != len(data):
+    if not isinstance(dtype, np.dtype) or not dtype.itemsize or len(listed(shape)) > 64:
+        raise ValueError("a NumPy array has no proper dtype or shape")
+    if math.prod(map(int, shape)) * dtype.itemsize != len(data):
         raise ValueError("a NumPy array does not fit its shape")
     return np.ndarray(shape, dtype, data, order=order).copy("K")
 
 
 def _filled_array(_: Array, state: Any) -> Array:
-    *_, shape, dtype, is_fortran, data = state
+    *_, shape, dtype, is_fortran, data = listed(state)
     return _array(data, dtype, shape, "F" if is_fortran else "C")
 
 
@@ -192,13 +208,13 @@ MAKERS = {
     "collections.OrderedDict": Maker(lambda x=(): OrderedDict(_pairs(x)), lambda made, _: made),
     "collections.Counter": Maker(lambda x=(): Counter(dict(_pairs(x)))),
     "collections.defaultdict": Maker(_default_dict),
-    "builtins.set": Maker(lambda x=(): set(map(_key, _listed(x)))),
-    "builtins.frozenset": Maker(lambda x=(): frozenset(map(_key, _listed(x)))),
+    "builtins.set": Maker(lambda x=(): set(map(as_key, listed(x)))),
+    "builtins.frozenset": Maker(lambda x=(): frozenset(map(as_key, listed(x)))),
     "builtins.bytes": Maker(_bytes),
     "builtins.bytearray": Maker(lambda *args: bytearray(_bytes(*args))),
     "builtins.complex": Maker(lambda real, imaginary: complex(real, imaginary)),
-    "builtins.dict": Maker(dict),
-    "builtins.list": Maker(list),
+    "builtins.dict": Maker(lambda x=(): dict(_pairs(x))),
+    "builtins.list": Maker(lambda x=(): list(listed(x))),
     "builtins.int": Maker(lambda: 0),
     "builtins.long": Maker(lambda: 0),
     "builtins.float": Maker(lambda: 0.0),

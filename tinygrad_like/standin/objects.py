@@ -19,11 +19,11 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePath
 from typing import Any
 
-from .. import nn, ops, saving
+from .. import nn, ops
 from ..core import dtypes
 from ..core.devices import device
-from ..saving.checkpoints import File, load_with
-from ..saving.unpickling import Maker
+from ..saving.checkpoints import File, load_with, save_with
+from ..saving.unpickling import Maker, as_key, listed
 from .pickled import filled
 
 TAG = "tinygrad_like.object"  # the key that marks a dict as standing for something else
@@ -33,7 +33,7 @@ TAG = "tinygrad_like.object"  # the key that marks a dict as standing for someth
 CONSTANTS: dict[str, Any] = {
     **{name: getattr(ops, name) for name in vars(ops)["__all__"] if callable(getattr(ops, name))},
     **{f"nn.functional.{name}": getattr(nn.functional, name) for name in nn.functional.__all__},
-    **{each.name: each for each in vars(dtypes).values() if isinstance(each, dtypes.DType)},
+    **{each.name: each for each in dtypes.ALL},
 }
 _CONSTANT_NAMES = {id(item): name for name, item in CONSTANTS.items()}
 # Values that are stored as text.
@@ -47,18 +47,20 @@ def save(
 
     The options choose among PyTorch's file formats, which all load alike. Here the name does.
     """
-    saving.save(_flatten(obj, {}), f)
+    save_with(_flatten(obj, {}), f, nn.Parameter)
 
 
 def load(
     f: File, map_location: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None
 ) -> Any:
-    """`tl.load`, for whole objects too. `mmap` is a hint about speed, and changes nothing."""
-    found = load_with(f, map_location, _stand_in)
+    """`tl.load`, for whole objects too."""
+    found = load_with(f, map_location, _stand_in, nn.Parameter)
     try:
         return _restore(found, {}, {})
     except RecursionError:
         raise ValueError("load: the file's containers hold themselves, or go too deep") from None
+    except (AttributeError, TypeError) as error:
+        raise ValueError(f"load: the file holds a damaged object ({error})") from None
 
 
 def _stand_in(module: str, name: str) -> Any:
@@ -103,19 +105,17 @@ def _mapped(function: Callable[[Any, Any], Any], item: Any, seen: Any) -> Any:
 
 def _flatten(item: Any, seen: dict[int, int]) -> Any:
     """Only what a checkpoint can hold. `seen` numbers objects, so that shared ones stay shared."""
-    if id(item) in _CONSTANT_NAMES:
+    if id(item) in _CONSTANT_NAMES and callable(item):
         return {TAG: "constant", "name": _CONSTANT_NAMES[id(item)]}
-    if isinstance(item, device | PurePath):
-        return {TAG: "device" if isinstance(item, device) else "path", "text": str(item)}
-    if isinstance(item, set):
+    if isinstance(item, PurePath):
+        return {TAG: "path", "text": str(item)}
+    if isinstance(item, set) and not all(isinstance(each, str | int | float) for each in item):
         return {TAG: "set", "items": _flatten(list(item), seen)}
-    if not (isinstance(item, nn.Parameter) or _is_plain(type(item))):
+    if not _is_plain(type(item)):
         return _mapped(_flatten, item, seen)
     if id(item) in seen:
         return {TAG: "again", "number": seen[id(item)]}
     seen[id(item)] = len(seen)
-    if isinstance(item, nn.Parameter):
-        return {TAG: "parameter", "data": item}
     return {TAG: "instance", "class": _place(type(item)), "attributes": _flatten(vars(item), seen)}
 
 
@@ -147,10 +147,10 @@ def _restored(item: Any, made: dict[int, Any], done: dict[int, Any]) -> Any:
         case {"tinygrad_like.object": "device" | "path" as kind, "text": text}:
             return _FROM_TEXT[kind](text)
         case {"tinygrad_like.object": "set", "items": items}:
-            return set(_restore(items, made, done))
+            return set(map(as_key, listed(_restore(items, made, done))))
         case {"tinygrad_like.object": "again", "number": number} if number in made:
             return made[number]
-        case {"tinygrad_like.object": "parameter", "data": data}:
+        case {"tinygrad_like.object": "parameter", "data": data}:  # of 0.1.0
             return made.setdefault(len(made), nn.Parameter(data, data.requires_grad))
         case {"tinygrad_like.object": "instance", "class": (module, name), "attributes": saved}:
             kind = _find_class(*_current_place(module, name))
@@ -160,7 +160,7 @@ def _restored(item: Any, made: dict[int, Any], done: dict[int, Any]) -> Any:
                     "imported no Module, Namespace or dataclass of that name"
                 )
             instance = made.setdefault(len(made), object.__new__(kind))
-            vars(instance).update(_restore(saved, made, done))
+            vars(instance).update(dict.copy(_restore(saved, made, done)))
             return instance
         case {"tinygrad_like.object": kind}:
             raise ValueError(f"load: the file holds a damaged or unknown object: {kind!r}")

@@ -16,8 +16,8 @@ _BOOKKEEPING = (
 
 def filled(instance: Any, state: dict[str, Any]) -> Any:
     """A blank instance, with the attributes that PyTorch's had."""
-    is_module = isinstance(instance, nn.Module)
-    vars(instance).update(_attributes(instance, state) if is_module else dict.copy(state))
+    is_module, state = isinstance(instance, nn.Module), dict.copy(state)
+    vars(instance).update(_attributes(instance, state) if is_module else state)
     return instance
 
 
@@ -25,6 +25,8 @@ def _attributes(module: nn.Module, state: dict[str, Any]) -> dict[str, Any]:
     hooks = tuple(name for name in state if name.startswith("_") and "_hooks" in name)
     if any(state[name] for name in hooks):
         raise ValueError(f"a {type(module).__name__} has hooks, which are code")
+    if not all(isinstance(state[name], dict) for name in _BOOKKEEPING[:3]):
+        raise TypeError(f"the members of a {type(module).__name__} are in no dict")
     unsaved = state.get("_non_persistent_buffers_set", ())
     return {
         **{name: x for name, x in state.items() if not name.startswith(_BOOKKEEPING + hooks)},
