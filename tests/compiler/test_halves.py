@@ -59,6 +59,19 @@ def test_moves_and_arithmetic(dtype):
         assert_same_bits(got, move(x))
 
 
+@pytest.mark.slow
+@halves
+def test_lengths_that_change(half):
+    tl.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0).to(half)
+    with tl.no_grad():
+        for turn in range(300):
+            x = tl.randn(3 + turn * 7 % 23, 16).to(half)
+            tl.testing.assert_close(
+                layer(x), tl.eager(layer)(x), rtol=0, atol=8 * tl.finfo(half).eps
+            )
+
+
 @halves
 @pytest.mark.parametrize("wrapper", [lambda f: f, tl.compile], ids=["deferred", "compiled"])
 def test_training_follows_eager_code(half, wrapper):

@@ -23,6 +23,9 @@ ROUNDED_ONCE = [
     lambda x: x.cumsum(1),
     lambda x: F.gelu(x),
     lambda x: F.layer_norm(x, (64,), x[0].detach(), x[1].detach()),
+    lambda x: F.interpolate(x[None, None], scale_factor=1.7, mode="bilinear"),
+    lambda x: F.avg_pool1d(x.view(1, -1), 301, 7, 20, count_include_pad=False),
+    lambda x: x * tl.tensor(0.1),
     lambda x: F.cross_entropy(x, tl.arange(16), label_smoothing=0.1),
     lambda x: F.scaled_dot_product_attention(x[None], x[None].detach(), x[None].detach()),
 ]
@@ -63,6 +66,60 @@ def test_gradients_add_up_in_float32(spread, half):
     x = tl.ones(1, dtype=half, requires_grad=True)
     spread(x).backward(tl.ones(5000, dtype=half))
     assert x.grad.item() == tl.tensor(5000.0).to(half).item()
+
+
+@halves
+def test_adding_in_place_at_one_index_adds_up_in_float32(half):
+    x = tl.zeros(1, dtype=half).index_add_(0, tl.zeros(4096).long(), tl.ones(4096, dtype=half))
+    assert x.item() == 4096
+
+
+@halves
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d, nn.LayerNorm, lambda n: nn.GroupNorm(2, n)])
+def test_a_norm_may_keep_float32_weights(layer, training, half):
+    x, mixed, single = tl.randn(9, 4).to(half), layer(4).train(training), layer(4).train(training)
+    y = mixed(x)
+    assert y.dtype is half and y.equal(single(x.float()).to(half))
+    tl.testing.assert_close(mixed.state_dict(), single.state_dict())
+    assert tl.autograd.grad(y.sum(), mixed.bias)[0].tolist() == [9] * 4
+
+
+@halves
+def test_gradcheck_widens_halves_and_finds_a_wrong_rule(half):
+    class Square(tl.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * ctx.saved_tensors[0] * 2.01
+
+    model = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4)).to(half)
+    x = tl.randn(2, 3).to(half).requires_grad_()
+    assert tl.autograd.gradcheck(lambda x: model(x).float().to(half).sin(), x)
+    with pytest.raises(tl.autograd.GradcheckError, match="Square"):
+        tl.autograd.gradcheck(lambda x: Square.apply(model(x)), x)
+    assert x.dtype is model[0].weight.dtype is half
+
+
+@halves
+def test_a_run_is_watched_and_drawn(half):
+    model, x = nn.Linear(3, 2).to(half), tl.randn(4, 3).to(half)
+    optimizer = tl.optim.LBFGS(model.parameters())
+
+    def loss():
+        optimizer.zero_grad()
+        (value := model(x).square().mean()).backward()
+        return value
+
+    with tl.watch(model):
+        optimizer.step(loss)
+    assert loss() < 1e-3
+    picture = str(tl.draw((model(x) * 2).sum()))
+    assert half.name in picture and ">cast<" not in picture and "mul" in picture
 
 
 @halves

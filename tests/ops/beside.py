@@ -49,10 +49,13 @@ def assert_same(ours, theirs, what="value", single=False):
         return
     got, expected = ours.detach().numpy(), array_of(theirs)
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype), what
-    if got.dtype.kind != "f":
+    if theirs.dtype in (torch.float16, torch.bfloat16):  # PyTorch may round at every step
+        tolerance, got, expected = 8 * torch.finfo(theirs.dtype).eps, *np.float64([got, expected])
+    elif got.dtype.kind != "f":
         assert np.array_equal(got, expected), f"{what}: {got} against {expected}"
         return
-    tolerance = 2e-5 if single or got.dtype == np.float32 else 1e-9
+    else:
+        tolerance = 2e-5 if single or got.dtype == np.float32 else 1e-9
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
     close = np.isclose(got, expected, tolerance, tolerance * min(scale, 100), equal_nan=True)
     assert close.all(), f"{what}: {got[~close][:5]} against {expected[~close][:5]}"

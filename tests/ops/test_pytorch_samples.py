@@ -37,7 +37,7 @@ NAMES = [
     "as_strided", "tensor_split", "hsplit", "vsplit", "dsplit",
 ]  # fmt: skip
 REORDERED = {"where": tl.Tensor.where, "einsum": lambda operands, text: tl.einsum(text, operands)}
-RANKING = ("sort", "argsort", "topk", "mode")  # PyTorch leaves ties open, and integers tie
+RANKING = ("sort", "argsort", "topk", "mode")  # PyTorch leaves ties open, and narrow types tie
 
 
 def ours(name):
@@ -47,10 +47,20 @@ def ours(name):
     return functools.reduce(getattr, name.split("."), owner)
 
 
+def with_its_storage(x):
+    """Our form of a tensor, at the same place among the same elements."""
+    whole = translated(torch.empty(0, dtype=x.dtype).set_(x.untyped_storage()), [])
+    part = whole.as_strided(x.shape, x.stride(), x.storage_offset())
+    return part.detach().requires_grad_(x.requires_grad)
+
+
 def judge(op, sample):
     """Whether the sample ran."""
     leaves = []
     args, kwargs = translated(((sample.input, *sample.args), sample.kwargs), leaves)
+    if op.name == "as_strided":
+        args = with_its_storage(sample.input), *args[1:]
+        leaves = [(theirs, args[0]) for theirs, _ in leaves]
     expected = op(sample.input, *sample.args, **sample.kwargs)
     try:
         got = ours(op.name)(*args, **kwargs)
@@ -70,16 +80,20 @@ def samples(op, dtype):
     return list(op.sample_inputs_func(op, "cpu", dtype, tracked))
 
 
-def test_no_sample_differs_and_nearly_all_run():
+WIDE = torch.float64, torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool
+NARROW = torch.float16, torch.bfloat16, torch.int8, torch.int16
+
+
+@pytest.mark.parametrize("dtypes", [WIDE, NARROW], ids=["wide", "narrow"])
+def test_no_sample_differs_and_nearly_all_run(dtypes):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    dtypes = torch.float64, torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool
     ran, refused = collections.Counter(), collections.Counter()
     for op in (op for op in op_db if op.name in NAMES):
         for dtype in (each for each in dtypes if each in op.supported_dtypes("cpu")):
-            if dtype.is_floating_point or op.name not in RANKING:
+            if dtype in (torch.float64, torch.float32) or op.name not in RANKING:
                 for sample in samples(op, dtype):
                     (ran if judge(op, sample) else refused)[op.name] += 1
     print(f"{ran.total()} samples ran; {refused.total()} were refused: {dict(refused)}")
-    assert set(ran) == set(NAMES)
+    assert set(ran) == set(NAMES) if dtypes is WIDE else set(refused) <= set(ran)
     assert refused.total() < 0.01 * ran.total()

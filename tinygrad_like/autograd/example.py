@@ -59,6 +59,8 @@ class ExampleTape(Tape):
 
     def example_of(self, batch: Tensor) -> Tensor:
         """A tensor that stands for each row of `batch`."""
+        if batch.is_meta:
+            raise NotImplementedError("vmap: got a meta tensor, needs one with values")
         whole = batch._value()
         with GradMode(True):
             first = Operand(whole, True, self.size).example(0) if self.size else _blank(whole)

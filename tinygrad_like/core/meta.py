@@ -93,6 +93,10 @@ def _outline(op: Primitive, args: list[Any], params: dict[str, Any]) -> tuple[Sh
     if op.kind is Kind.REDUCTION and "axes" in params and len(arrays) == 1:
         shape = [1 if axis in params["axes"] else n for axis, n in enumerate(args[0].shape)]
         return tuple(shape), on_zeros(lambda x: (1,) * x.ndim).dtype
+    if op.may_raise:
+        raise NotImplementedError(
+            f"{(state.call or op).name}: it needs values, and got a meta tensor"
+        )
     if op.kind is Kind.VIEW:
         out = on_zeros(lambda x: x.shape, _one_zero)
     elif sum(x.size for x in arrays) <= MOST_ZEROS:

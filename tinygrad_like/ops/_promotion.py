@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import FLOATS, Array, DType, dtype_of, get_default_dtype
+from ..core.dtypes import FLOATS, HALVES, Array, DType, dtype_of, get_default_dtype, working_type
 from ..core.modes import state
 from ..core.primitive import Primitive
 from ..core.primitives.elementwise import cast
@@ -29,7 +29,7 @@ def operand(name: str, x: Any) -> Any:
         return x
     if isinstance(x, np.ndarray):
         return wrap(np.array(x, dtype_of(x.dtype).numpy))
-    if isinstance(x, (np.bool_, np.integer, np.floating)):
+    if isinstance(x, np.generic) and (x.dtype.kind in "biuf" or x.dtype.name == "bfloat16"):
         return x.item()
     if isinstance(x, (int, float)):
         return float(x) if isinstance(x, float) else int(x)
@@ -117,7 +117,15 @@ def promote(name: str, *given: Any, floats: bool = False) -> list[Any]:
         dtype = get_default_dtype().numpy
     if not any(isinstance(x, Tensor) for x in operands):
         operands[0] = wrap(constant(operands[0], dtype))
+    if dtype in HALVES and name in ("mul", "div") and _is_scaled(operands[0], operands[1], dtype):
+        return [operands[0], converted(operands[1], working_type(dtype))]
     return [converted(x, dtype) if isinstance(x, Tensor) else _fitted(x, dtype) for x in operands]
+
+
+def _is_scaled(x: Any, factor: Any, half: NumpyType) -> bool:
+    """A factor without dimensions keeps its range, as a number does: 65536 scales a float16."""
+    is_half = isinstance(x, Tensor) and x._dtype == half
+    return is_half and isinstance(factor, Tensor) and not factor._shape
 
 
 def _fitted(number: Any, dtype: NumpyType) -> Any:

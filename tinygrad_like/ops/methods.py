@@ -267,7 +267,7 @@ class Methods(ElementwiseMethods, UncommonMethods):
         return printing.describe(self)
 
     def __format__(self: Tensor, spec: str) -> str:
-        return format(str(self) if self._shape else self.item(), spec)
+        return format(str(self) if self._shape or self.is_meta else self.item(), spec)
 
     def __bool__(self: Tensor) -> builtins.bool:
         return builtins.bool(convert.only_element(self, "bool()"))

@@ -14,7 +14,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, cast
 import numpy as np
 
 from ..core.calls import composite
-from ..core.dtypes import Array, Shape
+from ..core.dtypes import HALVES, Array, Shape
 from ..core.modes import quiet
 from ..core.primitive import SMALL, Primitive, Value, outline_of
 from ..core.primitives import index as prim
@@ -68,7 +68,8 @@ class Placement(NamedTuple):
     def into(self, name: str, x: Tensor) -> Tensor:
         """The same in place."""
         has_history = needs_recording(x, self.values)
-        if not (is_observed(x, self.values) or (has_history and x.numel() <= SMALL)):
+        rounds = self.adds and x._dtype in HALVES  # each sum, where `put_add` rounds only the last
+        if not (rounds or is_observed(x, self.values) or (has_history and x.numel() <= SMALL)):
             values, index = unaliased(x, self.values), self.places._read()
             if (memory := open_for_writing(x, name)) is not None:
                 if has_history:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import Array
+from ..core.dtypes import Array, working_type
 from ..core.grad_mode import GradMode
 from ..core.tensor import Tensor, wrap
 from .line_search import Point, strong_wolfe
@@ -114,7 +114,8 @@ class _Problem:
 
 
 def _joined(tensors: list[Tensor]) -> Array:
-    return np.concatenate([tensor._escape("LBFGS.step()").ravel() for tensor in tensors])
+    arrays = [tensor._escape("LBFGS.step()").ravel() for tensor in tensors]
+    return np.concatenate([x.astype(working_type(x.dtype), copy=False) for x in arrays])
 
 
 def _iterate(problem: _Problem, group: Group, held: dict[str, Any]) -> None:

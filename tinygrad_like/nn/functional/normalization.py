@@ -7,23 +7,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.dtypes import Shape, working_type
+from ...core.dtypes import HALVES, Shape, float32, working_type
 from ...core.primitives import moments
+from ...core.primitives.elementwise import add, mul, sub
 from ...core.primitives.moments import standardize
 from ...core.tensor import Tensor, apply
 from ...core.writes import write
 from ...ops._calls import operation
+from ...ops._promotion import converted
 from ._checks import Sizes, check_floats, check_shape
 from .padding import filled
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
+    x = x if weight is None else apply(mul, x, weight)
+    return x if bias is None else apply(add, x, bias)
+
+
+def _check_dtypes(name: str, x: Tensor, *others: Tensor | None) -> None:
+    """One dtype, or a half with float32 weights and statistics. The result has that of x."""
+    check_floats(name, x)
+    given = [each for each in others if each is not None]
+    is_mixed = x._dtype in HALVES and all(getattr(y, "dtype", None) is float32 for y in given)
+    check_floats(name, x, *[] if is_mixed else given)
 
 
 def _last_axes(name: str, x: Tensor, sizes: Sizes, *factors: Tensor | None) -> Shape:
-    check_floats(name, x, *factors)
+    _check_dtypes(name, x, *factors)
     shape = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,)
     if not shape or x._shape[-len(shape) :] != shape:
         raise RuntimeError(f"{name}: input has shape {x._shape}, needs one that ends in {shape}")
@@ -34,7 +44,7 @@ def _last_axes(name: str, x: Tensor, sizes: Sizes, *factors: Tensor | None) -> S
 
 def _per_channel(name: str, x: Tensor, *vectors: Tensor | None) -> list[Tensor | None]:
     """Each (C,) as (C, 1, ...), to go with an x of (N, C, ...)."""
-    check_floats(name, x, *vectors)
+    _check_dtypes(name, x, *vectors)
     if x.ndim < 2:
         raise RuntimeError(f"{name}: input has shape {x._shape}, needs (N, C, ...)")
     for vector in vectors:
@@ -105,11 +115,13 @@ def _channel_norm(
     if not own_statistics:
         if mean is None or variance is None:
             raise RuntimeError(f"{name}: needs running_mean and running_var when not training")
-        return _affine((x - mean.detach()) * (variance.detach() + eps).rsqrt(), weight, bias)
+        centred, factor = apply(sub, x, mean.detach()), (variance.detach() + eps).rsqrt()
+        return _affine(apply(mul, centred, factor), weight, bias)
     if math.prod(x._shape[axis] for axis in axes) == 1:
         raise ValueError(f"{name}: got shape {x._shape}; training needs over 1 value per channel")
     if tensors[0] is not None and tensors[1] is not None and x.numel():
-        _track(name, x.detach(), axes, tensors[0].detach(), tensors[1].detach(), momentum)
+        running = tensors[0].detach(), tensors[1].detach()
+        _track(name, converted(x.detach(), running[0]._dtype), axes, *running, momentum)
     return _affine(apply(standardize, x, axes=axes, eps=float(eps)), weight, bias)
 
 

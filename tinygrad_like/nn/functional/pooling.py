@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import Shape
+from ...core.dtypes import Shape, working_type
+from ...core.primitives.elementwise import div
 from ...core.primitives.pooling import max_pool
 from ...core.primitives.shape import windows
 from ...core.tensor import Tensor, apply, wrap
@@ -202,10 +203,10 @@ def _avg_pool(
     sums = apply(windows, filled(x, borders), **layout).sum(axes)
     if divisor is not None:
         return sums / divisor
-    counted = np.ones(x._shape[-dims:], x.dtype.numpy)
+    counted = np.ones(x._shape[-dims:], working_type(x._dtype))
     counted = np.pad(counted, [(p, p) for p, _ in borders], constant_values=count_include_pad)
     counted = np.pad(counted, [(0, after - p) for p, after in borders])  # an overhang never counts
-    return sums / wrap(windows(counted, **layout).sum(axes))
+    return apply(div, sums, wrap(windows(counted, **layout).sum(axes)))
 
 
 @operation

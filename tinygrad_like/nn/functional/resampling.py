@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import Array, uint8
+from ...core.dtypes import Array, uint8, working_type
 from ...core.primitives.elementwise import copy, mul
 from ...core.primitives.index import take
 from ...core.tensor import Tensor, apply
@@ -163,7 +163,9 @@ def _smoothing_taps(old: int, new: int, step: float, width: int) -> tuple[Array,
 
 
 def _blended(x: Tensor, axis: int, places: Array, weights: Array) -> Tensor:
-    weights = weights.astype(x.dtype.numpy).reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
+    weights = weights.astype(working_type(x._dtype)).reshape(
+        *weights.shape, *[1] * (x.ndim - axis - 1)
+    )
     if len(places) != 2:
         return apply(mul, apply(take, x, places, axis=axis), weights).sum(axis, dtype=x.dtype)
     below, above = (apply(mul, apply(take, x, places[n], axis=axis), weights[n]) for n in (0, 1))

@@ -248,7 +248,7 @@ class Subject(ABC):
 
     def rounds_to_half(self) -> bool:
         """Whether the library tells that a result is rounded to 16 bits."""
-        return bool(self._narrowest == np.float16)
+        return bool(self._narrowest.name in ("float16", "bfloat16"))
 
     def is_noisy(self) -> bool:
         return precision.is_noisy(self.evaluate, self.point, self._anywhere)

@@ -41,7 +41,9 @@ def _meter_for(model: object, given: list[Any]) -> ModuleType:
         raise TypeError(f"summary: model is of type {type(model).__name__}, needs an nn.Module")
     if any(isinstance(each, Tensor) != is_ours for each in filter(is_tensor, given)):
         raise TypeError("summary: got a model and tensors of two libraries, needs them of one")
-    if is_ours:
+    if isinstance(model, Module):
+        if any(x.is_meta for x in (*filter(is_tensor, given), *model.parameters())):
+            raise NotImplementedError("summary: got meta tensors, needs ones with values")
         return meter
     from ..pytorch import meter as their_meter
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...autograd.trees import tensors_in
 from ...compiler.ledger import ledger
-from ...core.dtypes import Array
+from ...core.dtypes import Array, working_type
 from ...core.modes import state, watched_by
 from ...core.node import Node, history
 from ...core.storage import Cell
@@ -73,7 +73,7 @@ class Ours:
 
     def values(self, tensor: Tensor) -> Array:
         with watched_by(()):
-            return tensor._read()
+            return np.asarray(tensor._read(), working_type(tensor._dtype))
 
     def lacking(self, parameters: dict[str, Tensor]) -> list[str]:
         return [name for name, parameter in parameters.items() if parameter._grad is None]

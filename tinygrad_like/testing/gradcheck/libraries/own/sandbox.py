@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
-from .....core.dtypes import Array
+from .....core.dtypes import Array, working_type
 from .....core.modes import Undo, Watcher, settle, state
 from .....core.node import Node
 from .....core.primitive import Primitive
 from .....core.primitives.elementwise import cast
-from .....core.storage import Cell, cell_of
+from .....core.primitives.memory import reinterpret
+from .....core.storage import Cell, cell_of, steps_between
 from .....core.tensor import Tensor
 from ...subject import DOUBLE, SINGLE
 
@@ -31,12 +32,12 @@ class Sandbox(Watcher):
         self.widening = False
         self.leaves: list[Node] = []  # of the inputs, in the latest run
         self._hooks = [node.hooks if (node := x._history()) else None for x in inputs]
-        self._outer: dict[int, Tensor] = {}  # float32 tensors from outside, found by earlier runs
+        self._outer: dict[int, Tensor] = {}  # narrow tensors from outside, found by earlier runs
         self._widened: dict[Cell, Array] = {}
         self._seen: set[Any] = set()  # the cells and ids of tensors that this run has dealt with
         self._kept: list[Tensor] = []  # so that no id is used twice
         self._undo: list[Undo] = []
-        self._narrowed: tuple[Array, Array] | None = None  # the last cast to float32, and its input
+        self._narrowed: tuple[Array, Array] | None = None  # the last narrowing cast, and its input
 
     @contextmanager
     def open(self, arrays: Sequence[Array], *watchers: Watcher) -> Iterator[None]:
@@ -65,7 +66,7 @@ class Sandbox(Watcher):
             self._kept.append(tensor)
             self._remember(tensor, "_shape", "_dtype", "_cell", "_view")
             self._remember(tensor, "_node", "_origin", "_grad")
-            if tensor._dtype == SINGLE:
+            if _is_narrow(tensor._dtype):
                 self._outer[id(tensor)] = tensor
             if tensor._node is not None:
                 self._remember(tensor._node, "owner", "hooks", "dtype")
@@ -85,13 +86,14 @@ class Sandbox(Watcher):
         cell = tensor._cell
         if cell not in self._seen:
             self._take_over(tensor, cell)
-        tensor._dtype = cell.array.dtype
+        if not any(step.op is reinterpret for step in steps_between(None, tensor._view)):
+            tensor._dtype = cell.array.dtype
 
     def _take_over(self, tensor: Tensor, cell: Cell) -> None:
         self._seen.add(cell)
         self._undo.append(cell.release_views)
         self._remember(cell, "array", "shared")
-        if self.widening and cell.array.dtype == SINGLE:
+        if self.widening and _is_narrow(cell.array.dtype):
             if cell not in self._widened:
                 self._widened[cell] = cell.array.astype(DOUBLE)
             cell.release_views()
@@ -118,18 +120,19 @@ class Sandbox(Watcher):
         params: dict[str, Any],
         out: Array,
     ) -> None:
-        if op is cast and out.dtype == SINGLE:
-            self._narrowed = out, args[0]
+        if op is cast and _is_narrow(out.dtype):
+            rounded, exact = self._narrowed or (None, None)  # a half comes by way of float32
+            self._narrowed = out, exact if exact is not None and rounded is args[0] else args[0]
 
     def on_new(self, tensor: Tensor) -> None:
-        """A new float32 tensor becomes float64, and `float()` rounds nothing."""
+        """A new tensor of narrower floats becomes float64, and `float()` rounds nothing."""
         cell = tensor._cell
         self._seen.add(id(tensor))
         self._kept.append(tensor)
         if cell in self._seen:
             return
         self._seen.add(cell)
-        if self.widening and cell.array.dtype == SINGLE:
+        if self.widening and _is_narrow(cell.array.dtype):
             rounded, exact = self._narrowed or (None, cell.array)
             cell.array = (exact if rounded is cell.array else cell.array).astype(DOUBLE)
             cell.shared, tensor._dtype = False, DOUBLE
@@ -146,6 +149,10 @@ class Sandbox(Watcher):
             self._kept.append(module)
             attributes, before = vars(module), dict(vars(module))
             self._undo += [lambda: attributes.update(before), attributes.clear]
+
+
+def _is_narrow(dtype: Any) -> bool:
+    return bool(working_type(dtype) == SINGLE)
 
 
 def _restore(thing: object, names: Sequence[str], values: Sequence[Any]) -> None:
