@@ -67,8 +67,8 @@ def _can_stand_in(array: Array, cell: Cell) -> bool:
 
 
 def is_observed(*operands: Any) -> bool:
-    """Whether an in-place operation on these has to be seen by a watcher or a log."""
-    if state.watchers:
+    """Whether an in-place operation on these has to be seen by a watcher or a log, or has no memory."""
+    if state.watchers or (DETOURS and any(isinstance(x, Tensor) and is_meta(x) for x in operands)):
         return True
     return bool(state.deferrer) and any(isinstance(x, Tensor) and x._slot for x in operands)
 
@@ -85,10 +85,8 @@ def needs_recording(*operands: Any) -> bool:
 def open_for_writing(target: Tensor, name: str) -> Array | None:
     """The memory of `target`, for a change that nobody needs to record.
 
-    None for the rare view that NumPy cannot take without a copy, and on the meta device.
+    None for the rare view that NumPy cannot take without a copy.
     """
-    if DETOURS and is_meta(target):
-        return None
     if target._view is None:
         return target._cell.writable()
     steps = steps_between(None, target._view)

@@ -58,7 +58,7 @@ def unaliased(target: Tensor, x: Any) -> Any:
     """The values of an operand. Part of the target is copied, or the write would copy the whole."""
     if not isinstance(x, Tensor):
         return x
-    return x._read().copy() if x._cell is target._cell and not x.is_meta else x._read()
+    return x._read().copy() if x._cell is target._cell else x._read()
 
 
 def _fits(target: Tensor, x: Any) -> bool:

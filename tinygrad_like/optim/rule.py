@@ -173,12 +173,13 @@ def update_tensors(
         return
     group, numbers, each = dict(formula.settings), table._read(), len(buffers) * 2 // len(pairs)
     underflows: dict[str, int] = {}  # NumPy reports each here
+    is_plain = not (state.watchers or (HALVES and any(x._dtype in HALVES for x in pairs)))
     with np.errstate(all="ignore", under="call", call=underflows.__setitem__):
         for i, first in enumerate(formula.firsts):
             (p, g), row = pairs[2 * i : 2 * i + 2], i % len(numbers)
             tensors = [p, *buffers[i * each : (i + 1) * each]]
             update = functools.partial(formula.optimizer._update, group, first=first)
-            if state.watchers or not _update_in_place(update, numbers[row], tensors, g, underflows):
+            if not (is_plain and _update_in_place(update, numbers[row], tensors, g, underflows)):
                 optimizer_step(update, numbers, row, tensors, g)
 
 
@@ -191,8 +192,6 @@ def _update_in_place(
 ) -> bool:
     """Update the tensors' own memory, or return False if one of them has none to offer."""
     g = gradient._read()
-    if HALVES and g.dtype in HALVES:
-        return False
     floats = list(numbers.astype(g.dtype)) if Ranks.are_many else numbers.tolist()
     arrays: list[Any] = [open_for_writing(tensor, "step") for tensor in tensors]
     if type(None) in map(type, arrays):

@@ -26,10 +26,8 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
 
 def _check_dtypes(name: str, x: Tensor, *others: Tensor | None) -> None:
     """One dtype, or a half with float32 weights and statistics. The result has that of x."""
-    check_floats(name, x)
-    given = [each for each in others if each is not None]
-    is_mixed = x._dtype in HALVES and all(getattr(y, "dtype", None) is float32 for y in given)
-    check_floats(name, x, *[] if is_mixed else given)
+    if not (HALVES and x._dtype in HALVES and all(y is None or y.dtype is float32 for y in others)):
+        check_floats(name, x, *others)
 
 
 def _last_axes(name: str, x: Tensor, sizes: Sizes, *factors: Tensor | None) -> Shape:
