@@ -89,7 +89,8 @@ SIGNALS = (AttributeError, StopIteration, GeneratorExit)  # by which Python's pr
 # The parts of this library that a step may run. The engine reads nothing but its arguments, and
 # tells the capture what it does. In the framework, the tracer follows what is read of objects.
 _ENGINE = """
-    core compiler ops linalg autograd.example standin.tensor_types standin.subclasses standin.oddments
+    core compiler ops linalg autograd.example standin.tensor_types standin.subclasses
+    standin.oddments
 """
 _FRAMEWORK = """
     nn optim distributions func standin.left_out standin.variable utils.data autograd.function
