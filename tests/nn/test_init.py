@@ -74,3 +74,16 @@ def test_refusals(weight):
     ):
         with pytest.raises(ValueError, match="needs"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups"), [((4, 3, 3), 1), ((6, 2, 3, 2), 2), ((2, 3, 1, 1, 3), 2)]
+)
+def test_dirac_is_pytorchs(shape, groups, torch):
+    expected = torch.nn.init.dirac_(torch.ones(shape), groups)
+    assert tl.nn.init.dirac_(tl.ones(shape), groups).tolist() == expected.tolist()
+
+
+def test_sparse_zeroes_a_share_of_each_column():
+    zeros = tl.nn.init.sparse_(tl.ones(10, 50), 0.25) == 0
+    assert set(zeros.sum(0).tolist()) == {3} and zeros.any(1).all()

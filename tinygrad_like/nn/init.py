@@ -71,6 +71,28 @@ def eye_(tensor: T) -> T:
 
 
 @GradMode(False)
+def dirac_(tensor: T, groups: int = 1) -> T:
+    """Filters (out, in, ...) that pass on as many channels of each group as they can, unchanged."""
+    if not 3 <= tensor.ndim <= 5 or tensor.shape[0] % groups:
+        raise ValueError(f"dirac_: got {tuple(tensor.shape)}, needs filters in {groups} groups")
+    centres = tensor.zero_()[(..., *[size // 2 for size in tensor.shape[2:]])]
+    for group in centres.chunk(groups):
+        group.fill_diagonal_(1)
+    return tensor
+
+
+@GradMode(False)
+def sparse_(tensor: T, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> T:
+    """A normal matrix, with the share `sparsity` of each column set to 0."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_: got shape {tuple(tensor.shape)}, needs a matrix")
+    ranks = tensor.detach().float().clone().uniform_(generator=generator).argsort(0)
+    tensor.normal_(0, std, generator=generator)
+    tensor.masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)
+    return tensor
+
+
+@GradMode(False)
 def uniform_(tensor: T, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> T:
     """Uniform in [a, b)."""
     tensor.uniform_(a, b, generator=generator)

@@ -38,7 +38,8 @@ INERT = {
         _dynamo.{disable allow_in_graph assume_constant_result}"""),
     **_each(answer(None), """_C.{_log_api_usage_once _get_tracing_state}
         _dynamo.{mark_static_address mark_static mark_dynamic graph_break reset}
-        compiler.{reset cudagraph_mark_step_begin} set_num_interop_threads cpu.synchronize"""),
+        compiler.{reset cudagraph_mark_step_begin} set_num_interop_threads cpu.synchronize
+        onnx.register_custom_op_symbolic"""),
     **_each(answer(False), """compiler.{is_compiling is_dynamo_compiling is_exporting}
         _dynamo.{is_compiling utils.is_compile_supported} onnx.is_in_onnx_export
         cuda.is_current_stream_capturing xpu.is_current_stream_capturing
@@ -67,7 +68,7 @@ INERT = {
     **_each(typing.Final, "jit.Final"),
     **{f"torch.jit.annotations.{x}": vars(typing)[x] for x in ["List", "Dict", "Tuple"]},
     **_each(list, "jit.annotations.{BroadcastingList1 BroadcastingList2 BroadcastingList3}"),
-    **_each(Any, "optim.optimizer.ParamsT _C.{Graph Value}"),
+    **_each(Any, "optim.optimizer.ParamsT _C.{Graph Value} fx.node.Target"),
     "torch.types.Number": int | float | bool,
     **_each(int | tuple[int, ...], """nn.common_types.{_size_any_t _size_1_t _size_2_t _size_3_t
         _size_4_t}"""),

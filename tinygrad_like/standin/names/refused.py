@@ -24,9 +24,9 @@ def _defining(name: str, fn: Any = None, /, **options: Any) -> Any:
 
 REFUSED = {
     **_refused("tracing and exporting programs is",
-        """fx.{symbolic_trace graph_module._copy_attr} export.export jit.{freeze trace_module}
-        onnx.register_custom_op_symbolic""",
-        """fx.{Proxy Tracer Graph GraphModule Node graph_module._CodeOnlyModule} SymInt SymFloat
+        """fx.{symbolic_trace graph_module._copy_attr} export.export jit.{freeze trace_module}""",
+        """fx.{Proxy Tracer Graph GraphModule Node node.Node proxy.Proxy
+        graph_module._CodeOnlyModule} SymInt SymFloat
         SymBool export.ExportedProgram jit.{ScriptModule ScriptFunction RecursiveScriptModule}
         overrides.TorchFunctionMode utils._python_dispatch.TorchDispatchMode"""),
     **_refused("quantisation is", "quantize_per_tensor quantization.quantize_dynamic",
