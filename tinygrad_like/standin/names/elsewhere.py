@@ -75,6 +75,7 @@ _ONLY_FOR_THEM = {
     **_in("standin.hub", """hub.{HASH_REGEX download_url_to_file get_dir set_dir
         load_state_dict_from_url urlparse tqdm} utils.model_zoo.tqdm"""),
     **_in("standin.ranks", "cuda.set_device"),
+    **_in("standin.files", "UntypedStorage storage.UntypedStorage asarray"),
     **_in("standin.spectra", "stft view_as_real"),
     **_in("standin.foreach", """_foreach_{abs abs_ add add_ addcdiv addcdiv_ addcmul addcmul_
         clamp_max clamp_max_ clamp_min clamp_min_ copy_ div div_ exp exp_ lerp lerp_ maximum
