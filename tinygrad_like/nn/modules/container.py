@@ -82,7 +82,7 @@ class _List(_Container):
     def extend(self: L, items: Iterable[Any]) -> L:
         """Add several at the end."""
         last = next(reversed(vars(self)))  # counting would make n appends cost n²
-        numbers = itertools.count(int(last) + 1 if last.isdecimal() else len(self))
+        numbers = itertools.count(int(last) + 1 if last.isdecimal() else len(self._items()))
         free = (name for name in map(str, numbers) if name not in vars(self))
         for item, name in zip(list(items), free, strict=False):
             self._store(name, item)
@@ -178,7 +178,7 @@ class Sequential(_List):
             for name, module in args[0].items():
                 self.add_module(name, module)
         else:
-            self.extend(args)
+            _List.extend(self, args)
 
     def _sliced(self, index: slice) -> Sequential:
         return Sequential(OrderedDict(list(self._items().items())[index]))
@@ -195,7 +195,8 @@ class ModuleList(_NumberedList):
 
     def __init__(self, modules: Iterable[Module | None] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
 
     def _child_reprs(self) -> list[tuple[str, str]]:
         """A run of modules that look alike is shown once."""
@@ -213,7 +214,8 @@ class ModuleDict(_Dict):
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
 
 
 class ParameterList(_OfParameters, _NumberedList):
@@ -221,7 +223,8 @@ class ParameterList(_OfParameters, _NumberedList):
 
     def __init__(self, values: Iterable[Tensor | None] | None = None) -> None:
         super().__init__()
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
 
 
 class ParameterDict(_OfParameters, _Dict):
@@ -229,7 +232,8 @@ class ParameterDict(_OfParameters, _Dict):
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
 
     def update(self, items: Any) -> None:
         """Add the items of a dict, or of a list of pairs. As in PyTorch, a plain dict is sorted."""

@@ -76,6 +76,7 @@ _ONLY_FOR_THEM = {
         load_state_dict_from_url urlparse tqdm} utils.model_zoo.tqdm"""),
     **_in("standin.ranks", "cuda.set_device"),
     **_in("standin.files", "UntypedStorage storage.UntypedStorage asarray"),
+    **_in("standin.library", "library.{custom_op register_autograd}"),
     **_in("standin.spectra", "stft view_as_real"),
     **_in("standin.foreach", """_foreach_{abs abs_ add add_ addcdiv addcdiv_ addcmul addcmul_
         clamp_max clamp_max_ clamp_min clamp_min_ copy_ div div_ exp exp_ lerp lerp_ maximum

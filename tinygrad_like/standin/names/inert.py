@@ -25,7 +25,7 @@ class _Block(contextlib.nullcontext[None], contextlib.ContextDecorator):
 
 
 def _registering(op: Any, function: Any = None, **kwargs: Any) -> Any:
-    """A shape rule or a gradient for an operation of `torch.ops`, none of which can be called."""
+    """A rule for the shapes of an operation, which nothing here needs."""
     return unchanged if function is None else function
 
 
@@ -45,7 +45,7 @@ INERT = {
         cuda.is_current_stream_capturing xpu.is_current_stream_capturing
         backends.{mkldnn.is_available mkl.is_available opt_einsum.is_available}
         fx._symbolic_trace.is_fx_tracing is_deterministic_algorithms_warn_only_enabled"""),
-    **_each(_registering, "library.{register_fake register_autograd}"),
+    "torch.library.register_fake": _registering,
     "torch.jit.annotate": lambda the_type, the_value: the_value,
     # Choices among kernels, of which there is one kind
     **_each(_Block, """backends.{cudnn.flags mkldnn.flags} nn.attention.sdpa_kernel

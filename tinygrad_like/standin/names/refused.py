@@ -15,13 +15,6 @@ def _refused(what: str, functions: str = "", classes: str = "") -> dict[str, Any
     }
 
 
-def _defining(name: str, fn: Any = None, /, **options: Any) -> Any:
-    """`library.custom_op`. What it defines raises when it is called."""
-    op = refused_function(name, "torch.library is")
-    vars(op).update(register_fake=lambda rule: rule, register_autograd=lambda *_, **__: None)
-    return (lambda _: op) if fn is None else op
-
-
 REFUSED = {
     **_refused("tracing and exporting programs is",
         """fx.{symbolic_trace graph_module._copy_attr} export.export jit.{freeze trace_module}""",
@@ -46,12 +39,11 @@ REFUSED = {
         fft.{fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn}"""),
     **_refused("GPUs are", "cuda.{graph stream current_stream default_stream mem_get_info}",
         "Event Stream cuda.{CUDAGraph StreamContext}"),
-    **_refused("torch.library is", classes="library.Library"),
+    **_refused("this way to define an operation (see library.custom_op) is",
+        "_custom_ops.custom_op library.{define impl}", "library.Library"),
     **_refused("running a repository's code is", "hub.{load list help}"),
     **_refused("the profiler (see tl.explain) is", classes="profiler.profile"),
-    "torch.library.custom_op": _defining,
     # Only code that has been refused before could read these.
-    "torch._custom_ops.custom_op": _defining,
     "torch.nn.attention.flex_attention._DEFAULT_SPARSE_BLOCK_SIZE": 128,
     "torch.fx.graph_module._USER_PRESERVED_ATTRIBUTES_KEY": "_user_preserved_attributes",
     "torch.onnx.symbolic_helper.parse_args": lambda *kinds: lambda function: function,
