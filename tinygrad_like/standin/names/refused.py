@@ -17,7 +17,8 @@ def _refused(what: str, functions: str = "", classes: str = "") -> dict[str, Any
 
 REFUSED = {
     **_refused("tracing and exporting programs is",
-        """fx.{symbolic_trace graph_module._copy_attr} export.export jit.{freeze trace_module}""",
+        """fx.{symbolic_trace graph_module._copy_attr} export.export jit.{freeze trace_module}
+        _higher_order_ops.associative_scan.associative_scan""",
         """fx.{Proxy Tracer Graph GraphModule Node node.Node proxy.Proxy
         graph_module._CodeOnlyModule} SymInt SymFloat
         SymBool export.ExportedProgram jit.{ScriptModule ScriptFunction RecursiveScriptModule}
