@@ -1,4 +1,4 @@
-"""Each program here runs on PyTorch and on this library, and saves what it found, to be compared."""
+"""Each program here runs on PyTorch and on this library, and saves what it found."""
 
 import atexit
 import pickle

@@ -48,10 +48,8 @@ steps = [
     v2.RandomVerticalFlip(1),
 ]
 for name, value in v2.Compose(steps)({"image": image, "boxes": boxes}).items():
-    keep(
-        f"{name} as {type(value).__name__}, {type(value.clone()).__name__}, {type(value + 1).__name__}",
-        value,
-    )
+    classes = [type(x).__name__ for x in (value, value.clone(), value + 1)]
+    keep(f"{name} as {classes}", value)
 
 for number in range(4):
     Path(f"folder/{number % 2}").mkdir(parents=True, exist_ok=True)
