@@ -67,7 +67,7 @@ def _can_stand_in(array: Array, cell: Cell) -> bool:
 
 
 def is_observed(*operands: Any) -> bool:
-    """Whether an in-place operation on these has to be seen by a watcher or a log, or has no memory."""
+    """Whether an in-place operation on these is for a watcher or a log to see, or is on meta."""
     if state.watchers or (DETOURS and any(isinstance(x, Tensor) and is_meta(x) for x in operands)):
         return True
     return bool(state.deferrer) and any(isinstance(x, Tensor) and x._slot for x in operands)
