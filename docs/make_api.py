@@ -11,15 +11,10 @@ import tinygrad_like as tl
 
 NAMESPACES = [
     *("", "linalg", "distributions", "autograd", "autograd.functional", "func", "testing"),
-    *("nn", "nn.functional", "nn.init", "nn.utils", "optim", "optim.lr_scheduler"),
-    *(
-        "distributed",
-        "nn.parallel",
-        "utils.checkpoint",
-        "utils.data",
-        "utils.tensorboard",
-        "datasets",
-    ),
+    *("nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.parametrize"),
+    *("nn.utils.parametrizations", "optim", "optim.lr_scheduler", "optim.swa_utils"),
+    *("distributed", "nn.parallel", "utils.checkpoint"),
+    *("utils.data", "utils.tensorboard", "datasets"),
 ]
 LONG_SECTION = 30  # entries, past which it gets a heading for each file
 INTRODUCTION = """# API reference

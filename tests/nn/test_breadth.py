@@ -159,3 +159,10 @@ X, INDEX = tl.ones(1, 2, 3, 3), tl.tensor([0, 1])
 def test_bad_input_is_named(use, message):
     with pytest.raises((RuntimeError, ValueError, IndexError), match=message):
         use()
+
+
+def test_halves_are_resampled_in_float32():
+    x, grid = tl.randn(1, 1, 2, 900).bfloat16(), tl.rand(1, 1, 50, 2).bfloat16()
+    assert F.grid_sample(x, grid).equal(F.grid_sample(x.float(), grid.float()).bfloat16())
+    half, single = (F.interpolate(y, (3, 70), mode="bicubic") for y in (x, x.float()))
+    assert half.equal(single.bfloat16())

@@ -226,7 +226,8 @@ def test_weights_start_as_in_pytorch(torch, layer):
 
 def test_every_layer_has_a_case_and_a_docstring():
     elsewhere = """Module ModuleList ModuleDict Parameter ParameterList ParameterDict MLP Step
-    Buffer RNNBase RNNCellBase"""
+    Buffer RNNBase RNNCellBase UninitializedParameter UninitializedBuffer """
+    elsewhere += " ".join(name for name in nn.__all__ if name.startswith("Lazy"))
     classes = {name for name in nn.__all__ if inspect.isclass(getattr(nn, name))}
     assert {each.values[0].name for each in CASES} == classes - set(elsewhere.split())
     assert all(getattr(nn, name).__doc__ for name in classes)

@@ -17,6 +17,10 @@ CHOICES = {
     "RMSprop": [DECAY, {"momentum": 0.8}, {"centered": True, "alpha": 0.7, "eps": 1e-2}],
     "Adagrad": [DECAY, {"lr_decay": 0.2, "initial_accumulator_value": 0.5, "eps": 1e-2}],
     "Adadelta": [DECAY, {"rho": 0.6, "eps": 1e-2}],
+    "Adamax": [DECAY, {"betas": (0.5, 0.7), "eps": 1e-2}],
+    "RAdam": [DECAY, {"betas": (0.5, 0.9), "eps": 1e-2}, {"decoupled_weight_decay": True}],
+    "NAdam": [DECAY, {"momentum_decay": 0.5, "eps": 1e-2}, {"decoupled_weight_decay": True}],
+    "Rprop": [{"lr": 0.5}, {"etas": (0.3, 2), "step_sizes": (0.01, 0.05)}],
 }
 CASES = [
     (name, first | second)
@@ -28,6 +32,14 @@ CASES += [
     ("Adam", {"decoupled_weight_decay": True, **DECAY}),
 ]
 SHAPES = [(3, 4), (), (0,), (5,)]
+
+
+@pytest.fixture
+def torch(torch):
+    """PyTorch keeps NAdam's product of momenta in the default dtype."""
+    torch.set_default_dtype(torch.float64)
+    yield torch
+    torch.set_default_dtype(torch.float32)
 
 
 def start(library, name, settings, shapes=SHAPES, dtype=np.float64):

@@ -28,6 +28,10 @@ RESUMABLE = {
 }
 SCHEDULES = {
     **RESUMABLE,
+    "CyclicLR": lambda m, o: m.CyclicLR(o, [0.1, 0.2], 1, 3, 4, "triangular2"),
+    "CyclicLR exp_range": lambda m, o: m.CyclicLR(o, 0.1, 1, 2, mode="exp_range", gamma=0.9),
+    "CyclicLR scaled": lambda m, o: m.CyclicLR(o, 0.1, 1, 2, scale_fn=lambda n: 1 / n),
+    "ChainedScheduler": lambda m, o: m.ChainedScheduler([m.LinearLR(o), m.ExponentialLR(o, 0.9)]),
     "CosineAnnealingWarmRestarts": lambda m, o: m.CosineAnnealingWarmRestarts(o, 3, 2, 0.01),
     "CosineAnnealingWarmRestarts even": lambda m, o: m.CosineAnnealingWarmRestarts(o, 4),
     "SequentialLR": lambda m, o: m.SequentialLR(

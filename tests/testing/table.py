@@ -145,6 +145,17 @@ def layer(name, *inputs, args=()):
     return name, (lambda: getattr(nn, name)(*args() if callable(args) else args), *inputs)
 
 
+def lazy(name, shape, *args):
+    """The layer after its first call."""
+
+    def make():
+        module = getattr(nn, name)(*args)
+        module(tl.randn(shape))
+        return module
+
+    return name, (make, shape)
+
+
 def each(names, *inputs, args=()):
     return [layer(name, *inputs, args=args) for name in names.split()]
 
@@ -155,6 +166,11 @@ LAYER_ROWS = dict([
     *each("GLU Flatten Dropout1d", SEQUENCE),
     *each("Dropout2d FeatureAlphaDropout Softmax2d", IMAGES),
     layer("Dropout3d", VOLUMES),
+    lazy("LazyLinear", VECTORS, 2),
+    *[lazy(f"Lazy{kind}{n}d", VOLUMES[: n + 2], 1, 1) for kind in ("Conv", "ConvTranspose")
+      for n in (1, 2, 3)],
+    *[lazy(f"Lazy{kind}Norm{n}d", (1, 2, 3, 1, 1)[: n + 2]) for kind in ("Batch", "Instance")
+      for n in (1, 2, 3)],
     layer("Threshold", VECTORS, args=[0.1, 2.0]),
     layer("EmbeddingBag", tl.tensor([1, 0, 1]), tl.tensor([0, 1]), args=[3, 2]),
     *each("Conv3d ConvTranspose3d", VOLUMES, args=[2, 1, 2, 2, (1, 1, 0)]),
@@ -218,6 +234,7 @@ LAYER_ROWS = dict([
 
 # These have no forward pass of their own.
 NO_LAYERS = {
+    "LazyModuleMixin",
     "Module",
     "ModuleDict",
     "ModuleList",

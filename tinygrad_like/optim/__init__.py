@@ -1,21 +1,14 @@
 """Optimizers, and schedules for their learning rates."""
 
-from . import lr_scheduler
+from . import lr_scheduler, swa_utils
 from .adam import Adam, AdamW
-from .adaptive import Adadelta, Adagrad, RMSprop
+from .adaptive import Adadelta, Adagrad, RMSprop, Rprop
 from .lbfgs import LBFGS
 from .optimizer import Optimizer
 from .sgd import SGD, Momentum
+from .variants import Adamax, NAdam, RAdam
 
 __all__ = [
-    "LBFGS",
-    "SGD",
-    "Adadelta",
-    "Adagrad",
-    "Adam",
-    "AdamW",
-    "Momentum",
-    "Optimizer",
-    "RMSprop",
-    "lr_scheduler",
-]
+    "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Momentum", "NAdam", "Optimizer",
+    "RAdam", "RMSprop", "Rprop", "SGD", "lr_scheduler", "swa_utils",
+]  # fmt: skip

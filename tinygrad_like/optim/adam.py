@@ -12,7 +12,22 @@ from .rule import RuleOptimizer, in_place
 from .terms import average_in, average_in_square, descent_gradient, over_root
 
 
-class Adam(RuleOptimizer):
+class MomentOptimizer(RuleOptimizer):
+    """What Adam and its variants share."""
+
+    _counts_steps = True
+
+    def _check_settings(self, group: Group) -> None:
+        self._require_nonnegative(group, "lr", "eps", "weight_decay")
+        betas = group["betas"] = tuple(map(float, group["betas"]))
+        fits = len(betas) == 2 and all(0 <= beta < 1 for beta in betas)
+        self._require(fits, "betas", betas, "two numbers in [0, 1)")
+
+    def _buffers(self, group: Group) -> dict[str, float]:
+        return {"exp_avg": 0.0, "exp_avg_sq": 0.0}
+
+
+class Adam(MomentOptimizer):
     """Steps scaled by running moments. At step t, with g the gradient plus weight_decay·w:
 
         m ← β₁·m + (1 − β₁)·g
@@ -21,8 +36,6 @@ class Adam(RuleOptimizer):
 
     `amsgrad` divides by the largest v so far. `decoupled_weight_decay` makes it AdamW.
     """
-
-    _counts_steps = True
 
     def __init__(
         self,
@@ -51,12 +64,6 @@ class Adam(RuleOptimizer):
             "decoupled_weight_decay": decoupled_weight_decay,
         }
         super().__init__(params, defaults)
-
-    def _check_settings(self, group: Group) -> None:
-        self._require_nonnegative(group, "lr", "eps", "weight_decay")
-        betas = group["betas"] = tuple(map(float, group["betas"]))
-        fits = len(betas) == 2 and all(0 <= beta < 1 for beta in betas)
-        self._require(fits, "betas", betas, "two numbers in [0, 1)")
 
     def _buffers(self, group: Group) -> dict[str, float]:
         moments = {"exp_avg": 0.0, "exp_avg_sq": 0.0}

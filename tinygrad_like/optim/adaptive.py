@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.primitives.elementwise import flush, sqrt
+from ..core.primitives.elementwise import clamp, flush, sign, sqrt, where
 from .optimizer import Group, Params
 from .rule import RuleOptimizer, in_place
 from .terms import average_in, average_in_square, descent_gradient, over_root
@@ -197,3 +197,50 @@ class Adadelta(RuleOptimizer):
         change *= lr
         w -= change
         return w, v, u
+
+
+class Rprop(RuleOptimizer):
+    """Each element steps against its gradient's sign, by a size of its own that starts at lr.
+
+    That size grows by etas[1] while the sign stays and shrinks by etas[0] when it turns, within
+    `step_sizes`. An element whose sign has turned skips a step.
+    """
+
+    _counts_steps = True  # only so that the state has what PyTorch's has
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50),
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        self._refuse(capturable=capturable, differentiable=differentiable)
+        defaults = {"lr": lr, "etas": etas, "step_sizes": step_sizes, "maximize": maximize}
+        super().__init__(params, defaults)
+
+    def _check_settings(self, group: Group) -> None:
+        self._require_nonnegative(group, "lr")
+        etas, group["step_sizes"] = tuple(group["etas"]), tuple(group["step_sizes"])
+        group["etas"] = etas
+        self._require(0 < etas[0] < 1 < etas[1], "etas", etas, "0 < etas[0] < 1 < etas[1]")
+
+    def _buffers(self, group: Group) -> dict[str, float]:
+        return {"prev": 0.0, "step_size": float(group["lr"])}
+
+    @staticmethod
+    def _update(
+        group: Group, numbers: Sequence[Any], w: Any, g: Any, *buffers: Any, first: bool
+    ) -> Sequence[Any]:
+        (previous, size), (down, up) = buffers, map(float, group["etas"])
+        g = descent_gradient(group, w, g, decay=False)
+        agreement = g * previous
+        size = where(agreement > 0, size * up, where(agreement < 0, size * down, size))
+        size, g = clamp(size, *map(float, group["step_sizes"])), where(agreement < 0, 0, g)
+        w -= sign(g) * size
+        return w, g, size

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core.modes import consult, state
 from ..core.tensor import Tensor
+from ..nn.parameter import is_lazy
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
@@ -73,7 +74,8 @@ class Optimizer:
         for position, p in enumerate(params):
             if not isinstance(p, Tensor):
                 raise TypeError(f"{self._name}: got {type(p).__name__}, can only optimize tensors")
-            which = f"{self._name}: parameter {position}, of shape {p._shape},"
+            shape = "unknown" if is_lazy(p) else p._shape
+            which = f"{self._name}: parameter {position}, of shape {shape},"
             if not p.is_leaf:
                 raise ValueError(f"{which} is the result of an operation, and needs to be a leaf")
             if id(p) in seen:

@@ -39,6 +39,7 @@ class RuleOptimizer(Optimizer):
     """A subclass gives `_buffers`, `_numbers` and `_update`."""
 
     _counts_steps = False  # whether `_numbers` needs the step, which is then kept in the state
+    _counters: tuple[str, ...] = ("step",)  # the numbers in the state that each step changes
 
     def _buffers(self, group: Group) -> dict[str, float]:
         """The names of the tensors kept for each parameter, and what they start at."""
@@ -103,7 +104,7 @@ class RuleOptimizer(Optimizer):
             consult(self.state)
         states = [self.state[p] for p in params]
         for held in states if state.watchers else ():
-            consult(held, ignore=("step",))
+            consult(held, ignore=self._counters)
         for held in states if self._counts_steps else ():
             held.setdefault("step", 0)
         return states

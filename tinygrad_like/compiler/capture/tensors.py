@@ -84,7 +84,8 @@ class Capture(Recorder):
         self.externals[id(tensor)] = external
 
     def outside(self, tensor: Tensor) -> External | None:
-        if not self.is_local(tensor) and id(tensor) not in self.externals:
+        is_known = self.is_local(tensor) or id(tensor) in self.externals
+        if not (is_known or self.verdict.is_setting_up):
             self.verdict.refuse(f"it uses a tensor {tensor._shape} by a way that cannot be guarded")
         return self.externals.get(id(tensor))
 

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ...core.tensor import Tensor
+from ...nn.parameter import is_lazy
 from ..verdict import Verdict
 from . import safe
 from .attributes import has_attribute, is_opaque, own_attributes
@@ -77,6 +78,9 @@ class Guards(Reflection):
 
     def found_tensor(self, reached: Reached) -> None:
         tensor, name, subject = reached
+        if is_lazy(tensor):  # this call gives it a shape, and the next can be captured
+            self.verdict.is_setting_up = True
+            return
         self.adopt(tensor, name)
         node = tensor._history()
         if node is not None and node.op is None:

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.dtypes import working_type
 from ...core.primitives.index import take
 from ...core.tensor import Tensor, apply, wrap
 from ...ops._calls import operation
+from ...ops._promotion import converted
 from ._checks import check_floats
 from .activation import hardtanh
 from .resampling import cubic_far, cubic_near
@@ -42,6 +44,7 @@ def grid_sample(
     """
     _check(input, grid, mode, padding_mode)
     (batch, channels, *size), ndim = input._shape, input.ndim
+    grid = converted(grid, working_type(grid._dtype))  # a half cannot count 4096 pixels
     axes = [
         _taps(grid[..., -1 - n], length, mode, padding_mode, bool(align_corners))
         for n, length in enumerate(size)
@@ -58,7 +61,7 @@ def grid_sample(
             values = values.where(inside.unsqueeze(-1), 0)
         weight = functools.reduce(operator.mul, [tap.weight for tap in corner])
         terms.append(values * weight.unsqueeze(-1))
-    return sum(terms[1:], terms[0]).movedim(-1, 1).clone()
+    return sum(terms[1:], terms[0]).movedim(-1, 1).clone().type_as(input)
 
 
 def _check(x: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from ...core.tensor import Tensor
 from ...ops.creation import empty, empty_like
+from ..parameter import is_lazy
 from .hooks import Hooked
 from .state import Stateful
 
@@ -143,6 +144,9 @@ class Module(Stateful, Hooked):
 
 
 def _convert(tensor: Tensor, conversion: Callable[[Tensor], Tensor]) -> None:
+    if is_lazy(tensor):
+        tensor._dtype = conversion(empty(0, dtype=tensor.dtype))._dtype
+        return
     values = tensor.detach()
     if (converted := conversion(values)) is not values:
         gradient = tensor.grad

@@ -74,6 +74,19 @@ class LRScheduler:
         if not holds:
             raise ValueError(f"{type(self).__name__}: got {setting}={value!r}, needs {needs}")
 
+    def _check_momentum(self, cycle_momentum: bool) -> None:
+        possible = not cycle_momentum or not {"momentum", "betas"}.isdisjoint(
+            self.optimizer.defaults
+        )
+        self._require(possible, "cycle_momentum", True, "an optimizer with momentum or betas")
+
+    @staticmethod
+    def _set_momentum(group: dict[str, Any], momentum: float) -> None:
+        if "betas" in group:
+            group["betas"] = (momentum, group["betas"][1])
+        else:
+            group["momentum"] = momentum
+
     def get_lr(self) -> list[float]:
         """The rate of each parameter group at `last_epoch`. Only `step` should call this."""
         raise NotImplementedError(f"{type(self).__name__} defines no get_lr()")

@@ -106,8 +106,7 @@ class OneCycleLR(LRScheduler):
         self._require(0 <= pct_start <= 1, "pct_start", pct_start, "a number in [0, 1]")
         known = anneal_strategy in ("cos", "linear")
         self._require(known, "anneal_strategy", anneal_strategy, "'cos' or 'linear'")
-        possible = not cycle_momentum or not {"momentum", "betas"}.isdisjoint(optimizer.defaults)
-        self._require(possible, "cycle_momentum", True, "an optimizer with momentum or betas")
+        self._check_momentum(cycle_momentum)
         self.total_steps, self.peak = total, pct_start * total - 1
         self.anneal_strategy, self.cycle_momentum = anneal_strategy, cycle_momentum
         if last_epoch == -1:
@@ -140,8 +139,5 @@ class OneCycleLR(LRScheduler):
         groups = self.optimizer.param_groups
         for group in groups if self.cycle_momentum else ():
             momentum = self._between(group, "max_momentum", "base_momentum", "max_momentum")
-            if "betas" in group:
-                group["betas"] = (momentum, group["betas"][1])
-            else:
-                group["momentum"] = momentum
+            self._set_momentum(group, momentum)
         return [self._between(group, "initial_lr", "max_lr", "min_lr") for group in groups]
