@@ -40,6 +40,7 @@ class Generator:
     """A stream of random numbers of its own, to pass as `generator=`. It starts from seed 0."""
 
     device = CPU
+    _offshoots: tuple[str, int] | None = None  # the state at the last, and how many it has had
 
     def __init__(self, device: Any = None) -> None:
         check_device("Generator", device)
@@ -61,8 +62,16 @@ class Generator:
     def _draw(self, method: Callable[[np.random.Generator], Array]) -> Array:
         return host(lambda: method(self._stream), self._checkpoint)
 
+    def _offshoot(self) -> int:
+        """A seed for another stream, new at each call. This one goes on as if nobody had asked."""
+        place = str(self._stream.bit_generator.state)
+        last, count = self._offshoots or (place, 0)
+        self._offshoots = place, count + 1 if last == place else 1
+        digest = hashlib.sha256(str(self._offshoots).encode()).digest()
+        return int.from_bytes(digest[:8], "little") >> 2
+
     def _start(self, seed: int) -> None:
-        self._seed = seed
+        self._seed, self._offshoots = seed, None
         vars(self).pop("_stream", None)  # made on first use, as numpy.random is slow to import
 
     def manual_seed(self, seed: int) -> Generator:
@@ -103,6 +112,7 @@ class Generator:
             raise RuntimeError(f"set_state: these {len(data)} bytes are no state of this library")
         seed, position, increment, has_half, half = numbers
         state = {"state": {"state": position, "inc": increment}, "bit_generator": "PCG64"}
+        self._offshoots = None
         self._restore(seed, {**state, "has_uint32": has_half, "uinteger": half})
         return self
 

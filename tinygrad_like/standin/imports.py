@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any, cast
 
+from ..utils.data.worker import PREPARATIONS
 from .names import ELSEWHERE, VALUES
 
 LIBRARY = __name__.partition(".")[0]
@@ -36,6 +37,7 @@ def stand_in_for_torch() -> None:
                 f"stand_in_for_torch: {name} has been imported; restart, and call this first"
             )
     sys.meta_path.insert(0, _Finder())
+    PREPARATIONS.append(stand_in_for_torch)
 
 
 def _ours(path: str) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core.tensor import Tensor
 from ...ops import cat
-from .dataset import ConcatDataset, Subset, TensorDataset, index_list
+from .dataset import ConcatDataset, IterableDataset, Subset, TensorDataset, index_list
 
 # `reader(dataset, indices, alone)` gives the fields of a batch. It may call the user's code only if
 # it is `alone` in filling that batch, or the calls and their random draws would change order.
@@ -36,6 +36,28 @@ def whole_batch(dataset: Any, indices: list[Any]) -> list[Any] | None:
     if len(parts) == 1:
         return parts[0]
     return _joined(parts, [place for _, _, places in sources for place in places])
+
+
+def is_in_memory(dataset: Any) -> bool:
+    """Whether an example is only looked up, which is quicker than getting it from a worker."""
+    indexing = _indexing(dataset)
+    if indexing is Subset.__getitem__:
+        return is_in_memory(dataset.dataset)
+    if indexing is ConcatDataset.__getitem__:
+        return all(map(is_in_memory, dataset.datasets))
+    if (read := _reader_of(dataset)) is not None:
+        return read(dataset, [0], False) is not None
+    if _is_table(dataset) or isinstance(dataset, IterableDataset):
+        return _is_table(dataset)
+    # A `__getitem__` of the user's counts if it names nothing but attributes that are such tables.
+    code, attributes = getattr(indexing, "__code__", None), getattr(dataset, "__dict__", {})
+    if code is None or code.co_freevars or not code.co_names:
+        return False
+    return all(_is_table(attributes.get(name)) for name in code.co_names)
+
+
+def _is_table(item: Any) -> bool:
+    return type(item) in (Tensor, np.ndarray, list, tuple, range)
 
 
 def _sources(dataset: Any, indices: list[Any], places: list[int]) -> list[Source]:

@@ -1,20 +1,23 @@
-"""Putting examples together into batches."""
+"""The loader: the order of the batches, and who makes them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import numpy as np
-
-from ...core.dtypes import Array, dtype_of
-from ...core.tensor import Tensor, wrap
-from ...ops import stack
-from ...ops.creation import as_tensor, plain_arrays
-from ...ops.random import Generator
-from .batches import whole_batch
+from ...ops.random import Generator, default_generator
+from .batches import is_in_memory, whole_batch
+from .collate import default_collate, default_convert
 from .dataset import IterableDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler
+from .worker import Job, WantsWorkers, on_trial
+
+if TYPE_CHECKING:
+    from .crew import Crew
 
 T = TypeVar("T", covariant=True)
 
@@ -23,8 +26,12 @@ class DataLoader(Generic[T]):
     """Batches of `batch_size` examples, in order, shuffled, or as a sampler says.
 
     `collate_fn` makes a batch from a list of examples. With `batch_size=None` examples come
-    one by one, as they are. All work happens in this process, so `num_workers`, `pin_memory`,
-    `timeout`, `prefetch_factor` and `persistent_workers` are hints that change nothing.
+    one by one, as they are. `pin_memory` and `in_order` are hints that change nothing.
+
+    `num_workers` processes make the batches, each from its own copy of the data set, and each up to
+    `prefetch_factor` ahead. The batches come in order. Tensors in memory are read in this process
+    all the same, and so are a data set that cannot reach a worker, and an `IterableDataset` that
+    does not share itself out by `get_worker_info`.
 
     A `TensorDataset` or torchvision's digits are read a whole batch at a time, also through
     `Subset` and `ConcatDataset`, unless there is a `collate_fn` or a `__getitem__` of your own.
@@ -43,16 +50,20 @@ class DataLoader(Generic[T]):
         drop_last: bool = False,
         timeout: float = 0,
         worker_init_fn: Callable[[int], None] | None = None,
-        *,
+        multiprocessing_context: Any = None,
         generator: Generator | None = None,
+        *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        in_order: bool = True,
     ) -> None:
         streams, ordered = isinstance(dataset, IterableDataset), shuffle or sampler is not None
         if num_workers < 0:
             raise ValueError(f"DataLoader: got num_workers={num_workers}, needs at least 0")
-        if num_workers and worker_init_fn is not None:
-            raise NotImplementedError("DataLoader: tinygrad_like has no workers to initialise")
+        if timeout < 0:
+            raise ValueError(f"DataLoader: got timeout={timeout}, needs at least 0")
+        if num_workers and prefetch_factor is not None and prefetch_factor < 1:
+            raise ValueError(f"DataLoader: got prefetch_factor={prefetch_factor}, needs at least 1")
         if streams and (ordered or batch_sampler is not None):
             raise ValueError("DataLoader: an IterableDataset cannot be shuffled or sampled")
         if shuffle and sampler is not None:
@@ -73,25 +84,90 @@ class DataLoader(Generic[T]):
             batch_sampler = BatchSampler(sampler, batch_size, drop_last)
         self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
         self.batch_size, self.drop_last, self.num_workers = batch_size, drop_last, num_workers
-        self.collate_fn = collate_fn or (_converted if batch_sampler is None else default_collate)
+        self.collate_fn = collate_fn or (
+            default_convert if batch_sampler is None else default_collate
+        )
+        self.worker_init_fn, self.generator, self.timeout = worker_init_fn, generator, timeout
+        self.prefetch_factor, self.persistent_workers = prefetch_factor, persistent_workers
+        self.multiprocessing_context, self.pin_memory = multiprocessing_context, pin_memory
+        self._idle_crew: Crew | None = None
+        self._stays = False  # in this process, as workers have turned out to be of no use
+        self._is_shared_out = False  # whether its stream is known to be
 
     def __iter__(self) -> Iterator[Any]:
-        return _Epoch(self, self._batches())
-
-    def _batches(self) -> Iterator[Any]:
-        dataset, collate = self.dataset, self.collate_fn
-        order: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
-        if isinstance(dataset, IterableDataset):
-            return map(collate, order)
-        if self.batch_sampler is None:
-            return (collate(dataset[index]) for index in order)
-        if collate is default_collate:
-            return (_default_batch(dataset, list(indices)) for indices in order)
-        return (collate([dataset[index] for index in indices]) for indices in order)
+        job = self._job()
+        is_plain = self.collate_fn in (default_collate, default_convert)
+        if self.num_workers and not self._stays and not (is_plain and is_in_memory(self.dataset)):
+            return _Epoch(self, self._from_workers(job))
+        return _Epoch(self, (job.make_batch(each) for each in self._order()))
 
     def __len__(self) -> int:
-        order: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
-        return len(order)
+        return len(self._order())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle_crew": None}
+
+    def _order(self) -> Any:
+        """Gives the indices of each batch, or for a stream its examples."""
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    def _job(self) -> Job:
+        dataset, collate = self.dataset, self.collate_fn
+        if isinstance(dataset, IterableDataset):
+            return Job(dataset, collate, self._order(), self.worker_init_fn)
+        fetch = _example if self.batch_sampler is None else _batch
+        return Job(dataset, functools.partial(fetch, dataset, collate), None, self.worker_init_fn)
+
+    def _from_workers(self, job: Job) -> Iterator[Any]:
+        """What they leave undone is done here, and from then on so is all."""
+        from .crew import NoWorkers
+
+        seed = (self.generator or default_generator)._offshoot()
+        try:
+            with self._crew(job, seed) as crew:
+                rest = None if job.stream is None else self._unless_shared_out(seed)
+                if rest is None:
+                    yield from crew.batches(self._order())
+                    return
+        except NoWorkers as cause:
+            warnings.warn(f"DataLoader: loading in this process, as {cause}", stacklevel=3)
+            rest = self._order() if cause.rest is None else cause.rest
+        self._stays, self._idle_crew = True, None
+        yield from (job.make_batch(each) for each in rest)
+
+    @contextmanager
+    def _crew(self, job: Job, seed: int) -> Iterator[Crew]:
+        """A pass has its workers to itself. They persist only if it has raised no error."""
+        from .crew import Crew
+
+        crew, self._idle_crew, persists = self._idle_crew, None, self.persistent_workers
+        crew = crew or Crew(job, self.timeout)
+        try:
+            if not crew.members:
+                settings = self.prefetch_factor or 2, self.multiprocessing_context
+                self._is_shared_out |= crew.start(self.num_workers, seed, *settings)
+            yield crew
+        except BaseException as error:
+            persists &= isinstance(error, GeneratorExit)  # which is a `break`
+            raise
+        finally:
+            if persists and self._idle_crew is None:
+                self._idle_crew = crew
+            else:
+                crew.close()
+
+    def _unless_shared_out(self, seed: int) -> Iterator[Any] | None:
+        """Begin the stream here. None if it asks for its share before its first batch.
+
+        A worker must not be the one to find out, as it would take that batch from a file or a
+        queue that this process goes on to read.
+        """
+        if not self._is_shared_out:
+            with suppress(WantsWorkers), on_trial(self.dataset, seed):
+                examples = iter(self._order())
+                return itertools.chain([*itertools.islice(examples, 1)], examples)
+        self._is_shared_out = True
+        return None
 
 
 class _Epoch(Iterator[Any]):
@@ -107,65 +183,11 @@ class _Epoch(Iterator[Any]):
         return len(self.loader)
 
 
-def _default_batch(dataset: Any, indices: list[Any]) -> Any:
-    return whole_batch(dataset, indices) or default_collate([dataset[each] for each in indices])
+def _example(dataset: Any, collate: Callable[[Any], Any], index: Any) -> Any:
+    return collate(dataset[index])
 
 
-def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack tensors, arrays or numbers along a new first dimension, inside dicts and tuples too."""
-    first = batch[0]
-    if isinstance(first, str | bytes):
-        return batch
-    if isinstance(first, Tensor):
-        arrays = plain_arrays(batch)
-        return _fresh(np.array(arrays)) if arrays and _are_alike(arrays) else stack(list(batch))
-    if isinstance(first, np.ndarray):
-        if _are_alike(batch):
-            return _fresh(np.array(batch, first.dtype))
-        return stack([as_tensor(each) for each in batch])
-    if isinstance(first, int | float | np.generic):
-        return _fresh(np.array(batch))
-    if isinstance(first, Mapping):
-        return {key: default_collate([each[key] for each in batch]) for key in first}
-    if not isinstance(first, Sequence):
-        raise TypeError(
-            f"default_collate: got {type(first).__name__}, needs tensors, arrays, numbers, "
-            "strings, or dicts, lists and tuples of those"
-        )
-    lengths = sorted({len(each) for each in batch})
-    if len(lengths) > 1:
-        raise RuntimeError(f"default_collate: got examples of lengths {lengths}, needs one length")
-    return _sequence_like(first, [default_collate(field) for field in zip(*batch, strict=True)])
-
-
-def _are_alike(arrays: Sequence[Any]) -> bool:
-    """Whether NumPy can stack these with nothing to convert, and nothing to refuse."""
-    if set(map(type, arrays)) != {np.ndarray}:
-        return False
-    return len({(each.shape, each.dtype) for each in arrays}) == 1
-
-
-def _fresh(array: Array) -> Tensor:
-    """A tensor of an array that nobody else has."""
-    dtype_of(array.dtype)
-    return wrap(array)
-
-
-def _converted(example: Any) -> Any:
-    """One example, with tensors in place of its NumPy arrays."""
-    if isinstance(example, np.ndarray | np.generic) and example.dtype.kind in "biuf":
-        return as_tensor(example)
-    if isinstance(example, Mapping):
-        return {key: _converted(value) for key, value in example.items()}
-    if isinstance(example, list | tuple):
-        return _sequence_like(example, [_converted(each) for each in example])
-    return example
-
-
-def _sequence_like(model: Any, fields: list[Any]) -> Any:
-    """A named tuple stays one; other sequences become lists."""
-    return model._make(fields) if hasattr(model, "_make") else fields
-
-
-def get_worker_info() -> None:
-    """None, which tells a data set that it is being read by the main process."""
+def _batch(dataset: Any, collate: Callable[[Any], Any], indices: Any) -> Any:
+    indices = list(indices)
+    whole = collate is default_collate and whole_batch(dataset, indices)
+    return whole or collate([dataset[each] for each in indices])
