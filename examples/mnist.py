@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
-from tinygrad_like import nn
-from tinygrad_like.utils.data import DataLoader, TensorDataset
+from tinygrad_like import distributed, nn
+from tinygrad_like.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 
 def mlp():
@@ -46,16 +46,35 @@ def accuracy(model, data):
     return right / len(data)
 
 
+def is_first():
+    """Whether this is the one process, or the one rank, that reports."""
+    return not distributed.is_initialized() or distributed.get_rank() == 0
+
+
+def summed(number):
+    """Over all ranks."""
+    total = tl.tensor(number, dtype=tl.float64)
+    if distributed.is_initialized():
+        distributed.all_reduce(total)
+    return total.item()
+
+
 def train(model, train_data, test_data, epochs):
     """Returns the mean loss and the test accuracy of each epoch."""
-    batches = DataLoader(train_data, batch_size=64, shuffle=True)
+    sampler, ranks = None, 1
+    if distributed.is_initialized():  # each rank takes its share of a batch
+        sampler, ranks = DistributedSampler(train_data), distributed.get_world_size()
+        model = nn.parallel.DistributedDataParallel(model)
+    batches = DataLoader(train_data, max(1, 64 // ranks), shuffle=sampler is None, sampler=sampler)
     optimizer = tl.optim.Momentum(model.parameters(), lr=0.05, momentum=0.9)
     schedule = tl.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs * len(batches))
 
     losses, accuracies = [], []
-    with tqdm(total=epochs * len(batches), unit="batch") as progress:
+    with tqdm(total=epochs * len(batches), unit="batch", disable=not is_first()) as progress:
         for epoch in range(1, epochs + 1):
             progress.set_description(f"epoch {epoch}/{epochs}")
+            if sampler is not None:
+                sampler.set_epoch(epoch)
             total = 0.0
             for x, y in batches:
                 optimizer.zero_grad()
@@ -65,7 +84,7 @@ def train(model, train_data, test_data, epochs):
                 schedule.step()
                 total += loss.item() * len(x)
                 progress.update()
-            losses.append(total / len(train_data))
+            losses.append(summed(total) / (ranks * len(batches.sampler)))
             accuracies.append(accuracy(model, test_data))
             progress.set_postfix(loss=f"{losses[-1]:.3f}", accuracy=f"{accuracies[-1]:.3f}")
     return losses, accuracies
@@ -102,6 +121,8 @@ def is_installed(package):
 
 
 def main(args):
+    if args.distributed:
+        distributed.init_process_group()
     train_data, test_data = load(args.data, train=True), load(args.data, train=False)
     args.out.mkdir(parents=True, exist_ok=True)
     skipped = {}  # by the package that each needs
@@ -112,6 +133,8 @@ def main(args):
     model = MODELS[args.model]()
     with tl.eager() if args.eager else contextlib.nullcontext():
         losses, accuracies = train(model, train_data, test_data, args.epochs)
+    if not is_first():
+        return
 
     if shutil.which("dot") or is_installed("pygraphviz"):
         draw_graph(model, train_data, args.out / "graph.svg")
@@ -134,6 +157,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", choices=MODELS, default="mlp")
     parser.add_argument("--epochs", metavar="N", type=int, default=10)
     parser.add_argument("--eager", action="store_true", help="compute with NumPy alone")
+    parser.add_argument("--distributed", action="store_true", help="on all ranks of an mpiexec")
     parser.add_argument("--out", metavar="DIR", type=Path, default="out", help="for the pictures")
     parser.add_argument("--seed", metavar="N", type=int, default=0)
     arguments = parser.parse_args()
@@ -141,5 +165,5 @@ if __name__ == "__main__":
         sys.exit(f"error: got --epochs {arguments.epochs}, needs at least 1")
     try:
         main(arguments)
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")

@@ -1,5 +1,6 @@
 """Jobs of real ranks. Each script in `ranks/` checks many things, as starting one takes time."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,11 @@ def test_without_a_launcher_it_is_a_world_of_one(mpiexec):
         print(dist.get_rank(), os.environ["WORLD_SIZE"], model.module.bias.grad.item())
     """
     assert mpiexec(0, "-c", code).split() == ["True", "False", "False", "True", "0", "1", "1.0"]
+
+
+@pytest.mark.slow
+def test_the_example(mpiexec):
+    script = Path(__file__).parents[2] / "examples" / "mnist.py"
+    output = mpiexec(2, script, "--distributed", "--epochs", 2)
+    (accuracy,) = re.findall(r"test accuracy: (\S+)", output)
+    assert float(accuracy) > 0.85

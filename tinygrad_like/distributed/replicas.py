@@ -94,7 +94,7 @@ class Replica:
     def exchange(self, step: _Step) -> None:
         """Give each parameter the mean of all ranks' gradients, if any rank has one."""
         group, parameters = self.group, step.parameters
-        layout = zlib.crc32(str([(p._shape, p._dtype.char) for p in parameters]).encode())
+        layout = hash(tuple([(p._shape, p._dtype.itemsize) for p in parameters])) % 2**32
         group.agree(f"the gradient exchange of model {self.number} (layout {layout:08x})")
         self.exchanges += 1
         terms = step.terms()
