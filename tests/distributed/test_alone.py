@@ -12,6 +12,7 @@ from tinygrad_like import distributed as dist
 from tinygrad_like import nn, optim
 from tinygrad_like.core.deferral import Ranks
 from tinygrad_like.distributed import buckets, launch, world
+from tinygrad_like.optim.rule import RuleOptimizer
 from tinygrad_like.utils.data import DistributedSampler
 
 
@@ -118,6 +119,11 @@ OPTIMIZERS = {
     "RMSprop": lambda w: optim.RMSprop(w, 0.1, 0.3, momentum=0.7, centered=True),
     "Adadelta": lambda w: optim.Adadelta(w, 0.3, 0.7, weight_decay=0.1),
 }
+OPTIMIZERS |= {
+    name: kind
+    for name, kind in vars(optim).items()
+    if isinstance(kind, type) and issubclass(kind, RuleOptimizer) and name not in OPTIMIZERS
+}
 
 
 @pytest.mark.not_at_once
@@ -134,15 +140,16 @@ def test_among_ranks_an_update_has_the_same_bits_natively(monkeypatch, make):
             np.logspace(-307, 3, 50),
             np.full(9, 1e-35, "f4"),
         ]
+        scales += [np.logspace(-4, 2, 70).astype(each.numpy) for each in (tl.half, tl.bfloat16)]
         weights = [nn.Parameter(tl.tensor(each)) for each in scales]
         optimizer = make(weights)
         for _ in range(12):
             for w, scale in zip(weights, scales, strict=True):
-                w.grad = tl.tensor(scale * draws.standard_normal(len(scale), scale.dtype))
+                w.grad = tl.tensor(scale * draws.standard_normal(len(scale)), dtype=w.dtype)
             optimizer.step()
             optimizer.param_groups[0]["lr"] *= 0.93
         state = [x for held in optimizer.state.values() for x in held.values() if tl.is_tensor(x)]
-        return [x.detach().numpy().tobytes() for x in (*weights, *state)]
+        return [x.detach().double().numpy().tobytes() for x in (*weights, *state)]
 
     with tl.eager():
         expected = train()

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from ..core.devices import NAMES_OF_CPU
 from . import safetensors
 from .structure import Encoder, Parameters
 
@@ -83,7 +84,7 @@ def _is_meta(map_location: Any) -> bool:
     if str(map_location) == "meta":
         return True
     for place in map_location.values() if isinstance(map_location, dict) else [map_location]:
-        if not (place is None or callable(place) or str(place).partition(":")[0] == "cpu"):
+        if not (place is None or callable(place) or str(place).partition(":")[0] in NAMES_OF_CPU):
             raise RuntimeError(f"load: got map_location={place}; tinygrad_like has only the CPU")
     return False
 

@@ -116,6 +116,8 @@ def check_a_script_that_takes_a_gpu_for_granted():
     torch.cuda.set_device(f"cuda:{rank}")
     model = torch.nn.Linear(1, 1).to(rank)
     assert model(torch.ones(1, device=f"cuda:{rank}").cuda()).device.type == "cpu"
+    torch.save(torch.ones(1), f"{rank}.pt")
+    assert torch.load(f"{rank}.pt", map_location=f"cuda:{rank}").item() == 1
 
 
 def check_joining_again():

@@ -81,6 +81,16 @@ def check_unused_parameters_and_buffers():
     assert_close([ddp.module.seen[0], ddp.module.late], [whole[:4].sum(), torch.zeros(())])
 
 
+def check_half_precision():
+    for dtype in torch.float16, torch.bfloat16:
+        ddp = DDP(nn.Linear(3, 1).to(dtype))
+        ddp(torch.full((3,), 2.0 * rank, dtype=dtype)).sum().backward()
+        assert_close(ddp.module.weight.grad, torch.full((1, 3), size - 1, dtype=dtype))
+        total = torch.ones(2, dtype=dtype)
+        dist.all_reduce(total)
+        assert total.tolist() == [size] * 2
+
+
 def check_which_passes_exchange():
     first, second, (whole, own) = DDP(nn.Linear(3, 3)), DDP(nn.Linear(3, 1)), batch(1, 3)
     both = nn.Sequential(first.module, second.module)
