@@ -73,7 +73,7 @@ def native_share(work):
 
 
 def check_the_librarys_optimizer_and_that_the_step_is_native():
-    ddp, optimizer = train(lambda params: torch.optim.AdamW(params, 0.01))
+    ddp, optimizer = train(lambda params: torch.optim.AdamW(params, 0.01, (0.1, 0.4)))
     x = torch.randn(8, 40)
 
     def step():
