@@ -31,6 +31,7 @@ from .world import (
     Backend,
     destroy_process_group,
     get_backend,
+    get_process_group_ranks,
     get_rank,
     get_world_size,
     group,
@@ -48,9 +49,10 @@ __all__ = [
     "Backend", "DistError", "ProcessGroup", "ReduceOp", "Work", "all_gather",
     "all_gather_into_tensor", "all_gather_object", "all_reduce", "barrier", "broadcast",
     "broadcast_object_list", "destroy_process_group", "gather", "gather_object", "get_backend",
-    "get_rank", "get_world_size", "group", "init_process_group", "is_available",
-    "is_gloo_available", "is_initialized", "is_mpi_available", "is_nccl_available",
-    "is_torchelastic_launched", "new_group", "reduce", "scatter", "scatter_object_list",
+    "get_process_group_ranks", "get_rank", "get_world_size", "group", "init_process_group",
+    "is_available", "is_gloo_available", "is_initialized", "is_mpi_available",
+    "is_nccl_available", "is_torchelastic_launched", "new_group", "reduce", "scatter",
+    "scatter_object_list",
 ]  # fmt: skip
 
 adopt_launcher()  # now, as scripts look at RANK to decide whether to call `init_process_group`

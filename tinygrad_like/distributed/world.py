@@ -184,6 +184,11 @@ def get_world_size(group: ProcessGroup | None = None) -> int:
     return chosen.size() if chosen.rank() >= 0 else -1
 
 
+def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:
+    """Its members, as ranks of the world."""
+    return list(group_of("get_process_group_ranks", group).ranks)
+
+
 def get_backend(group: ProcessGroup | None = None) -> str:
     """Always "mpi"."""
     group_of("get_backend", group)

@@ -81,6 +81,7 @@ def check_objects():
 def check_a_subgroup():
     pair, x = dist.new_group([2, 0]), torch.tensor([rank + 1.0])
     assert (dist.get_rank(pair), dist.get_world_size(pair)) == [(0, 2), (-1, -1), (1, 2)][rank]
+    assert dist.get_process_group_ranks(pair) == [0, 2]
     dist.broadcast(x, 2, group=pair)
     dist.all_reduce(x, group=pair)
     assert x.item() == [6, 2, 6][rank]
@@ -118,6 +119,15 @@ def check_a_script_that_takes_a_gpu_for_granted():
     assert model(torch.ones(1, device=f"cuda:{rank}").cuda()).device.type == "cpu"
     torch.save(torch.ones(1), f"{rank}.pt")
     assert torch.load(f"{rank}.pt", map_location=f"cuda:{rank}").item() == 1
+
+
+def check_what_libraries_do_at_import_once_this_is_available():
+    from torch.distributed import all_to_all_single
+    from torch.distributed.tensor import Replicate, Shard
+
+    assert isinstance(Replicate(), Replicate) and isinstance(Shard(0), Shard)
+    with raises(NotImplementedError, "all_to_all_single"):
+        all_to_all_single()
 
 
 def check_joining_again():

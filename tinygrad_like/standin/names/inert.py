@@ -24,6 +24,13 @@ class _Block(contextlib.nullcontext[None], contextlib.ContextDecorator):
         super().__init__()
 
 
+class _Placement:
+    """How a tensor would be sharded. Libraries make these at import, if MPI is installed."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
 def _registering(op: Any, function: Any = None, **kwargs: Any) -> Any:
     """A rule for the shapes of an operation, which nothing here needs."""
     return unchanged if function is None else function
@@ -64,6 +71,8 @@ INERT = {
     "torch.get_num_interop_threads": answer(1),
     "torch.cpu.is_available": answer(True),
     "torch.cpu.device_count": answer(1),
+    **_each(_Placement, """distributed.tensor.{Partial Replicate Shard placement_types.Shard
+        placement_types._StridedShard}"""),
     # Annotations
     **_each(typing.Final, "jit.Final"),
     **{f"torch.jit.annotations.{x}": vars(typing)[x] for x in ["List", "Dict", "Tuple"]},

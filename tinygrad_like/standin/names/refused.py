@@ -30,10 +30,11 @@ REFUSED = {
         _composable.fsdp.fully_shard fsdp.fully_shard _functional_collectives.wait_tensor
         _functional_collectives.all_to_all_single_autograd init_device_mesh
         device_mesh.init_device_mesh}""",
-        """distributed.tensor.{DTensor Partial Replicate Shard placement_types.Shard
-        placement_types._StridedShard} distributed.device_mesh.DeviceMesh
+        """distributed.tensor.DTensor distributed.device_mesh.DeviceMesh
         distributed.fsdp.{CPUOffloadPolicy FullyShardedDataParallel MixedPrecisionPolicy
         FSDPModule}"""),
+    **_refused("this kind of message is", """distributed.{all_to_all all_to_all_single irecv isend
+        recv reduce_scatter reduce_scatter_tensor send}"""),
     **_refused("FlexAttention is", "nn.attention.flex_attention.{create_block_mask flex_attention}",
         "nn.attention.flex_attention.{BlockMask AuxRequest}"),
     **_refused("complex tensors are", """complex polar view_as_complex istft
