@@ -10,7 +10,8 @@ from pathlib import Path
 import tinygrad_like as tl
 
 NAMESPACES = [
-    *("", "linalg", "distributions", "autograd", "autograd.functional", "func", "testing"),
+    *("", "linalg", "special", "distributions"),
+    *("autograd", "autograd.functional", "func", "testing"),
     *("nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.parametrize"),
     *("nn.utils.parametrizations", "optim", "optim.lr_scheduler", "optim.swa_utils"),
     *("distributed", "nn.parallel", "utils.checkpoint"),

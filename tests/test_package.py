@@ -14,9 +14,9 @@ PACKAGE = Path(tl.__file__).parent
 # Each part may import only those on earlier lines, or on its own.
 LAYERS = [
     "core",
-    "ops standin.tensor_types standin.left_out standin.variable standin.in_place "
+    "ops linalg standin.tensor_types standin.left_out standin.variable standin.in_place "
     "standin.subclasses standin.oddments",
-    "linalg distributions saving distributed",
+    "special distributions saving distributed",
     "autograd",
     "nn func optim utils datasets",
     "compiler",
@@ -124,7 +124,7 @@ def test_imports_point_up_the_list():
 
 def test_the_top_level_holds_only_public_modules():
     loose = {file.stem for file in PACKAGE.glob("*.py")}
-    assert loose == {"__init__", "__main__", "func", "linalg"}
+    assert loose == {"__init__", "__main__", "func", "special"}
 
 
 @pytest.mark.not_at_once

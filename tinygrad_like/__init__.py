@@ -25,11 +25,10 @@ from .ops.limits import finfo, iinfo
 from .ops.printing import set_printoptions
 from .ops.random import *
 
-from . import autograd, distributed, distributions, func, linalg, nn, optim, utils
+from . import autograd, distributed, distributions, func, linalg, nn, optim, special, utils
 from .autograd import is_anomaly_enabled
 from .autograd.vmap import vmap
-from .linalg import det, logdet, slogdet
-from .linalg import inv as inverse
+from .linalg.top_level import *
 
 from .standin.in_place import *
 from .standin.left_out import amp

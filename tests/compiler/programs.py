@@ -10,6 +10,7 @@ from tinygrad_like.core.primitives.elementwise import flush
 from tinygrad_like.core.tensor import apply
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33, 65)  # round the widths of vectors
+SPECIAL = "gammaln digamma erfc erfcx erfinv ndtri log_ndtr i0e"
 
 
 def fitted(x, *shape):
@@ -44,6 +45,23 @@ def image(x, channels, n):
 def spd(x):
     square = fitted(x, 3, 3).nan_to_num(0, 0, 0).tanh()
     return square @ square.T + tl.eye(3, dtype=x.dtype)
+
+
+def factors(a):
+    """Of the factors that are unique only up to signs or turns, what does not depend on those."""
+    yield from tl.linalg.qr(a[:, :2], "complete").Q.square().sum(1)
+    yield from (
+        tl.linalg.eigvalsh(a),
+        tl.linalg.cholesky_ex(a).L,
+        tl.linalg.pinv(a),
+        a.matrix_exp(),
+    )
+    yield tl.linalg.lu_solve(*tl.linalg.lu_factor(a), a * a)
+
+
+def special(p):
+    yield from (getattr(tl.special, name)(p) for name in SPECIAL.split())
+    yield from (p.igamma(p), p.igammac(p) * 2, tl.special.zeta(2, p))
 
 
 def unary(function):
@@ -252,6 +270,8 @@ MOVES = {
     ),
     "solve": lambda x, y, a, b, c: tl.linalg.solve(spd(x), tl.linalg.cholesky(spd(y))),
     "det": unary(lambda x: tl.det(spd(x)) + sum(tl.slogdet(spd(x)))),
+    "factors": unary(lambda x: x + sum(each.sum() for each in factors(spd(x)))),
+    "special": unary(lambda x: sum(special(x.nan_to_num().tanh() * 0.4 + 0.5))),
     "svd": unary(lambda x: x + tl.linalg.svdvals(spd(x).detach()).sum()),
 }
 

@@ -36,7 +36,11 @@ NAMES = [
     "sum_to_size", "unravel_index", "inner", "cross", "addmv", "addr", "addbmm", "renorm",
     "as_strided", "tensor_split", "hsplit", "vsplit", "dsplit",
 ]  # fmt: skip
-REORDERED = {"where": tl.Tensor.where, "einsum": lambda operands, text: tl.einsum(text, operands)}
+REORDERED = {
+    "polygamma": tl.Tensor.polygamma,
+    "where": tl.Tensor.where,
+    "einsum": lambda operands, text: tl.einsum(text, operands),
+}
 RANKING = ("sort", "argsort", "topk", "mode")  # PyTorch leaves ties open, and narrow types tie
 
 

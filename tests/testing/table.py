@@ -25,6 +25,8 @@ IMAGE, FILTERS, FEATURES = tensors((1, 2, 2, 3)), tensors((2, 1, 2, 2)), tensors
 COUNTED = st.booleans().map(lambda second: tl.tensor([[True], [second]]))
 PROBABILITIES = tensors(2, min_value=0.01, max_value=0.99)
 SQUARE = tensors((2, 2), min_value=-1, max_value=1)
+TALL, MODERATE = tensors((3, 2), min_value=-1, max_value=1), tensors(2, min_value=0.3, max_value=8)
+APART = tl.tensor([[4.0, -4.0], [9.0, 0.0], [2.0, 12.0]])  # keeps signs and pivots from jumping
 
 
 def run(name, *args, **params):
@@ -44,6 +46,10 @@ def reduction(name, **params):
 def regular(a):
     """Far from singular, and with singular values that differ."""
     return a + tl.diag(tl.tensor([3.0, -8.0]))
+
+
+def projection(columns):
+    return columns @ columns.T
 
 
 def alternating(like):
@@ -94,6 +100,21 @@ PRIMITIVE_ROWS = dict([
     row("det", SQUARE, call=lambda op, a: op(regular(a))),
     row("log_abs_det", SQUARE, call=lambda op, a: op(regular(a))),
     row("svd", SQUARE, call=lambda op, a: op(regular(a))),
+    row("substitute", SQUARE, MATRIX, st.booleans(), st.booleans(),
+        call=lambda op, a, b, upper, unit: op(regular(a), b, upper=upper, unit=unit)),
+    row("eigh", SQUARE, call=lambda op, a: op(regular((a + a.T) / 2)) ** 2),
+    row("qr", TALL, call=lambda op, a: op(a + APART)),
+    row("complement", TALL, call=lambda op, a: projection(op(tl.linalg.qr(a + APART).Q))),
+    row("lu", TALL, st.booleans(), call=lambda op, a, wide: op((a + APART).transpose(0, +wide))),
+    row("pinv", TALL, call=lambda op, a: op(a + APART, *[tl.tensor([[1e-9]]).type_as(a)] * 2)),
+    row("matrix_exp", SQUARE),
+    *[row(name, MODERATE) for name in ("lgamma", "digamma")],
+    *[row(name, tensors(2, min_value=-4, max_value=4)) for name in ("erfcx", "log_ndtr")],
+    *[row(name, PROBABILITIES) for name in ("erfinv", "ndtri")],
+    *[row(name, MODERATE, MODERATE) for name in ("gammainc", "gammaincc")],
+    row("zeta", tensors(2, min_value=1.5, max_value=5), MODERATE),
+    row("log_gamma_quantile", MODERATE, PROBABILITIES),
+    row("bessel", MODERATE, st.integers(0, 2), call=lambda op, x, n: op(x, order=n)),
 ])  # fmt: skip
 
 # Any other elementwise primitive gets its row from its declaration: it is checked on the first of

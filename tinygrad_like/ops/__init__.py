@@ -1,7 +1,8 @@
 """The functions on tensors, made of primitives. Most are methods of Tensor too.
 
 arithmetic, elementwise, compare   element by element
-reduce, norms, order               along dimensions
+transcendental                     the same, by SciPy
+reduce, norms, order, samples      along dimensions
 views, memory, rearrange           the same elements in other places
 indexing, positions, scattering    elements by position
 products, einstein                 matrix products
@@ -29,9 +30,11 @@ from .products import *
 from .rearrange import *
 from .reduce import *
 from .running import *
+from .samples import *
 from .scattering import *
 from .tallies import *
 from .tapers import *
+from .transcendental import *
 from .vectors import *
 from .views import *
 

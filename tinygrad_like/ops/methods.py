@@ -17,6 +17,7 @@ from ..core.devices import refuse
 from ..core.primitives import elementwise
 from ..core.size import Size
 from ..core.tensor import Tensor, alias
+from ..linalg.top_level import MatrixMethods
 from ..standin import subclasses, tensor_types
 from . import (
     arithmetic,
@@ -39,10 +40,11 @@ from .creation import inheriting
 from .elementwise import ElementwiseMethods
 from .inplace import reshaping_in_place
 from .protocols import arithmetic_operators, operator, operators
+from .transcendental import TranscendentalMethods
 from .uncommon_methods import UncommonMethods
 
 
-class Methods(ElementwiseMethods, UncommonMethods):
+class Methods(ElementwiseMethods, UncommonMethods, TranscendentalMethods, MatrixMethods):
     def __new__(cls: Any, *args: Any, device: Any = None) -> Any:
         made = creation.from_legacy_arguments(dtypes.get_default_dtype(), *args, device=device)
         return alias(made, made._view, made._history(), made._origin, subclasses.in_use(cls))
@@ -146,12 +148,12 @@ class Methods(ElementwiseMethods, UncommonMethods):
     log_softmax, norm, dist, max, min = ops.log_softmax, ops.norm, ops.dist, ops.max, ops.min
     argmax, argmin, sort, argsort, topk = ops.argmax, ops.argmin, ops.sort, ops.argsort, ops.topk
     kthvalue, median, quantile, unique = ops.kthvalue, ops.median, ops.quantile, ops.unique
-    cumsum, cumprod, diff = ops.cumsum, ops.cumprod, ops.diff
+    cumsum, cumprod, diff, cov, corrcoef = ops.cumsum, ops.cumprod, ops.diff, ops.cov, ops.corrcoef
 
     # Products
 
     matmul, mm, bmm, mv, dot, outer = ops.matmul, ops.mm, ops.bmm, ops.mv, ops.dot, ops.outer
-    addmm, baddbmm = ops.addmm, ops.baddbmm
+    addmm, baddbmm, kron = ops.addmm, ops.baddbmm, ops.kron
 
     # Shapes and positions
 
@@ -293,6 +295,7 @@ class Methods(ElementwiseMethods, UncommonMethods):
         return builtins.bool(ops.eq(self, element).any())
 
 
-for _name, _member in (vars(ElementwiseMethods) | vars(UncommonMethods) | vars(Methods)).items():
+_MEMBERS = {name: x for table in Methods.__mro__[-2::-1] for name, x in vars(table).items()}
+for _name, _member in _MEMBERS.items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__"):
         setattr(Tensor, _name, _member)

@@ -7,7 +7,7 @@ from ._calls import axis_of, in_place, operation
 from .products import addmm, tensordot
 from .views import broadcast_tensors
 
-__all__ = ["addbmm", "addmv", "addr", "cross", "inner", "renorm"]
+__all__ = ["addbmm", "addmv", "addr", "cross", "inner", "kron", "renorm"]
 
 
 @operation
@@ -60,3 +60,13 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 
 
 renorm_ = in_place(renorm)
+
+
+@operation
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block for each element of `input`, which is it times `other`."""
+    ndim = max(input.ndim, other.ndim)
+    first, second = ((1,) * (ndim - x.ndim) + x._shape for x in (input, other))
+    blocks = input.reshape([n for size in first for n in (size, 1)])
+    blocks = blocks * other.reshape([n for size in second for n in (1, size)])
+    return blocks.reshape([a * b for a, b in zip(first, second, strict=True)])

@@ -89,7 +89,7 @@ SIGNALS = (AttributeError, StopIteration, GeneratorExit)  # by which Python's pr
 # The parts of this library that a step may run. The engine reads nothing but its arguments, and
 # tells the capture what it does. In the framework, the tracer follows what is read of objects.
 _ENGINE = """
-    core compiler ops linalg autograd.example standin.tensor_types standin.subclasses
+    core compiler ops linalg special autograd.example standin.tensor_types standin.subclasses
     standin.oddments
 """
 _FRAMEWORK = """

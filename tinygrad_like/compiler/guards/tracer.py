@@ -91,6 +91,8 @@ class Tracer:
         for_user = caller is not None and caller.f_trace == self.on_line
         if package == "numpy":  # which the guards have found on their list
             return None
+        if package == "scipy" and _serves_a_primitive(frame):
+            return None
         if is_standard(package, code.co_filename) and self.skips(frame, package, for_user):
             return None
         if self.tape not in state.watchers:
@@ -164,3 +166,13 @@ def _line_at(frame: FrameType) -> Line:
 
 def _place(frame: FrameType) -> str:
     return quoted((frame.f_code.co_filename, frame.f_lineno or 0))
+
+
+def _serves_a_primitive(frame: FrameType | None) -> bool:
+    """Whether a primitive called this frame of SciPy's, which then only computes its result."""
+    while frame is not None:
+        module = frame.f_globals.get("__name__") or ""
+        if module.partition(".")[0] not in ("scipy", "numpy"):
+            return module.startswith(f"{PACKAGE}.core.primitives.")
+        frame = frame.f_back
+    return False

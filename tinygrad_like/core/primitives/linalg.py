@@ -18,7 +18,7 @@ class LinAlgError(RuntimeError):
     """A matrix is singular, or is not positive definite."""
 
 
-def _lapack(function: Callable[..., Any]) -> Callable[..., Any]:
+def lapack(function: Callable[..., Any]) -> Callable[..., Any]:
     def forward(*arrays: Array) -> Any:
         try:
             return function(*arrays)
@@ -29,30 +29,30 @@ def _lapack(function: Callable[..., Any]) -> Callable[..., Any]:
     return forward
 
 
-def _identity(a: Any) -> Array:
+def identity(a: Any) -> Array:
     return np.eye(a.shape[-1], dtype=a.dtype)
 
 
 def _by_determinant(g: Any, a: Any) -> Any:
     """g·A⁻ᵀ, with one g for each matrix."""
-    return reshape(g, shape=(*g.shape, 1, 1)) * solve(transposed(a), _identity(a))
+    return reshape(g, shape=(*g.shape, 1, 1)) * solve(transposed(a), identity(a))
 
 
 def _cholesky_by_input(g: Any, low: Any, _a: Any) -> Any:
     """L⁻ᵀ·P·L⁻¹, where P is the lower triangle of Lᵀg, halved and mirrored."""
     up = transposed(low)
-    half = matmul(up, g) * (np.tri(low.shape[-1], dtype=low.dtype) / 2 - _identity(low) / 4)
+    half = matmul(up, g) * (np.tri(low.shape[-1], dtype=low.dtype) / 2 - identity(low) / 4)
     return solve(up, transposed(solve(up, half + transposed(half))))
 
 
 solve: Primitive = Primitive(
     "solve",
-    _lapack(np.linalg.solve),
+    lapack(np.linalg.solve),
     lambda g, out, a, _b: -matmul(solve(transposed(a), g), transposed(out)),
     lambda g, _, a, _b: solve(transposed(a), g),
     may_raise=True,
 )
-cholesky = Primitive("cholesky", _lapack(np.linalg.cholesky), _cholesky_by_input, may_raise=True)
+cholesky = Primitive("cholesky", lapack(np.linalg.cholesky), _cholesky_by_input, may_raise=True)
 det = Primitive("det", np.linalg.det, lambda g, out, a: _by_determinant(g * out, a))
 det_sign = Primitive("det_sign", lambda a: np.linalg.slogdet(a).sign)
 log_abs_det = Primitive(
@@ -72,7 +72,7 @@ def _unstacked(x: Any, rows: int) -> list[Any]:
     return [slice_(x, key=along(x.ndim - 2, part)) for part in parts]
 
 
-def _ratio(a: Any, b: Any) -> Any:
+def ratio(a: Any, b: Any) -> Any:
     """a / b, where 0 / 0 is 0: singular vectors that nobody used may be ill defined."""
     return a / where(eq(a, 0) & eq(b, 0), 1, b)
 
@@ -81,10 +81,10 @@ def _svd_by_input(g: Any, out: Any, _a: Any) -> Any:
     (u, s, v), (gu, gs, gv) = _unstacked(out, _a.shape[-2]), _unstacked(g, _a.shape[-2])
     turn_u, turn_v, column = matmul(transposed(u), gu), matmul(transposed(v), gv), transposed(s)
     twist = (turn_u - transposed(turn_u)) * s + column * (turn_v - transposed(turn_v))
-    inner = _ratio(twist, s * s - column * column) + _identity(s) * gs
-    left = matmul(u, inner) + _ratio(gu - matmul(u, turn_u), s)
-    right = _ratio(gv - matmul(v, turn_v), s)
+    inner = ratio(twist, s * s - column * column) + identity(s) * gs
+    left = matmul(u, inner) + ratio(gu - matmul(u, turn_u), s)
+    right = ratio(gv - matmul(v, turn_v), s)
     return matmul(left, transposed(v)) + matmul(u, transposed(right))
 
 
-svd = Primitive("svd", _lapack(_svd), _svd_by_input, may_raise=True)
+svd = Primitive("svd", lapack(_svd), _svd_by_input, may_raise=True)

@@ -1,0 +1,146 @@
+"""Factorisations and solvers: beside PyTorch's, in every mode, and on PyTorch's own samples."""
+
+import collections
+import operator
+
+import pytest
+
+import tinygrad_like as tl
+from tests.ops.beside import assert_same_results, torch, translated
+from tests.ops.modes import every_mode
+from tests.ops.test_pytorch_samples import samples
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+SQUARES, TALL, WIDE = (2, 3, 3), (2, 4, 2), (2, 2, 4)
+
+
+def positive(T, a):
+    return a @ a.mT + T.eye(3, dtype=a.dtype)
+
+
+def spectrum(T, a):
+    values, vectors = T.linalg.eigh(a + a.mT, "U")
+    return values, vectors**2
+
+
+def full_svd(T, a):
+    """PyTorch gives no gradient to the added columns, so take theirs from the others."""
+    u, s, _ = T.linalg.svd(a)
+    rest, first = u[..., 2:], u[..., :2]
+    return s, rest @ rest.mT if T is tl else T.eye(4) - first @ first.mT
+
+
+CALLS = {
+    "triangular": (
+        lambda T, a, b: T.linalg.solve_triangular(positive(T, a), b, upper=True, left=False),
+        *((3, 3), (2, 1, 3)),
+    ),
+    "cholesky_solve": (
+        lambda T, a, b: b.cholesky_solve(T.linalg.cholesky_ex(positive(T, a)).L),
+        *(SQUARES, (3, 2)),
+    ),
+    "eigh": (spectrum, SQUARES),
+    "qr": (lambda T, a, b: (T.linalg.qr(a), T.linalg.qr(b)), TALL, WIDE),
+    "lu": (lambda T, a, b: (T.linalg.lu(a), T.linalg.lu(b)), TALL, WIDE),
+    "lu_solve": (lambda T, a, b: T.linalg.lu_solve(*T.linalg.lu_factor(a), b), SQUARES, (3, 1)),
+    "pinv of rank 2": (lambda T, a, b: T.linalg.pinv(a @ b, rtol=1e-9), TALL, WIDE),
+    "lstsq": (lambda T, a, b: T.linalg.lstsq(a, b).solution, TALL, (2, 4, 1)),
+    "powers": (lambda T, a: (a.matrix_exp(), positive(T, a).matrix_power(-3)), SQUARES),
+    "full svd": (full_svd, TALL),
+}
+
+
+@every_mode
+@pytest.mark.parametrize("name", CALLS)
+def test_in_every_mode(name, check):
+    check(*CALLS[name])
+
+
+def test_cholesky_ex_says_which_matrix_fails_and_where():
+    good, bad = tl.eye(3) * 4, tl.diag(tl.tensor([1.0, -1.0, 1.0]))
+    factor, info = tl.linalg.cholesky_ex(tl.stack([good, bad, good * tl.nan]))
+    assert info.tolist() == [0, 2, 1]
+    assert factor[0].equal(tl.eye(3) * 2)
+    assert factor[1:].isnan().all()
+
+
+def test_repeated_eigenvalues_have_a_gradient():
+    a = tl.eye(3, requires_grad=True)
+    tl.linalg.eigvalsh(a).sum().backward()
+    assert a.grad.equal(tl.eye(3))
+
+
+def test_without_scipy_the_error_says_what_to_install(python):
+    code = "import sys; sys.modules['scipy'] = None; import tinygrad_like as tl; tl.eye(2).lu()"
+    assert "pip install scipy" in python("-c", code, fails=True).stderr
+
+
+A, ONES = tl.eye(3), tl.ones(3).int()
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda: tl.linalg.eigh(A[:2]), "eigh: .* needs square"),
+        (lambda: tl.linalg.qr(A, "full"), "got mode 'full'"),
+        (lambda: tl.linalg.qr(A.long()), "needs a floating-point"),
+        (lambda: tl.linalg.solve_triangular(A, A[:2], upper=True), "does not fit"),
+        (lambda: tl.cholesky_solve(A, A.double()), "needs one dtype"),
+        (lambda: tl.cholesky_inverse(A * 0), "singular"),
+        (lambda: tl.linalg.lu_factor(A * 0), "singular"),
+        (lambda: tl.linalg.lu_solve(A, ONES * 4, A), "pivots from 1 to 3"),
+        (lambda: tl.linalg.lstsq(A, A[:2]), "does not fit"),
+        (lambda: tl.linalg.cholesky_ex(-A, check_errors=True), "not positive definite"),
+        (lambda: tl.linalg.eig(A), "eigh"),
+    ],
+)
+def test_bad_input_is_named(use, message):
+    with pytest.raises(RuntimeError, match=message):
+        use()
+
+
+def singular_vectors(result, a):
+    k = min(a.shape[-2:])
+    u, s, v = result
+    v = v.mT if hasattr(result, "Vh") else v
+    return u[..., :k] ** 2, s, v[..., :k] ** 2, u.shape[-1], v.shape[-1]
+
+
+# What is compared where the results are unique only up to signs.
+UNIQUE = {"svd": singular_vectors, "eigh": lambda result, a: (result[0], result[1] ** 2)}
+# PyTorch gives gradients to the triangle that these do not read.
+LOWER_ONLY = ("cholesky_solve", "cholesky_inverse")
+TOP_LEVEL = tl.linalg.top_level.__all__
+
+
+def judge(op, sample):
+    name, leaves = op.name.removeprefix("linalg."), []
+    given = (sample.input, *sample.args)
+    args, kwargs = translated((given, sample.kwargs), leaves)
+    function = operator.attrgetter(op.name)
+    got, expected = function(tl)(*args, **kwargs), function(torch)(*given, **sample.kwargs)
+    if name in UNIQUE:
+        got, expected = UNIQUE[name](got, args[0]), UNIQUE[name](expected, args[0])
+    if name == "lstsq":  # PyTorch has no gradient of the singular values
+        got, expected = (*got[:3], got[3].detach()), (*expected[:3], expected[3].detach())
+    is_one_sided = name in LOWER_ONLY or op.variant_test_name == "hermitian"
+    assert_same_results(got, expected, [] if is_one_sided else leaves)
+
+
+@pytest.mark.slow
+def test_pytorchs_samples():
+    pytest.importorskip("expecttest")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    names = {*TOP_LEVEL, *[f"linalg.{name}" for name in tl.linalg.__all__]}
+    same, different = collections.Counter(), []
+    for op in (op for op in op_db if op.name in names and op.variant_test_name != "singular"):
+        for sample in samples(op, torch.float64):
+            try:
+                judge(op, sample)
+                same[op.name] += 1
+            except (AssertionError, RuntimeError, TypeError, IndexError) as error:
+                different.append(f"{op.name} on {sample.summary()}: {error}"[:330])
+    print(same.total(), "samples agree")
+    assert not different, "\n".join(different)
+    assert set(same) == names - {"linalg.LinAlgError", "linalg.matmul"}
