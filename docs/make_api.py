@@ -10,7 +10,7 @@ from pathlib import Path
 import tinygrad_like as tl
 
 NAMESPACES = [
-    *("", "linalg", "special", "distributions"),
+    *("", "linalg", "special", "distributions", "distributions.constraints"),
     *("autograd", "autograd.functional", "func", "testing"),
     *("nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.parametrize"),
     *("nn.utils.parametrizations", "optim", "optim.lr_scheduler", "optim.swa_utils"),

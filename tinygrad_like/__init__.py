@@ -25,7 +25,7 @@ from .ops.limits import finfo, iinfo
 from .ops.printing import set_printoptions
 from .ops.random import *
 
-from . import autograd, distributed, distributions, func, linalg, nn, optim, special, utils
+from . import autograd, distributed, func, linalg, nn, optim, special, utils
 from .autograd import is_anomaly_enabled
 from .autograd.vmap import vmap
 from .linalg.top_level import *
@@ -44,7 +44,7 @@ from .standin.tensor_types import BFloat16Tensor, CharTensor, HalfTensor, ShortT
 from .standin.tensor_types import LongTensor, set_default_tensor_type
 
 if TYPE_CHECKING:
-    from . import datasets, testing
+    from . import datasets, distributions, testing
     from .compiler import compile, get_num_threads, set_num_threads
     from .compiler.ledger import explain, report
     from .saving import load, save
@@ -72,6 +72,7 @@ _PART_OF = {
     **dict.fromkeys(("load", "save"), "saving"),
     "stand_in_for_torch": "standin.imports",
     "datasets": "datasets",
+    "distributions": "distributions",
     "testing": "testing",
 }
 

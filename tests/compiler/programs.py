@@ -216,6 +216,8 @@ MOVES = {
     "gelu": unary(lambda x: F.gelu(x, approximate="tanh")),
     "dropout": unary(lambda x: F.dropout(x, 0.3)),
     "draw": unary(lambda x: x * tl.multinomial(whole(fitted(x, 2, 5)).abs() + 1.0, 3, True).sum()),
+    "counts": unary(lambda x: x + tl.distributions.Poisson(whole(x).abs().type_as(x)).sample()),
+    "gamma": unary(lambda x: tl.distributions.Gamma(x.nan_to_num().sigmoid() + 1, 2).rsample()),
     "randn": unary(lambda x: x + tl.randn_like(x)),
     **{name: along(getattr(tl, name)) for name in ("sum", "mean", "amax", "amin", "logsumexp")},
     "total": unary(lambda x: x.sum()),

@@ -143,4 +143,5 @@ def test_pytorchs_samples():
                 different.append(f"{op.name} on {sample.summary()}: {error}"[:330])
     print(same.total(), "samples agree")
     assert not different, "\n".join(different)
-    assert set(same) == names - {"linalg.LinAlgError", "linalg.matmul"}
+    aliases = {"det", "inverse", "matrix_power", "slogdet", "linalg.matrix_exp", "linalg.matmul"}
+    assert set(same) == names - aliases - {"linalg.LinAlgError"}

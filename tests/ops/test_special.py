@@ -82,6 +82,13 @@ cumulative_trapezoid cov corrcoef kron special.entr special.erfcx special.i0e sp
 special.log_ndtr special.ndtr special.ndtri special.xlog1py special.zeta"""
 
 
+def in_one_precision(sample):
+    """PyTorch would round float64 covariances by adding up their weights in float32."""
+    if sample.kwargs.get("aweights") is not None and sample.input.dtype is torch.float64:
+        sample.kwargs["aweights"] = sample.kwargs["aweights"].double()
+    return sample
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES.split())
 def test_pytorchs_samples(name):
@@ -89,7 +96,7 @@ def test_pytorchs_samples(name):
     from torch.testing._internal.common_methods_invocations import op_db
 
     ran = [
-        judge(op, sample)
+        judge(op, in_one_precision(sample))
         for op in op_db
         for dtype in (torch.float64, torch.float32, torch.int64)
         if op.name == name and dtype in op.supported_dtypes("cpu")

@@ -2,27 +2,50 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ..core.tensor import Tensor
 from ..ops.random import bernoulli
-from .distribution import Distribution, clamped, one_of
+from . import constraints
+from .distribution import Distribution
+from .utils import Parameter, clamp_probs, one_of
 
 
-class Bernoulli(Distribution):
-    """1 with probability `probs`, which is sigmoid(`logits`), and otherwise 0."""
+class Tosses(Distribution):
+    """A distribution with a chance of success: `probs`, which is sigmoid(`logits`)."""
+
+    arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
 
     def __init__(
         self,
-        probs: Tensor | float | None = None,
-        logits: Tensor | float | None = None,
+        probs: Parameter | None = None,
+        logits: Parameter | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        given = one_of("Bernoulli", probs, logits)
+        given = one_of(type(self).__name__, probs, logits)
         super().__init__(given.shape, validate_args=validate_args)
         self.probs = given.sigmoid() if probs is None else given
-        self.logits = given if probs is None else clamped(given).logit()
+        self.logits = given if probs is None else clamp_probs(given).logit()
         self._require((self.probs >= 0) & (self.probs <= 1), "probabilities between 0 and 1")
+
+
+class Bernoulli(Tosses):
+    """1 with probability `probs`, which is sigmoid(`logits`), and otherwise 0."""
+
+    support = constraints.boolean
+    has_enumerate_support = True
+
+    def _values(self) -> Tensor:
+        return self.probs.new_tensor([0, 1])
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.probs > 0.5).type_as(self.probs).masked_fill(self.probs == 0.5, math.nan)
 
     @property
     def mean(self) -> Tensor:

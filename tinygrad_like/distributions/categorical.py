@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from ..core.calls import composite
 from ..core.primitives.index import check_index
 from ..core.tensor import Tensor, apply
+from ..ops.creation import arange
 from ..ops.positions import pick
 from ..ops.random import multinomial
 from ..ops.views import shaped
-from .distribution import Distribution, clamped, one_of
+from . import constraints
+from .distribution import Distribution
+from .utils import clamp_probs, one_of
 
 
 @composite
@@ -30,6 +33,9 @@ class Categorical(Distribution):
     Both attributes are there afterwards, normalised.
     """
 
+    arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
+    has_enumerate_support = True
+
     def __init__(
         self,
         probs: Tensor | None = None,
@@ -44,13 +50,20 @@ class Categorical(Distribution):
             self.logits, self.probs = given.log_softmax(-1), given.softmax(-1)
         else:
             self.probs = given / given.sum(-1, keepdim=True)
-            self.logits = clamped(self.probs).log()
+            self.logits = clamp_probs(self.probs).log()
         self._require(self.probs >= 0, "weights that are not NaN, negative or all 0")
 
     @property
     def mode(self) -> Tensor:
         """The most likely class."""
         return self.probs.argmax(-1)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self.probs._shape[-1] - 1)
+
+    def _values(self) -> Tensor:
+        return arange(self.probs._shape[-1])
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         if not sample_shape and self.probs.ndim <= 2:
@@ -62,7 +75,7 @@ class Categorical(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         self._check_shape(value)
         classes, count = value.long(), self.logits.shape[-1]
-        if classes is value and value.shape == self.batch_shape and self._validates:
+        if classes is value and value.shape == self.batch_shape and self._validate_args:
             return categorical_log_prob(self.logits, value)  # the usual case, in few operations
         self._require((classes == value) & (value >= 0) & (value < count), f"classes below {count}")
         logits = self.logits[(None,) * (value.ndim - len(self.batch_shape))]

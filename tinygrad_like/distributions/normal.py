@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from ..core.tensor import Tensor
 from ..ops.random import randn
-from .distribution import Distribution, broadcast_all
+from . import constraints
+from .distribution import Distribution
+from .utils import broadcast_all
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
@@ -15,13 +17,16 @@ _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 class Normal(Distribution):
     """The bell curve with mean `loc` and standard deviation `scale`."""
 
+    arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
+    support = constraints.real
     has_rsample = True
 
     def __init__(
         self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
     ) -> None:
-        self.loc, self.scale = broadcast_all(loc, scale)
-        super().__init__(self.loc.shape, validate_args=validate_args)
+        loc, scale = broadcast_all(loc, scale)
+        super().__init__(loc.shape, validate_args=validate_args)
+        self.loc, self.scale = loc, scale  # only now, as one check of both is quicker than two
         self._require(~self.loc.isnan() & (self.scale > 0), "scale > 0, and a loc that is not NaN")
 
     @property
@@ -51,8 +56,10 @@ class Normal(Distribution):
         return -0.5 * ((value - self.loc) / self.scale) ** 2 - self.scale.log() - _LOG_ROOT_2PI
 
     def cdf(self, value: Tensor) -> Tensor:
-        """The probability of a draw below `value`."""
         return (1 + ((value - self.loc) / (self.scale * math.sqrt(2))).erf()) / 2
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc + self.scale * math.sqrt(2) * (2 * value - 1).erfinv()
 
     def entropy(self) -> Tensor:
         return self.scale.log() + (0.5 + _LOG_ROOT_2PI)
