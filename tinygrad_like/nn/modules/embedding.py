@@ -18,6 +18,8 @@ T = TypeVar("T", bound="_Table")
 
 
 class _Table(Module):
+    sparse = False
+
     def __init__(
         self,
         num_embeddings: int,
@@ -35,7 +37,7 @@ class _Table(Module):
         super().__init__()
         refuse_sparse(sparse)
         self.max_norm, self.norm_type = max_norm, norm_type
-        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
+        self.scale_grad_by_freq = scale_grad_by_freq
         shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
         table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
