@@ -232,6 +232,7 @@ LAYER_ROWS = dict([
     *each("BatchNorm1d InstanceNorm1d", SEQUENCE, args=[2]),
     *each("BatchNorm2d SyncBatchNorm InstanceNorm2d", IMAGES, args=[2]),
     layer("BatchNorm3d", (2, 2, 1, 2, 1), args=[2]),
+    layer("SyncBatchNorm", (3, 2, 2), args=[2]),
     *each("RNNCell GRUCell LSTMCell", VECTORS, args=[3, 2]),
     *each("RNN GRU LSTM", (2, 1, 2), args=[2, 2]),
     layer("MultiheadAttention", (2, 4), (3, 4), (3, 4), args=[4, 2]),
