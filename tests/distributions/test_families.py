@@ -8,6 +8,7 @@ import tinygrad_like as tl
 from tests.ops.beside import assert_same_results, torch, translated
 from tests.ops.modes import every_mode
 from tinygrad_like import distributions as D
+from tinygrad_like.distributions.gamma import log_gamma_draws
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -274,3 +275,13 @@ ONES = tl.ones(2)
 def test_bad_input_is_named(use, message):
     with pytest.raises(ValueError, match=message):
         use()
+
+
+def test_the_gradient_of_a_gamma_draw_is_that_of_the_draw_from_the_same_seed():
+    def draws(a):
+        tl.manual_seed(0)
+        return log_gamma_draws(a, a.shape)
+
+    a = tl.logspace(-4, 4, 200, dtype=tl.float64).requires_grad_()
+    (slopes,) = tl.autograd.grad(draws(a).sum(), a)
+    assert slopes.allclose((draws(a * 1.00001) - draws(a * 0.99999)) / (a * 2e-5), 1e-6, 0)

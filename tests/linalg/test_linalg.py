@@ -91,6 +91,7 @@ A, ONES = tl.eye(3), tl.ones(3).int()
         (lambda: tl.linalg.lu_solve(A, ONES * 4, A), "pivots from 1 to 3"),
         (lambda: tl.linalg.lstsq(A, A[:2]), "does not fit"),
         (lambda: tl.linalg.cholesky_ex(-A, check_errors=True), "not positive definite"),
+        (lambda: tl.linalg.lu(A.bfloat16()), "needs float32"),
         (lambda: tl.linalg.eig(A), "eigh"),
     ],
 )

@@ -156,3 +156,18 @@ def test_the_first_call_of_a_lazy_model_may_be_compiled():
 def test_a_tensor_without_a_shape_cannot_be_used(use):
     with pytest.raises(ValueError, match="no shape or values yet"):
         use(nn.LazyLinear(2).weight)
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_lazy_layer_keeps_the_part_of_it_that_was_loaded(assign):
+    layer, weight = nn.LazyLinear(3), tl.randn(3, 2)
+    layer.load_state_dict({"weight": weight.clone()}, strict=False, assign=assign)
+    layer(tl.ones(2))
+    assert layer.weight.equal(weight)
+    assert layer.bias.all()
+
+
+def test_the_older_form_can_be_removed_from_a_copy():
+    layer, x = normalised(tl, "weight_norm"), tl.randn(2, 5)
+    twin = nn.utils.remove_weight_norm(copy.deepcopy(layer))
+    assert twin(x).equal(layer(x))

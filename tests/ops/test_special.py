@@ -41,6 +41,7 @@ def test_the_gamma_function_and_its_derivatives():
     """PyTorch's trigamma has only about nine digits, so the second derivative is a known one."""
     x = tl.tensor([0.5, 1.0, -0.5], dtype=tl.float64, requires_grad=True)
     assert x.lgamma().tolist() == pytest.approx([math.lgamma(each) for each in x.tolist()])
+    assert tl.tensor(-math.inf).lgamma() == math.inf
     (slope,) = tl.autograd.grad(x.lgamma().sum(), x, create_graph=True)
     assert slope.tolist() == pytest.approx(torch.tensor(x.tolist()).double().digamma().tolist())
     (bend,) = tl.autograd.grad(slope.sum(), x)

@@ -150,6 +150,8 @@ def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
 def packed_lu(name: str, a: Tensor, pivot: bool) -> PackedLU:
     if not pivot:
         raise RuntimeError(f"linalg.{name}: got pivot=False, which PyTorch too has only on a GPU")
+    if a.is_floating_point() and a.itemsize < 4:  # it could not hold the pivots
+        raise NotImplementedError(f"linalg.{name}: got {a.dtype.name}, needs float32 or float64")
     both = apply(factors.lu, matrices(name, a, square=False))
     return PackedLU(both[..., :-1].clone(), both.detach()[..., : min(a._shape[-2:]), -1].int())
 

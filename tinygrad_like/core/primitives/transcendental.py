@@ -16,6 +16,7 @@ from .kinds import elementwise
 from .special import SLOPE
 
 ROOT_2, ROOT_2PI = math.sqrt(2), math.sqrt(2 * math.pi)
+_TINY = -40  # below e to this power, a gamma quantile is the first term of its series
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -38,9 +39,12 @@ def _gamma_scale(a: Any) -> Any:
     return minimum(a, sqrt(a))
 
 
-lgamma = elementwise(
-    "lgamma", _by_scipy("gammaln"), lambda g, _, x: g * digamma(x), c_function="lgamma"
-)
+def _lgamma(x: Array) -> Any:
+    """At -∞, SciPy differs from the C library."""
+    return _by_scipy("gammaln")(np.where(x == -np.inf, np.inf, x))
+
+
+lgamma = elementwise("lgamma", _lgamma, lambda g, _, x: g * digamma(x), c_function="lgamma")
 digamma: Primitive = elementwise("digamma", _by_scipy("psi"), lambda g, _, x: g * zeta(2.0, x))
 zeta: Primitive = elementwise(
     "zeta",
@@ -73,14 +77,23 @@ def _log_gamma_quantile(a: Array, p: Array) -> Any:
     """log x, where gammainc(a, x) = p. For an x too small to hold, that is xᵃ / Γ(a + 1) = p."""
     special = scipy("special")
     tiny = (np.log(p) + special.gammaln(a + 1)) / a
-    return np.where(tiny < -40, tiny, np.log(special.gammaincinv(a, p)))
+    return np.where(tiny < _TINY, tiny, np.log(special.gammaincinv(a, p)))
+
+
+def _log_gamma_quantile_by_shape(g: Any, out: Any, a: Any, _p: Any) -> Any:
+    """x moves so that gammainc(a, x) stays the same."""
+    is_tiny = out < _TINY
+    log_x = where(is_tiny, 0, out)
+    x = exp(log_x)
+    usual = -_slope(gammainc, a, x, _gamma_scale) * exp(x - a * log_x + lgamma(a))
+    return g * where(is_tiny, (digamma(a + 1) - out) / a, usual)
 
 
 # At a uniform p this is a draw from the gamma distribution, and its rule the implicit gradient.
 log_gamma_quantile: Primitive = elementwise(
     "log_gamma_quantile",
     _log_gamma_quantile,
-    lambda g, _, a, p: g * _slope(log_gamma_quantile, a, p, lambda a: a),
+    _log_gamma_quantile_by_shape,
     lambda g, out, a, _p: g * exp(exp(out) - a * out + lgamma(a)),
 )
 

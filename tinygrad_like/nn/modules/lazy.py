@@ -80,10 +80,13 @@ class _LazyLayer(LazyModuleMixin):
     def initialize_parameters(self, input: Tensor, *args: Any, **kwargs: Any) -> None:
         shape, length = self._adapt(input)
         waiting: dict[str, Any] = {n: x for n, x in self._own_tensors().items() if is_lazy(x)}
+        loaded = [(x, x.clone()) for x in self._own_tensors().values() if not is_lazy(x)]
         for name, tensor in waiting.items():
             tensor.materialize(shape if name == "weight" else (length,))
         if waiting:
             self.reset_parameters()
+            for tensor, values in loaded:
+                tensor.copy_(values)
 
     def reset_parameters(self) -> None:
         if not self.has_uninitialized_params():

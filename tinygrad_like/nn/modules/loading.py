@@ -12,7 +12,7 @@ from ...core.dtypes import Array
 from ...core.grad_mode import GradMode
 from ...core.storage import Cell, steps_between
 from ...core.tensor import Tensor
-from ..parameter import Parameter
+from ..parameter import Parameter, is_lazy
 from .tree import Tree
 
 
@@ -31,7 +31,8 @@ class Loading:
         self._places: dict[Any, list[tuple[Tree, str, Tensor]]] = {}
         for module in root.modules() if assign else ():
             for name, old in module._own_tensors().items():
-                self._places.setdefault((old._cell, old._view), []).append((module, name, old))
+                memory = id(old) if is_lazy(old) else (old._cell, old._view)
+                self._places.setdefault(memory, []).append((module, name, old))
 
     def add(self, key: str, target: Tensor, value: Tensor) -> None:
         self.targets[key], self.given[key] = self._replaced.get(id(target), target), value
@@ -58,7 +59,8 @@ class Loading:
     def _assign(self, target: Tensor, value: Tensor) -> None:
         """Every name of a tensor gets the same new one, even if only one of them is given."""
         made: dict[int, Tensor] = {}
-        for module, name, old in self._places.pop((target._cell, target._view), ()):
+        was_lazy = self._places.pop(id(target), [])
+        for module, name, old in self._places.pop((target._cell, target._view), was_lazy):
             learned = isinstance(old, Parameter)
             new = Parameter(value, old.requires_grad) if learned else value.detach()
             self._undo.append((setattr, module, name, old))

@@ -40,12 +40,13 @@ class _Hook:
                 module.register_parameter(self.name + suffix, tensor)
             else:
                 module.register_buffer(self.name + suffix, tensor)
-        self.handle = module.register_forward_pre_hook(self)
+        module.register_forward_pre_hook(self)
 
     @classmethod
     @GradMode(False)
     def remove(cls, module: Module, name: str) -> None:
-        hooks = [each.function for each in module._forward_hooks or ()]
+        calls = module._forward_hooks or []
+        hooks = [each.function for each in calls]
         hook = next((each for each in hooks if isinstance(each, cls) and each.name == name), None)
         if hook is None:
             raise ValueError(f"{type(module).__name__} has no {cls.__name__} of {name!r}")
@@ -53,7 +54,7 @@ class _Hook:
         for suffix in ("", *cls.suffixes):
             delattr(module, name + suffix)
         module.register_parameter(name, Parameter(weight))
-        hook.handle.remove()
+        calls[:] = [each for each in calls if each.function is not hook]
 
 
 class WeightNorm(_Hook):
