@@ -110,6 +110,7 @@ CASES = [
     Layer("BatchNorm2d", 4).on(IMAGES[:0]),
     Layer("BatchNorm2d", 4, track_running_stats=False).on(IMAGES),
     Layer("BatchNorm3d", 2).on(normal(3, 2, 2, 3, 2)),
+    Layer("SyncBatchNorm", 2).on(normal(3, 2, 4)),
     Layer("InstanceNorm1d", 4).on(LINES[0]),
     Layer("InstanceNorm2d", 4, affine=True, track_running_stats=True).on(IMAGES),
 

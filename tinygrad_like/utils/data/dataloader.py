@@ -37,6 +37,16 @@ class DataLoader(Generic[T]):
     `Subset` and `ConcatDataset`, unless there is a `collate_fn` or a `__getitem__` of your own.
     """
 
+    worker_init_fn: Callable[[int], None] | None = None
+    generator: Generator | None = None
+    timeout: float = 0
+    prefetch_factor: int | None = None
+    persistent_workers: bool = False
+    multiprocessing_context: Any = None
+    _idle_crew: Crew | None = None
+    _stays: bool = False  # in this process, as workers have turned out to be of no use
+    _is_shared_out: bool = False  # whether its stream is known to be
+
     def __init__(
         self,
         dataset: Any,
@@ -90,9 +100,6 @@ class DataLoader(Generic[T]):
         self.worker_init_fn, self.generator, self.timeout = worker_init_fn, generator, timeout
         self.prefetch_factor, self.persistent_workers = prefetch_factor, persistent_workers
         self.multiprocessing_context, self.pin_memory = multiprocessing_context, pin_memory
-        self._idle_crew: Crew | None = None
-        self._stays = False  # in this process, as workers have turned out to be of no use
-        self._is_shared_out = False  # whether its stream is known to be
 
     def __iter__(self) -> Iterator[Any]:
         job = self._job()
