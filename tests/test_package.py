@@ -36,7 +36,8 @@ LOADED_WHEN_USED = {
     *("mpi4py", "threadpoolctl", "multiprocessing"),
 }
 LATE_PARTS = {
-    f"tinygrad_like.{part}" for part in ("compiler", "viz", "testing", "saving", "datasets")
+    f"tinygrad_like.{part}"
+    for part in ("compiler", "viz", "testing", "saving", "datasets", "linalg", "distributions")
 }
 
 

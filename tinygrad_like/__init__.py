@@ -22,13 +22,13 @@ from .ops import random
 from .ops.creation import *
 from .ops.creation import strided
 from .ops.limits import finfo, iinfo
+from .ops.matrix_methods import NAMES as _MATRIX_NAMES
 from .ops.printing import set_printoptions
 from .ops.random import *
 
-from . import autograd, distributed, func, linalg, nn, optim, special, utils
+from . import autograd, distributed, func, nn, optim, utils
 from .autograd import is_anomaly_enabled
 from .autograd.vmap import vmap
-from .linalg.top_level import *
 
 from .standin.in_place import *
 from .standin.left_out import amp
@@ -44,9 +44,10 @@ from .standin.tensor_types import BFloat16Tensor, CharTensor, HalfTensor, ShortT
 from .standin.tensor_types import LongTensor, set_default_tensor_type
 
 if TYPE_CHECKING:
-    from . import datasets, distributions, testing
+    from . import datasets, distributions, linalg, special, testing
     from .compiler import compile, get_num_threads, set_num_threads
     from .compiler.ledger import explain, report
+    from .linalg.top_level import *
     from .saving import load, save
     from .standin.imports import stand_in_for_torch
     from .viz import debug, draw, draw_network, explore, summary, watch
@@ -72,7 +73,8 @@ _PART_OF = {
     **dict.fromkeys(("load", "save"), "saving"),
     "stand_in_for_torch": "standin.imports",
     "datasets": "datasets",
-    "distributions": "distributions",
+    **{name: name for name in ("distributions", "linalg", "special")},
+    **dict.fromkeys((*_MATRIX_NAMES.split(), "lu_unpack"), "linalg.top_level"),
     "testing": "testing",
 }
 

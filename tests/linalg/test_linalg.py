@@ -9,6 +9,7 @@ import tinygrad_like as tl
 from tests.ops.beside import assert_same_results, torch, translated
 from tests.ops.modes import every_mode
 from tests.ops.test_pytorch_samples import samples
+from tinygrad_like.linalg import top_level
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SQUARES, TALL, WIDE = (2, 3, 3), (2, 4, 2), (2, 2, 4)
@@ -111,7 +112,13 @@ def singular_vectors(result, a):
 UNIQUE = {"svd": singular_vectors, "eigh": lambda result, a: (result[0], result[1] ** 2)}
 # PyTorch gives gradients to the triangle that these do not read.
 LOWER_ONLY = ("cholesky_solve", "cholesky_inverse")
-TOP_LEVEL = tl.linalg.top_level.__all__
+TOP_LEVEL = top_level.__all__
+
+
+def test_the_names_that_load_late_are_all_there():
+    assert all(getattr(tl, name) is getattr(top_level, name) for name in TOP_LEVEL)
+    methods = {name for name in vars(top_level.MatrixMethods) if name[0] != "_"}
+    assert methods == {name for name in TOP_LEVEL if hasattr(tl.Tensor, name)}
 
 
 def judge(op, sample):
@@ -146,3 +153,20 @@ def test_pytorchs_samples():
     assert not different, "\n".join(different)
     aliases = {"det", "inverse", "matrix_power", "slogdet", "linalg.matrix_exp", "linalg.matmul"}
     assert set(same) == names - aliases - {"linalg.LinAlgError"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tinygrad_like", "torch"])
+def test_a_compiled_step_may_be_the_first_to_use_what_loads_late(python, tmp_path, name):
+    pytest.importorskip("llvmlite")
+    script = f"""if True:
+        import {name} as T
+
+        @T.compile(fullgraph=True)
+        def step(a):
+            return a.det() + T.matrix_exp(a - a) + T.distributions.Exponential(a + 1).mean
+
+        print(*[step(T.eye(1) * n).item() for n in (1, 3, 1, 3)], bool(step.report().kernels))
+    """
+    (tmp_path / "script.py").write_text(script)
+    assert python("-m", "tinygrad_like", "script.py").stdout == "2.5 4.25 2.5 4.25 True\n"

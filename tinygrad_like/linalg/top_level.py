@@ -87,7 +87,7 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
 
 
 class MatrixMethods:
-    """These functions as methods of Tensor: see `ops/methods.py`."""
+    """These functions as methods of Tensor, for type checkers: see `ops/matrix_methods.py`."""
 
     cholesky, cholesky_inverse, cholesky_solve = cholesky, cholesky_inverse, cholesky_solve
     det, logdet, slogdet, inverse, pinverse = det, logdet, slogdet, inverse, pinverse

@@ -17,7 +17,6 @@ from ..core.devices import refuse
 from ..core.primitives import elementwise
 from ..core.size import Size
 from ..core.tensor import Tensor, alias
-from ..linalg.top_level import MatrixMethods
 from ..standin import subclasses, tensor_types
 from . import (
     arithmetic,
@@ -39,6 +38,7 @@ from .convert import converter
 from .creation import inheriting
 from .elementwise import ElementwiseMethods
 from .inplace import reshaping_in_place
+from .matrix_methods import MatrixMethods
 from .protocols import arithmetic_operators, operator, operators
 from .transcendental import TranscendentalMethods
 from .uncommon_methods import UncommonMethods

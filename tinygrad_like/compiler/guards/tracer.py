@@ -27,6 +27,9 @@ from .kinds import PACKAGE, is_standard
 from .lines import LibraryReader, Reader
 from .uses import Guards
 
+_IMPORTING = "importlib", "_frozen_importlib"
+_PRIMITIVES = [PACKAGE, "core", "primitives"]
+
 
 @contextmanager
 def _traced_by(function: Any) -> Iterator[None]:
@@ -91,8 +94,8 @@ class Tracer:
         for_user = caller is not None and caller.f_trace == self.on_line
         if package == "numpy":  # which the guards have found on their list
             return None
-        if package == "scipy" and _serves_a_primitive(frame):
-            return None
+        if package == "scipy" and _caller(frame, ("scipy", "numpy"))[:3] == _PRIMITIVES:
+            return None  # it only computes the result of one
         if is_standard(package, code.co_filename) and self.skips(frame, package, for_user):
             return None
         if self.tape not in state.watchers:
@@ -102,8 +105,11 @@ class Tracer:
 
     def skips(self, frame: FrameType, package: str, for_user: bool) -> bool:
         """For the standard library, which the library itself may use freely."""
-        if package in ("importlib", "_frozen_importlib"):
-            if frame.f_code.co_name == "_load_unlocked":
+        if package in _IMPORTING:
+            name = frame.f_code.co_name
+            # The library's own imports pause earlier, as any package's finder may run for them.
+            is_ours = name == "_find_and_load_unlocked" and _caller(frame, _IMPORTING)[0] == PACKAGE
+            if is_ours or name == "_load_unlocked":
                 self.verdict.is_setting_up = self.paused = True
             return not (for_user and frame.f_back and not _line_at(frame.f_back).imports)
         if package == "abc" and for_user:  # `isinstance` depends on what has been registered
@@ -114,7 +120,9 @@ class Tracer:
     def enter_library(self, frame: FrameType, module: str) -> Any:
         code = frame.f_code
         part = safe.part_of_library(module, code.co_name)
-        if part is None:
+        if part is None and _loads_a_part(frame):
+            self.verdict.is_setting_up = self.paused = True
+        elif part is None:
             owner = frame.f_locals.get("self")
             name = code.co_name if owner is None else type(owner).__name__
             self.verdict.refuse(f"it uses {module}.{name}, which cannot be replayed")
@@ -168,11 +176,15 @@ def _place(frame: FrameType) -> str:
     return quoted((frame.f_code.co_filename, frame.f_lineno or 0))
 
 
-def _serves_a_primitive(frame: FrameType | None) -> bool:
-    """Whether a primitive called this frame of SciPy's, which then only computes its result."""
-    while frame is not None:
-        module = frame.f_globals.get("__name__") or ""
-        if module.partition(".")[0] not in ("scipy", "numpy"):
-            return module.startswith(f"{PACKAGE}.core.primitives.")
-        frame = frame.f_back
-    return False
+def _caller(frame: FrameType, packages: tuple[str, ...]) -> list[str]:
+    """The dotted name, in parts, of the nearest module on the stack outside these packages."""
+    path = (frame.f_globals.get("__name__") or "").split(".")
+    return _caller(frame.f_back, packages) if path[0] in packages and frame.f_back else path
+
+
+def _loads_a_part(frame: FrameType) -> bool:
+    """Whether this is the first use of a name such as `tl.linalg`, which is there from then on."""
+    code = frame.f_code
+    if code.co_name != "__getattr__":
+        return False
+    return frame.f_locals[code.co_varnames[code.co_argcount - 1]] in sys.modules[PACKAGE]._PART_OF
