@@ -286,3 +286,10 @@ class TestPlainContainers:
         model.teacher = [nn.Linear(1, 1).requires_grad_(False)]
         model.teacher.append(model.teacher)
         assert len(list(model.parameters())) == 2
+
+
+def test_a_parameter_of_a_whole_slice_is_whole_and_still_shares_its_memory():
+    x = tl.arange(3.0)
+    whole, flipped = nn.Parameter(x[...][:]), nn.Parameter(x[::-1])
+    x += 1
+    assert whole._view is None and whole.tolist() == flipped.tolist()[::-1] == [1, 2, 3]

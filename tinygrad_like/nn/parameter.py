@@ -7,8 +7,19 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, cast
 
 from ..core.dtypes import DType
+from ..core.primitives.shape import slice_
+from ..core.storage import View, steps_between
 from ..core.tensor import Tensor, alias
 from ..ops.creation import empty
+
+
+def _needed_view(x: Tensor) -> View | None:
+    """None for a view such as `x[...]`, which loaders make. Whole tensors are quicker to use."""
+    is_whole = all(
+        step.op is slice_ and all(part in (..., slice(None)) for part in step.params["key"])
+        for step in steps_between(None, x._view)
+    )
+    return None if is_whole else x._view
 
 
 class Parameter(Tensor):
@@ -19,6 +30,7 @@ class Parameter(Tensor):
         if not isinstance(source, Tensor):
             raise TypeError(f"Parameter: got {type(source).__name__}, needs a tensor")
         parameter = alias(source, source._view, None, None, kind=cls)
+        parameter._view = _needed_view(source)
         parameter.requires_grad = requires_grad
         return cast(Parameter, parameter)
 
