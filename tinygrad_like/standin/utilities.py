@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Iterable
 from multiprocessing import cpu_count, freeze_support, get_start_method, set_start_method  # noqa: F401
@@ -65,6 +66,12 @@ def _softmax_backward_data(grad: Tensor, output: Tensor, dim: int, input_dtype: 
 
 def get_device_module(device: Any = "cpu") -> Any:
     return getattr(sys.modules["torch"], str(device or "cpu").partition(":")[0])
+
+
+def get_cpu_capability() -> str:
+    """torchvision chooses by this how to round a resized image."""
+    has = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return "AVX512" if has["AVX512_SKX"] else "AVX2" if has["AVX2"] else "DEFAULT"
 
 
 def load_library(path: str) -> NoReturn:

@@ -31,6 +31,7 @@ for kit in (transforms, v2):
         name = f"{kit.__name__} {type(step).__name__}"
         keep(f"{name} of an image", kit.PILToTensor()(step(image)))
         keep(f"{name} of floats", step(pixels / 255) if step is not steps[-1] else step(pixels))
+    keep(f"{kit.__name__} resized bytes", kit.Resize(77)(pixels))
     keep(f"{kit.__name__} hue", kit.ColorJitter(hue=(0.2, 0.2))(pixels / 255))
     for step in (
         kit.RandomResizedCrop(9),

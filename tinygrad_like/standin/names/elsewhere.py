@@ -85,6 +85,7 @@ _ONLY_FOR_THEM = {
         rsqrt_ sign sign_ sqrt sqrt_ sub sub_ zero_}"""),
     **_in("standin.utilities", """_assert _assert_async _check _check_with _check_tensor_all
         _check_tensor_all_with _shape_as_tensor _softmax_backward_data expand_copy
+        backends.cpu.get_cpu_capability
         get_device_module sym_float sym_int sym_max sym_min
         multiprocessing.{cpu_count freeze_support get_start_method set_start_method}
         nn.modules.utils.{_single _pair _triple _quadruple _ntuple

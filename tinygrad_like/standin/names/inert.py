@@ -64,7 +64,6 @@ INERT = {
     "torch._C.DispatchKeySet": int,
     "torch._dynamo.config.cache_size_limit": 8,
     "torch.backends.opt_einsum.enabled": False,
-    "torch.backends.cpu.get_cpu_capability": answer("DEFAULT"),
     "torch.optim.optimizer._default_to_fused_or_foreach": answer((False, False)),
     "torch.get_float32_matmul_precision": answer("highest"),
     "torch.get_deterministic_debug_mode": answer(0),
