@@ -123,3 +123,16 @@ def test_a_module_compiles_in_place_and_its_copies_use_their_own_weights():
     for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
         twin[0].weight.data.zero_()
         tl.testing.assert_close(twin(x), twin[0].bias.tanh())
+
+
+@pytest.mark.parametrize("name", ["model.pt", "model.safetensors"])
+def test_a_file_keeps_the_versions_of_the_modules(name, tmp_path):
+    model = nn.Sequential(Renamed(2, 1))
+    tl.save({"model": model.state_dict()}, tmp_path / name)
+    assert not any(model.load_state_dict(tl.load(tmp_path / name)["model"]))
+
+
+def test_the_versions_go_to_pytorch_and_back(torch, tmp_path):
+    tl.save(nn.Sequential(Renamed(2, 1)).state_dict(), file := tmp_path / "model.pt")
+    torch.save(state := torch.load(file, weights_only=True), file)
+    assert state._metadata == tl.load(file)._metadata == {"0": {"version": 2}}

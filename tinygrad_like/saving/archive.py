@@ -59,7 +59,9 @@ class _Pickler:
             case {"dict": pairs} | {"ordered_dict": pairs}:
                 parts = [self.pickled(each) for pair in pairs for each in pair]
                 empty = pickle.EMPTY_DICT if "dict" in item else _called("collections.OrderedDict")
-                return empty + _marked(parts, pickle.SETITEMS)
+                return (
+                    empty + _marked(parts, pickle.SETITEMS) + self._metadata(item.get("versions"))
+                )
             case {"array": name}:
                 return _value(self.arrays[name])
             case {"set": parts}:
@@ -75,6 +77,13 @@ class _Pickler:
                 made = (self._parameter if "parameter" in item else self._tensor)(name, tracked)
                 return made + pickle.LONG_BINPUT + self.memo[key]
         return _value(item)
+
+    def _metadata(self, versions: dict[str, int] | None) -> bytes:
+        """Sets that attribute of a state dict."""
+        if not versions:
+            return b""
+        pairs = [[name, {"dict": [["version", each]]}] for name, each in versions.items()]
+        return self.pickled({"dict": [["_metadata", {"dict": pairs}]]}) + pickle.BUILD
 
     def _parameter(self, name: str, tracked: bool) -> bytes:
         args = self._tensor(name, False), _value(tracked), _called("collections.OrderedDict")

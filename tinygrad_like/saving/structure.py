@@ -59,7 +59,10 @@ class Encoder:
     def _container(self, item: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(item, Mapping):
             pairs = [[self.encode(k, path), self.encode(v, (*path, k))] for k, v in item.items()]
-            return {"ordered_dict" if isinstance(item, OrderedDict) else "dict": pairs}
+            if not isinstance(item, OrderedDict):
+                return {"dict": pairs}
+            versions = versions_in(vars(item))
+            return {"ordered_dict": pairs} | ({"versions": versions} if versions else {})
         parts = [self.encode(each, (*path, n)) for n, each in enumerate(item)]
         if isinstance(item, list):
             return parts
@@ -85,6 +88,22 @@ class Encoder:
             name += f"#{len(self.arrays)}"
         self.arrays[name] = np.asarray(array)
         return name
+
+
+def versions_in(attributes: Any) -> dict[str, int]:
+    """From a state dict's attribute `_metadata`: the `_version` of each module, by its name."""
+    metadata = attributes.get("_metadata") if isinstance(attributes, dict) else None
+    return {
+        name: about["version"]
+        for name, about in (metadata.items() if isinstance(metadata, dict) else ())
+        if type(name) is str and isinstance(about, dict) and type(about.get("version")) is int
+    }
+
+
+def with_versions(state: Any, versions: dict[str, int] | None) -> Any:
+    if versions:
+        state._metadata = {name: {"version": each} for name, each in dict.items(versions)}
+    return state
 
 
 def _place(path: tuple[Any, ...]) -> str:
@@ -113,7 +132,11 @@ class Decoder:
                 return (tuple if "tuple" in item else set)([self.decode(each) for each in parts])
             case {"dict": pairs} | {"ordered_dict": pairs}:  # in fewer frames than saving took
                 found = {self.decode(key): self.decode(value) for key, value in pairs}
-                return found if "dict" in item else OrderedDict(found)
+                return (
+                    found
+                    if "dict" in item
+                    else with_versions(OrderedDict(found), item.get("versions"))
+                )
             case {"array": name}:
                 return self.array(name)
             case {"tensor": name, "requires_grad": tracked}:

@@ -16,6 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from ..core.dtypes import Array
+from .structure import versions_in, with_versions
 
 LARGEST_KEY = 1000  # items in a key; hashing one that is nested or repeats could take for ever
 MOST_WORK = 16  # items that makers may be given, for each byte of the pickle
@@ -204,8 +205,10 @@ def _default_dict(factory: Maker | None = None) -> defaultdict[Any, Any]:
 
 
 MAKERS = {
-    # A state dict has the attribute `_metadata`, with the versions of PyTorch's layers.
-    "collections.OrderedDict": Maker(lambda x=(): OrderedDict(_pairs(x)), lambda made, _: made),
+    "collections.OrderedDict": Maker(
+        lambda x=(): OrderedDict(_pairs(x)),
+        lambda made, state: with_versions(made, versions_in(state)),
+    ),
     "collections.Counter": Maker(lambda x=(): Counter(dict(_pairs(x)))),
     "collections.defaultdict": Maker(_default_dict),
     "builtins.set": Maker(lambda x=(): set(map(as_key, listed(x)))),

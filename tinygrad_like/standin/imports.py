@@ -48,7 +48,7 @@ def _ours(path: str) -> Any:
     return operator.attrgetter(attribute)(found) if attribute else found
 
 
-def _look_up(name: str) -> Any:
+def look_up(name: str) -> Any:
     """What stands for a dotted name such as "torch.nn.Linear"."""
     if name in VALUES:
         return VALUES[name]
@@ -59,7 +59,7 @@ def _look_up(name: str) -> Any:
         if name in ELSEWHERE:
             return _ours(ELSEWHERE[name])
         if name not in INNER:
-            return getattr(_look_up(parent), attribute)
+            return getattr(look_up(parent), attribute)
     except AttributeError:
         pass
     if name in _MEMBERS:
@@ -68,7 +68,7 @@ def _look_up(name: str) -> Any:
 
 
 def _seen_as(name: str) -> Any:
-    found = _look_up(name)
+    found = look_up(name)
     return (
         importlib.import_module(name) if isinstance(found, ModuleType | SimpleNamespace) else found
     )
@@ -86,13 +86,13 @@ class _StandIn(ModuleType):
     def __setattr__(self, attribute: str, value: Any) -> None:
         """A function that is replaced here is replaced for our layers too, as in PyTorch."""
         old = vars(self).get(attribute)
-        if callable(old) and vars(ours := _look_up(self.__name__)).get(attribute) is old:
+        if callable(old) and vars(ours := look_up(self.__name__)).get(attribute) is old:
             setattr(ours, attribute, value)
         if not (callable(old) and isinstance(value, _StandIn)):  # a file named as its function
             vars(self)[attribute] = value
 
     def __dir__(self) -> list[str]:
-        return [*{*dir(_look_up(self.__name__)), *_MEMBERS.get(self.__name__, ())}]
+        return [*{*dir(look_up(self.__name__)), *_MEMBERS.get(self.__name__, ())}]
 
 
 class _Finder:
@@ -105,7 +105,7 @@ class _Finder:
         if package not in ("torch", "torchvision"):
             return None
         try:
-            _look_up(name)
+            look_up(name)
         except AttributeError as error:
             # With no `name=`, `from torch import missing` passes this message on too.
             raise ModuleNotFoundError(str(error)) from None
@@ -133,7 +133,7 @@ class _Finder:
 
     def exec_module(self, module: ModuleType) -> None:
         """Fill it now: a compiled step would take a name filled in on first use for a change."""
-        ours, space = _look_up(module.__name__), module.__name__
+        ours, space = look_up(module.__name__), module.__name__
         public = [name for name in vars(ours) if not name.startswith("_")]
         vars(module)["__all__"] = getattr(ours, "__all__", public)
         for name in public:

@@ -23,6 +23,7 @@ from .. import nn, ops
 from ..core import dtypes
 from ..core.devices import device
 from ..saving.checkpoints import File, load_with, save_with
+from ..saving.structure import versions_in, with_versions
 from ..saving.unpickling import Maker, as_key, listed
 from .pickled import filled
 
@@ -96,8 +97,10 @@ def _is_plain(kind: object) -> bool:
 def _mapped(function: Callable[[Any, Any], Any], item: Any, seen: Any) -> Any:
     """A container with `function(part, seen)` in place of each part; anything else as it is."""
     if isinstance(item, Mapping):
-        kind = OrderedDict if isinstance(item, OrderedDict) else dict
-        return kind((key, function(value, seen)) for key, value in item.items())
+        found = {key: function(value, seen) for key, value in item.items()}
+        if not isinstance(item, OrderedDict):
+            return found
+        return with_versions(OrderedDict(found), versions_in(vars(item)))
     if isinstance(item, list | tuple):
         return (list if isinstance(item, list) else tuple)(function(each, seen) for each in item)
     return item

@@ -16,4 +16,4 @@ from .refused import REFUSED
 
 VALUES: dict[str, Any] = REFUSED | INERT
 
-__all__ = ["ELSEWHERE", "VALUES"]
+__all__ = ["ELSEWHERE", "REFUSED", "VALUES"]
