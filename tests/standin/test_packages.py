@@ -1,7 +1,7 @@
 """The real torchvision, timm, transformers and others give PyTorch's results, without PyTorch.
 
 TINYGRAD_LIKE_PACKAGES names the Python of an environment that was made by the recipe in
-docs/pytorch.md. The programs download two small pretrained models.
+docs/packages.md. The programs download two small pretrained models.
 """
 
 import os
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tinygrad_like as tl
 from tests.conftest import FOR_CHILDREN, ROOT
 
 PYTHON = os.environ.get("TINYGRAD_LIKE_PACKAGES")
@@ -41,6 +42,22 @@ def test_a_program_gives_pytorchs_results(name, torch, tmp_path):
     assert [key for key in theirs if not agree(ours[key], theirs[key])] == []
 
 
+@pytest.mark.slow
+@needs_packages
+def test_the_example_fine_tunes_a_pretrained_model(tmp_path):
+    from PIL import Image
+
+    generator = np.random.default_rng(0)
+    for name, stripes in {"across": (64, 1, 3), "down": (1, 64, 3)}.items():
+        (folder := tmp_path / "photos" / name).mkdir(parents=True)
+        for number in range(20):
+            pixels = np.broadcast_to(generator.integers(0, 256, stripes, np.uint8), (64, 64, 3))
+            Image.fromarray(pixels).save(folder / f"{number}.jpg")
+    command = PYTHON, ROOT / "examples/finetune.py", "photos", "--size", "64", "--batch", "8"
+    assert "epoch 3: accuracy 1.000" in run(*command, folder=tmp_path)
+    assert tl.load(tmp_path / "out/finetuned.pt")["classes"] == ["across", "down"]
+
+
 def agree(ours, theirs):
     if not isinstance(theirs, np.ndarray):
         return ours == theirs
@@ -48,7 +65,7 @@ def agree(ours, theirs):
 
 
 def test_ci_installs_by_the_recipe_in_the_docs():
-    page, script = ((ROOT / file).read_text("utf-8") for file in ("docs/pytorch.md", ".ci/run"))
-    recipe = page.split("## Libraries that are built on PyTorch")[1].split("```")[1]
+    page, script = ((ROOT / file).read_text("utf-8") for file in ("docs/packages.md", ".ci/run"))
+    recipe = page.split("## Installing")[1].split("```")[1]
     installs = [line.split("pip install ")[1] for line in recipe.splitlines() if "pip" in line]
     assert len(installs) == 2 and all(line in script for line in installs)
