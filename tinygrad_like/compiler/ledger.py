@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ..core.deferral import vetoes
@@ -88,9 +86,10 @@ class Ledger:
         self.notes: dict[str, None] = {}
 
     def row(self, line: Line, trigger: str) -> LineReport:
-        row = self.lines.get((line, trigger)) or LineReport(*line, trigger)
-        if len(self.lines) < MOST_LINES:
-            self.lines[line, trigger] = row
+        if (row := self.lines.get((line, trigger))) is None:
+            row = LineReport(*line, trigger)
+            if len(self.lines) < MOST_LINES:
+                self.lines[line, trigger] = row
         return row
 
     def add_eager(self, row: LineReport, operations: int, reason: Reason) -> None:
@@ -102,12 +101,11 @@ class Ledger:
                 row.reason, row.cure = reason
         self.count_eager()
 
-    @contextmanager
-    def eagerly(self, trigger: str, reason: str, cure: str) -> Iterator[None]:
-        """What NumPy computes inside the block is put down to the user's line."""
-        self.count_eager()
-        yield
-        self.add_eager(self.row(user_line(), trigger), state.ran - state.reported, (reason, cure))
+    def add_refused(self, trigger: str, reason: Reason) -> int:
+        """What NumPy has computed since `count_eager` is put down to the user's line."""
+        operations = state.ran - state.reported
+        self.add_eager(self.row(user_line(), trigger), operations, reason)
+        return operations
 
     def count_eager(self) -> None:
         """Take over what this thread has counted."""

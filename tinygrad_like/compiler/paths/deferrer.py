@@ -10,7 +10,7 @@ import contextlib
 import importlib.util
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,6 +20,7 @@ from ...core import dtypes
 from ...core.deferral import set_unison, vetoes
 from ...core.modes import state
 from ...core.node import Node
+from ...core.primitive import Primitive
 from ...core.primitives.noise import noise
 from ...core.tensor import Tensor, apply, take_view, wrap
 from ...core.writes import write
@@ -30,7 +31,7 @@ from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from . import gradients
 from .changes import can_change, free_targets
-from .economy import OFFER, PRIMITIVE, Economy
+from .economy import GLANCE, OFFER, PRIMITIVE, REFUSED, Economy
 from .learning import SEEN, Repertoire
 from .paths import Paths
 from .rehearsal import Rehearsals
@@ -41,6 +42,7 @@ from .skips import UNISON, Skip, applies_weights
 from .trie import MOST_PLACES, Exit, Place, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
+_INERT = frozenset({int, float, bool, str, slice, type(None), dtypes.DType, Primitive})
 _OPENED = Refusal("has sizes that change")
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -104,6 +106,9 @@ class Deferrer:
                 return given
         if self.skip is not None:  # a route has asked for that
             return self._skipped(function, args, kwargs)
+        if not self.curiosity and _is_mere_data(args) and _is_mere_data(kwargs.values()):
+            self.economy.add_work(PRIMITIVE, 1, -GLANCE)
+            return self.eagerly(function, *args, **kwargs)
         offer = Offer(function, args, kwargs, [], [], is_backward)
         if (answer := self.carefully(self._look_up, offer)) is NotImplemented:
             return NotImplemented
@@ -244,12 +249,12 @@ class Deferrer:
                 self.segment.flush(f"{(state.call or offer.args[0]).name}, which {known.reason}")
             return NotImplemented
         if type(known) is Refusal:
-            with ledger.eagerly(
-                "backward()" if offer.is_backward else function.__name__,
-                f"it {known.reason}",
-                known.cure,
-            ):
-                return self.eagerly(offer.make)
+            ledger.count_eager()
+            given = self.eagerly(offer.make)
+            trigger = "backward()" if offer.is_backward else function.__name__
+            operations = ledger.add_refused(trigger, (f"it {known.reason}", known.cure))
+            self.economy.add_work(PRIMITIVE * operations, operations, -REFUSED)
+            return given
         return self.eagerly(offer.make)
 
     def _without_key(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -323,6 +328,17 @@ class Deferrer:
             self.skip = UNISON
 
     backward, grad = gradients.backward, gradients.grad
+
+
+def _is_mere_data(args: Iterable[Any]) -> bool:
+    """A quick way to see that a call is not part of a model's work, for the usual arguments."""
+    for x in args:
+        if type(x) is Tensor:
+            if x._slot is not None or x._node is not None or type(x._cell) is Written:
+                return False
+        elif type(x) not in _INERT or x is noise:
+            return False
+    return True
 
 
 @contextlib.contextmanager
