@@ -18,6 +18,10 @@ NEW_PATHS = (
     "pad batches to a few sizes, and index with tensors in place of changing Python integers",
 )
 TOO_SMALL = "so little is done between two reads", "read values less often, or use compile"
+EPISODES = (
+    "NumPy runs a loop of small steps that each read a value and share one backward pass, as "
+    "machine code would not pay. Cure: act under no_grad, and compute the loss on the whole batch."
+)
 PAUSED = (
     "Deferring was paused {} times, as it did not pay: the work kept changing, or came in small "
     "pieces. NumPy ran all in between."
@@ -101,11 +105,9 @@ class Ledger:
                 row.reason, row.cure = reason
         self.count_eager()
 
-    def add_refused(self, trigger: str, reason: Reason) -> int:
+    def add_refused(self, trigger: str, reason: Reason) -> None:
         """What NumPy has computed since `count_eager` is put down to the user's line."""
-        operations = state.ran - state.reported
-        self.add_eager(self.row(user_line(), trigger), operations, reason)
-        return operations
+        self.add_eager(self.row(user_line(), trigger), state.ran - state.reported, reason)
 
     def count_eager(self) -> None:
         """Take over what this thread has counted."""

@@ -30,7 +30,8 @@ def one_of(name: str, probs: Any, logits: Any) -> Tensor:
     """Whichever of the two was given."""
     if (probs is None) == (logits is None):
         raise ValueError(f"{name}: needs either probs or logits")
-    return broadcast_all(logits if probs is None else probs)[0]
+    given = logits if probs is None else probs
+    return given if isinstance(given, Tensor) else broadcast_all(given)[0]
 
 
 def clamp_probs(probs: Tensor) -> Tensor:

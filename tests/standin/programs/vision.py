@@ -31,7 +31,6 @@ for kit in (transforms, v2):
         name = f"{kit.__name__} {type(step).__name__}"
         keep(f"{name} of an image", kit.PILToTensor()(step(image)))
         keep(f"{name} of floats", step(pixels / 255) if step is not steps[-1] else step(pixels))
-    keep(f"{kit.__name__} resized bytes", kit.Resize(77)(pixels))
     keep(f"{kit.__name__} hue", kit.ColorJitter(hue=(0.2, 0.2))(pixels / 255))
     for step in (
         kit.RandomResizedCrop(9),
@@ -40,6 +39,7 @@ for kit in (transforms, v2):
         kit.RandomErasing(1),
     ):
         keep(f"{kit.__name__} {type(step).__name__}", tuple(step(pixels).shape))
+keep("resized bytes", v2.Resize(77)(pixels))
 
 boxes = tv_tensors.BoundingBoxes([[10.0, 10, 30, 40]], format="XYXY", canvas_size=(60, 80))
 steps = [

@@ -26,13 +26,14 @@ from ...core.tensor import Tensor, apply, take_view, wrap
 from ...core.writes import write
 from ...nn.parameter import Parameter
 from ...ops import indexing
+from ...ops.random import multinomial
 from ...optim.rule import update_tensors
 from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from . import gradients
 from .changes import can_change, free_targets
-from .economy import GLANCE, OFFER, PRIMITIVE, REFUSED, Economy
-from .learning import SEEN, Repertoire
+from .economy import GLANCE, OFFER, PRIMITIVE, Economy
+from .learning import DRAWS, SEEN, Repertoire
 from .paths import Paths
 from .rehearsal import Rehearsals
 from .segment import Segment, Written
@@ -64,7 +65,7 @@ class Deferrer:
         self.economy, self.trie = Economy(), Trie()
         self.repertoire, self.paths = Repertoire(self.economy), Paths(self.economy)
         self.rehearsals = Rehearsals(self.repertoire)
-        self.curiosity = self.last_backward = 0
+        self.last_backward, self.sits_out = 0, False
         self.skip: Skip | None = UNISON if state.in_unison else None
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
@@ -77,6 +78,7 @@ class Deferrer:
     def wake(self) -> None:
         if not vetoes:
             state.deferrer, state.alarm, self.paths.was_cut = self, math.inf, True
+            self.sits_out = False
 
     def _new_segment(self) -> Segment:
         trie = self.trie
@@ -106,7 +108,9 @@ class Deferrer:
                 return given
         if self.skip is not None:  # a route has asked for that
             return self._skipped(function, args, kwargs)
-        if not self.curiosity and _is_mere_data(args) and _is_mere_data(kwargs.values()):
+        if function is multinomial:  # which checks its weights, so there is nothing to look up
+            return self._refused(DRAWS, "", function, args, kwargs)
+        if not self.paths.curiosity and _is_mere_data(args) and _is_mere_data(kwargs.values()):
             self.economy.add_work(PRIMITIVE, 1, -GLANCE)
             return self.eagerly(function, *args, **kwargs)
         offer = Offer(function, args, kwargs, [], [], is_backward)
@@ -157,8 +161,8 @@ class Deferrer:
         if is_noise or self.attract(offer.operands):
             return self._defer(start, offer)
         self.economy.add_work(PRIMITIVE, 1, -OFFER)
-        if self.curiosity and offer.operands and self.segment.place.route is None:
-            self.curiosity -= 1
+        if self.paths.curiosity and offer.operands and self.segment.place.route is None:
+            self.paths.curiosity -= 1
             known, key = self._find(start, offer)
             return key if known is None or known is SEEN else None, NotImplemented
         return None, NotImplemented
@@ -191,12 +195,14 @@ class Deferrer:
                 continue
             if type(known) is not Signature:
                 if self.rehearsals.learn(key, offer, segment):
-                    self.curiosity = 0
+                    self.paths.curiosity = 0
                     continue
-                self.curiosity, self.paths.was_cut = CURIOSITY, True
+                self.paths.curiosity, self.paths.was_cut = CURIOSITY, True
                 return key, NotImplemented
             if is_idle:
                 return known, offer.operands[0]
+            if known.sits_out and segment.place.first is None:
+                return known, NotImplemented
             if known.checks is not None and not known.checks(offer.operands):
                 return None, NotImplemented
             if not offer.is_backward and (why := _reason_to_cut(segment.place, known)):
@@ -249,13 +255,17 @@ class Deferrer:
                 self.segment.flush(f"{(state.call or offer.args[0]).name}, which {known.reason}")
             return NotImplemented
         if type(known) is Refusal:
-            ledger.count_eager()
-            given = self.eagerly(offer.make)
-            trigger = "backward()" if offer.is_backward else function.__name__
-            operations = ledger.add_refused(trigger, (f"it {known.reason}", known.cure))
-            self.economy.add_work(PRIMITIVE * operations, operations, -REFUSED)
-            return given
+            return self._refused(known, "backward()" if offer.is_backward else "", *offer[:3])
+        if type(known) is Signature:  # see `_note_episode`
+            state.deferrer, state.alarm, self.sits_out = None, state.ran + known.sits_out, True
+            return NotImplemented
         return self.eagerly(offer.make)
+
+    def _refused(self, why: Refusal, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+        ledger.count_eager()
+        given = self.eagerly(function, *args, **kwargs)
+        ledger.add_refused(name or function.__name__, (f"it {why.reason}", why.cure))
+        return given
 
     def _without_key(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if function is apply and np.ndarray in map(type, args):
@@ -301,7 +311,9 @@ class Deferrer:
     def note_backward(self, roots: Sequence[tuple[Node, Any]]) -> None:
         """One is about to run while this thread is not deferring."""
         turn, self.last_backward = state.ran - self.last_backward, state.ran
-        if not (vetoes or state.is_eager) and self.economy.lends(turn, _outline(roots)):
+        if vetoes or state.is_eager or self.sits_out:
+            return
+        if self.economy.lends(turn, _outline(roots)):
             self.economy.end_nap(state.alarm - state.ran)
             state.alarm = 0
 
@@ -312,6 +324,8 @@ class Deferrer:
     def begin_update(self, optimizer: object) -> None:
         """An update that follows ever new paths is run apart from them, to get hot itself."""
         place, self.skip = self.segment.place, None
+        if self.sits_out:
+            state.alarm = 0
         goes_on = place.is_compiled and (place.path is None or place.path.plan is None)
         if self.new_paths.get(optimizer, 0) > MOST_NEW_PATHS and not goes_on:
             self.segment.flush("optimizer.step()")

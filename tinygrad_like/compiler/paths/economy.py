@@ -19,11 +19,7 @@ from ...core.primitive import Kind, Primitive
 # Seconds.
 PRIMITIVE, ELEMENT, MULTIPLY_ADD = 6e-6, 4e-10, 3e-11  # with NumPy
 ENTRY, FLUSH = 2e-6, 3e-5  # what deferring adds
-GLANCE, OFFER, REFUSED = (
-    1.5e-6,
-    4e-6,
-    2e-5,
-)  # the same for a call on plain data, on other data, and refused
+GLANCE, OFFER = 1.5e-6, 4e-6  # for a call that is not deferred: on plain data, and on other data
 INTERPRETING, GROWING = 5e-6, 2e-5  # more for an entry that NumPy then runs, and for a new one
 MISS, LEARNING = 1e-5, 1e-5  # for a call that is new, and for each primitive of one that is learnt
 IN_PLACE = 0.25  # what an eager update takes, as a share of the primitives that a watcher sees
