@@ -58,6 +58,21 @@ def test_the_example_fine_tunes_a_pretrained_model(tmp_path):
     assert tl.load(tmp_path / "out/finetuned.pt")["classes"] == ["across", "down"]
 
 
+@pytest.mark.slow
+@needs_packages
+def test_transformers_does_not_take_the_built_in_torchvision_for_the_real_one(tmp_path):
+    code = """if True:
+        import tinygrad_like as tl
+        from tinygrad_like.standin import adapting
+        adapting.has_real_torchvision = lambda: False
+        tl.stand_in_for_torch()
+        from torchvision.datasets import MNIST
+        from transformers import pipeline
+        print(MNIST.__module__)
+    """
+    assert run(PYTHON, "-c", code, folder=tmp_path).startswith("tinygrad_like")
+
+
 def agree(ours, theirs):
     if not isinstance(theirs, np.ndarray):
         return ours == theirs

@@ -5,11 +5,12 @@ from __future__ import annotations
 import importlib
 import operator
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any, cast
 
 from ..utils.data.worker import PREPARATIONS
+from .adapting import adapted, has_real_torchvision
 from .names import ELSEWHERE, VALUES
 
 LIBRARY = __name__.partition(".")[0]
@@ -100,27 +101,14 @@ class _Finder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         package = name.partition(".")[0]
-        if package == "torchvision" and (spec := self._real_torchvision(name, path)) is not False:
-            return spec
-        if package not in ("torch", "torchvision"):
-            return None
+        if package != "torch" and (package != "torchvision" or has_real_torchvision()):
+            return adapted(name, path)
         try:
             look_up(name)
         except AttributeError as error:
             # With no `name=`, `from torch import missing` passes this message on too.
             raise ModuleNotFoundError(str(error)) from None
         return ModuleSpec(name, cast(Any, self), is_package=True)
-
-    def _real_torchvision(self, name: str, path: Any) -> Any:
-        """Its spec, if any. False where it is not installed, and the built-in digits serve."""
-        if isinstance(sys.modules.get("torchvision"), _StandIn):
-            return False
-        spec = PathFinder.find_spec(name, path)
-        if name == "torchvision" and (spec is None or spec.origin is None):
-            return False
-        from .real_torchvision import adapted
-
-        return spec and adapted(spec)
 
     def find_distributions(self, context: Any) -> list[Any]:
         """For `importlib.metadata.version("torch")`, by which libraries choose their branches."""

@@ -233,3 +233,20 @@ def test_an_optimizers_setting_may_be_an_array_that_changes(decay):
 
     with deferring():
         assert train() == pytest.approx(tl.eager(train)())
+
+
+@pytest.mark.parametrize(("width", "is_native"), [(16, False), (1000, True)])
+def test_an_episode_is_left_to_numpy_only_if_its_steps_are_small(width, is_native):
+    policy = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 2))
+    optimizer, before = tl.optim.SGD(policy.parameters(), lr=1e-3), tl.report()
+    for length in range(20, 50):
+        chances = []
+        for _ in range(length):
+            choice = tl.distributions.Categorical(logits=policy(tl.ones(width)))
+            chances.append(choice.log_prob(choice.sample()))
+        optimizer.zero_grad()
+        sum(chance * 0.5 for chance in chances).backward()
+        optimizer.step()
+    after = tl.report()
+    native = after.native_operations - before.native_operations
+    assert (2 * native > after.eager_operations - before.eager_operations) == is_native

@@ -56,8 +56,9 @@ speech = {
     "conv_kernel": (10, 3),
     "num_conv_pos_embedding_groups": 2,
 }
+model = filled(hf.Wav2Vec2Model(hf.Wav2Vec2Config(**SIZES, **speech)))
 if IS_PYTORCH:
-    filled(hf.Wav2Vec2Model(hf.Wav2Vec2Config(**SIZES, **speech))).save_pretrained("wav2vec2")
+    model.save_pretrained("wav2vec2")
 sound = np.sin(np.arange(4000) ** 1.5 / 99).astype(np.float32)
 keep(
     "wav2vec2",
@@ -68,7 +69,6 @@ keep(
     hf.WhisperFeatureExtractor()(sound, sampling_rate=16000, return_tensors="pt").input_features,
 )
 
-generator.bit_generator.state = np.random.default_rng(1).bit_generator.state
 vit = filled(hf.ViTModel(hf.ViTConfig(**SIZES, image_size=32))).eval()
 keep("vit", vit(randn(1, 3, 48, 48), interpolate_pos_encoding=True).last_hidden_state)
 

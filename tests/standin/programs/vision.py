@@ -87,9 +87,10 @@ Path(SmallCIFAR.base_folder, "batches.meta").write_bytes(pickle.dumps({"label_na
 keep("cifar", next(iter(DataLoader(SmallCIFAR(".", transform=usual), 2)))[0])
 
 for name in ("shufflenet_v2_x0_5", "mobilenet_v3_small", "mnasnet0_5"):
-    model = models.get_model(name, num_classes=5)
+    model, trained = (models.get_model(name, num_classes=5) for _ in range(2))
+    filled(trained)
     if IS_PYTORCH:
-        torch.save(filled(model).state_dict(), f"{name}.pth")
+        torch.save(trained.state_dict(), f"{name}.pth")
     model.load_state_dict(
         torch.hub.load_state_dict_from_url(Path(f"{name}.pth").resolve().as_uri(), "hub")
     )
