@@ -60,7 +60,7 @@ def test_the_example_fine_tunes_a_pretrained_model(tmp_path):
 
 @pytest.mark.slow
 @needs_packages
-def test_transformers_does_not_take_the_built_in_torchvision_for_the_real_one(tmp_path):
+def test_libraries_do_not_take_the_built_in_torchvision_for_the_real_one(tmp_path):
     code = """if True:
         import tinygrad_like as tl
         from tinygrad_like.standin import adapting
@@ -68,6 +68,7 @@ def test_transformers_does_not_take_the_built_in_torchvision_for_the_real_one(tm
         tl.stand_in_for_torch()
         from torchvision.datasets import MNIST
         from transformers import pipeline
+        import torchmetrics
         print(MNIST.__module__)
     """
     assert run(PYTHON, "-c", code, folder=tmp_path).startswith("tinygrad_like")

@@ -27,8 +27,14 @@ def adapted(name: str, path: Any) -> ModuleSpec | None:
     return spec
 
 
-def _hide_built_in_torchvision(module: Any) -> None:
-    """transformers would take it for the whole package."""
+def _hide_from_torchmetrics(module: Any) -> None:
+    """It would take the built-in torchvision for the whole package."""
+    if not has_real_torchvision():
+        module._TORCHVISION_AVAILABLE = False
+
+
+def _hide_from_transformers(module: Any) -> None:
+    """And so would this."""
     look = module._is_package_available
 
     def is_available(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -77,7 +83,8 @@ def _ours(transform: Any) -> list[Any]:
 
 
 _ADAPTATIONS: dict[str, Callable[[Any], None]] = {
-    "transformers.utils.import_utils": _hide_built_in_torchvision,
+    "transformers.utils.import_utils": _hide_from_transformers,
+    "torchmetrics.utilities.imports": _hide_from_torchmetrics,
     "torchvision.extension": _refuse_operations,
     "torchvision.io.image": _refuse_decoders,
     "torchvision.datasets.mnist": _read_digits_in_batches,
