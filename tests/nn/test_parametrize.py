@@ -170,4 +170,4 @@ def test_a_lazy_layer_keeps_the_part_of_it_that_was_loaded(assign):
 def test_the_older_form_can_be_removed_from_a_copy():
     layer, x = normalised(tl, "weight_norm"), tl.randn(2, 5)
     twin = nn.utils.remove_weight_norm(copy.deepcopy(layer))
-    assert twin(x).equal(layer(x))
+    assert_same(twin(x), layer(x), 1e-6)

@@ -100,7 +100,10 @@ def check_module(torch, name, sample):
     made, called = sample.constructor_input, sample.forward_input
 
     def make(library):
-        return quiet(rebuilt(torch, library, name, made.args, made.kwargs))
+        module = quiet(rebuilt(torch, library, name, made.args, made.kwargs))
+        if name.startswith("Lazy"):
+            module.double()(library.tensor(np.array(args[0])))
+        return module
 
     args, kwargs = as_arrays(torch, (called.args, called.kwargs), {})
     tracked = not name.lower().startswith(VALUES_ONLY)
