@@ -1,5 +1,6 @@
 """A loader's worker processes."""
 
+import contextlib
 import gc
 import itertools
 import multiprocessing
@@ -136,6 +137,35 @@ def test_an_error_comes_at_its_batch_with_its_traceback(error, kind, text):
             seen += batch.tolist()
     assert seen == [0, 1, 2, 3] and not multiprocessing.active_children()
     assert "worker 0" in str(caught.value.__cause__) and "in decode" in str(caught.value.__cause__)
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_pass_goes_on_after_a_batch_that_fails(count):
+    batches, found = iter(loader(Made(lambda i: i // (i % 5 != 2), 14), num_workers=count)), []
+    for _ in range(8):
+        try:
+            found += flat(itertools.islice(batches, 1))
+        except ZeroDivisionError:
+            found.append(None)
+    assert found == [0, 1, None, 4, 5, None, 8, 9, 10, 11, None]
+    batches = iter(loader(Made(lambda i: 1 // i), num_workers=count))
+    with contextlib.suppress(ZeroDivisionError):
+        next(batches)
+    assert next(batches).tolist() == [0, 0]
+    del batches
+    assert not multiprocessing.active_children()
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(loader(Made(lambda i: next(iter(()))), num_workers=count))
+
+
+def test_each_worker_has_its_own_place_in_a_file_that_is_open(tmp_path):
+    path, log = tmp_path / "numbers", tmp_path / "log"
+    path.write_bytes(bytes(range(9)))
+    with open(path, "rb", buffering=0) as file, open(log, "wb", buffering=0) as written:
+        file.read(1)
+        dataset = Made(lambda _: written.write(b"x") * file.read(1)[0])
+        assert flat(loader(dataset)) == [1, 2, 1, 2, 3, 4, 3, 4]
+        assert (file.tell(), log.read_bytes()) == (1, b"x" * 8)
 
 
 def test_workers_that_fail_to_start_die_or_hang():

@@ -31,7 +31,20 @@ from .worker import Failure, Job, Stranded
 class NoWorkers(Exception):
     """The loader has to do the work itself."""
 
-    rest: Iterator[Any] | None = None  # of the order, if a pass has begun
+
+class Tasks(Iterator[Any]):
+    """The indices of the batches that a pass has yet to make. They outlast a crew that fails."""
+
+    def __init__(self, order: Iterable[Any]) -> None:
+        self.order, self.returned = iter(order), deque[Any]()
+        self.failures = 0
+
+    def __next__(self) -> Any:
+        indices = self.returned.popleft() if self.returned else next(self.order)
+        return copy.copy(indices) if type(indices) is list else indices  # a sampler may reuse it
+
+    def put_back(self, undone: list[Any]) -> None:
+        self.returned.extendleft(reversed(undone))
 
 
 class WorkerTraceback(Exception):
@@ -125,15 +138,13 @@ class Crew:
         answers = [x.answer(y, self.timeout) for x, y in zip(self.members, started, strict=True)]
         return any(answers)
 
-    def batches(self, order: Iterable[Any]) -> Iterator[Any]:
+    def batches(self, tasks: Tasks) -> Iterator[Any]:
         """One pass. The workers read a stream themselves, and each drops out at its own end."""
         is_stream, has_begun = self.job.stream is not None, False
-        tasks = itertools.repeat(None) if is_stream else iter(order)
         waiting: deque[tuple[Member, int, Any, Future[Any]]] = deque()
 
         def ask(member: Member, box: int, is_first: bool) -> None:
             for indices in itertools.islice(tasks, 1):
-                indices = copy.copy(indices) if type(indices) is list else indices  # may be reused
                 future = member.ask(worker.load, indices, box, is_first)
                 waiting.append((member, box, indices, future))
 
@@ -147,7 +158,11 @@ class Crew:
             except NoWorkers as cause:
                 if is_stream and has_begun:
                     raise RuntimeError(f"DataLoader: {cause}; use num_workers=0") from None
-                cause.rest = None if is_stream else itertools.chain([x[2] for x in waiting], tasks)
+                tasks.put_back([x[2] for x in waiting])
+                raise
+            except Exception:
+                tasks.put_back([x[2] for x in waiting][1:])
+                tasks.failures += 1
                 raise
             waiting.popleft()
             if batch:

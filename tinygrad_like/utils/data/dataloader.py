@@ -7,7 +7,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from ...ops.random import Generator, default_generator
 from .batches import is_in_memory, whole_batch
@@ -106,7 +106,7 @@ class DataLoader(Generic[T]):
         is_plain = self.collate_fn in (default_collate, default_convert)
         if self.num_workers and not self._stays and not (is_plain and is_in_memory(self.dataset)):
             return _Epoch(self, self._from_workers(job))
-        return _Epoch(self, (job.make_batch(each) for each in self._order()))
+        return _Epoch(self, _made_here(job, iter(self._order())))
 
     def __len__(self) -> int:
         return len(self._order())
@@ -127,20 +127,29 @@ class DataLoader(Generic[T]):
 
     def _from_workers(self, job: Job) -> Iterator[Any]:
         """What they leave undone is done here, and from then on so is all."""
-        from .crew import NoWorkers
+        from .crew import NoWorkers, Tasks
 
-        seed = (self.generator or default_generator)._offshoot()
-        try:
-            with self._crew(job, seed) as crew:
-                rest = None if job.stream is None else self._unless_shared_out(seed)
-                if rest is None:
-                    yield from crew.batches(self._order())
-                    return
-        except NoWorkers as cause:
-            warnings.warn(f"DataLoader: loading in this process, as {cause}", stacklevel=3)
-            rest = self._order() if cause.rest is None else cause.rest
+        is_stream = job.stream is not None
+        tasks = Tasks(itertools.repeat(None) if is_stream else self._order())
+        while True:  # once more after each batch that fails, if the loop asks for the next
+            seed, failures = (self.generator or default_generator)._offshoot(), tasks.failures
+            try:
+                with self._crew(job, seed) as crew:
+                    rest = self._unless_shared_out(seed) if is_stream else None
+                    if rest is None:
+                        yield from crew.batches(tasks)
+                        return
+                break
+            except NoWorkers as cause:
+                warnings.warn(f"DataLoader: loading in this process, as {cause}", stacklevel=3)
+                rest = self._order() if is_stream else tasks
+                break
+            except Exception as error:
+                if is_stream or tasks.failures == failures:
+                    raise
+                yield _Raised(error)
         self._stays, self._idle_crew = True, None
-        yield from (job.make_batch(each) for each in rest)
+        yield from _made_here(job, rest)
 
     @contextmanager
     def _crew(self, job: Job, seed: int) -> Iterator[Crew]:
@@ -177,6 +186,22 @@ class DataLoader(Generic[T]):
         return None
 
 
+class _Raised(NamedTuple):
+    """In place of a batch. A generator that raised it would end, and drop the rest of its pass."""
+
+    error: Exception
+
+
+def _made_here(job: Job, order: Iterator[Any]) -> Iterator[Any]:
+    for each in order:
+        try:
+            yield job.make_batch(each)
+        except StopIteration:  # Python makes an error of this, where the loop would end silently
+            raise
+        except Exception as error:
+            yield _Raised(error)
+
+
 class _Epoch(Iterator[Any]):
     """One pass through a loader. Unlike a generator it has a length, as in PyTorch."""
 
@@ -184,7 +209,12 @@ class _Epoch(Iterator[Any]):
         self.loader, self.batches = loader, batches
 
     def __next__(self) -> Any:
-        return next(self.batches)
+        if type(batch := next(self.batches)) is not _Raised:
+            return batch
+        try:
+            raise batch.error
+        finally:
+            del batch  # or a cycle through the traceback would keep this pass, and its next workers
 
     def __len__(self) -> int:
         return len(self.loader)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import pickle
 import signal
+import stat
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,7 +120,25 @@ def settle_in(parcel: Any, mailboxes: list[Any]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # and so is a handler that saves the model
     os.environ["OMP_NUM_THREADS"] = "1"
     state.exchange = state.onlooker = None
+    if sys.platform == "linux":
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):  # as for the descriptor of that listing
+                _read_apart(descriptor)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _read_apart(descriptor: int) -> None:
+    """Open a file again, if it is only read. Forked workers would move each other's place in it.
+
+    One that is written stays shared, or they would write over each other's lines.
+    """
+    import fcntl
+
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    if flags & os.O_ACCMODE == os.O_RDONLY and stat.S_ISREG(os.fstat(descriptor).st_mode):
+        with open(f"/proc/self/fd/{descriptor}", "rb", buffering=0) as own:
+            own.seek(os.lseek(descriptor, 0, os.SEEK_CUR))
+            os.dup2(own.fileno(), descriptor, os.get_inheritable(descriptor))
 
 
 def _end_with_parent() -> None:
