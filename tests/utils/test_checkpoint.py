@@ -1,6 +1,7 @@
 """Activation checkpoints give the gradients of the plain call, and keep less."""
 
 import contextlib
+import functools
 import gc
 import tracemalloc
 import weakref
@@ -90,6 +91,43 @@ def test_writes_and_hooks():
         return [x.grad, layer[0].weight.grad, *sorted(seen, key=len)]
 
     agree(run)
+
+
+@pytest.mark.parametrize(
+    "views", [lambda h: (h, h[0]), lambda h: (h[0], h), lambda h: (h[:2], h[1:], h.t())]
+)
+def test_results_that_share_memory_see_each_others_writes(views):
+    def run(call):
+        layer, x = block(), tl.randn(5, 6, requires_grad=True)
+        first, *others = call(lambda x: views(layer(x) * 1), x)
+        first.mul_(3)
+        sum(each.square().sum() for each in others).backward()
+        return [x.grad, *[p.grad for p in layer.parameters()]]
+
+    agree(run)
+
+
+def test_a_cache_that_the_first_call_fills():
+    def run(call):
+        w, x = tl.randn(3, requires_grad=True), tl.randn(3, requires_grad=True)
+        cached = functools.cache(lambda: w.exp())
+        call(lambda x: (x * cached()).sin(), x).sum().backward()
+        return [w.grad, x.grad]
+
+    agree(run)
+
+
+def test_a_tensor_that_is_newer_than_the_first_call_is_an_error():
+    layer, x = nn.Linear(3, 3).requires_grad_(False), tl.ones(3, requires_grad=True)
+    y = checkpoint(layer, x)
+    layer.requires_grad_()
+    with pytest.raises(CheckpointError, match="needed no gradient then"):
+        y.sum().backward()
+    scale = x * 2
+    y = checkpoint(lambda x: x * scale, x)
+    scale = scale * 2
+    with pytest.raises(CheckpointError, match="not used before"):
+        y.sum().backward()
 
 
 def test_sequential():

@@ -10,6 +10,7 @@ second derivatives find them as they would without a checkpoint.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -25,7 +26,7 @@ from ..core.modes import graph_is_kept, settle, state
 from ..core.node import Node, history, next_sequence_number
 from ..core.primitive import Value
 from ..core.primitives.shape import unbroadcast
-from ..core.tensor import Tensor, wrap
+from ..core.tensor import Origin, Tensor, wrap
 from ..ops.random import default_generator, fork_rng
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
@@ -118,6 +119,14 @@ class _Rerun:
         outputs = [results[i] for i in self.positions]
         if not outputs:
             return
+        # Results that are views of one tensor have to go on seeing each other's writes.
+        users = Counter(id(_base(x)) for x in outputs)
+        views = [
+            i for i in self.positions if results[i]._origin and users[id(_base(results[i]))] > 1
+        ]
+        bases = {id(_base(results[i])): i for i in views}
+        self.hidden = [i for base, i in bases.items() if base not in distinct]
+        outputs = self._outputs(results)
         nodes = history([x._node for x in outputs if x._node], start, by_hubs=True)
         sources = dict.fromkeys(source for node in nodes for source in node.sources())
         self.ends = [x for x in sources if x and (x.seq < start or x.op is None)]
@@ -125,18 +134,26 @@ class _Rerun:
         self.outputs = tuple(outputs)
         linked = Checkpoint.apply(self, *outlines)
         del self.outputs  # they keep the node, which keeps this
+        origins = [(results[i], _base(results[i])) for i in views]
         for output, new in zip(outputs, linked, strict=True):
             output._continue_as(new._node, None)
+        for view, base in origins:
+            view._origin = Origin(base, recorded=True)
+        self.end = next_sequence_number()
+
+    def _outputs(self, results: list[Tensor]) -> list[Tensor]:
+        return [results[i] for i in self.positions] + [_base(results[i]) for i in self.hidden]
 
     def _is_new(self, x: Tensor) -> bool:
         """A view of an older tensor holds no memory, and has to go on following that tensor."""
         x._history()
-        node = x._node and (x._origin.base if x._origin else x)._node
+        node = x._node and _base(x)._node
         return node is not None and node.op is not None and node.seq >= self.start
 
     def gradients(self, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
         """Those of the ends, from those of the outputs."""
-        sweep = _ToEnds(self.ends, self.start, lifted=state.grad_enabled or bool(state.watchers))
+        lifted = state.grad_enabled or bool(state.watchers)
+        sweep = _ToEnds(self.ends, (self.start, self.end, next_sequence_number()), lifted)
         for node, seed in zip(self._nodes(), seeds, strict=True):
             if node is not None and seed is not None:
                 sweep.send(node, seed._value() if sweep.lifted else seed._value().array)
@@ -158,7 +175,7 @@ class _Rerun:
             raise CheckpointError(
                 f"checkpoint: the function gave shapes {self.shapes}, and then {shapes}; {_CURE}"
             )
-        return [results[i]._history() for i in self.positions]
+        return [x._history() for x in self._outputs(results)]
 
     @contextmanager
     def _deferring(self) -> Iterator[None]:
@@ -187,11 +204,15 @@ class Checkpoint(Function):
 
 
 class _ToEnds(Sweep):
-    """A backward pass that stops short of the ends. Their hooks are for the outer pass to run."""
+    """A backward pass that stops short of the ends. Their hooks are for the outer pass to run.
 
-    def __init__(self, ends: list[Node], start: float, lifted: bool) -> None:
+    `times` are the start and the end of the first call, and the start of the second. It goes
+    through the nodes of both, as the first may have filled a cache.
+    """
+
+    def __init__(self, ends: list[Node], times: tuple[float, float, float], lifted: bool) -> None:
         super().__init__(lifted)
-        self.start = start
+        self.start, self.end, self.restart = times
         self.reached: dict[Node, Any] = dict.fromkeys(ends)
 
     def send(self, node: Node, gradient: Any) -> None:
@@ -200,13 +221,17 @@ class _ToEnds(Sweep):
             if gradient.shape != node.shape:
                 gradient = unbroadcast(gradient, node.shape)
             self.reached[node] = gradient if held is None else held + gradient
-        elif node.seq < self.start:
+        elif node.seq < self.start or self.end < node.seq < self.restart:
             raise CheckpointError(
                 f"checkpoint: when it ran again, the function used a tensor of shape {node.shape} "
-                f"that it had not used before; {_CURE}"
+                f"that it had not used before, or that needed no gradient then; {_CURE}"
             )
         else:
             super().send(node, gradient)
+
+
+def _base(x: Tensor) -> Tensor:
+    return x._origin.base if x._origin else x
 
 
 def _value(gradient: Any) -> Value:
