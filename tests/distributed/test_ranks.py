@@ -46,6 +46,7 @@ FAILURES = {
     "error": ("pass", "{}['key']", "Rank 1 has failed|line 11, in <module>|KeyError: 'key'"),
     "exit": ("pass", "sys.exit()", "the gradient exchange|rank 1 has finished|number of batches"),
     "killed": ("pass", "os.kill(os.getpid(), signal.SIGKILL)", "Killed"),
+    "gone before its child": ("pass", "os.fork() or time.sleep(1000); os._exit(3)", ""),
     "fewer batches": ("pass", "dist.destroy_process_group(); break", "rank 1 has finished"),
     "early error": ("1 / 0", "pass", "Rank 1 has failed|ZeroDivisionError"),
     "early exit": ("sys.exit()", "pass", "Timeout|in init_process_group"),

@@ -41,7 +41,10 @@ def start_afresh() -> None:
 
 
 class Ranks:
-    """If there are many, an optimizer's formula rounds with NumPy as it does in machine code."""
+    """If there are many, an optimizer's formula rounds with NumPy as it does in machine code.
+
+    Other work on weights alone is then not deferred.
+    """
 
     are_many = False
 

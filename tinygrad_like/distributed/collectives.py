@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core.dtypes import Array
 from ..core.grad_mode import GradMode
+from ..core.modes import quiet
 from ..core.tensor import Tensor, wrap
 from ..core.writes import write
 from .groups import ProcessGroup, ReduceOp, for_arithmetic
@@ -195,7 +196,7 @@ def _combined(members: ProcessGroup, tensor: Tensor, op: ReduceOp) -> Array:
     members.combine(array, ReduceOp.SUM if op is ReduceOp.AVG else op)
     if op is ReduceOp.AVG:
         array /= members.size()
-    return array.astype(tensor._dtype, copy=False)
+    return quiet().run(array.astype, tensor._dtype, copy=False)  # a sum of halves may overflow
 
 
 def _scattered(name: str, items: list[Any], src: int, group: Group) -> list[Any]:

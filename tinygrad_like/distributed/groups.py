@@ -109,7 +109,9 @@ class ProcessGroup:
                 raise TimeoutError
             if waited > EAGER_WAIT:
                 time.sleep(min(waited / 100, 0.005))
-        self.unfinished, self.closed = None, self.closed * self.has_left
+        self.unfinished = None
+        if not self.has_left:
+            self.closed = ""
 
     # The rest is for ranks that agree. Arrays are contiguous, and are changed in place.
 

@@ -37,6 +37,16 @@ def adopt_launcher() -> None:
         fail_together()
 
 
+def hang_up() -> None:
+    """In a forked child, give up the rank's line to MPICH's launcher.
+
+    The launcher learns of `os._exit` only if that line closes along with the rank.
+    """
+    if line := os.environ.pop("PMI_FD", ""):
+        with open(os.devnull) as nothing:  # not just closed, or a later file could get its number
+            os.dup2(nothing.fileno(), int(line))
+
+
 @functools.cache
 def fail_together() -> None:
     """From now on, an exception that nobody catches ends all ranks."""

@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 NAME = "DistributedDataParallel"
 COMPARED_EVERY = 64  # exchanges, and more often at first
 _in_use: weakref.WeakValueDictionary[int, Replica] = weakref.WeakValueDictionary()
-_fresh: set[Replica] = set()  # those with a forward pass since their last exchange
 
 
 class Replica:
@@ -44,7 +43,11 @@ class Replica:
     ) -> None:
         self.module, self.group, self.bucket_bytes = module, group, bucket_bytes
         self.shares_buffers = shares_buffers
+        # PyTorch's way to name what each rank has for itself, such as a queue or an expert.
+        self.ignored = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+        self.syncs = True  # which it does not inside `no_sync`
         self.awaited = 0  # the forward passes whose backward pass has not come
+        self.is_fresh = False  # whether there has been one since the last exchange
         self.exchanges, self.has_drifted = 0, False
         self.buffers: dict[str, Array] = {}  # as last shared. A write has to copy what is held here
         self.number = group.models = group.models + 1
@@ -52,11 +55,10 @@ class Replica:
     def start(self) -> None:
         """Check that all ranks have the same model, and take the values of the first."""
         self.group.agree(f"{NAME}(...)")
-        members: list[tuple[str, Tensor]] = [*self.module.named_parameters()]
-        members += self.module.named_buffers() if self.shares_buffers else ()
+        parameters, buffers = self.members()
         own = [
             f"{name} of {x.dtype.name} {x._shape}{' with a gradient' * x.requires_grad}"
-            for name, x in members
+            for name, x in (parameters | buffers).items()
         ]
         pairs = itertools.zip_longest(self.group.comm.bcast(own), own, fillvalue="nothing more")
         difference = next((pair for pair in pairs if pair[0] != pair[1]), None)
@@ -66,30 +68,37 @@ class Replica:
                     f"{NAME}: the models differ: rank {self.group.ranks[0]} has {pair[0]}, "
                     f"where rank {rank} has {pair[1]}"
                 )
-        parameters, buffers = self.members()
-        self._take_weights(parameters)
+        self._take_weights(list(parameters.values()))
         self._take_buffers(buffers)
         set_unison(True)
 
-    def members(self) -> tuple[list[Tensor], dict[str, Tensor]]:
+    def members(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Looked up at each step, as a parameter or a buffer may have been replaced."""
-        parameters: dict[int, Tensor] = {}
+        parameters: dict[str, Tensor] = {}
         buffers: dict[str, Tensor] = {}
         for path, module in self.module.named_modules():
-            parameters |= {id(p): p for p in module._parameters.values()}
+            prefix = path and f"{path}."
+            parameters |= {prefix + name: p for name, p in module._parameters.items()}
             if self.shares_buffers and module._buffer_is_saved:
-                buffers |= {f"{path}.{name}": x for name, x in module._buffers.items()}
-        return list(parameters.values()), buffers
+                buffers |= {prefix + name: x for name, x in module._buffers.items()}
+        for name in self.ignored:
+            parameters.pop(name, None)
+            buffers.pop(name, None)
+        names = {id(p): name for name, p in parameters.items()}  # one for weights that are tied
+        return {name: parameters[name] for name in names.values()}, buffers
 
-    def before_forward(self, syncs: bool) -> None:
+    def before_forward(self) -> None:
         set_unison(False)
-        if state.grad_enabled and syncs:
-            self.awaited += 1
-            _fresh.add(self)
+        if state.grad_enabled and self.syncs:
+            self.awaited, self.is_fresh = self.awaited + 1, True
             _in_use[id(self)] = self
             state.exchange = _backward
-        elif state.grad_enabled and self not in _fresh:
+        elif state.grad_enabled and not self.is_fresh:
             self.awaited = 0
+
+    def may_exchange(self) -> bool:
+        """`awaited` is not enough: it also counts a forward pass that nobody goes back through."""
+        return self.awaited > 0 and self.syncs and not self.group.has_left
 
     def exchange(self, step: _Step) -> None:
         """Give each parameter the mean of all ranks' gradients, if any rank has one."""
@@ -163,7 +172,8 @@ class _Step:
 
     def __init__(self, replica: Replica) -> None:
         self.replica = replica
-        self.parameters, self.buffers = replica.members()
+        parameters, self.buffers = replica.members()
+        self.parameters = list(parameters.values())
         self.held = [p.grad for p in self.parameters]
         for p in self.parameters:
             p._grad = None
@@ -199,17 +209,17 @@ def _backward(run: Callable[[], Any], retains_graph: bool) -> None:
     """Make a backward pass, and exchange the gradients of the models that it reaches."""
     state.exchange = None  # also for passes inside this one
     replicas = sorted(_in_use.values(), key=lambda x: (x.group.ranks, x.number))
-    steps = [_Step(replica) for replica in replicas if replica.awaited]
+    steps = [_Step(replica) for replica in replicas if replica.may_exchange()]
     try:
         run()
         for step in [step for step in steps if step.is_reached()]:
             settle("the exchange of gradients")
             set_unison(True)
             step.replica.awaited -= not retains_graph
-            _fresh.discard(step.replica)
+            step.replica.is_fresh = False
             step.replica.exchange(step)
     finally:
         for step in steps:
             step.put_back({})
-        if any(step.replica.awaited for step in steps):
+        if any(replica.awaited and not replica.group.has_left for replica in replicas):
             state.exchange = _backward

@@ -14,7 +14,7 @@ from ..core import cpus
 from ..core.deferral import Ranks, start_afresh
 from ..core.devices import check_device
 from .groups import ProcessGroup
-from .launch import VARIABLES, deadline, end_job, fail_together
+from .launch import VARIABLES, deadline, end_job, fail_together, hang_up
 
 TIMEOUT = timedelta(minutes=30)
 _groups: list[ProcessGroup] = []  # all that have been made
@@ -151,6 +151,8 @@ def _shut_out() -> None:
     """In a forked child, such as a loader's worker. It still knows its parent's rank."""
     for each in _groups:
         each.closed = "this process was forked from a rank, and is none itself"
+    if _groups:
+        hang_up()
 
 
 if hasattr(os, "register_at_fork"):

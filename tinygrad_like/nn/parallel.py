@@ -61,25 +61,30 @@ class DistributedDataParallel(Module):
         self.module, self.process_group = module, group_of(NAME, process_group)
         if self.process_group.rank() < 0:
             raise ValueError(f"{NAME}: this rank is not in the process_group")
-        self.device_ids = None
-        self.require_backward_grad_sync = True
-        self._replica: Replica | None = None
-        if self.process_group.size() > 1:
-            most = (25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20
-            self._replica = Replica(
-                module, self.process_group, most, broadcast_buffers is not False
-            )
-            if init_sync:
-                self._replica.start()
+        self.device_ids, self.broadcast_buffers = None, broadcast_buffers is not False
+        self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
+        most = (25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20
+        self._replica = Replica(module, self.process_group, most, self.broadcast_buffers)
+        if init_sync and self.process_group.size() > 1:
+            self._replica.start()
+
+    @property
+    def require_backward_grad_sync(self) -> bool:
+        """False inside `no_sync`. Some scripts set it themselves."""
+        return self._replica.syncs
+
+    @require_backward_grad_sync.setter
+    def require_backward_grad_sync(self, wanted: bool) -> None:
+        self._replica.syncs = wanted
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self._replica is not None:
-            self._replica.before_forward(self.require_backward_grad_sync)
+        if self.process_group.size() > 1:
+            self._replica.before_forward()
         return self.module(*args, **kwargs)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        """The gradients of forward passes in this block add up here, until the next exchange."""
+        """The gradients of passes in this block add up here, until the next exchange."""
         before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
         try:
             yield
@@ -89,6 +94,14 @@ class DistributedDataParallel(Module):
     def join(self, *args: Any, **kwargs: Any) -> NoReturn:
         """An error: the optimizer of a rank that sat steps out would no longer match the others."""
         refuse(f"{NAME}.join", "uneven numbers of batches (DistributedSampler evens them out) are")
+
+    def register_comm_hook(self, state: object, hook: object) -> NoReturn:
+        """An error: the exchange is always a plain average."""
+        refuse(f"{NAME}.register_comm_hook", "communication hooks are")
+
+    def _set_static_graph(self) -> None:
+        """A hint, which scripts give for the sake of activation checkpoints."""
+        self.static_graph = True
 
 
 def data_parallel(*args: Any, **kwargs: Any) -> NoReturn:

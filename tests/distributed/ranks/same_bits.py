@@ -35,7 +35,7 @@ class Lamb(torch.optim.Optimizer):
             p.sub_(change * (self.param_groups[0]["lr"] * p.norm() / change.norm()))
 
 
-def train(make_optimizer, wrapped=DDP, compiled=lambda step: step):
+def train(make_optimizer, wrapped=DDP, compiled=lambda step: step, evaluates=False):
     torch.manual_seed(rank)
     wake()
     model = nn.Sequential(nn.Linear(40, 70), nn.Tanh(), nn.Linear(70, 3))
@@ -47,6 +47,9 @@ def train(make_optimizer, wrapped=DDP, compiled=lambda step: step):
     def step(x, y):
         optimizer.zero_grad()
         F.cross_entropy(ddp(x), y).backward()
+        if evaluates:
+            with torch.no_grad():
+                average(x).sum().item()
         norm = nn.utils.clip_grad_norm_(ddp.parameters(), 0.1)
         if rank == 0:
             float(norm + model[0].weight.norm())
@@ -92,6 +95,11 @@ def check_the_librarys_optimizer_and_that_the_step_is_native():
 
 def check_an_optimizer_of_the_users():
     train(Lamb)
+
+
+def check_a_forward_pass_between_backward_and_the_update():
+    for optimizer in Lamb, torch.optim.AdamW:
+        train(optimizer, evaluates=True)
 
 
 def check_compiled_models():

@@ -89,6 +89,10 @@ def check_half_precision():
         total = torch.ones(2, dtype=dtype)
         dist.all_reduce(total)
         assert total.tolist() == [size] * 2
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            dist.all_reduce(total.fill_(torch.finfo(dtype).max))
+        assert total.isinf().all()
 
 
 def check_which_passes_exchange():
@@ -110,6 +114,41 @@ def check_which_passes_exchange():
     with first.no_sync():
         first(own).square().sum().backward()
     assert len(set(everyones(first.module.bias.grad.sum().item()))) == size
+
+
+def check_accumulation_after_one_rank_has_evaluated_with_gradients():
+    ddp, (whole, own) = DDP(nn.Linear(3, 2)), batch(4, 3)
+    expected = torch.autograd.grad(ddp.module(whole).square().mean(), list(ddp.parameters()))
+    if rank == 0:
+        ddp(own).argmax()
+    with ddp.no_sync():
+        ddp(own).square().mean().backward()
+    ddp(own).square().mean().backward()
+    assert_close(gradients(ddp), [2 * each for each in expected])
+    assert_same_bits(gradients(ddp))
+
+
+def check_one_rank_alone_after_forward_passes_that_shared_a_backward_pass():
+    ranks = dist.new_group()
+    ddp, (_, own) = DDP(nn.Linear(3, 2), process_group=ranks), batch(5, 3)
+    (ddp(own) * ddp(-own)).sum().backward()
+    if rank == 0:
+        with ddp.no_sync():
+            ddp.module(own).sum().backward()
+    dist.destroy_process_group(ranks)
+    ddp.zero_grad()
+    ddp.module(own).sum().backward()
+    assert_close(ddp.module.weight.grad[0], own.sum(0))
+
+
+def check_what_each_rank_has_for_itself():
+    model = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1 + rank))
+    model.register_buffer("queue", torch.tensor(rank))
+    model._ddp_params_and_buffers_to_ignore = ["queue", "1.weight", "1.bias"]
+    ddp = DDP(model)
+    (ddp(torch.ones(1)).sum() * rank).backward()
+    assert (model.queue.item(), model[1].bias.grad.tolist()) == (rank, [rank] * (1 + rank))
+    assert_same_bits([model[0].weight, model[0].weight.grad])
 
 
 def check_weights_that_are_replaced_or_thawed():

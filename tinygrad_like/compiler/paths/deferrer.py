@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ...core import dtypes
-from ...core.deferral import set_unison, vetoes
+from ...core.deferral import Ranks, set_unison, vetoes
 from ...core.modes import state
 from ...core.node import Node
 from ...core.primitive import Primitive
@@ -39,7 +39,7 @@ from .rehearsal import Rehearsals
 from .segment import Segment, Written
 from .shortcuts import shortcut_for
 from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
-from .skips import UNISON, Skip, applies_weights
+from .skips import UNISON, Skip, applies_weights, tends_weights
 from .trie import MOST_PLACES, Exit, Place, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
@@ -158,7 +158,9 @@ class Deferrer:
         except Unkeyable:
             return Unkeyable, NotImplemented
         is_noise = offer.function is apply and offer.args[0] is noise
-        if is_noise or self.attract(offer.operands):
+        if is_noise or (
+            self.attract(offer.operands) and not (Ranks.are_many and tends_weights(offer))
+        ):
             return self._defer(start, offer)
         self.economy.add_work(PRIMITIVE, 1, -OFFER)
         if self.paths.curiosity and offer.operands and self.segment.place.route is None:

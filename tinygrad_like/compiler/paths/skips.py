@@ -7,6 +7,8 @@ from typing import Any
 
 from ...core.modes import state
 from ...nn.parameter import Parameter
+from ...optim.rule import update_tensors
+from .signatures import Offer
 from .trie import Exit
 
 
@@ -44,3 +46,17 @@ UNISON = _Unison()
 def applies_weights(function: Callable[..., Any], args: Sequence[Any]) -> bool:
     """Whether a call is a layer's, on an input. What changes weights has them as the input."""
     return ".nn.functional." in str(function.__module__) and Parameter in map(type, args[1:])
+
+
+def tends_weights(offer: Offer) -> bool:
+    """Whether a call may be the start of a change of weights, other than an optimizer's formula.
+
+    Ranks leave those to NumPy even after a layer's call has ended their unison, as an evaluation or
+    a teacher's pass does. Such a call makes no history, and takes nothing that a layer has given.
+    """
+    if offer.function is update_tensors or applies_weights(offer.function, offer.args):
+        return False
+    return not any(
+        (x._slot is not None and x._slot.is_lazy) or (state.grad_enabled and x._node is not None)
+        for x in offer.operands
+    )
