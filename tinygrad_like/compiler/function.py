@@ -16,6 +16,7 @@ from ..core.modes import settle, state, watching
 from ..core.tensor import Tensor
 from .capture.tensors import Capture
 from .codegen.jit import is_available
+from .collector import held_back
 from .guards.tensors import TensorChecks
 from .guards.tracer import can_trace
 from .ration import Ration
@@ -43,7 +44,7 @@ class Compiled(Generic[P, R]):
         self._arenas = Blocks()
         self._notes: deque[str] = deque(maxlen=8)
         self._ration = Ration()
-        self._warned = False
+        self._warned, self._is_new = False, True
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -115,7 +116,10 @@ class Compiled(Generic[P, R]):
     def _missed(self, args: Any, kwargs: Any, changed: str | None) -> R:
         if not can_trace():
             return self.function(*args, **kwargs)
-        verdict = Verdict(self.name, self.fullgraph)
+        # Whether a call is eager or native shows in the last bits, so that is no matter to guess.
+        is_exact = self.fullgraph or are_deterministic_algorithms_enabled()
+        verdict = Verdict(self.name, self.fullgraph, may_put_off=self._is_new and not is_exact)
+        self._is_new = False
         if not is_available():
             verdict.refuse("llvmlite is missing: pip install llvmlite", "")
         elif not self._ration.grants():
@@ -123,7 +127,7 @@ class Compiled(Generic[P, R]):
         else:
             if changed:
                 self._notes.append(f"Captured again because of a change in {changed}.")
-            with closing(Capture(verdict)) as capture:
+            with held_back(), eager(), closing(Capture(verdict)) as capture:
                 return self._capture(capture, args, kwargs)
         self._not_replayed(verdict, stacklevel=4)
         return self.function(*args, **kwargs)
@@ -146,8 +150,7 @@ class Compiled(Generic[P, R]):
             except Exception as error:  # the step itself has run, and its result is not to be lost
                 verdict.refuse(f"the compiler failed on it, with {error!r}", "")
         if entry.replay is not None:
-            with eager():
-                result = entry.replay.redo(capture, checks, result)
+            result = entry.replay.redo(capture, checks, result)
         else:
             self._not_replayed(verdict, stacklevel=5)
         self._entries = [entry, *self._entries[: MOST_ENTRIES - 1]]

@@ -12,8 +12,9 @@ class NotCompilable(RuntimeError):
 class Verdict:
     """The first cause is the one that counts. With `strict`, finding one raises."""
 
-    def __init__(self, name: str, strict: bool) -> None:
+    def __init__(self, name: str, strict: bool, may_put_off: bool = False) -> None:
         self.name, self.strict = name, strict
+        self.may_put_off, self.is_put_off = may_put_off, False
         self.cause: str | None = None
         self.is_setting_up = False  # the call did something once only, so try again at the next
 
@@ -31,6 +32,11 @@ class Verdict:
         """Refuse, but raise nothing yet."""
         if self.cause is None:
             self.cause = f"{cause}\n  at {place}" if place else cause
+
+    def put_off(self) -> None:
+        """The call is likely to be setting up, so the rest of it is not worth taking notes of."""
+        if self.may_put_off and self.cause is None:
+            self.cause, self.is_put_off = "it is setting up", True
 
     def enforce(self) -> None:
         if self.strict and self.cause is not None:

@@ -103,7 +103,7 @@ class Sweep:
                 "give that one retain_graph=True, or compute the result again"
             )
         state.ran += 1
-        if node.op is slice_ and not self.lifted and self._add_to_slice(node, gradient):
+        if node.op is slice_ and self._add_to_slice(node, gradient):
             return
         gradients = node.op.backward(node, gradient, wanted, self.lifted)
         if self.lifted:
@@ -124,15 +124,20 @@ class Sweep:
 
     def _add_to_slice(self, node: Node, gradient: Any) -> bool:
         """Add in place if nobody else holds the sum: n slices of one tensor cost n, not n²."""
-        parent = node.parents[0]
+        parent, key = node.parents[0], node.params["key"]
         assert parent is not None
-        total = self.pending.pop(parent, None)
-        if total is None:
+        if parent not in self.pending or (self.lifted and state.grad_enabled):
             return False
+        total = self.pending.pop(parent)
+        if self.lifted:
+            total, gradient = total.array, gradient.array
         possible = type(total) is np.ndarray and is_only_holder(total)
+        if possible and self.lifted:
+            watchers = state.watchers
+            possible = len(watchers) == 1 and watchers[0].takes_in_place(total, key, gradient)
         if possible:
-            total[node.params["key"]] += gradient
-        self.pending[parent] = total
+            total[key] += gradient
+        self.pending[parent] = Value(total) if self.lifted else total
         return possible
 
     def _leading_to(self, targets: set[Node], roots: list[Node]) -> set[Node]:

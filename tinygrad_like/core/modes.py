@@ -57,6 +57,10 @@ class Watcher:
     def on_backward_done(self, node: Node, gradients: Sequence[Any]) -> None:
         """`node` gave these gradients to its parents (None where none was wanted)."""
 
+    def takes_in_place(self, total: Array, key: Any, gradient: Array) -> bool:
+        """Whether backward may now do `total[key] += gradient`, which nobody else watches."""
+        return False
+
     def on_new(self, tensor: Tensor) -> None:
         """A tensor was made, as a result or as an alias of another."""
 

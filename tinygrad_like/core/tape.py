@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +23,11 @@ from .dtypes import Array, Shape
 from .modes import Watcher, state, watched_by
 from .node import Node
 from .primitive import PRIMITIVES, Kind, Primitive, Value
+from .primitives.elementwise import add
+from .primitives.shape import unslice
 from .tensor import Tensor
+
+_ARRAYS, _UNKNOWN = (np.ndarray, np.generic), (None, None)
 
 
 @dataclass(eq=False, slots=True)
@@ -102,11 +107,11 @@ def ordered(roots: Iterable[Op], known: Iterable[Op] = ()) -> list[Op]:
     seen = set(roots) - stop
     stack = list(seen)
     while stack:
-        for source in stack.pop().sources:
-            if source not in seen and source not in stop:
+        for source in stack.pop().args:
+            if type(source) is Op and source not in seen and source not in stop:
                 seen.add(source)
                 stack.append(source)
-    return sorted(seen, key=lambda op: op.serial)
+    return sorted(seen, key=operator.attrgetter("serial"))
 
 
 def evaluate(roots: Sequence[Op], known: dict[Op, Array]) -> list[Array]:
@@ -139,7 +144,7 @@ class Tape(Watcher):
 
     def find(self, array: Array) -> Op | None:
         """What this array is on the tape, if it is there."""
-        reference, op = self._known.get(id(array), (None, None))
+        reference, op = self._known.get(id(array), _UNKNOWN)
         return op if reference is not None and reference() is array else None
 
     def bind(self, array: Array, op: Op) -> Op:
@@ -159,17 +164,22 @@ class Tape(Watcher):
         return self._tables.setdefault((made.shape, core.shape, core.dtype, core.tobytes()), made)
 
     def knows_any(self, args: Iterable[Any]) -> bool:
-        return any(type(arg) is np.ndarray and self.find(arg) for arg in args)
+        for arg in args:  # noqa: SIM110 (each turn of a generator is a call, which capture traces)
+            if type(arg) is np.ndarray and self.find(arg):
+                return True
+        return False
 
     def is_check(self, op: Op) -> bool:
         return PRIMITIVES[op.name].may_raise
 
     def record(self, op: Primitive, args: Sequence[Any], params: dict[str, Any], out: Array) -> Op:
         """Put `out = op(*args, **params)` on the tape."""
-        operands = [
-            self.op_of(np.asarray(arg)) if isinstance(arg, np.ndarray | np.generic) else arg
-            for arg in args
-        ]
+        operands = []
+        for arg in args:
+            if isinstance(arg, _ARRAYS):
+                reference, found = self._known.get(id(arg), _UNKNOWN)
+                arg = found if reference and reference() is arg else self.op_of(np.asarray(arg))
+            operands.append(arg)
         made = Op(op.name, tuple(operands), params, out.shape, out.dtype, self._label_of(op))
         self.length += 1
         if self.is_check(made):
@@ -195,6 +205,16 @@ class Tape(Watcher):
         self._label = outer
         if found := self.find(result.array):
             self.bind(out, found)
+
+    def takes_in_place(self, total: Array, key: Any, gradient: Array) -> bool:
+        """The tape gets the sum that is saved, of which it needs no values."""
+        is_plain = total.dtype == gradient.dtype and total.itemsize >= 4 and not self.keeps_graph
+        if not (is_plain and self.find(gradient)):
+            return False
+        piece = np.broadcast_to(np.zeros((), total.dtype), total.shape)
+        self.record(unslice, [gradient], {"key": key, "shape": total.shape}, piece)
+        self.record(add, [total, piece], {}, total)
+        return True
 
     def _label_of(self, op: Primitive) -> str:
         return self._label or (op.name if state.call is None else state.call.name)

@@ -92,6 +92,8 @@ class Capture(Recorder):
     def is_lasting(self) -> bool:
         """After the step: whether later calls will be like this one, replayable or not."""
         verdict = self.verdict
+        if verdict.is_put_off:
+            return False
         if verdict.is_open and not verdict.is_setting_up:
             find_change = self.guards.change_finder()
             change = find_change()
@@ -143,7 +145,7 @@ class Capture(Recorder):
     ) -> None:
         if self.length > LONGEST:
             self.verdict.refuse(f"it has more than {LONGEST:,} operations")
-        if self.verdict.is_open:
+        if self.verdict.cause is None:
             super().on_primitive(op, args, parents, params, out)
 
     def on_node(self, node: Node) -> None:

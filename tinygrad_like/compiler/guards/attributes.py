@@ -125,7 +125,10 @@ class Attributes(Slots):
 
 
 def member_of(kind: type, name: str) -> Any:
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
+    for base in kind.__mro__:
+        if name in (members := vars(base)):
+            return members[name]
+    return MISSING
 
 
 def _is_read_plainly(kind: type, name: str, member: Any) -> bool:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 MISSING = object()
+_NAME = re.compile(r"\b([kv]\d+\w*)")  # of a constant or a variable
 
 
 class Check(NamedTuple):
@@ -64,6 +67,7 @@ class Namespace:
         self._numbers = itertools.count()
         self._names: dict[int, str] = {}
         self._members: dict[int, tuple[type, Any]] = {}
+        self._code = functools.cache(_code)
 
     def variable(self) -> str:
         return f"v{next(self._numbers)}"
@@ -80,6 +84,17 @@ class Namespace:
         """The name of a live view of a class's own members."""
         return self.constant(self._members.setdefault(id(kind), (kind, vars(kind)))[1])
 
+    def first_failure(self, checks: Sequence[Check], args: Any, kwargs: Any) -> Check | None:
+        """Runs them one by one, for when a `function` would take longer to make than to use."""
+        scope = self.constants | {"args": args, "kwargs": kwargs}
+        for check in checks:
+            try:
+                if not eval(self._code(check.text, check.is_test), scope) and check.is_test:
+                    return check
+            except Exception:
+                return check
+        return None
+
     def function(self, checks: Sequence[Check], result: str) -> Callable[..., Any]:
         """`f(args, kwargs)` gives `result`, or the position of the first check that fails."""
         body = [
@@ -93,3 +108,28 @@ class Namespace:
         exec(compile(source, "<guards>", "exec"), scope)
         function: Callable[..., Any] = scope.pop("guards")  # so that no cycle keeps it alive
         return function
+
+
+def _code(text: str, is_test: bool) -> CodeType:
+    """Checks that differ only in their names, as those of a model's layers do, compile once."""
+    parts, mode = _NAME.split(text), "eval" if is_test else "exec"
+    if (form := _form(tuple(parts[::2]), mode)) is None:
+        code: CodeType = compile(text, "<guards>", mode)
+        return code
+    code, places = form
+    names = [*parts[1::2], *code.co_names]
+    return code.replace(co_names=tuple([names[place] for place in places]))
+
+
+@functools.lru_cache(maxsize=1024)
+def _form(between: tuple[str, ...], mode: str) -> tuple[CodeType, list[int]] | None:
+    """Code with blanks, and where each of its names is among the blanks and then its own names.
+
+    None if what looked like a name is none, but a part of a string.
+    """
+    blanks = {f"v{i}": i for i in range(len(between) - 1)}
+    text = "".join(itertools.chain(*zip(between, [*blanks, ""], strict=True)))
+    code = compile(text, "<guards>", mode)
+    if not blanks.keys() <= set(code.co_names):
+        return None
+    return code, [blanks.get(name, len(blanks) + i) for i, name in enumerate(code.co_names)]

@@ -6,6 +6,7 @@ and dtype, its kind of history, and which other tensors share its memory.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections import Counter
@@ -14,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...core.dtypes import Shape
+from ...core.storage import Cell
 from ...core.tape import Op
 from .script import Check
 from .slots import TensorSlot
@@ -21,6 +24,17 @@ from .slots import TensorSlot
 if TYPE_CHECKING:
     from ..capture.externals import External
     from ..capture.tensors import Capture
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout_test(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Callable[[Cell], bool]:
+    """Written out for each of a model's weights, this would take long to compile."""
+
+    def test(cell: Cell) -> bool:
+        x = cell.array
+        return x.shape == shape and x.strides == strides and x.dtype == dtype and not cell.shared
+
+    return test
 
 
 class TensorChecks:
@@ -78,15 +92,15 @@ class TensorChecks:
             strides = tuple(stride // op.dtype.itemsize for stride in external.strides)
             op.name, op.args, op.params = "input", (), {"strides": strides}
         strides = tuple(stride * op.dtype.itemsize for stride in op.params["strides"])
-        array, memory = f"{external.name}_array", external.memory
-        test = (
-            f"{array}.shape == {op.shape} and {array}.strides == {strides} and {array}.dtype == "
-            f"{self.constant(op.dtype)} and {external.name}_cell.shared is {memory.cell.shared}"
-        )
+        array, cell, memory = f"{external.name}_array", f"{external.name}_cell", external.memory
         if memory.before is None or memory.cell.shared:
-            return test
+            return (
+                f"{array}.shape == {op.shape} and {array}.strides == {strides} and {array}.dtype =="
+                f" {self.constant(op.dtype)} and {cell}.shared is {memory.cell.shared}"
+            )
         # A weight stays the same array from call to call, and that is quicker to see.
-        return f"{array} is {self.constant(weakref.ref(memory.before))}() or ({test})"
+        same, test = weakref.ref(memory.before), _layout_test(op.shape, strides, op.dtype)
+        return f"{array} is {self.constant(same)}() or {self.constant(test)}({cell})"
 
     def of_all(self) -> Iterator[str]:
         # A tensor with a written cell to itself is told from the others by that cell, below.

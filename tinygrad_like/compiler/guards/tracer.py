@@ -19,7 +19,6 @@ from typing import Any
 
 from ...core.modes import Watcher, state
 from ...core.source import quoted
-from ..collector import held_back
 from ..verdict import NotCompilable, Verdict
 from . import safe
 from .bytecode import Line, lines_of
@@ -58,14 +57,21 @@ class Tracer:
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        with held_back(), _traced_by(self.on_call):
+        with _traced_by(self.on_call):
+            self.leave_if_put_off()
             yield
             if sys.gettrace() != self.on_call:  # Python drops one that is interrupted
                 self.verdict.refuse("the compiler was interrupted while it took notes", "")
 
+    def leave_if_put_off(self) -> None:
+        """The rest of the call runs at the speed of plain code."""
+        if self.verdict.is_put_off and state.watchers == (self.tape,):
+            sys.settrace(None)
+            state.watchers = ()
+
     @property
     def is_on(self) -> bool:
-        return self.verdict.is_open and not self.paused
+        return self.verdict.cause is None and not self.paused
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
@@ -139,6 +145,7 @@ class Tracer:
             self.read_line(frame)
         elif self.is_on and frame.f_back and frame.f_back.f_trace == self.on_line:
             self.read_line(frame.f_back)  # the call may have changed what the rest of it reads
+        self.leave_if_put_off()
         return self.on_line
 
     def read_line(self, frame: FrameType) -> None:

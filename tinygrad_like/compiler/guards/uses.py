@@ -19,6 +19,7 @@ import numpy as np
 
 from ...core.tensor import Tensor
 from ...nn.parameter import is_lazy
+from ...optim.rule import RuleOptimizer
 from ..verdict import Verdict
 from . import safe
 from .attributes import has_attribute, is_opaque, own_attributes
@@ -71,8 +72,7 @@ class Guards(Reflection):
         for (value, name, _), check in self.replaceable:
             if type(value) not in (types.MethodType, tuple):
                 checks.append(check._replace(text=f"{name} is {constant(value)}"))
-        function = self.names.function(checks, "None")
-        return lambda: None if (failed := function(*self.given)) is None else checks[failed]
+        return functools.partial(self.names.first_failure, checks, *self.given)
 
     # Tensors
 
@@ -145,6 +145,8 @@ class Guards(Reflection):
             what = f"{reached.subject}, a {kind.__name__}"
             self.verdict.refuse(f"it uses {what}, whose state cannot be checked")
             return
+        if isinstance(value, RuleOptimizer) and is_ours(kind) and _lacks_its_state(value):
+            self.verdict.put_off()
         self.use_class(kind)
         for base in kind.__mro__:
             self.use_fields(value, *_HIDDEN.get(base, ()))
@@ -158,3 +160,7 @@ class Guards(Reflection):
             self.use_object(value)
         if isinstance(value, types.SimpleNamespace):  # `==` and `repr` read all of it
             self.open(value)
+
+
+def _lacks_its_state(optimizer: RuleOptimizer) -> bool:
+    return not optimizer.state and any(map(optimizer._buffers, optimizer.param_groups))

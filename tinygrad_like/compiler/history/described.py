@@ -40,7 +40,7 @@ class Recorder(Tape):
         out: Array,
     ) -> None:
         super().on_primitive(op, args, parents, params, out)
-        self._out = self.find(out)
+        self._out = self.find(out) if any(parents) else None  # for the node, if there is one
 
     def on_node(self, node: Node) -> None:
         args = [type(x) is np.ndarray and self.find(x) for x in node.args]
