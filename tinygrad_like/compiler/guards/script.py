@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 MISSING = object()
 _NAME = re.compile(r"\b([kv]\d+\w*)")  # of a constant or a variable
+_ASSIGNED = re.compile(r"^ (\w+) = ", re.MULTILINE)
 
 
 class Check(NamedTuple):
@@ -84,6 +85,19 @@ class Namespace:
         """The name of a live view of a class's own members."""
         return self.constant(self._members.setdefault(id(kind), (kind, vars(kind)))[1])
 
+    def folded(self, lines: Iterable[tuple[str, bool]]) -> str:
+        """Statements and tests, with no strings in them, as a call that alike lines will share."""
+        blanks: dict[str, str] = {}
+        body = "".join(
+            f" if not ({x}): raise ValueError\n" if test else f" {x}\n" for x, test in lines
+        )
+        made = _ASSIGNED.findall(body)
+        body = _NAME.sub(lambda name: blanks.setdefault(name[0], f"v{len(blanks)}"), body)
+        given = [name for name in blanks if name not in made]
+        first, last = (", ".join(map(blanks.__getitem__, names)) for names in (given, made))
+        function = _defined(f"def shared({first}):\n{body} return {last}")
+        return f"{', '.join(made)} = {self.constant(function)}({', '.join(given)})"
+
     def first_failure(self, checks: Sequence[Check], args: Any, kwargs: Any) -> Check | None:
         """Runs them one by one, for when a `function` would take longer to make than to use."""
         scope = self.constants | {"args": args, "kwargs": kwargs}
@@ -108,6 +122,13 @@ class Namespace:
         exec(compile(source, "<guards>", "exec"), scope)
         function: Callable[..., Any] = scope.pop("guards")  # so that no cycle keeps it alive
         return function
+
+
+@functools.lru_cache(maxsize=1024)
+def _defined(source: str) -> Any:
+    scope: dict[str, Any] = {}
+    exec(compile(source, "<guards>", "exec"), scope)
+    return scope.pop("shared")
 
 
 def _code(text: str, is_test: bool) -> CodeType:

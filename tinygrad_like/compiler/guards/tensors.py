@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ..capture.externals import External
     from ..capture.tensors import Capture
 
+MANY = 512  # tensors, beyond which alike ones share their lines: those take long to compile
+
 
 @functools.lru_cache(maxsize=1024)
 def _layout_test(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Callable[[Cell], bool]:
@@ -50,7 +52,10 @@ class TensorChecks:
                 self.checks.append(check)
             elif external := capture.externals.get(id(check.reached.value)):
                 subject = f"the shape, dtype, layout or history of {check.reached.subject}"
-                self.checks += [Check(*pair, subject) for pair in self.of_tensor(external)]
+                lines = list(self.of_tensor(external))
+                if len(capture.externals) > MANY and not (external.node and external.node.op):
+                    lines = [(capture.guards.names.folded(lines), False)]
+                self.checks += [Check(*pair, subject) for pair in lines]
                 self.externals.append(external)
         self.checks += [Check(text, True, "which tensors share memory") for text in self.of_all()]
         identities = capture.guards.identities()

@@ -16,6 +16,7 @@ from .expressions import BOOL, INT32, INT64, DType, Lazy, cast, from_array
 from .statements import Statements, filled
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
+_SPECIAL = COMPARISONS | {"where", "cast", "copy", "floor", "ceil", "round", "pow"}
 
 
 def is_elementwise(op: Op) -> bool:
@@ -34,6 +35,8 @@ def _has_formula(primitive: Primitive | None, dtype: DType) -> bool:
 
 def elementwise(out: Statements, op: Op, args: list[Any]) -> Lazy:
     """`args` are those of `op`, with a Lazy of the shape of `op` for each array."""
+    if op.name not in _SPECIAL:
+        return out.apply(op.name, *[_as(arg, op.shape, op.dtype) for arg in args])
     dtype = _compared_as(args) if op.name in COMPARISONS else op.dtype
     dtypes = [BOOL, dtype, dtype] if op.name == "where" else [dtype] * len(args)
     x, *others = [_as(arg, op.shape, each) for arg, each in zip(args, dtypes, strict=True)]

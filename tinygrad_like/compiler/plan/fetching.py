@@ -9,6 +9,7 @@ opposite. So while a product runs on one part, it asks for the data that comes n
 
 from __future__ import annotations
 
+import bisect
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -48,10 +49,10 @@ def wanted(stage: Stage, layout: Layout, machine: Machine) -> dict[int, list[Ban
     seen: set[Buffer] = set()
     found: dict[int, list[Band]] = defaultdict(list)
     for position, step in enumerate(stage.steps):
-        host = max((each for each in hosts if each < position), default=None)
-        for band in _bands(step, seen, ahead=int(host is None)):
+        passed = bisect.bisect_left(hosts, position)  # if none, the last fetches for the next part
+        for band in _bands(step, seen, ahead=int(not passed)):
             if layout.places[band.buffer].array != SCRATCH and _bytes(band, stage) >= LEAST:
-                found[hosts[-1] if host is None else host].append(band)
+                found[hosts[passed - 1]].append(band)
     return {host: _fitting(bands, stage, machine) for host, bands in found.items()}
 
 

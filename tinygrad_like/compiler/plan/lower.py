@@ -27,6 +27,7 @@ from .kernels import Foreign, Kernel
 from .products import matmul
 from .statements import LARGEST_FORMULA, Statements, filled
 
+MANY = 64  # pieces of a buffer, or readers of a value
 COMBINES = {"sum": "add", "max": "maximum", "min": "minimum"}
 PRODUCTS = ("matmul", "conv", "conv_input_grad", "conv_weight_grad")
 LOWERED = {
@@ -76,6 +77,7 @@ class _Lowering:
         self.added = {in_place.terms_of(op) for op in in_place.steps}  # lowered with their sums
         self.out = Statements(machine)
         self.uses = graph.uses
+        self.assembled: set[Buffer] = set()  # from MANY pieces
         self.values = {op: self.input(op, slot) for slot, op in enumerate(graph.inputs)}
         # Storing these at once, laid out as their destination is, makes the last copy free.
         self.orders: dict[Op, Any] = dict.fromkeys(graph.kept)
@@ -100,7 +102,7 @@ class _Lowering:
                 value = self.own(value)
             if not value.is_stored and (op in self.orders or self.worth_storing(op, value)):
                 value = self.out.copy(value, self.orders.get(op))
-            self.values[op] = value
+            self.values[op] = self.gathered(op, value)
         self.out.label = ""
         for slot, op in enumerate(self.graph.results, len(self.graph.inputs)):
             self.result(self.values[op], slot)
@@ -109,6 +111,15 @@ class _Lowering:
             value.access.buffer.kept = True
         self.write_inputs()
         return Lowered(self.out.kernels, kept, self.out.failed.buffer)
+
+    def gathered(self, op: Op, value: Lazy) -> Lazy:
+        """Each of n readers would wait for each of n pieces. With a copy between, it is 2n."""
+        if len(op.args) > MANY and value.is_stored:
+            self.assembled.add(value.access.buffer)
+        if self.uses[op] <= MANY or op in self.in_place.steps:
+            return value
+        is_assembled = any(x.buffer in self.assembled for x in loads(nodes([value.expr])))
+        return self.out.copy(value) if is_assembled else value
 
     def worth_storing(self, op: Op, value: Lazy) -> bool:
         """Doing a little arithmetic again costs less than another trip through memory."""

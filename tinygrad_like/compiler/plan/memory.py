@@ -12,6 +12,7 @@ one band in the scratch space of each thread, which stays in that core's cache f
 from __future__ import annotations
 
 import bisect
+import heapq
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -55,8 +56,8 @@ def lay_out(stages: list[Stage], failed: Buffer) -> Layout:
     places = {failed: Place(ARENA, 0)}
     lives.pop(failed, None)
     places |= {b: Place(FIRST_INPUT + b.slot, 0) for b in lives if b.slot is not None}
-    for_ever = {buffer: life._replace(first=0, last=0) for buffer, life in lives.items()}
     temporary = {buffer: life for buffer, life in lives.items() if buffer.is_temporary}
+    for_ever = {b: _Life(0, 0, life.size) for b, life in lives.items() if b not in temporary}
     constants = {buffer: life for buffer, life in for_ever.items() if buffer.constant is not None}
     arena = _pack(temporary, ARENA, places, start=LINE)
     scratch = _pack(scratch_lives, SCRATCH, places)
@@ -104,19 +105,28 @@ def _pack(
     lives: dict[Buffer, _Life], array: int, places: dict[Buffer, Place], start: int = 0
 ) -> int:
     """Put each buffer in the lowest gap that is free while it lives. Returns the bytes needed."""
-    taken: list[tuple[int, int, int]] = []  # start, end, and the last use, sorted
-    end, now = start, 0
+    taken: list[tuple[int, int, int]] = []  # a heap: the last use, the start and the end
+    gaps: list[tuple[int, float]] = [(start, math.inf)]  # sorted, and none touches the next
+    end = start
     for buffer, life in sorted(lives.items(), key=lambda item: (item[1].first, -item[1].size)):
-        if life.first > now:
-            taken, now = [each for each in taken if each[2] >= life.first], life.first
+        while taken and taken[0][0] < life.first:
+            _free(gaps, *heapq.heappop(taken)[1:])
         # Buffers a whole number of pages apart would compete for the same lines of the cache.
         size = math.ceil(life.size / LINE) * LINE + (5 * LINE if life.size >= 4096 else 0)
-        offset = start
-        for begins, ends, _ in taken:
-            if begins - offset >= size:
-                break
-            offset = ends
-        bisect.insort(taken, (offset, offset + size, life.last))
+        position = next(i for i, (begins, ends) in enumerate(gaps) if ends - begins >= size)
+        offset, ends = gaps[position]
+        gaps[position : position + 1] = [(offset + size, ends)] * (offset + size < ends)
+        if size:
+            heapq.heappush(taken, (life.last, offset, offset + size))
         places[buffer] = Place(array, offset)
         end = max(end, offset + size)
     return end
+
+
+def _free(gaps: list[tuple[int, float]], begins: int, ends: float) -> None:
+    first = stop = bisect.bisect(gaps, (begins, ends))
+    if gaps[stop][0] == ends:
+        ends, stop = gaps[stop][1], stop + 1
+    if first and gaps[first - 1][1] == begins:
+        begins, first = gaps[first - 1][0], first - 1
+    gaps[first:stop] = [(begins, ends)]

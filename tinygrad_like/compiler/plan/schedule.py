@@ -19,7 +19,9 @@ from __future__ import annotations
 import functools
 import heapq
 import math
+from collections import Counter
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ..machine import Machine
 from .expressions import Access, Buffer, load
@@ -43,6 +45,24 @@ BANDWIDTH = 12  # bytes a cycle from beyond a core's own cache
 def schedule(kernels: list[Kernel], failed: Buffer, machine: Machine, threads: int) -> list[Stage]:
     """Stages to run one after the other."""
     return _Scheduler(kernels, failed, _Costs(machine, threads)).run()
+
+
+class _Work(NamedTuple):
+    """A step, with the bytes that are divided among its parts and those that each of them needs."""
+
+    kernel: Kernel
+    axis: int
+    own: int
+    shared: int
+
+
+def _pace(kernel: Kernel) -> Any:
+    """All that its cycles depend on, besides the shape."""
+    if type(kernel) is Loop:
+        return kernel.cost, kernel.assigns[0].value.dtype
+    return (
+        (kernel.roles, kernel.panel, kernel.a.buffer.dtype) if type(kernel) is Product else kernel
+    )
 
 
 class _Costs:
@@ -82,19 +102,15 @@ class _Costs:
             parts = self.threads
         return 2 * parts * size <= max(read, 8192)
 
-    def stage_cycles(self, stage: Stage, owns: list[int], parts: int, threads: int) -> float:
-        """More parts keep data in the cache, but each has to fetch what all of them share.
-
-        `owns` are the bytes of each step that are divided among the parts.
-        """
+    def stage_cycles(self, stage: Stage, works: Counter[_Work], parts: int, threads: int) -> float:
+        """More parts keep data in the cache, but each has to fetch what all of them share."""
         longest, each = math.ceil(stage.units / parts), 0.0
-        for (kernel, axis, _), own in zip(stage.steps, owns, strict=True):
+        for (kernel, axis, _, shared), count in works.items():
             shape = resized(kernel.shape, axis, kernel.shape[axis] // stage.units * longest)
-            shared = self.traffic(kernel).either - own
-            each += kernel.cycles(shape, self.machine) + 50 + shared / BANDWIDTH
-        caches = max(owns) / parts / self.machine.cache
+            each += count * (kernel.cycles(shape, self.machine) + 50 + shared / BANDWIDTH)
+        caches = max(work.own for work in works) / parts / self.machine.cache
         missed = min(1, max(0, caches - 0.4)) + min(1, caches / FAR)
-        each += missed * sum(owns) / parts / BANDWIDTH
+        each += missed * sum(work.own * count for work, count in works.items()) / parts / BANDWIDTH
         if threads == 1:
             return each * parts
         return each * (math.ceil(parts / threads) + LAG) + BARRIER
@@ -104,10 +120,15 @@ class _Costs:
         alone = (self.cycles(x) + self.traffic(x).either / BANDWIDTH for x in kernels)
         if stage.units == 1 or sum(alone) < BARRIER:
             return
-        owns = [self.own(kernel, axis) for kernel, axis, _ in stage.steps]
+        works = Counter[_Work]()
+        firsts: dict[Any, _Work] = {}  # of the steps that take the same time
+        for kernel, axis, _ in stage.steps:
+            own = self.own(kernel, axis)
+            work = _Work(kernel, axis, own, self.traffic(kernel).either - own)
+            works[firsts.setdefault((kernel.shape, _pace(kernel), *work[1:]), work)] += 1
         counts = {min(stage.units, MOST_PARTS, self.threads * n) for n in PARTS_FOR_EACH}
         choices = [(1, 1), *[(n, self.threads) for n in sorted(counts) if n > 1]]
-        stage.parts, threads = min(choices, key=lambda pair: self.stage_cycles(stage, owns, *pair))
+        stage.parts, threads = min(choices, key=lambda pair: self.stage_cycles(stage, works, *pair))
         stage.bundles, stage.threaded = stage.parts, threads > 1
         summed = [x for x, axis, _ in stage.steps if type(x) is Product and x.reductions(axis)]
         if summed:  # more bundles let a thread help a slower one, at up to 1% of the time
@@ -128,12 +149,13 @@ class _Scheduler:
             for each in earlier:
                 self.after[each].append(position)
         self.done: set[int] = set()
+        self.unmet = [len(earlier) for earlier in self.before]  # how many of them are not done
         self.stages: list[Stage] = []
 
     def run(self) -> list[Stage]:
         prelude = self.prelude()
         for group in (prelude, set(range(len(self.kernels))) - prelude):
-            ready = {each for each in group if self.before[each] <= self.done}
+            ready = {each for each in group if not self.unmet[each]}
             while ready:
                 self.close(self.fill(ready, group))
         return self.stages
@@ -200,7 +222,8 @@ class _Scheduler:
             ready.remove(position)
             self.done.add(position)
             for each in self.after[position]:
-                if each in group and self.before[each] <= self.done:
+                self.unmet[each] -= 1
+                if each in group and not self.unmet[each]:
                     ready.add(each)
                     heapq.heappush(candidates, each)
         return stage
@@ -227,10 +250,10 @@ class _Scheduler:
         There are none unless all of them can join the stage now, and belong with it.
         """
         reader = self.after[position][0]
-        loops = sorted(self.before[reader] - self.done)
         if self.expands(reader):
             return {position}
-        if not all(self.expands(each) and self.before[each] <= self.done for each in loops):
+        loops = sorted(self.before[reader] - self.done)
+        if not all(self.expands(each) and not self.unmet[each] for each in loops):
             return set()
         if stage.steps and not any(self.before[x] & placed.keys() for x in (*loops, reader)):
             return set()

@@ -71,7 +71,9 @@ class _Rewriter:
         """An operation with the dtype and label of `like`, or the one that already does this."""
         arguments = [arg if type(arg) is Op else repr(arg) for arg in args]
         key = (name, shape, like.dtype, _params_key(name, params) if params else None, *arguments)
-        return self.made.setdefault(key, Op(name, args, params, shape, like.dtype, like.label))
+        if (op := self.made.get(key)) is None:
+            op = self.made[key] = Op(name, args, params, shape, like.dtype, like.label)
+        return op
 
     def permute(self, x: Op, axes: Shape) -> Op:
         if x.name == "permute":

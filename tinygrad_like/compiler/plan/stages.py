@@ -72,7 +72,9 @@ class Traffic(NamedTuple):
 
 def traffic_of(kernel: Kernel) -> Traffic:
     reads, writes = kernel.reads, kernel.writes
-    return Traffic(_bytes(kernel, reads), _bytes(kernel, writes), _bytes(kernel, reads + writes))
+    read, written = _bytes(kernel, reads), _bytes(kernel, writes)
+    is_apart = {x.buffer for x in reads}.isdisjoint([x.buffer for x in writes])
+    return Traffic(read, written, read + written if is_apart else _bytes(kernel, reads + writes))
 
 
 def own_bytes(kernel: Kernel, axis: int) -> int:
@@ -81,8 +83,9 @@ def own_bytes(kernel: Kernel, axis: int) -> int:
 
 
 def _moves(access: Access, axis: int) -> bool:
-    inner = loads(nodes([access.lookup])) if access.lookup else []
-    return any(x.strides[axis] for x in (access, *inner))
+    if access.strides[axis] or access.lookup is None:
+        return access.strides[axis] != 0
+    return any(x.strides[axis] for x in loads(nodes([access.lookup])))
 
 
 def _bytes(kernel: Kernel, accesses: list[Access]) -> int:

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from ...core.dtypes import Shape
 from ...core.primitives.shape import along
 from ..machine import Machine
@@ -83,7 +81,10 @@ class Statements:
 
     def apply(self, name: str, *args: Lazy | float, dtype: DType | None = None) -> Lazy:
         """An elementwise operation on arrays of one shape. Numbers get the last array's dtype."""
-        last = [arg for arg in args if isinstance(arg, Lazy)][-1]
+        for last in reversed(args):
+            if isinstance(last, Lazy):
+                break
+        assert isinstance(last, Lazy)
         exprs = [arg.expr if isinstance(arg, Lazy) else number(arg, last.dtype) for arg in args]
         if dtype is None:
             dtype = BOOL if name in ("eq", "ne", "lt", "le") else last.dtype
@@ -237,11 +238,10 @@ class Statements:
 
     def unrolled(self, combine: str, value: Lazy, axes: Shape) -> Lazy:
         """A reduction of a few terms is a formula like any other, and needs no loop of its own."""
-        terms = []
-        for place in np.ndindex(*[value.shape[axis] for axis in axes]):
-            taken = {axis: slice(i, i + 1) for axis, i in zip(axes, place, strict=True)}
-            key = tuple(taken.get(axis, slice(None)) for axis in range(len(value.shape)))
-            terms.append(value.slice(key))
+        every, sizes = range(len(value.shape)), list(enumerate(value.shape))
+        shape, steps = tuple(1 if i in axes else n for i, n in sizes), [(i, 1) for i in every]
+        starts = itertools.product(*[range(n if i in axes else 1) for i, n in sizes])
+        terms = [value.view(shape, steps, start) for start in starts]
         if combine == "add" and value.expr.name == "term":
             total = filled(terms[0].shape, 0, value.dtype)
             for term in terms:
