@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
+import sys
 from sys import getrefcount
 
 import numpy as np
@@ -38,6 +40,12 @@ class Blocks:
         others = [each for each in self._blocks if not size / self._slack <= len(each) < size]
         self._blocks = [*others[-SPARE + 1 :], block]
         return block
+
+
+def return_free_memory() -> None:
+    """Glibc keeps what NumPy's steps have freed, in pieces too small for the block that follows."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 def _count_when_free() -> int:

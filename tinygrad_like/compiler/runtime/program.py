@@ -18,7 +18,7 @@ from ..collector import held_back
 from ..graph import Graph
 from ..plan.kernels import Foreign, Kernel
 from ..plan.passes import Plan, plan_of
-from .blocks import Blocks
+from .blocks import Blocks, return_free_memory
 from .image import NumPyCall, Operand, Placed, image_of
 from .saved import Shelf
 from .table import Table
@@ -38,6 +38,8 @@ class Program:
 
     def __init__(self, graph: Graph, arenas: Blocks) -> None:
         self.graph, self.arenas = graph, arenas
+        if sum(op.size * op.dtype.itemsize for op in graph.inputs) > SHARED:
+            return_free_memory()  # before LLVM's comes on top
         self.setting = host_machine(), is_throttled(), get_num_threads()
         with held_back():
             shelf = Shelf(graph, self.setting)
@@ -68,6 +70,8 @@ class Program:
         """
         if self.pool.threads < self.threads:
             self.pool.grow(self.threads)
+        if not self.calls and self.arena_size > SHARED:
+            return_free_memory()
         results = [*itertools.starmap(np.empty, self.results)]
         arena, image = self.arenas.take(self.arena_size), self.image
         kept = self.kept_blocks.take(image.kept_size) if image.kept_size else _NOTHING

@@ -59,10 +59,9 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
 
 
 def _driver_code() -> list[bytes]:
-    text = driver.driver_text()
-    key = cache.key_of(text.encode())
+    key = cache.key_of(b"driver")  # which covers the source that writes it, and the system
     if (objects := cache.read(key)) is None:
-        cache.write(key, objects := [object_code(text)])
+        cache.write(key, objects := [object_code(driver.driver_text())])
     return objects
 
 
