@@ -60,3 +60,12 @@ def test_one_row_times_weights_that_are_fetched_ahead():
 
     x, w = tl.randn(1, 601) / 20, tl.randn(1002, 601)
     assert_same(tl.compile(function, fullgraph=True)(x, w), function(x, w))
+
+
+@pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
+@pytest.mark.parametrize(("rows", "dtype"), [(11, tl.float32), (18, tl.float32), (33, tl.float64)])
+def test_a_few_rows_times_weights_that_are_streamed(rows, dtype, machine):
+    x, w = tl.randn(rows, 601, dtype=dtype), tl.randn(503, 601, dtype=dtype)
+    with planned_for(machine), mock.patch.object(products, "strips", wraps=products.strips) as spy:
+        assert_same(tl.compile(F.linear, fullgraph=True)(x, w), F.linear(x, w))
+    assert spy.called and all(call.args[0].streams for call in spy.call_args_list)

@@ -32,6 +32,7 @@ LONGEST_BLOCK = 1024  # steps along k that may be summed in a register without l
 # Columns of a that are a multiple of so many bytes apart share a few sets of the first-level cache.
 # Then a strip that many panels will use is first copied together.
 CROWDED = 1024
+FEW_COLUMNS = 96  # with more, the time to fetch a strip of a is small beside that of its sums
 CALL = 40  # cycles that the loops here take for each call of a piece
 
 
@@ -51,6 +52,10 @@ class _Blocks:
             self.cut += 1
         self.k_sizes = shape[self.cut : -1]
         inner_k = math.prod(self.k_sizes[1:])
+        a = product.a
+        is_far = a.buffer.is_state and a.buffer.nbytes >= machine.cache // 4
+        is_brief = shape[-1] <= FEW_COLUMNS
+        self.streams = is_far and is_brief and len(self.k_sizes) == 1 and a.strides[-2] == 1
         granule = math.gcd(self.k_sizes[0], 4) if len(self.k_sizes) == 1 else 1
         self.block = _even_block(self.k_sizes[0], max(1, product.depth // inner_k), granule)
         self.steps = self.block * inner_k
@@ -116,7 +121,7 @@ class _Blocks:
         is_crowded = a.strides[self.first_k - 1] == 1 and step != 0 and step % CROWDED == 0
         is_copied = is_crowded and columns == self.product.panel and self.panels > 4
         room = max(DEPTH, power_of_two(self.steps)) if is_copied else 0
-        return Tile(self.dtype, out.buffer.dtype, height, columns, len(sizes), room)
+        return Tile(self.dtype, out.buffer.dtype, height, columns, len(sizes), room, self.streams)
 
 
 def _even_block(size: int, largest: int, granule: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from ..machine import Machine
@@ -35,6 +35,7 @@ class Tile(NamedTuple):
     columns: int
     k_axes: int
     room: int  # steps along k for which a strip of a is first copied together, or 0
+    streams: bool  # whether the rows of a run along k, and come from far away to be used briefly
 
 
 class _Strip(NamedTuple):
@@ -74,7 +75,8 @@ class _StripWriter:
             with code.loop(0, "%panels") as panel:
                 corner = code.moved(out, tile.out_dtype, (panel, tile.columns))
                 self.fetch_totals(corner)
-                with self.fetching(b := self.at("%b", [panel], [B_PANEL])):
+                b = self.at("%b", [panel], [B_PANEL])
+                with nullcontext() if tile.streams else self.fetching(b):
                     totals = self.sums(strip, b)
                 self.add_to_result(totals, corner)
         return code.finished(PARAMETERS)
@@ -111,6 +113,16 @@ class _StripWriter:
         moved = code.value(f"freeze ptr {code.at(place, BYTE, min(LINE, max(1, work // PACE)))}")
         code.do(f"store ptr {moved}, ptr {self.fetched}")
 
+    def fetch_next_strip(self, first: str, count: Int) -> None:
+        """One line at each step. While a row goes through a line, each of the next rows gets one.
+
+        `first` is the place in the first row, and `count` goes up by one with each step.
+        """
+        code, size = self.code, self.dtype.itemsize
+        turn = code.value(f"and i64 {count}, {LINE // size - 1}")
+        ahead = code.linear(turn, [(self.tile.height, 1)])
+        code.prefetch(code.moved(first, BYTE, (ahead, A_ROW)), level=2)
+
     def copied(self, strip: _Strip) -> _Strip:
         """Columns that lie a page or so apart would crowd each other out of the cache."""
         code, height, itemsize = self.code, self.tile.height, self.dtype.itemsize
@@ -134,21 +146,25 @@ class _StripWriter:
             a, b = self.at(strip.pointer, outer, strip.k_strides), self.at(b, outer, self.b_strides)
             bases = [self.at(a, [i], [strip.row_stride]) for i in range(0, height, TALL)]
             strides = [self.b_strides[-1], *[strip.k_strides[-1]] * len(bases)]
-            with self.steps([b, *bases], strides) as (b_row, *firsts):
+            with self.steps([b, *bases], strides) as (count, (b_row, *firsts)):
                 column = [code.at(first, BYTE, offset) for first in firsts for offset in offsets]
                 self.step(variables, column[:height], b_row)
+                if self.tile.streams:
+                    self.fetch_next_strip(firsts[0], count)
+                else:
+                    self.fetch()
         return variables
 
     @contextmanager
-    def steps(self, pointers: list[str], strides: list[Int]) -> Iterator[list[str]]:
-        """The pointers at each step along the innermost axis of k."""
+    def steps(self, pointers: list[str], strides: list[Int]) -> Iterator[tuple[Int, list[str]]]:
+        """A count, and the pointers, at each step along the innermost axis of k."""
         code = self.code
         cursors = [code.stack("ptr") for _ in pointers]
         for cursor, pointer in zip(cursors, pointers, strict=True):
             code.do(f"store ptr {pointer}, ptr {cursor}")
-        with code.loop(code.linear(0, [(self.k_sizes[-1], -1)]), 0):
+        with code.loop(code.linear(0, [(self.k_sizes[-1], -1)]), 0) as count:
             pointers = [code.value(f"load ptr, ptr {cursor}") for cursor in cursors]
-            yield pointers
+            yield count, pointers
             for cursor, pointer, stride in zip(cursors, pointers, strides, strict=True):
                 moved = code.value(f"freeze ptr {code.at(pointer, BYTE, stride)}")
                 code.do(f"store ptr {moved}, ptr {cursor}")
@@ -164,7 +180,6 @@ class _StripWriter:
         ahead = self.at(b, [AHEAD], self.b_strides[-1:])
         for start in range(0, self.tile.columns * dtype.itemsize, LINE):
             code.prefetch(code.at(ahead, BYTE, start))
-        self.fetch()
 
     def add_to_result(self, totals: list[Variable], corner: str) -> None:
         code, dtype, rows = self.code, self.tile.out_dtype, [corner]

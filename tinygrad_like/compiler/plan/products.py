@@ -25,6 +25,7 @@ from .tiles import best_panel, block_depth, product_cycles
 PACKING = 0.4  # cycles to move one element into a panel
 SWAPPING = 20000  # cycles that exchanging the operands has to save
 DOTTING = 2000  # cycles that dot products have to save, as each shape has code of its own
+COLD_DOTS = 10  # rows beyond which a tile is quicker, as it streams a cold weight more evenly
 NEAR = 256  # bytes between rows of b up to which reading it in place is as quick as packing it
 
 
@@ -40,7 +41,8 @@ def matmul(out: Statements, a: Lazy, b: Lazy, uses_of_b: int, is_cold: bool = Fa
     """(..., m, k) @ (..., k, n). A cold b is a weight that nothing else reads, as in inference."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (m, k), n, rank = a.shape[-2:], b.shape[-1], len(batch)
-    if math.prod(batch) == 1 and k > 1 and _is_quicker_as_dots(out, a, b, uses_of_b):
+    is_thin = math.prod(batch) == 1 and k > 1 and not (is_cold and min(m, n) > COLD_DOTS)
+    if is_thin and _is_quicker_as_dots(out, a, b, uses_of_b):
         return dots(out, a.reshape((m, k)), b.reshape((k, n))).reshape((*batch, m, n))
     swap = min(m, k, n) > 1 and _is_quicker_swapped(out, a, b, uses_of_b, is_cold)
     if swap:
