@@ -36,7 +36,7 @@ def test_a_step_is_compiled_again_once_it_settles(monkeypatch):
 @pytest.fixture
 def captures(monkeypatch):
     made, capture = [], function.Capture
-    monkeypatch.setattr(function, "Capture", lambda verdict: made.append(1) or capture(verdict))
+    monkeypatch.setattr(function, "Capture", lambda x: made.append(capture(x)) or made[-1])
     return made
 
 
@@ -138,3 +138,26 @@ def test_many_lengths_are_deferred_and_one_that_keeps_coming_is_captured():
         assert len(step._entries) <= 4 or length == 40
     assert len(step._entries) == 5
     assert "shapes of its arguments keep changing" in str(step.report())
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_no_notes_are_taken_of_a_first_call_that_makes_an_optimizers_state(is_argument, captures):
+    model = nn.Linear(3, 1)
+    optimizer = tl.optim.Adam(model.parameters())
+    step = training_step(model, optimizer)
+    compiled = tl.compile(lambda x, *_: step(x))
+    args = tl.ones(2, 3), *[optimizer] * is_argument
+    for _ in range(3):
+        compiled(*args)
+    assert [capture.length > 0 for capture in captures] == [False, True]
+    assert optimizer.state[model.weight]["step"] == 3 and compiled.report().kernels
+
+
+def test_an_optimizer_that_never_steps_puts_off_one_call_only():
+    model = nn.Linear(3, 1)
+    optimizer = tl.optim.Adam(model.parameters())
+    compiled = tl.compile(lambda x: optimizer.zero_grad() or model(x).sum().backward())
+    for _ in range(2):
+        compiled(tl.ones(2, 3))
+        assert model.bias.grad.item() == 2
+    assert compiled.report().kernels

@@ -1,12 +1,14 @@
 """The recorder, and its replay with NumPy."""
 
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tinygrad_like as tl
 from tinygrad_like.core.modes import watching
+from tinygrad_like.core.primitives.shape import unslice
 from tinygrad_like.core.tape import Tape, evaluate, ordered
 
 
@@ -50,3 +52,22 @@ def test_a_tape_keeps_no_array_alive():
         array = weakref.ref((x * 2)._read())
     assert tape.length == 1
     assert array() is None
+
+
+def test_the_gradients_of_many_slices_are_added_in_place_and_replayed(monkeypatch):
+    def function(x):
+        x = x.requires_grad_()
+        y = x.sin()
+        doubled = y + y.cos()  # its rule hands one array to two sums
+        loss = sum((y[i : i + 2] * i).square().sum() + doubled[i].exp() for i in range(20))
+        return tl.autograd.grad(loss + y[3:].sum(), x)[0]
+
+    x, other, forward = tl.rand(21), tl.rand(21), mock.Mock(wraps=unslice.forward)
+    tape = Tape()
+    source = tape.new_input(x._read())
+    with watching(tape), mock.patch.object(unslice, "forward", forward):
+        result = function(x)
+    assert forward.call_count <= 3
+    (replayed,) = evaluate([tape.op_of(result._read())], {source: other.numpy()})
+    np.testing.assert_allclose(result.numpy(), function(x).numpy(), rtol=1e-5)
+    np.testing.assert_allclose(replayed, function(other).numpy(), rtol=1e-5)

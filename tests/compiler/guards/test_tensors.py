@@ -1,10 +1,13 @@
 """A capture serves only tensors that are, in all that matters, like those that it was made with."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import tinygrad_like as tl
 from tests.compiler.support import assert_same
+from tinygrad_like.compiler.guards import tensors
 
 SQUARE = tl.arange(16.0).reshape(4, 4)
 
@@ -61,3 +64,19 @@ def test_tensors_on_numpys_memory_may_turn_out_to_overlap():
     assert_same(compiled(tl.from_numpy(first), tl.from_numpy(second)), tl.zeros(4))
     assert compiled.report().kernels
     assert_same(compiled(tl.from_numpy(second), tl.from_numpy(second)), tl.ones(4))
+
+
+@pytest.mark.parametrize("name", ["weights", "v1", "k0 k1"])
+def test_many_tensors_that_share_their_lines(name, monkeypatch):
+    def step():
+        return sum(x.mul_(2).sum() for x in held[name])
+
+    monkeypatch.setattr(tensors, "MANY", 2)
+    held, compiled = {name: [tl.ones(2, 2) for _ in range(4)]}, tl.compile(step, fullgraph=True)
+    assert [compiled().item() for _ in range(3)] == [32, 64, 128]
+    assert len(compiled._entries) == 1
+    for other in (SQUARE[:2, :2].clone().T, tl.ones(5), tl.ones(2, 2).double(), held[name][0]):
+        held[name][2] = other
+        before = copy.deepcopy(held[name])
+        assert_same(compiled(), sum(x.mul_(2).sum() for x in before))
+        assert_same(held[name], before)

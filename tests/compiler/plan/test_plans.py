@@ -10,6 +10,7 @@ from tests.compiler.support import assert_same, planned_for, training_step
 from tinygrad_like import nn
 from tinygrad_like.compiler.machine import AVX2
 from tinygrad_like.compiler.plan.fetching import wanted
+from tinygrad_like.compiler.plan.kernels import dependencies
 
 
 def program_of(function, *args):
@@ -140,3 +141,18 @@ def test_a_product_fetches_what_the_update_after_it_reads():
     assert {(band.buffer.size, *band.step.kernel.labels) for band in states} == {
         (600 * 500, "optimizer_step")
     }
+
+
+def test_many_readers_of_many_pieces_do_not_each_wait_for_each():
+    def function(x):
+        rows, h = [], x[0]
+        for row in x:
+            rows.append(h := (h * row).sum() * row.tanh())
+        whole = tl.stack(rows)
+        return tl.stack([(row - row.max()).sum() for row in whole])
+
+    x = tl.rand(100, 40) / 10
+    program, _ = program_of(function, x)
+    kernels = [step.kernel for stage in program.plan.stages for step in stage.steps]
+    assert sum(map(len, dependencies(kernels, program.plan.failed))) < 3 * len(kernels)
+    assert_same(tl.compile(function, fullgraph=True)(x), function(x))

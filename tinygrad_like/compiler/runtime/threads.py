@@ -59,9 +59,10 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
 
 
 def _driver_code() -> list[bytes]:
-    key = cache.key_of(b"driver")  # which covers the source that writes it, and the system
+    text = driver.driver_text()
+    key = cache.key_of(text.encode())
     if (objects := cache.read(key)) is None:
-        cache.write(key, objects := [object_code(driver.driver_text())])
+        cache.write(key, objects := [object_code(text)])
     return objects
 
 
