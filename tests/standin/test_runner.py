@@ -1,9 +1,12 @@
 """`python -m tinygrad_like script.py`, each time in a new process."""
 
+import operator
+import re
 import shutil
 
 import pytest
 
+import tinygrad_like as tl
 from tinygrad_like.datasets.mnist import SAMPLE
 
 
@@ -55,6 +58,44 @@ assert RMSprop is optim.RMSprop and "Linear" in dir(nn) and not hasattr(torch, "
 print(torch.__version__, tl.nn.__name__)
 """
     assert script(source).stdout == "2.13.0+tinygrad_like tinygrad_like.nn\n"
+
+
+def test_a_name_can_be_imported_from_the_file_in_which_pytorch_defines_it(script, torch):
+    spaces = "nn nn.utils nn.parallel optim distributions utils.data autograd amp cuda.amp"
+    homes = [
+        (f"torch.{space}", name, found.__module__)
+        for space in spaces.split()
+        for name, found in vars(operator.attrgetter(space)(torch)).items()
+        if callable(found) and hasattr(operator.attrgetter(space)(tl), name)
+        if name[0] != "_" and re.fullmatch(r"torch(\.[a-z]\w*)+", found.__module__)
+    ]
+    source = f"""
+from importlib import import_module
+for space, name, home in {homes}:
+    assert getattr(import_module(home), name) is getattr(import_module(space), name), name
+"""
+    assert len(homes) > 200
+    script(source)
+
+
+def test_a_file_that_is_named_as_its_function_does_not_hide_it(script):
+    source = """
+import torch
+import torch.nn.utils.weight_norm as weight_norm
+from torch.autograd.gradcheck import gradcheck
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+assert torch.autograd.gradcheck is gradcheck and callable(torch.nn.utils.spectral_norm)
+first, second, third = (torch.nn.Linear(2, 3, bias=False) for _ in range(3))
+WeightNorm.apply(first, "weight", dim=0)
+SpectralNorm.apply(second, "weight", 1, 0, 1e-12)
+print(*first.state_dict(), *second.state_dict(), *weight_norm(third).state_dict())
+import torch.nn.Linear
+"""
+    done = script(source, fails=True)
+    assert done.stdout == "weight_g weight_v weight_orig weight_u weight_v weight_g weight_v\n"
+    assert done.stderr.endswith("ModuleNotFoundError: torch.nn.Linear is not a module\n")
 
 
 def test_a_name_that_is_missing_says_so(script):

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from ..utils.data.worker import PREPARATIONS
 from .adapting import adapted, has_real_torchvision
-from .names import ELSEWHERE, VALUES
+from .names import ELSEWHERE, FILES_NAMED_AS_FUNCTIONS, VALUES
 
 LIBRARY = __name__.partition(".")[0]
 INNER = {"torch.core", "torch.ops", "torch.saving", "torch.standin", "torch.compiler"}
@@ -60,12 +60,18 @@ def look_up(name: str) -> Any:
         if name in ELSEWHERE:
             return _ours(ELSEWHERE[name])
         if name not in INNER:
-            return getattr(look_up(parent), attribute)
+            return getattr(_imported(parent), attribute)
     except AttributeError:
         pass
     if name in _MEMBERS:
         return SimpleNamespace()
     raise AttributeError(f"{name} is not in tinygrad_like") from None
+
+
+def _imported(name: str) -> Any:
+    """What stands for a name in an import."""
+    file = FILES_NAMED_AS_FUNCTIONS.get(name)
+    return _ours(file) if file else look_up(name)
 
 
 def _seen_as(name: str) -> Any:
@@ -87,13 +93,13 @@ class _StandIn(ModuleType):
     def __setattr__(self, attribute: str, value: Any) -> None:
         """A function that is replaced here is replaced for our layers too, as in PyTorch."""
         old = vars(self).get(attribute)
-        if callable(old) and vars(ours := look_up(self.__name__)).get(attribute) is old:
+        if callable(old) and vars(ours := _imported(self.__name__)).get(attribute) is old:
             setattr(ours, attribute, value)
-        if not (callable(old) and isinstance(value, _StandIn)):  # a file named as its function
+        if not (isinstance(value, _StandIn) and value.__name__ in FILES_NAMED_AS_FUNCTIONS):
             vars(self)[attribute] = value
 
     def __dir__(self) -> list[str]:
-        return [*{*dir(look_up(self.__name__)), *_MEMBERS.get(self.__name__, ())}]
+        return [*{*dir(_imported(self.__name__)), *_MEMBERS.get(self.__name__, ())}]
 
 
 class _Finder:
@@ -104,10 +110,12 @@ class _Finder:
         if package != "torch" and (package != "torchvision" or has_real_torchvision()):
             return adapted(name, path)
         try:
-            look_up(name)
+            found = _imported(name)
         except AttributeError as error:
             # With no `name=`, `from torch import missing` passes this message on too.
             raise ModuleNotFoundError(str(error)) from None
+        if not isinstance(found, ModuleType | SimpleNamespace):
+            raise ModuleNotFoundError(f"{name} is not a module")
         return ModuleSpec(name, cast(Any, self), is_package=True)
 
     def find_distributions(self, context: Any) -> list[Any]:
@@ -121,7 +129,7 @@ class _Finder:
 
     def exec_module(self, module: ModuleType) -> None:
         """Fill it now: a compiled step would take a name filled in on first use for a change."""
-        ours, space = look_up(module.__name__), module.__name__
+        ours, space = _imported(module.__name__), module.__name__
         public = [name for name in vars(ours) if not name.startswith("_")]
         vars(module)["__all__"] = getattr(ours, "__all__", public)
         for name in public:

@@ -48,6 +48,12 @@ _check = functools.partial(_check_with, RuntimeError)
 _check_tensor_all = functools.partial(_check_tensor_all_with, RuntimeError)
 
 
+def _sample_dirichlet(input: Tensor) -> Tensor:
+    from ..distributions import Dirichlet
+
+    return Dirichlet(input).sample()
+
+
 def _shape_as_tensor(input: Tensor) -> Tensor:
     return tensor(input.shape).long()
 

@@ -44,7 +44,7 @@ class _Hook:
 
     @classmethod
     @GradMode(False)
-    def remove(cls, module: Module, name: str) -> None:
+    def remove_from(cls, module: Module, name: str) -> None:
         calls = module._forward_hooks or []
         hooks = [each.function for each in calls]
         hook = next((each for each in hooks if isinstance(each, cls) and each.name == name), None)
@@ -64,6 +64,15 @@ class WeightNorm(_Hook):
         super().__init__(name)
         self.norm = _WeightNorm(dim)
 
+    @classmethod
+    def apply(cls, module: Module, name: str, dim: int | None) -> WeightNorm:
+        """`weight_norm`, but it returns the hook."""
+        hook, weight = cls(name, dim), weight_of("weight_norm", module, name)
+        hook.install(module, [Parameter(each) for each in hook.norm.right_inverse(weight.detach())])
+        with GradMode(False):  # so that the module can be copied
+            hook(module, ())
+        return hook
+
     def compute(self, tensors: list[Tensor], training: bool) -> Tensor:
         return self.norm.forward(*tensors)
 
@@ -75,6 +84,17 @@ class SpectralNorm(_Hook):
         super().__init__(name)
         self.iteration = iteration
 
+    @classmethod
+    def apply(
+        cls, module: Module, name: str, n_power_iterations: int, dim: int | None, eps: float
+    ) -> SpectralNorm:
+        """`spectral_norm`, but it returns the hook."""
+        hook = cls(name, PowerIteration(module, n_power_iterations, dim, eps))
+        weight = weight_of("spectral_norm", module, name)
+        hook.install(module, [weight, *hook.iteration.start(weight)])
+        setattr(module, name, weight.detach())  # so that initialising it still has an effect
+        return hook
+
     def compute(self, tensors: list[Tensor], training: bool) -> Tensor:
         weight, u, v = tensors
         if training:
@@ -84,16 +104,13 @@ class SpectralNorm(_Hook):
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """`parametrizations.weight_norm`, with the parameters `weight_g` and `weight_v`."""
-    hook, weight = WeightNorm(name, dim), weight_of("weight_norm", module, name)
-    hook.install(module, [Parameter(each) for each in hook.norm.right_inverse(weight.detach())])
-    with GradMode(False):  # so that the module can be copied
-        hook(module, ())
+    WeightNorm.apply(module, name, dim)
     return module
 
 
 def remove_weight_norm(module: M, name: str = "weight") -> M:
     """Undo `weight_norm`. The weight keeps its present value."""
-    WeightNorm.remove(module, name)
+    WeightNorm.remove_from(module, name)
     return module
 
 
@@ -105,14 +122,11 @@ def spectral_norm(
     dim: int | None = None,
 ) -> M:
     """`parametrizations.spectral_norm`, with `weight_orig`, `weight_u` and `weight_v`."""
-    iteration = PowerIteration(module, n_power_iterations, dim, eps)
-    weight = weight_of("spectral_norm", module, name)
-    SpectralNorm(name, iteration).install(module, [weight, *iteration.start(weight)])
-    setattr(module, name, weight.detach())  # so that initialising the weight still has an effect
+    SpectralNorm.apply(module, name, n_power_iterations, dim, eps)
     return module
 
 
 def remove_spectral_norm(module: M, name: str = "weight") -> M:
     """Undo `spectral_norm`. The weight keeps its present value."""
-    SpectralNorm.remove(module, name)
+    SpectralNorm.remove_from(module, name)
     return module

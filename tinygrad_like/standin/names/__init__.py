@@ -10,10 +10,10 @@ refused     what can be mentioned, and raises when it is used
 
 from typing import Any
 
-from .elsewhere import ELSEWHERE
+from .elsewhere import ELSEWHERE, FILES_NAMED_AS_FUNCTIONS
 from .inert import INERT
 from .refused import REFUSED
 
 VALUES: dict[str, Any] = REFUSED | INERT
 
-__all__ = ["ELSEWHERE", "REFUSED", "VALUES"]
+__all__ = ["ELSEWHERE", "FILES_NAMED_AS_FUNCTIONS", "REFUSED", "VALUES"]

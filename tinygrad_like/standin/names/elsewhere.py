@@ -25,11 +25,24 @@ _FILES = {
     **_all("nn.parallel", "nn.parallel.distributed"),
     **_all("distributed", "distributed.distributed_c10d"),
     **_all("utils.data", "utils.data.{dataloader dataset distributed sampler}"),
-    **_all("distributions", """distributions.{bernoulli beta categorical dirichlet distribution
-        exponential gamma gumbel independent kl laplace log_normal mixture_same_family
-        multivariate_normal normal one_hot_categorical poisson studentT transformed_distribution
-        uniform}"""),
+    **_all("distributions", """distributions.{bernoulli beta binomial categorical cauchy chi2
+        dirichlet distribution exponential gamma geometric gumbel half_cauchy half_normal
+        independent kl laplace log_normal mixture_same_family multinomial multivariate_normal
+        negative_binomial normal one_hot_categorical poisson relaxed_bernoulli relaxed_categorical
+        studentT transformed_distribution uniform weibull}"""),
+    **_all("nn.utils", "nn.utils.{clip_grad convert_parameters}"),
+    **_all("autograd", "autograd.{anomaly_mode grad_mode variable}"),
+    **_all("amp", "amp.grad_scaler"),
+    **_all("cuda:amp", "cuda.amp.{autocast_mode grad_scaler}"),
+    **_all("", "functional"),
 }  # fmt: skip
+
+# Each of these is a function as an attribute, and a file in an import.
+FILES_NAMED_AS_FUNCTIONS = {
+    **_all("nn.utils.hooked_norms", "nn.utils.{spectral_norm weight_norm}"),
+    **_all("nn.parallel", "nn.parallel.data_parallel"),
+    **_all("testing.gradcheck", "autograd.gradcheck"),
+}
 
 _PRIVATE = {
     "torch.nn.modules.linear.NonDynamicallyQuantizableLinear": "nn:Linear",
@@ -84,8 +97,8 @@ _ONLY_FOR_THEM = {
         maximum_ minimum minimum_ mul mul_ neg neg_ norm pow pow_ reciprocal reciprocal_ rsqrt
         rsqrt_ sign sign_ sqrt sqrt_ sub sub_ zero_}"""),
     **_in("standin.utilities", """_assert _assert_async _check _check_with _check_tensor_all
-        _check_tensor_all_with _shape_as_tensor _softmax_backward_data expand_copy
-        backends.cpu.get_cpu_capability
+        _check_tensor_all_with _sample_dirichlet _shape_as_tensor _softmax_backward_data
+        expand_copy backends.cpu.get_cpu_capability
         get_device_module sym_float sym_int sym_max sym_min
         multiprocessing.{cpu_count freeze_support get_start_method set_start_method}
         nn.modules.utils.{_single _pair _triple _quadruple _ntuple
