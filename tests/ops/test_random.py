@@ -77,3 +77,18 @@ def test_uniform_never_rounds_up_to_its_bound():
 def test_multinomial_never_picks_a_weight_of_zero():
     with pytest.raises(RuntimeError, match="needs 3 weights above 0"):
         tl.tensor(WEIGHTS).multinomial(3)
+
+
+@pytest.mark.parametrize("dtype", [tl.float16, tl.bfloat16, tl.float32])
+def test_an_exponential_draw_is_never_zero(dtype):
+    generator = tl.Generator().manual_seed(271)  # with which one of NumPy's draws is 0
+    assert 0 < tl.empty(N, dtype=dtype).exponential_(generator=generator).min() < 1e-7
+
+
+@pytest.mark.parametrize("dtype", [tl.float16, tl.bfloat16])
+def test_gumbel_softmax_of_halves_draws_each_class_by_its_chance(dtype):
+    tl.manual_seed(0)
+    logits = tl.tensor(WEIGHTS).log().to(dtype).expand(N, 4)
+    draws = tl.nn.functional.gumbel_softmax(logits, hard=True)
+    assert draws.dtype is dtype
+    assert draws.float().mean(0).tolist() == pytest.approx([0, 0.25, 0.75, 0], abs=0.01)

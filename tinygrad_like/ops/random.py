@@ -274,12 +274,13 @@ def bernoulli_(input: Tensor, p: Any = 0.5, *, generator: Generator | None = Non
 def exponential_(
     input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill with exponential draws of the rate `lambd`."""
+    """Fill with exponential draws of the rate `lambd`, all above 0."""
     if not lambd > 0:
         raise RuntimeError(f"exponential_: got the rate {lambd}, needs one above 0")
     options = like(input, {"dtype": _working(input)})
     draws = _floats("exponential_", "standard_exponential", input._shape, generator, **options)
-    return assign("exponential_", input, draws / lambd)
+    # Samplers divide by these, and one float32 draw in millions is exactly 0.
+    return assign("exponential_", input, draws.clamp(min=finfo(draws.dtype).eps / 2) / lambd)
 
 
 @operation

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ... import ops
-from ...core.dtypes import DType
+from ...core.dtypes import DType, float32
 from ...core.primitives.elementwise import where
 from ...core.primitives.layers import gelu_tanh
 from ...core.tensor import Tensor, apply
@@ -254,8 +254,9 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: i
     With `hard` the values are one-hot, and the gradient is still that of the softmax.
     """
     check_floats("gumbel_softmax", logits)
-    uniform = uniform_noise(logits._shape).to(logits.dtype).clamp(min=2.0**-25)
-    soft = ((logits - (-uniform.log()).log()) / tau).softmax(dim)
+    wide = ops.promote_types(logits.dtype, float32)  # a half would round some draws to 0 or 1
+    uniform = uniform_noise(logits._shape).to(wide).clamp(min=2.0**-25)
+    soft = ((logits.to(wide) - (-uniform.log()).log()) / tau).softmax(dim).to(logits.dtype)
     if not hard:
         return soft
     chosen = soft.new_zeros(soft._shape).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
