@@ -170,3 +170,10 @@ def test_a_compiled_step_may_be_the_first_to_use_what_loads_late(python, tmp_pat
     """
     (tmp_path / "script.py").write_text(script)
     assert python("-m", "tinygrad_like", "script.py").stdout == "2.5 4.25 2.5 4.25 True\n"
+
+
+def test_gels_fits_a_polynomial_whose_columns_differ_in_size():
+    powers = tl.linspace(0, 100, 50)[:, None] ** tl.arange(4)
+    factors = tl.tensor([[1.0], [1e-2], [1e-4], [1e-6]])
+    found = tl.linalg.lstsq(powers, powers @ factors, driver="gels").solution
+    assert (found / factors).flatten().tolist() == pytest.approx([1] * 4, rel=1e-2)

@@ -63,6 +63,12 @@ def test_the_slope_of_log_ndtr_far_in_the_tails():
     assert x.grad.tolist() == pytest.approx([1e6, 0])
 
 
+def test_the_slope_of_i1e_far_in_the_tails():
+    x = tl.tensor([-math.inf, -1e10, 1e10], requires_grad=True)
+    tl.special.i1e(x).sum().backward()
+    assert x.grad.tolist() == pytest.approx([0, 0, 0], abs=1e-12)
+
+
 @pytest.mark.parametrize(
     ("use", "message"),
     [

@@ -163,6 +163,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
 
     As in PyTorch, "gels" gives the squared residuals of a tall A, and "gelsy", the default, the
     rank. "gelsd" and "gelss" give both, and the singular values; residuals only at full rank.
+    "gels" takes A to have full rank, so it ignores `rcond` and drops no small singular value.
     """
     driver = (driver or "gelsy").lower()
     if driver not in ("gels", "gelsy", "gelsd", "gelss"):
@@ -171,6 +172,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     columns = B.unsqueeze(-1) if vectors else B
     system("lstsq", A, columns, square=False)
     rcond = finfo(A.dtype).eps / 2 if rcond is not None and rcond < 0 else rcond
+    rcond = 0.0 if driver == "gels" else rcond
     x, nothing = pinv(A, rcond) @ columns, A.new_empty(0)
     values = svdvals(A.detach()).expand(*x._shape[:-2], min(A._shape[-2:])).clone()
     rank, (height, width) = _rank(A, values, None, rcond), A._shape[-2:]

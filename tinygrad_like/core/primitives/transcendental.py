@@ -118,7 +118,11 @@ log_ndtr = elementwise("log_ndtr", _by_scipy("log_ndtr"), _log_ndtr_by_input)
 
 def _bessel(x: Array, *, order: int) -> Any:
     """exp(-|x|)·Iₙ(x), with Iₙ the modified Bessel function of the first kind."""
-    return _by_scipy("ive")(order, x) if order > 1 else _by_scipy(f"i{order}e")(x)
+    lowest = _by_scipy(f"i{order % 2}e")(x)
+    if order < 2:
+        return lowest
+    # SciPy gives NaN this far out, where the orders differ only in their sign.
+    return np.where(abs(x) > 1e9, lowest, _by_scipy("ive")(order, x))
 
 
 def _bessel_by_input(g: Any, out: Any, x: Any, *, order: int) -> Any:
