@@ -183,3 +183,8 @@ def test_a_layer_puts_all_its_tensors_on_its_device(name, args):
     assert all(
         x.is_meta and x.dtype in (tl.bfloat16, tl.int64) for x in layer.state_dict().values()
     )
+
+
+def test_type_as_follows_to_the_meta_device():
+    found = tl.ones(2).type_as(meta(1, dtype=tl.float16))
+    assert found.is_meta and found.dtype is tl.float16

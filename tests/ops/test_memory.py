@@ -1,6 +1,7 @@
 """Strides, storages, and views that go by them."""
 
 import ctypes
+import sys
 
 import numpy as np
 import pytest
@@ -103,3 +104,7 @@ def test_frombuffer_and_asarray_share_memory():
     assert tl.asarray(x) is x and tl.asarray([1, 2]).dtype is tl.int64
     with pytest.raises(ValueError, match="copy=False"):
         tl.asarray(x, dtype=tl.float32, copy=False)
+
+
+def test_getsizeof_counts_the_bytes_of_a_storage():
+    assert 4000 < sys.getsizeof(tl.ones(1000)[:1].untyped_storage()) < 4200

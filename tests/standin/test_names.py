@@ -60,6 +60,19 @@ def test_a_notebook_stands_in_and_libraries_see_a_version(python):
     python("-c", code)
 
 
+def test_questions_about_autocast_have_pytorchs_answers(torch):
+    for kind in "cpu", "cuda":
+        assert look_up("torch.is_autocast_enabled")(kind) is torch.is_autocast_enabled(kind)
+        dtype = look_up("torch.get_autocast_dtype")(kind)
+        assert getattr(torch, dtype.name) is torch.get_autocast_dtype(kind)
+
+
+def test_dirichlet_draws_have_the_shares_of_their_concentrations():
+    tl.manual_seed(0)
+    draws = look_up("torch._sample_dirichlet")(tl.tensor([1.0, 3.0]).expand(10_000, 2))
+    assert draws.mean(0).tolist() == pytest.approx([0.25, 0.75], abs=0.01)
+
+
 def test_it_is_too_late_once_pytorch_is_loaded(torch):
     with pytest.raises(RuntimeError, match="torch has been imported; restart"):
         tl.stand_in_for_torch()

@@ -131,8 +131,8 @@ def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
 
 
 def type_as(input: Tensor, other: Tensor) -> Tensor:
-    """In the dtype of `other`."""
-    return to(input, other.dtype)
+    """In the dtype of `other`, and on the meta device if that is."""
+    return to(input, other if is_meta(other) else other.dtype)
 
 
 def cpu(input: Tensor) -> Tensor:

@@ -111,6 +111,10 @@ class UntypedStorage:
 
     size = __len__ = nbytes
 
+    def __sizeof__(self) -> int:
+        """torchinfo measures its inputs with `sys.getsizeof`."""
+        return super().__sizeof__() + self.nbytes()
+
 
 def untyped_storage(input: Tensor) -> UntypedStorage:
     """The memory that the tensor shares with its aliases."""

@@ -31,6 +31,7 @@ class UncommonMethods:
     logit_, copysign_ = in_place(ops.logit), in_place(ops.copysign)
     deg2rad_, rad2deg_ = in_place(ops.deg2rad), in_place(ops.rad2deg)
     __ilshift__, __irshift__ = in_place(ops.bitwise_left_shift), in_place(ops.bitwise_right_shift)
+    bitwise_left_shift_, bitwise_right_shift_ = __ilshift__, __irshift__
 
     absolute, negative, positive, sgn, fix = ops.abs, ops.neg, ops.positive, ops.sign, ops.trunc
     arccos, arcsin, arctan, arctan2 = ops.acos, ops.asin, ops.atan, ops.atan2

@@ -11,6 +11,7 @@ from multiprocessing import cpu_count, freeze_support, get_start_method, set_sta
 from typing import Any, NoReturn
 
 from .. import nn
+from ..core.dtypes import DType, bfloat16, float16
 from ..core.grad_mode import GradMode
 from ..core.tensor import Tensor
 from ..ops._calls import require
@@ -68,6 +69,10 @@ def expand_copy(input: Tensor, size: Iterable[int]) -> Tensor:
 
 def _softmax_backward_data(grad: Tensor, output: Tensor, dim: int, input_dtype: Any) -> Tensor:
     return (output * (grad - (grad * output).sum(dim, keepdim=True))).to(input_dtype)
+
+
+def get_autocast_dtype(device_type: str) -> DType:
+    return bfloat16 if device_type == "cpu" else float16
 
 
 def get_device_module(device: Any = "cpu") -> Any:

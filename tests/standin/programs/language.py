@@ -19,6 +19,7 @@ mask = torch.tensor([[1] * 7, [0] * 2 + [1] * 5])
 CONFIGS = {
     "llama": (hf.AutoModelForCausalLM, SIZES | {"tie_word_embeddings": True}),
     "mixtral": (hf.AutoModelForCausalLM, SIZES | {"num_key_value_heads": 2}),
+    "nemotron": (hf.AutoModelForCausalLM, SIZES | {"num_key_value_heads": 2}),
     "t5": (
         hf.AutoModelForSeq2SeqLM,
         {"d_model": 32, "d_ff": 48, "num_layers": 2, "decoder_start_token_id": 0},

@@ -34,7 +34,7 @@ model = filled(
 keep("layers", model(x))
 
 summary = torchinfo.summary(
-    nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2)), (1, 1, 8, 8), verbose=0
+    nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2)), (1, 1, 80, 80), verbose=0
 )
 keep("summary", str(summary))
 

@@ -35,11 +35,13 @@ for kit in (transforms, v2):
     for step in (
         kit.RandomResizedCrop(9),
         kit.RandAugment(),
+        kit.AugMix(),
         kit.RandomCrop(9),
         kit.RandomErasing(1),
     ):
         keep(f"{kit.__name__} {type(step).__name__}", tuple(step(pixels).shape))
 keep("resized bytes", v2.Resize(77)(pixels))
+keep("widened bytes", v2.ToDtype(torch.int16, scale=True)(pixels))
 
 boxes = tv_tensors.BoundingBoxes([[10.0, 10, 30, 40]], format="XYXY", canvas_size=(60, 80))
 steps = [

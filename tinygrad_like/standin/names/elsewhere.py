@@ -99,7 +99,7 @@ _ONLY_FOR_THEM = {
     **_in("standin.utilities", """_assert _assert_async _check _check_with _check_tensor_all
         _check_tensor_all_with _sample_dirichlet _shape_as_tensor _softmax_backward_data
         expand_copy backends.cpu.get_cpu_capability
-        get_device_module sym_float sym_int sym_max sym_min
+        get_autocast_dtype get_device_module sym_float sym_int sym_max sym_min
         multiprocessing.{cpu_count freeze_support get_start_method set_start_method}
         nn.modules.utils.{_single _pair _triple _quadruple _ntuple
             consume_prefix_in_state_dict_if_present}

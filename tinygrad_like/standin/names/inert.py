@@ -52,6 +52,8 @@ INERT = {
         cuda.is_current_stream_capturing xpu.is_current_stream_capturing
         backends.{mkldnn.is_available mkl.is_available opt_einsum.is_available}
         fx._symbolic_trace.is_fx_tracing is_deterministic_algorithms_warn_only_enabled"""),
+    # An `autocast` that would be on raises instead.
+    **_each(answer(False), "is_autocast_enabled is_autocast_cpu_enabled"),
     "torch.library.register_fake": _registering,
     "torch.jit.annotate": lambda the_type, the_value: the_value,
     # Choices among kernels, of which there is one kind
