@@ -73,6 +73,13 @@ def test_dirichlet_draws_have_the_shares_of_their_concentrations():
     assert draws.mean(0).tolist() == pytest.approx([0.25, 0.75], abs=0.01)
 
 
+def test_a_fused_convolution_keeps_its_dtype():
+    conv, norm = tl.nn.Conv1d(2, 3, 2).half().eval(), tl.nn.BatchNorm1d(3).eval()
+    norm.running_mean.fill_(1), norm.running_var.fill_(4)
+    fused, x = look_up("torch.nn.utils.fusion.fuse_conv_bn_eval")(conv, norm), tl.rand(1, 2, 4)
+    tl.testing.assert_close(fused(x.half()), norm(conv(x.half())), rtol=0, atol=2e-3)
+
+
 def test_it_is_too_late_once_pytorch_is_loaded(torch):
     with pytest.raises(RuntimeError, match="torch has been imported; restart"):
         tl.stand_in_for_torch()

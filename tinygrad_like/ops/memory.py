@@ -26,6 +26,10 @@ from .views import viewed
 
 __all__ = ["as_strided"]
 
+# The orders of axes in memory that `stride()` has shown, so that the program can know of them. They
+# are not noted by tensor, as a hot loop is run again on tensors of its own.
+_ORDERS_SHOWN: set[Shape | None] = set()
+
 
 def strides_in_order(shape: Shape) -> Shape:
     """Those of a contiguous tensor."""
@@ -38,7 +42,11 @@ def _steps(array: Array) -> Shape:
 
 def stride(input: Tensor, dim: int | None = None) -> Any:
     """How many elements apart in memory the neighbours are, along each dimension or along one."""
-    strides = strides_in_order(input._shape) if is_meta(input) else _steps(input._read())
+    if is_meta(input):
+        strides = strides_in_order(input._shape)
+    else:
+        strides = _steps(input._read())
+        _ORDERS_SHOWN.add(transposition(_owner(input)[1]))
     return strides if dim is None else strides[axis_of("stride", dim, len(strides))]
 
 
@@ -135,6 +143,11 @@ def _in_memory_order(x: Tensor) -> Tensor:
 def _vector_around(x: Tensor, first: int, last: int) -> tuple[Tensor, int]:
     """A vector that has the storage's elements `first` to `last`, and where in that it starts."""
     owner, whole = _owner(x)
+    if (order := transposition(whole)) and not (x._cell.shared or order in _ORDERS_SHOWN):
+        raise RuntimeError(
+            "as_strided: this result may lie in memory otherwise than PyTorch's; "
+            "call contiguous() first, or take the strides from its stride()"
+        )
     size = (byte_bounds(whole)[1] - byte_bounds(whole)[0]) // x.itemsize if whole.size else 0
     if last >= size:
         raise RuntimeError(f"as_strided: element {last} is beyond a storage of {size} elements")
@@ -164,7 +177,8 @@ def as_strided(
     """A view whose element (i, j, ...) is the storage's offset + i·stride[0] + j·stride[1] + ...
 
     The offset is by default that of `input`. Only a contiguous tensor is sure to be laid out as it
-    would be in PyTorch, so take the strides of any other from its `stride()`.
+    would be in PyTorch, so take the strides of any other from its `stride()`. If an operation
+    chose another layout and `stride()` has never shown one like it, this raises.
     """
     shape, strides = sizes_of("as_strided", (size,)), integers((stride,))
     offset = input.storage_offset() if storage_offset is None else operator.index(storage_offset)

@@ -115,8 +115,9 @@ def fuse_conv_bn_eval(conv: Any, bn: Any, transpose: bool = False) -> Any:
     shift = ((0 if conv.bias is None else conv.bias) - bn.running_mean) * scale
     shape = [-1 if axis == transpose else 1 for axis in range(conv.weight.ndim)]
     fused, is_learned = copy.deepcopy(conv), conv.weight.requires_grad
-    fused.weight = nn.Parameter(conv.weight * scale.view(shape), is_learned)
-    fused.bias = nn.Parameter(shift if bn.bias is None else shift + bn.bias, is_learned)
+    weight, bias = conv.weight * scale.view(shape), shift if bn.bias is None else shift + bn.bias
+    fused.weight = nn.Parameter(weight.type_as(conv.weight), is_learned)
+    fused.bias = nn.Parameter(bias.type_as(conv.weight), is_learned)
     return fused
 
 
