@@ -57,6 +57,41 @@ def test_results_alias_what_they_alias_eagerly():
     assert_same(run(compiled(step)), run(step))
 
 
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda y: y[:, :2],
+        lambda y: y[1:],
+        lambda y: y.T,
+        lambda y: y.diagonal(),
+        lambda y: y[:1].expand(2, 4),
+        lambda y: y.view(-1).detach()[::2],
+    ],
+)
+def test_a_view_that_is_returned_without_its_base_lies_in_memory_as_it_does_eagerly(take):
+    def run(function):
+        results = []
+        for start in range(2):
+            x = tl.arange(start, start + 12.0).reshape(3, 4).requires_grad_()
+            y = function(x)
+            around = y.as_strided((2, 3), (3, 1), 1)
+            if around.requires_grad:
+                around.square().sum().backward()
+            y.detach().contiguous().add_(1)  # which changes y only if that needs no copy
+            results += [y, around, x.grad, tl.tensor([*y.stride(), y.storage_offset()])]
+        return results
+
+    assert_same(run(compiled(lambda x: take(x * 2))), run(lambda x: take(x * 2)))
+
+
+def test_a_gradient_that_is_set_to_a_view_stays_one():
+    weight = nn.Parameter(tl.zeros(2, 2))
+    step = compiled(lambda x: setattr(weight, "grad", (x * 2)[:, 1:]))
+    for _ in range(2):
+        step(tl.arange(6.0).reshape(2, 3))
+        assert weight.grad.tolist() == [[2, 4], [8, 10]] and weight.grad.stride() == (3, 1)
+
+
 def test_arguments_are_written_in_place():
     def step(a, b):
         a[0] = b[1] + 1

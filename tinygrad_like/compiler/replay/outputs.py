@@ -38,7 +38,8 @@ class Outputs:
         self.recipes: list[Recipe] = []
         self.positions = {id(each.tensor): i for i, each in enumerate(externals)}
         self.count = len(externals)
-        self.sharing = Counter(tensor._cell for tensor in exposed)
+        sharing = Counter(tensor._cell for tensor in exposed)
+        self.unshared = {id(tensor) for tensor in exposed if sharing[tensor._cell] == 1}
         roots = [node for tensor in exposed if (node := tensor._history())]
         self.ancestors = {x for node in history(roots, since=capture.start) for x in node.parents}
         self.outside = {
@@ -51,12 +52,12 @@ class Outputs:
             self.anchors.setdefault(each.memory.cell, []).append((i, each.view, node))
 
     def is_alone(self, tensor: Tensor) -> bool:
-        """Whether the step made this tensor, and nothing else will see its memory."""
-        cell = tensor._cell
+        """Whether the step made this tensor, and it is all that will be seen of its memory."""
         return (
             id(tensor) not in self.positions
-            and self.sharing[cell] == 1
-            and cell not in self.anchors
+            and id(tensor) in self.unshared
+            and tensor._cell not in self.anchors
+            and (tensor._view is None or _is_plain(tensor))
         )
 
     def position(self, tensor: Tensor) -> int:
@@ -71,7 +72,7 @@ class Outputs:
     def make(self, tensor: Tensor) -> int:
         cell, node = tensor._cell, tensor._history()
         self.refuse_extras(tensor, node)
-        if self.is_alone(tensor) and (tensor._view is None or _is_plain(tensor)):
+        if self.is_alone(tensor):
             return self.fresh(tensor._read(), node)
         origin = tensor._origin
         if origin is not None and origin.base._cell is cell and self.capture.is_local(origin.base):
@@ -149,9 +150,12 @@ class Outputs:
 
 
 def _is_plain(view: Tensor) -> bool:
-    """Whether a tensor of its own would do. It would not if the view is a transposition."""
+    """Whether a tensor of its own would do, as for a reshape.
+
+    Gaps and order decide whether `contiguous` and `reshape` copy, and `as_strided` sees the rest.
+    """
     array = view._read()
-    return array.flags.c_contiguous or array.size != view._cell.array.size
+    return array.flags.c_contiguous and array.size == view._cell.array.size
 
 
 def _steps(outer: View | None, inner: View | None) -> list[View] | None:
