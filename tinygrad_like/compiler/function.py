@@ -127,7 +127,9 @@ class Compiled(Generic[P, R]):
         else:
             if changed:
                 self._notes.append(f"Captured again because of a change in {changed}.")
-            with held_back(), eager(), closing(Capture(verdict)) as capture:
+            with verdict.while_open, eager(), closing(Capture(verdict)) as capture:
+                # No longer than that, as the call may turn out to be a whole run of training.
+                verdict.while_open.enter_context(held_back())
                 return self._capture(capture, args, kwargs)
         self._not_replayed(verdict, stacklevel=4)
         return self.function(*args, **kwargs)

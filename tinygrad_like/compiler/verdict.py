@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
+
 from ..core.source import quoted, user_line
 
 
@@ -17,6 +19,7 @@ class Verdict:
         self.may_put_off, self.is_put_off = may_put_off, False
         self.cause: str | None = None
         self.is_setting_up = False  # the call did something once only, so try again at the next
+        self.while_open = ExitStack()  # what is of no use once there is a cause
 
     @property
     def is_open(self) -> bool:
@@ -32,11 +35,13 @@ class Verdict:
         """Refuse, but raise nothing yet."""
         if self.cause is None:
             self.cause = f"{cause}\n  at {place}" if place else cause
+            self.while_open.close()
 
     def put_off(self) -> None:
         """The call is likely to be setting up, so the rest of it is not worth taking notes of."""
         if self.may_put_off and self.cause is None:
-            self.cause, self.is_put_off = "it is setting up", True
+            self.is_put_off = True
+            self.note("it is setting up", "")
 
     def enforce(self) -> None:
         if self.strict and self.cause is not None:
