@@ -13,6 +13,7 @@ SIZES = {
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
 }
+T5_SIZES = {"d_model": 32, "d_ff": 48, "num_layers": 2, "decoder_start_token_id": 0}
 tokens = torch.tensor(generator.integers(3, 50, (2, 7)))
 mask = torch.tensor([[1] * 7, [0] * 2 + [1] * 5])
 
@@ -20,10 +21,8 @@ CONFIGS = {
     "llama": (hf.AutoModelForCausalLM, SIZES | {"tie_word_embeddings": True}),
     "mixtral": (hf.AutoModelForCausalLM, SIZES | {"num_key_value_heads": 2}),
     "nemotron": (hf.AutoModelForCausalLM, SIZES | {"num_key_value_heads": 2}),
-    "t5": (
-        hf.AutoModelForSeq2SeqLM,
-        {"d_model": 32, "d_ff": 48, "num_layers": 2, "decoder_start_token_id": 0},
-    ),
+    "t5": (hf.AutoModelForSeq2SeqLM, T5_SIZES),
+    "longt5": (hf.AutoModelForSeq2SeqLM, T5_SIZES | {"local_radius": 2}),
 }
 for name, (auto, options) in CONFIGS.items():
     config = hf.AutoConfig.for_model(name, vocab_size=50, pad_token_id=0, **options)
