@@ -63,6 +63,13 @@ def test_many_lengths_share_a_few_programs(programs, reads_early):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+def test_no_backward_pass_is_compiled_alone_before_its_bucket(programs, seed):
+    train(np.random.default_rng(seed).integers(25, 49, 600).tolist(), reads_early=True)
+    assert len(programs) == 5
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("reads_early", [False, True])
 def test_a_length_that_takes_over_goes_without_padding(monkeypatch, reads_early):
     runs, run = [], drafts.Padded.run

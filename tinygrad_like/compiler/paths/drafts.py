@@ -61,10 +61,12 @@ class Draft:
             self.paths.economy.add_compilation(seconds + padding_cost(self.graph))
         if self.samples is not None and len(self.samples) == SAMPLES:
             self._pad(self.samples)
+            seconds = self.warmth.heat  # all so far, or this size alone would seem the hotter
         if self.padded is not None:
             bucket = self.bucket
             bucket.visits += 1
             bucket.add(seconds, self.paths.economy)
+            bucket.since = min(bucket.since, self.warmth.since)
             if bucket.program is None and self.paths.pays(bucket):
                 bucket.program = self._compile(self.padded.graph, bucket)
             if bucket.program is not None:

@@ -41,7 +41,7 @@ def ctc_loss(
         )
     frames = log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1)
     times, sizes = (_lengths(each, frames._shape[1]) for each in (input_lengths, target_lengths))
-    losses = ctc(frames, _padded(targets.long(), sizes), times, sizes, blank)
+    losses = ctc(frames, _padded(targets.long(), sizes, target_lengths), times, sizes, blank)
     if zero_infinity:
         losses = losses.masked_fill(losses == math.inf, 0)
     if reduction == "mean":
@@ -59,8 +59,8 @@ def _lengths(given: Lengths, count: int) -> Tensor:
     return lengths.long()
 
 
-def _padded(targets: Tensor, sizes: Tensor) -> Tensor:
-    """As (N, S)."""
+def _padded(targets: Tensor, sizes: Tensor, given: Lengths) -> Tensor:
+    """As (N, S). The `sizes` are as they were `given`."""
     if targets.ndim == 2 and len(targets) == len(sizes):
         return targets
     if targets.ndim != 1:
@@ -70,7 +70,9 @@ def _padded(targets: Tensor, sizes: Tensor) -> Tensor:
     require(
         sizes.sum() == len(targets), f"ctc_loss: needs target lengths that sum to {len(targets)}"
     )
-    places = (sizes.cumsum(0) - sizes).unsqueeze(1) + wrap(np.arange(int(sizes.max())))
+    # Reading a tensor would cut a compiled step in two, so plain numbers are used if there are any.
+    longest = int(max(given) if isinstance(given, Sequence) else sizes.max())
+    places = (sizes.cumsum(0) - sizes).unsqueeze(1) + wrap(np.arange(longest))
     return targets[places.clamp(max=len(targets) - 1)]
 
 
