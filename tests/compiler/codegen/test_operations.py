@@ -126,3 +126,9 @@ def test_bytes_and_truth_values_become_floats_without_a_sign(dtype):
     compiled = tl.compile(lambda x: (x.to(dtype), (x > 0).to(dtype)), fullgraph=True)
     numbers, truths = compiled(tl.tensor([0, 127, 128, 255], dtype=tl.uint8))
     assert (numbers.tolist(), truths.tolist()) == ([0, 127, 128, 255], [0, 1, 1, 1])
+
+
+def test_bytes_wrap_round_between_signed_and_unsigned():
+    compiled = tl.compile(lambda x: (y := x.to(tl.int8), y.to(tl.uint8) + 1), fullgraph=True)
+    signed, unsigned = compiled(tl.tensor([0, 127, 128, 254], dtype=tl.uint8))
+    assert (signed.tolist(), unsigned.tolist()) == ([0, 127, -128, -2], [1, 128, 129, 255])

@@ -74,6 +74,8 @@ def cast(x: Vector, dtype: DType) -> Vector:
     if x.is_float:
         whole = x.converted("fptosi", np.dtype(f"i{max(4, dtype.itemsize)}"))
         return cast(whole.made(f"freeze {whole}"), dtype)  # out of range gives some number
+    if not widens and dtype.itemsize == x.dtype.itemsize:  # LLVM's integers have no sign
+        return x.converted("bitcast", dtype)
     return x.converted(("sext" if signed else "zext") if widens else "trunc", dtype)
 
 
