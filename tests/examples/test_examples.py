@@ -143,9 +143,11 @@ def test_online_mnist_starts_as_published(example):
 
 @pytest.mark.slow
 def test_online_mnist_ends_near_what_was_published(example):
-    printed = example("online_mnist")
-    assert float(re.search(r"^epoch 99 accuracy (\S+)", printed, re.M)[1]) > 0.8  # 0.85 to 0.90
-    assert last_number(printed, "test accuracy") > 0.66  # 0.74 to 0.75, of 100 digits
+    """Rounding alone moves one run's score on the 100 test digits from 0.66 to 0.76."""
+    runs = [example("online_mnist", "--seed", seed) for seed in "012"]
+    for printed in runs:
+        assert float(re.search(r"^epoch 99 accuracy (\S+)", printed, re.M)[1]) > 0.8  # 0.85 to 0.91
+    assert sum(last_number(printed, "test accuracy") for printed in runs) / len(runs) > 0.66
 
 
 def test_regression_fits_down_to_the_noise(example, tmp_path):

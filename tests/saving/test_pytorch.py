@@ -431,8 +431,8 @@ def test_each_of_pytorchs_layers_is_loaded_as_it_would_be_built():
                 )
             except REFUSALS:
                 continue
+            expected = theirs(*called.args, **called.kwargs)  # first, as a lazy layer has hooks
             ours = objects.load(io.BytesIO(saved(theirs)))
-            expected = theirs(*called.args, **called.kwargs)
             assert_same_results(ours(*args, **kwargs), expected, [], single=True)
             assert list(ours.state_dict()) == list(theirs.state_dict())
             same += 1
