@@ -1,5 +1,6 @@
 """The cache of captures, and what a compiled function tells its user."""
 
+import contextlib
 import warnings
 
 import pytest
@@ -161,3 +162,42 @@ def test_an_optimizer_that_never_steps_puts_off_one_call_only():
         compiled(tl.ones(2, 3))
         assert model.bias.grad.item() == 2
     assert compiled.report().kernels
+
+
+@pytest.mark.not_at_once
+@pytest.mark.filterwarnings("ignore:compile")
+@pytest.mark.parametrize("kind", [tl.optim.SGD, tl.optim.Adam])
+@pytest.mark.parametrize("is_eager", [False, True])
+def test_a_first_call_that_is_a_whole_run_of_training_is_deferred(kind, is_eager):
+    def run(wrap):
+        tl.manual_seed(0)
+        model, x = nn.MLP([64, 256, 256, 1]).double(), tl.randn(128, 64).double()
+        optimizer = kind(model.parameters(), 0.01)
+
+        def loop():
+            losses = []
+            for _ in range(400):
+                optimizer.zero_grad()
+                loss = model(x).square().mean()
+                loss.backward()
+                optimizer.step()
+                losses.append(loss.item())
+            return losses
+
+        def train():
+            with tl.eager() if is_eager else contextlib.nullcontext():
+                return loop()
+
+        before = tl.report().native_operations
+        return wrap(train if is_eager else loop)(), tl.report().native_operations - before
+
+    (losses, native), (expected, _) = run(tl.compile), run(tl.eager)
+    assert losses[:100] == pytest.approx(expected[:100], abs=1e-9)
+    assert native == 0 if is_eager else native > 2000
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+def test_anomaly_detection_that_a_step_switches_on_stays_on():
+    with tl.autograd.set_detect_anomaly(False):
+        tl.compile(lambda: tl.autograd.set_detect_anomaly(True))()
+        assert tl.is_anomaly_enabled()

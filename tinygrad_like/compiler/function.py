@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 import warnings
 from collections import deque
@@ -11,7 +12,7 @@ from contextlib import closing
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..core import dtypes
-from ..core.deferral import are_deterministic_algorithms_enabled, eager
+from ..core.deferral import are_deterministic_algorithms_enabled
 from ..core.modes import settle, state, watching
 from ..core.tensor import Tensor
 from .capture.tensors import Capture
@@ -127,7 +128,7 @@ class Compiled(Generic[P, R]):
         else:
             if changed:
                 self._notes.append(f"Captured again because of a change in {changed}.")
-            with verdict.while_open, eager(), closing(Capture(verdict)) as capture:
+            with verdict.while_open, closing(Capture(verdict)) as capture, capture.tracer.eagerly():
                 # No longer than that, as the call may turn out to be a whole run of training.
                 verdict.while_open.enter_context(held_back())
                 return self._capture(capture, args, kwargs)
@@ -138,8 +139,9 @@ class Compiled(Generic[P, R]):
         verdict = capture.verdict
         with watching(capture):
             self._guard_call(capture, args, kwargs)
-            with capture.tracer.tracing():
+            with capture.tracer.tracing(sys._getframe()):
                 result = self.function(*args, **kwargs)
+            settle("a compiled function")
             verdict.enforce()  # in case the step caught it
             if not capture.is_lasting():
                 return result

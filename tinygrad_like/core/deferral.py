@@ -24,7 +24,7 @@ _DETERMINISTIC = "use_deterministic_algorithms(True) was called"
 def wake() -> None:
     """This thread has run so many operations eagerly that it is time to look for a loop."""
     state.alarm = state.ran + NAP
-    if vetoes or state.is_eager or state.watchers:
+    if vetoes or state.eager_depth or state.watchers:
         return
     if state.engine is None:
         from ..compiler.paths.deferrer import Deferrer
@@ -71,7 +71,7 @@ class updating:
         self.grad_enabled = state.grad_enabled
 
     def __enter__(self) -> None:
-        if self.engine is not None and not (vetoes or state.is_eager or state.watchers):
+        if self.engine is not None and not (vetoes or state.eager_depth or state.watchers):
             self.engine.begin_update(self.optimizer)
             state.deferrer = self.engine
         state.grad_enabled = False
@@ -87,12 +87,12 @@ class updating:
 @contextmanager
 def _eagerly() -> Iterator[None]:
     settle("tl.eager()")
-    was_eager, deferrer = state.is_eager, state.deferrer
-    state.is_eager, state.deferrer = True, None
+    deferrer, state.deferrer = state.deferrer, None
+    state.eager_depth += 1
     try:
         yield
     finally:
-        state.is_eager = was_eager
+        state.eager_depth -= 1
         state.deferrer = deferrer if deferrer is state.engine else None
 
 

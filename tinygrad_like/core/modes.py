@@ -142,7 +142,7 @@ class _State(threading.local):
         # For `deferral.py`:
         self.engine: Deferrer | None = None
         self.deferrer: Deferrer | None = None  # the engine, while calls are to be offered to it
-        self.is_eager = False  # inside `eager()`
+        self.eager_depth = 0  # how many blocks of `eager()` are open
         self.in_unison = False
         self.ran = self.reported = 0  # operations that NumPy has computed
         self.alarm: float = NAP  # the count at which the engine is woken
@@ -180,9 +180,11 @@ def watched_by(watchers: tuple[Watcher, ...]) -> Iterator[None]:
 
 @contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
-    """Add a watcher for the length of the block."""
+    """Add a watcher for the length of the block. Any that is switched on inside it stays on."""
     with watched_by((*state.watchers, watcher)):
         yield
+        others = tuple(each for each in state.watchers if each is not watcher)
+    state.watchers = others
 
 
 def graph_is_kept() -> bool:

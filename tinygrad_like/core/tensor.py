@@ -326,7 +326,7 @@ def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
             array = operand._read()
             if cell.piecemeal and not watched and 2 * array.size <= cell.array.size:
                 # In `h[t] = h[t - 1] * w`, a graph that held the view would make each write copy h.
-                array = array.copy()
+                array = array.copy("K")
             args.append(array)
             parents.append(operand._history())
     if shared:

@@ -181,7 +181,7 @@ class _Rerun:
     def _deferring(self) -> Iterator[None]:
         """The backward pass around it is not deferred, but the call is if it was the first time."""
         outer = state.deferrer
-        if self.deferrer is state.engine and not state.is_eager:
+        if self.deferrer is state.engine and not state.eager_depth:
             state.deferrer = self.deferrer
         try:
             yield

@@ -148,7 +148,7 @@ def deferring(at_once=False, native=True):
 @contextmanager
 def unseen():
     """As `tl.eager()`, but it leaves pending work pending."""
-    with mock.patch.multiple(state, engine=None, deferrer=None, is_eager=True):
+    with mock.patch.multiple(state, engine=None, deferrer=None, eager_depth=1):
         yield
 
 

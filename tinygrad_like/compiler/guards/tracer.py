@@ -13,10 +13,11 @@ import abc
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
+from ...core.deferral import eager
 from ...core.modes import Watcher, state
 from ...core.source import quoted
 from ..verdict import NotCompilable, Verdict
@@ -56,18 +57,38 @@ class Tracer:
         self._engine: dict[int, Any] = {}  # code, by its id, as hashing code is slow
 
     @contextmanager
-    def tracing(self) -> Iterator[None]:
+    def eagerly(self) -> Iterator[None]:
+        """Nothing is deferred in this block, unless the tracer leaves it early."""
+        with ExitStack() as self._eagerness:
+            self._eagerness.enter_context(eager())
+            self._eager_depth = state.eager_depth
+            yield
+
+    @contextmanager
+    def tracing(self, caller: FrameType) -> Iterator[None]:
+        """Of the step that this frame is about to call."""
         with _traced_by(self.on_call):
-            self.leave_if_put_off()
+            self._caller = id(caller)
+            self.leave_if_refused(caller)
             yield
             if sys.gettrace() != self.on_call:  # Python drops one that is interrupted
                 self.verdict.refuse("the compiler was interrupted while it took notes", "")
 
-    def leave_if_put_off(self) -> None:
-        """The rest of the call runs at the speed of plain code."""
-        if self.verdict.is_put_off and state.watchers == (self.tape,):
+    def leave_if_refused(self, frame: FrameType | None) -> None:
+        """The rest of the call is ordinary code, as it may be a whole run of training.
+
+        Deferral goes on only from where the library is in the middle of nothing.
+        """
+        if self.verdict.is_open or state.watchers != (self.tape,):
+            return
+        while frame is not None and _package(frame) != PACKAGE:
+            frame = frame.f_back
+        is_clear = id(frame) == self._caller and state.eager_depth == self._eager_depth
+        if is_clear or self.verdict.is_put_off:
             sys.settrace(None)
             state.watchers = ()
+        if is_clear:
+            self._eagerness.close()
 
     @property
     def is_on(self) -> bool:
@@ -145,7 +166,7 @@ class Tracer:
             self.read_line(frame)
         elif self.is_on and frame.f_back and frame.f_back.f_trace == self.on_line:
             self.read_line(frame.f_back)  # the call may have changed what the rest of it reads
-        self.leave_if_put_off()
+        self.leave_if_refused(frame)
         return self.on_line
 
     def read_line(self, frame: FrameType) -> None:
@@ -160,8 +181,7 @@ class Tracer:
 
     def on_error(self, frame: FrameType, error: BaseException, trace: Any) -> None:
         """An error that leaves the step ends the capture, so this is about those it catches."""
-        modules = [each.f_globals.get("__name__") or "" for each, _ in traceback.walk_tb(trace)]
-        is_ours = any(module.partition(".")[0] == PACKAGE for module in modules)
+        is_ours = any(_package(each) == PACKAGE for each, _ in traceback.walk_tb(trace))
         if isinstance(error, TypeError) and self.is_on:
             self.guarded(self.guards.read_signatures)
         if isinstance(error, AttributeError) and self.is_on:
@@ -177,6 +197,10 @@ class Tracer:
 
 def _line_at(frame: FrameType) -> Line:
     return lines_of(frame.f_code).get(frame.f_lineno) or Line()
+
+
+def _package(frame: FrameType) -> str:
+    return (frame.f_globals.get("__name__") or "").partition(".")[0]
 
 
 def _place(frame: FrameType) -> str:

@@ -313,7 +313,7 @@ class Deferrer:
     def note_backward(self, roots: Sequence[tuple[Node, Any]]) -> None:
         """One is about to run while this thread is not deferring."""
         turn, self.last_backward = state.ran - self.last_backward, state.ran
-        if vetoes or state.is_eager or self.sits_out:
+        if vetoes or state.eager_depth or self.sits_out:
             return
         if self.economy.lends(turn, _outline(roots)):
             self.economy.end_nap(state.alarm - state.ran)
