@@ -1,16 +1,20 @@
 """Compiled steps beside other threads and processes."""
 
+import itertools
 import os
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 import tinygrad_like as tl
 from tests.compiler.support import state_of, training_step
 from tinygrad_like import nn
+from tinygrad_like.compiler.runtime import driver, program
+from tinygrad_like.compiler.runtime.threads import pool
 
 
 def trained(steps=20, recompiled_at=None):
@@ -123,3 +127,20 @@ print(*set(wakes))
 
 def test_only_a_lock_that_is_held_is_released(python):
     assert python("-c", LOCKS_WATCHED).stdout.split() == ["held"]
+
+
+def test_a_brief_step_that_comes_seldom_leaves_the_workers_alone(monkeypatch):
+    expected, clock, tickets = trained(200), [0.0], []
+    run, reads = program.Program.run, itertools.count()
+    fake = SimpleNamespace(perf_counter=lambda: clock[0] + 1e-9 * next(reads))
+    monkeypatch.setattr(program, "time", fake)
+
+    def seldom(self, inputs):
+        clock[0] += len(tickets) < 100  # a second between calls that take no time, and then none
+        tickets.append(pool().words[driver.TICKET])
+        return run(self, inputs)
+
+    monkeypatch.setattr(program.Program, "run", seldom)
+    assert trained(200) == expected
+    assert tickets[70] == tickets[190]
+    assert (tickets[195] != tickets[196]) == (tl.get_num_threads() > 1)

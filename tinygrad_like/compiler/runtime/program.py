@@ -19,6 +19,7 @@ from ..graph import Graph
 from ..plan.kernels import Foreign, Kernel
 from ..plan.passes import Plan, plan_of
 from .blocks import Blocks, return_free_memory
+from .driver import THREADS
 from .image import NumPyCall, Operand, Placed, image_of
 from .saved import Shelf
 from .table import Table
@@ -26,6 +27,7 @@ from .threads import get_num_threads, pool, prepare_pool
 
 TIMED_EVERY = 64  # calls; timing every kernel of every call would slow the smallest steps
 SHARED = 1 << 20  # bytes; a program keeps no spare blocks of its own that are larger
+BRIEF, SELDOM = 1e-3, 0.05  # seconds of a call on one thread, and a share of all the time
 _NOTHING = np.empty(0)
 
 
@@ -55,7 +57,7 @@ class Program:
         self.results = [(op.shape, op.dtype) for op in graph.results]
         addresses = image.addresses()
         self.segments = [x.linked(addresses) if isinstance(x, Table) else x for x in image.segments]
-        self.calls = 0
+        self.calls, self.helped_by, self.timed_at = 0, self.threads, time.perf_counter()
         self.seconds: dict[int, float] = {}  # of each segment, in the last call that was timed
 
     @functools.cached_property
@@ -87,7 +89,21 @@ class Program:
                 break
             if timed:
                 self.seconds[id(segment)] = time.perf_counter() - began
+        if timed and calls >= TIMED_EVERY:
+            self._choose_threads(time.perf_counter())
         return results, kept
+
+    def _choose_threads(self, now: float) -> None:
+        """Workers spin between calls, so one that is brief and seldom made goes without them.
+
+        A clock may decide this, as it does not matter to the result which thread runs a part.
+        """
+        alone = sum(self.seconds.values()) * self.helped_by
+        is_idle = alone < min(BRIEF, SELDOM * (now - self.timed_at) / TIMED_EVERY)
+        self.helped_by, self.timed_at = 1 if is_idle else self.threads, now
+        for segment in self.segments:
+            if type(segment) is not NumPyCall:
+                segment[THREADS] = self.helped_by
 
     def _run_with_numpy(self, inputs: list[Array], results: list[Array], kept: Array) -> None:
         """After a failed check: of a bad index, or of a value that a kernel would get wrong."""
