@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import numpy as np
 import pytest
 
 import tinygrad_like as tl
@@ -91,3 +92,13 @@ def test_a_refused_write_changes_nothing():
 def test_an_infinite_alpha_reaches_only_the_places_that_are_named():
     added = tl.zeros(3).index_add(0, tl.tensor([1]), tl.ones(1), alpha=float("inf"))
     assert added.tolist() == [0, float("inf"), 0]
+
+
+@pytest.mark.parametrize("shape", [(2, 70_000, 1), (3, 500, 100), (1, 3, 40_000), (2, 5, 0)])
+def test_many_values_are_added_in_their_order(shape):
+    rng = np.random.default_rng(0)
+    values, index = rng.normal(size=shape).astype(np.float32), rng.integers(7, size=shape[1])
+    expected = np.zeros((shape[0], 7, shape[2]), np.float32)
+    np.add.at(expected, (slice(None), index), values)
+    total = tl.zeros(expected.shape).index_add_(1, tl.tensor(index), tl.tensor(values))
+    np.testing.assert_array_equal(total.numpy(), expected)

@@ -24,6 +24,8 @@ from .elementwise import eq, where
 from .kinds import elementwise, move
 from .shape import reshape
 
+ADDRESSES = 1 << 15  # that are spelled out at a time, so that they stay in the cache
+
 
 def outside(index: Array, low: int, high: int) -> Any:
     if low == 0 and index.itemsize == 8:  # a negative index wraps round to a huge one
@@ -44,9 +46,12 @@ def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
     """Add each value at its index along `axis` of a contiguous array."""
     outer, inner = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
     # np.add.at is quick only in one dimension, so spell out the address of every element.
-    rows = np.arange(outer)[:, None] * out.shape[axis] + index.reshape(-1)
-    places = rows if inner == 1 else rows[..., None] * inner + np.arange(inner)
-    np.add.at(out.reshape(-1), places.reshape(-1), values.reshape(-1))
+    rows = (np.arange(outer)[:, None] * out.shape[axis] + index.reshape(-1)).reshape(-1, 1)
+    flat, values = out.reshape(-1), values.reshape(len(rows), inner)
+    step = max(1, ADDRESSES // max(1, inner))
+    for start in range(0, len(rows), step):
+        places = rows[start : start + step] * inner + np.arange(inner)
+        np.add.at(flat, places.reshape(-1), values[start : start + step].reshape(-1))
 
 
 def _put_add(values: Array, index: Array, *, axis: int, size: int) -> Array:
