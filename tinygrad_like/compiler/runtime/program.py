@@ -102,7 +102,7 @@ class Program:
         is_idle = alone < min(BRIEF, SELDOM * (now - self.timed_at) / TIMED_EVERY)
         self.helped_by, self.timed_at = 1 if is_idle else self.threads, now
         for segment in self.segments:
-            if type(segment) is not NumPyCall:
+            if isinstance(segment, np.ndarray):
                 segment[THREADS] = self.helped_by
 
     def _run_with_numpy(self, inputs: list[Array], results: list[Array], kept: Array) -> None:
