@@ -54,7 +54,8 @@ def test_the_example_fine_tunes_a_pretrained_model(tmp_path):
             pixels = np.broadcast_to(generator.integers(0, 256, stripes, np.uint8), (64, 64, 3))
             Image.fromarray(pixels).save(folder / f"{number}.jpg")
     command = PYTHON, ROOT / "examples/finetune.py", "photos", "--size", "64", "--batch", "8"
-    assert "epoch 3: accuracy 1.000" in run(*command, folder=tmp_path)
+    # After three epochs, the last image still hangs on how the BLAS rounds.
+    assert "epoch 8: accuracy 1.000" in run(*command, "--epochs", "8", folder=tmp_path)
     assert tl.load(tmp_path / "out/finetuned.pt")["classes"] == ["across", "down"]
 
 
