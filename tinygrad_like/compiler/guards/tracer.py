@@ -55,11 +55,13 @@ class Tracer:
         self.made: set[int] = set()  # the ids of the library's objects that it has made
         self.lines_run = 0  # of the user's
         self._engine: dict[int, Any] = {}  # code, by its id, as hashing code is slow
+        self._eagerness = ExitStack()
+        self._eager_depth = self._bottom = 0  # at the start; the id of the frame below the step's
 
     @contextmanager
     def eagerly(self) -> Iterator[None]:
         """Nothing is deferred in this block, unless the tracer leaves it early."""
-        with ExitStack() as self._eagerness:
+        with self._eagerness:
             self._eagerness.enter_context(eager())
             self._eager_depth = state.eager_depth
             yield
@@ -68,7 +70,7 @@ class Tracer:
     def tracing(self, caller: FrameType) -> Iterator[None]:
         """Of the step that this frame is about to call."""
         with _traced_by(self.on_call):
-            self._caller = id(caller)
+            self._bottom = id(caller)
             self.leave_if_refused(caller)
             yield
             if sys.gettrace() != self.on_call:  # Python drops one that is interrupted
@@ -83,7 +85,7 @@ class Tracer:
             return
         while frame is not None and _package(frame) != PACKAGE:
             frame = frame.f_back
-        is_clear = id(frame) == self._caller and state.eager_depth == self._eager_depth
+        is_clear = id(frame) == self._bottom and state.eager_depth == self._eager_depth
         if is_clear or self.verdict.is_put_off:
             sys.settrace(None)
             state.watchers = ()
@@ -112,7 +114,7 @@ class Tracer:
     def enter(self, frame: FrameType) -> Any:
         """Returns the function that is to trace this frame's lines, if any is."""
         code, module = frame.f_code, frame.f_globals.get("__name__") or ""
-        package = module.partition(".")[0]
+        package = _package(frame)
         if id(code) in self.guards.members:
             self.guards.enter_member(frame)
         if package == PACKAGE:

@@ -89,7 +89,7 @@ class Program:
                 break
             if timed:
                 self.seconds[id(segment)] = time.perf_counter() - began
-        if timed and calls >= TIMED_EVERY:
+        if timed and calls >= TIMED_EVERY and self.threads > 1:
             self._choose_threads(time.perf_counter())
         return results, kept
 

@@ -50,7 +50,8 @@ def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
     flat, values = out.reshape(-1), values.reshape(len(rows), inner)
     step = max(1, ADDRESSES // max(1, inner))
     for start in range(0, len(rows), step):
-        places = rows[start : start + step] * inner + np.arange(inner)
+        block = rows[start : start + step]
+        places = block if inner == 1 else block * inner + np.arange(inner)
         np.add.at(flat, places.reshape(-1), values[start : start + step].reshape(-1))
 
 
