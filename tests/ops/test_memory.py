@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import tinygrad_like as tl
-from tinygrad_like.ops import memory as memory_ops
 
 TAKEN = [
     lambda x: x,
@@ -68,17 +67,6 @@ def test_as_strided_stays_inside_its_storage():
             x.as_strided(*layout)
     with pytest.raises(RuntimeError, match="one place in memory"):
         x.as_strided((2, 2), (1, 1)).add_(1)
-
-
-def test_as_strided_refuses_strides_that_can_only_be_guessed(monkeypatch):
-    monkeypatch.setattr(memory_ops, "_ORDERS_SHOWN", set())
-    x = tl.nn.functional.conv1d(tl.randn(2, 2, 6), tl.randn(2, 2, 3)).relu()
-    for each in (x, x.view(2, -1), x[1]):
-        with pytest.raises(RuntimeError, match=r"call contiguous\(\) first"):
-            each.as_strided((2, 3), (1, 1))
-    windows = x.unfold(2, 3, 1)
-    assert x.contiguous().as_strided(windows.shape, (8, 4, 1, 1)).equal(windows)
-    assert x.as_strided(windows.shape, (*x.stride(), x.stride(2))).equal(windows)
 
 
 def test_only_aliases_have_one_address():

@@ -76,6 +76,8 @@ class Cell:
     views: list[weakref.ref[View]] | None = None  # those that hold an array now
     piecemeal = False  # whether a write to a part has had to copy the whole
     addressed: weakref.ref[Array] | None = None  # the array whose address has been given out
+    turned = False  # whether it was computed from a transposed tensor, and is not contiguous
+    strides_shown = False  # whether the program has asked for them; see `ops/memory.py` for both
     pending: Any = None  # the deferred work that uses this memory
 
     def writable(self, partly: bool = False) -> Array:

@@ -17,7 +17,8 @@ from .modes import state
 from .node import Node
 from .primitive import Primitive, Value
 from .primitives.elementwise import add, copy
-from .primitives.shape import reshape
+from .primitives.memory import strided
+from .primitives.shape import permute, reshape, windows
 from .size import Size
 from .storage import Cell, View, steps_between
 
@@ -330,8 +331,23 @@ def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
             args.append(array)
             parents.append(operand._history())
     if shared:
-        return _apply_to_shared(op, operands, args, parents, params)
-    return wrap(*op.run(args, parents, params))
+        result = _apply_to_shared(op, operands, args, parents, params)
+    else:
+        result = wrap(*op.run(args, parents, params))
+    if not result._cell.array.flags.c_contiguous:
+        result._cell.turned = any(map(_is_turned, operands))
+    return result
+
+
+def _is_turned(x: Any) -> bool:
+    """Whether the program may have reordered the axes of this operand, or of what it came from."""
+    if not isinstance(x, Tensor):
+        return False
+    cell, view = x._cell, x._view
+    if (cell.array if view is None else view.read(cell)).flags.c_contiguous:
+        return False
+    ops = [step.op for step in steps_between(None, view)]
+    return cell.turned or cell.shared or permute in ops or strided in ops or windows in ops
 
 
 def _apply_to_shared(

@@ -17,6 +17,7 @@ from ..core.primitives.elementwise import copy as copied
 from ..core.tensor import Tensor, apply, take_view, wrap
 from ._calls import operation
 from ._promotion import common_type, converted, operand, requested, widest
+from .memory import as_shown
 from .views import as_if_in_order
 
 __all__ = [
@@ -74,16 +75,16 @@ def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tenso
 
 def is_contiguous(input: Tensor, memory_format: memory_format | None = None) -> bool:
     """Whether the elements lie in memory in order, without gaps."""
-    return input._read().flags.c_contiguous or is_meta(input)
+    return is_meta(input) or as_shown(input).flags.c_contiguous
 
 
 @operation
 def contiguous(input: Tensor, memory_format: memory_format | None = None) -> Tensor:
-    """The tensor itself if it `is_contiguous`, and otherwise a copy that is.
+    """The tensor itself if its elements lie in order, and otherwise a copy in which they do.
 
     If only an operation's choice of layout is the reason, writes to the copy reach the tensor.
     """
-    if is_contiguous(input):
+    if input._read().flags.c_contiguous or is_meta(input):
         return input
     return (take_view if as_if_in_order(input).flags.c_contiguous else apply)(copied, input)
 

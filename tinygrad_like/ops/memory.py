@@ -1,4 +1,16 @@
-"""A tensor as a place in memory: its strides and storage, and views that go by those."""
+"""A tensor as a place in memory: its strides and storage, and views that go by those.
+
+A result lies in memory as is fastest, which need not be as PyTorch's does. Its layout tells what
+can be promised:
+
+    contiguous, or a NumPy array's      it is shown as it is
+    the batch last, or with gaps        a convolution or a pooling chose that, where PyTorch's is
+                                        contiguous; it is shown so, and moved when that matters
+    any other order of the axes         it is shown as it is, but PyTorch's may differ
+
+`as_strided` refuses the last kind, and any cell that is `turned`, unless the program has asked for
+its strides. A cell's marks decide only that, never what is shown, as machine code drops them.
+"""
 
 from __future__ import annotations
 
@@ -15,20 +27,18 @@ from ..core.devices import device
 from ..core.dtypes import Array, Shape
 from ..core.meta import is_meta
 from ..core.modes import state
+from ..core.primitive import Value
 from ..core.primitives import shape as prim
+from ..core.primitives.elementwise import copy
 from ..core.primitives.index import put
 from ..core.primitives.memory import places, strided
-from ..core.storage import View, steps_between, transposition
+from ..core.storage import Cell, View, steps_between, transposition
 from ..core.tape import fills_memory
 from ..core.tensor import Tensor, alias, apply, take_view
 from ._calls import axis_of, integers, operation, sizes_of
-from .views import viewed
+from .views import as_if_in_order, viewed
 
 __all__ = ["as_strided"]
-
-# The orders of axes in memory that `stride()` has shown, so that the program can know of them. They
-# are not noted by tensor, as a hot loop is run again on tensors of its own.
-_ORDERS_SHOWN: set[Shape | None] = set()
 
 
 def strides_in_order(shape: Shape) -> Shape:
@@ -40,13 +50,40 @@ def _steps(array: Array) -> Shape:
     return tuple([step // array.itemsize for step in array.strides])
 
 
+def _is_dense(array: Array) -> bool:
+    return fills_memory(array.shape, _steps(array))
+
+
+def _counts_as_contiguous(cell: Cell) -> bool:
+    """Whether it is shown as contiguous, though it is not."""
+    array = cell.array
+    if cell.shared or array.flags.c_contiguous:
+        return False
+    has_batch_last = array.ndim > 2 and np.moveaxis(array, 0, -1).flags.c_contiguous
+    return has_batch_last or not _is_dense(array)
+
+
+def as_shown(x: Tensor) -> Array:
+    """An array with the layout that the program is told of. Its values mean nothing."""
+    array = x._read()
+    return as_if_in_order(x) if _counts_as_contiguous(x._cell) else array
+
+
+def _lay_out_as_shown(x: Tensor) -> None:
+    """Move the elements, for x and all its aliases, to where `stride()` says that they are."""
+    x._read()
+    if _counts_as_contiguous(x._cell):
+        x._announce_change("layout")
+        x._cell.replace(copy(Value(x._cell.array)).array)
+
+
 def stride(input: Tensor, dim: int | None = None) -> Any:
     """How many elements apart in memory the neighbours are, along each dimension or along one."""
     if is_meta(input):
         strides = strides_in_order(input._shape)
     else:
-        strides = _steps(input._read())
-        _ORDERS_SHOWN.add(transposition(_owner(input)[1]))
+        strides = _steps(as_shown(input))
+        input._cell.strides_shown = True
     return strides if dim is None else strides[axis_of("stride", dim, len(strides))]
 
 
@@ -56,6 +93,7 @@ def _addressed(x: Tensor, how: str) -> Array:
     Tensors that are no aliases may hold one array until either is written to.
     """
     x._escape(how)
+    _lay_out_as_shown(x)
     cell = x._cell
     if not (cell.shared or state.watchers or (cell.addressed and cell.addressed() is cell.array)):
         cell.addressed = weakref.ref(cell.writable())
@@ -86,7 +124,10 @@ def data_ptr(input: Tensor) -> int:
 
 def storage_offset(input: Tensor) -> int:
     """How many elements lie before this tensor's first, in its `untyped_storage()`."""
-    return 0 if is_meta(input) else _offset(input._read(), _owner(input)[1])
+    if is_meta(input) or (input._view is None and not input._cell.shared):
+        return 0
+    _lay_out_as_shown(input)
+    return _offset(input._read(), _owner(input)[1])
 
 
 class UntypedStorage:
@@ -114,6 +155,7 @@ class UntypedStorage:
         whole = self._tensor._cell.array
         if is_meta(self._tensor) or not whole.size:
             return int(whole.size * whole.itemsize)
+        _lay_out_as_shown(self._tensor)
         low, high = byte_bounds(_owner(self._tensor)[1])
         return int(high - low)
 
@@ -129,10 +171,6 @@ def untyped_storage(input: Tensor) -> UntypedStorage:
     return UntypedStorage(input)
 
 
-def _is_dense(array: Array) -> bool:
-    return fills_memory(array.shape, _steps(array))
-
-
 def _in_memory_order(x: Tensor) -> Tensor:
     """A tensor that fills a run of memory, as a vector."""
     if order := transposition(x._read()):
@@ -140,14 +178,24 @@ def _in_memory_order(x: Tensor) -> Tensor:
     return viewed(x, (x.numel(),))
 
 
+def _prepare_for_strides(x: Tensor) -> None:
+    """Lay x out as it is shown, or raise if strides for it can only be a guess."""
+    cell, (owner, whole) = x._cell, _owner(x)
+    if not (cell.shared or cell.array.flags.c_contiguous):
+        x._announce_change("layout")  # so that no replay, which knows no marks, skips this check
+    is_unsure = cell.turned or (transposition(whole) and not _counts_as_contiguous(cell))
+    if cell.strides_shown or cell.shared or not is_unsure:
+        _lay_out_as_shown(x)
+    elif owner is None or not whole.flags.c_contiguous:
+        raise RuntimeError(
+            "as_strided: this result may lie in memory otherwise than PyTorch's; "
+            "call contiguous() first, or take the strides from its own stride()"
+        )
+
+
 def _vector_around(x: Tensor, first: int, last: int) -> tuple[Tensor, int]:
     """A vector that has the storage's elements `first` to `last`, and where in that it starts."""
     owner, whole = _owner(x)
-    if (order := transposition(whole)) and not (x._cell.shared or order in _ORDERS_SHOWN):
-        raise RuntimeError(
-            "as_strided: this result may lie in memory otherwise than PyTorch's; "
-            "call contiguous() first, or take the strides from its stride()"
-        )
     size = (byte_bounds(whole)[1] - byte_bounds(whole)[0]) // x.itemsize if whole.size else 0
     if last >= size:
         raise RuntimeError(f"as_strided: element {last} is beyond a storage of {size} elements")
@@ -176,12 +224,11 @@ def as_strided(
 ) -> Tensor:
     """A view whose element (i, j, ...) is the storage's offset + i·stride[0] + j·stride[1] + ...
 
-    The offset is by default that of `input`. Only a contiguous tensor is sure to be laid out as it
-    would be in PyTorch, so take the strides of any other from its `stride()`. If an operation
-    chose another layout and `stride()` has never shown one like it, this raises.
+    The offset is by default that of `input`. A result that may lie in memory otherwise than
+    PyTorch's, such as `x.t() * 2`, is refused until its own `stride()` has been called.
     """
     shape, strides = sizes_of("as_strided", (size,)), integers((stride,))
-    offset = input.storage_offset() if storage_offset is None else operator.index(storage_offset)
+    offset = 0 if storage_offset is None else operator.index(storage_offset)
     if len(shape) != len(strides) or min((offset, *strides)) < 0:
         raise RuntimeError(
             f"as_strided: got size {shape}, stride {strides} and offset {offset}; "
@@ -192,6 +239,9 @@ def as_strided(
     else:
         if input._view is not None:  # the result depends on where it lies, which no guard knows
             input._escape("as_strided() of a view")
+        _prepare_for_strides(input)
+        if storage_offset is None:
+            offset = _offset(input._read(), _owner(input)[1])
         last = offset + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
         vector, start = _vector_around(input, offset, last)
         offset -= start

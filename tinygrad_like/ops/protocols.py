@@ -92,7 +92,10 @@ def deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
         raise RuntimeError(f"deepcopy: this tensor is a result of {x.grad_fn}; detach() it first")
     x._read()
     if id(x._cell) not in memo:  # the cell is kept too, so that its id stays its own
-        memo[id(x._cell)] = x._cell, wrap(elementwise.copy(Value(x._cell.array), order="K").array)
+        whole = wrap(elementwise.copy(Value(x._cell.array), order="K").array)
+        if not whole._cell.array.flags.c_contiguous:
+            whole._cell.turned = x._cell.turned or x._cell.shared
+        memo[id(x._cell)] = x._cell, whole
     source = memo[id(x._cell)][1]
     for step in steps_between(None, x._view):
         source = take_view(step.op, source, **step.params)
