@@ -7,7 +7,7 @@ import pytest
 from tinygrad_like.datasets import read_idx
 
 GOOD = b"\0\0\x08\x02" + b"\0\0\0\x02" + b"\0\0\0\x03" + bytes(range(6))
-ZIPPED = gzip.compress(GOOD)
+ZIPPED = gzip.compress(GOOD, mtime=0)  # the time would be in the ids of tests
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_every_element_type(file, idx_bytes, dtype, shape, pack):
         (GOOD + b"\0", "claims 6 bytes.* holds more"),
         (b"<!DOCTYPE html><title>403</title>", "HTML page"),
         (b"\xef\xbb\xbf\r\n  <html>", "HTML page"),
-        (gzip.compress(b"<html>"), "HTML page"),
+        (gzip.compress(b"<html>", mtime=0), "HTML page"),
         (b"label,pixel0,pixel1", "not an IDX file"),
         (b"\0\0\x07\x01", "0x07 is no element type"),
         (b"\0\0\x08\xff" + b"\0\0\0\x01" * 255 + b"\0", "dimension"),
