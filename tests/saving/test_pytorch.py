@@ -437,3 +437,16 @@ def test_each_of_pytorchs_layers_is_loaded_as_it_would_be_built():
             assert list(ours.state_dict()) == list(theirs.state_dict())
             same += 1
     assert same > 500
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.safetensors"])
+def test_a_size_stays_one(name, tmp_path):
+    def sizes(lib):
+        return {"shapes": [lib.zeros(2, 3).shape, lib.Size(), (2, 3)], lib.Size([4]): None}
+
+    tl.save(sizes(tl), path := tmp_path / name)
+    for lib in [tl, torch][: 1 + name.endswith(".pt")]:
+        found = lib.load(path, weights_only=True)
+        assert found == sizes(lib)
+        assert [*map(type, found["shapes"])] == [lib.Size, lib.Size, tuple]
+        assert [*map(type, found)] == [str, lib.Size]

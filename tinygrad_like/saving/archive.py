@@ -54,6 +54,8 @@ class _Pickler:
         match item:
             case list():
                 return pickle.EMPTY_LIST + _marked([*map(self.pickled, item)], pickle.APPENDS)
+            case {"tuple": parts, "size": True}:
+                return _called("torch.Size", self.pickled({"tuple": parts}))
             case {"tuple": parts}:
                 return _marked([*map(self.pickled, parts)])
             case {"dict": pairs} | {"ordered_dict": pairs}:

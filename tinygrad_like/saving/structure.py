@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.devices import device
 from ..core.dtypes import ALL, Array, DType
+from ..core.size import Size
 from ..core.tensor import Tensor, alias
 
 DEEPEST = 200  # containers in one another; Python's stack must hold them on loading, too
@@ -66,6 +67,8 @@ class Encoder:
         parts = [self.encode(each, (*path, n)) for n, each in enumerate(item)]
         if isinstance(item, list):
             return parts
+        if isinstance(item, Size):  # a reader that knows no "size" still gets a tuple
+            return {"tuple": parts, "size": True}
         return {"tuple" if isinstance(item, tuple) else "set": parts}
 
     def _tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
@@ -128,6 +131,8 @@ class Decoder:
         match item:
             case list():
                 return [self.decode(each) for each in item]
+            case {"tuple": parts, "size": True}:
+                return Size([self.decode(each) for each in parts])
             case {"tuple": parts} | {"set": parts}:
                 return (tuple if "tuple" in item else set)([self.decode(each) for each in parts])
             case {"dict": pairs} | {"ordered_dict": pairs}:  # in fewer frames than saving took
