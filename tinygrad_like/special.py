@@ -31,7 +31,7 @@ from .ops import mvlgamma as multigammaln
 from .ops import sigmoid as expit
 from .ops._calls import operation
 from .ops._promotion import broadcasting, floating
-from .ops.transcendental import as_tensors, bessel
+from .ops.transcendental import as_tensors
 
 __all__ = [
     "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammainc",
@@ -84,19 +84,19 @@ def ndtri(input: Tensor) -> Tensor:
 @operation
 def i0e(input: Tensor) -> Tensor:
     """exp(-|x|)·i0(x). Its gradient at 0 is 0."""
-    return apply(prim.bessel, floating(input).abs(), order=0)
+    return apply(prim.bessel, floating(input).abs(), order=0, scaled=True)
 
 
 @operation
 def i1(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
-    return bessel(input, 1)
+    return apply(prim.bessel, floating(input), order=1, scaled=False)
 
 
 @operation
 def i1e(input: Tensor) -> Tensor:
     """exp(-|x|)·i1(x)."""
-    return apply(prim.bessel, floating(input), order=1)
+    return apply(prim.bessel, floating(input), order=1, scaled=True)
 
 
 @operation

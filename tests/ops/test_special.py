@@ -57,6 +57,14 @@ def test_derivatives_at_and_near_zero():
         assert tl.func.grad(tl.func.grad(function))(x).item() == pytest.approx(bend)
 
 
+@pytest.mark.parametrize("dtype, far", [(tl.float32, 100.0), (tl.float64, 800.0)])
+def test_the_slope_of_a_bessel_function_overflows_to_infinity(dtype, far, mode):
+    x = tl.tensor([far, -far, 3 * far], dtype=dtype, requires_grad=True)
+    for function, signs in (tl.i0, [1, -1, 1]), (tl.special.i1, [1, 1, 1]):
+        (slope,) = tl.autograd.grad(mode(function)(x).sum(), x)
+        assert slope.tolist() == [sign * math.inf for sign in signs]
+
+
 def test_the_slope_of_log_ndtr_far_in_the_tails():
     x = tl.tensor([-1e6, 30.0], requires_grad=True)
     tl.special.log_ndtr(x).sum().backward()

@@ -114,7 +114,8 @@ PRIMITIVE_ROWS = dict([
     *[row(name, MODERATE, MODERATE) for name in ("gammainc", "gammaincc")],
     row("zeta", tensors(2, min_value=1.5, max_value=5), MODERATE),
     row("log_gamma_quantile", MODERATE, PROBABILITIES),
-    row("bessel", MODERATE, st.integers(0, 2), call=lambda op, x, n: op(x, order=n)),
+    row("bessel", MODERATE, st.integers(0, 2), st.booleans(),
+        call=lambda op, x, n, scaled: op(x, order=n, scaled=scaled)),
 ])  # fmt: skip
 
 # Any other elementwise primitive gets its row from its declaration: it is checked on the first of

@@ -79,19 +79,10 @@ def erfinv(input: Tensor) -> Tensor:
     return apply(prim.erfinv, floating(input))
 
 
-def bessel(x: Tensor, order: int) -> Tensor:
-    """Iₙ(x). The scale comes in two halves, as all of it would overflow before the result does."""
-    x = floating(x)
-    size = x.where(x >= 0, -x)
-    half = (size / 2).exp()  # `abs` has no slope at 0, which would spoil the second derivative
-    scaled = apply(prim.bessel, size, order=order)
-    return (scaled.where(x >= 0, -scaled) if order else scaled) * half * half
-
-
 @operation
 def i0(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
-    return bessel(input, 0)
+    return apply(prim.bessel, floating(input), order=0, scaled=False)
 
 
 @operation

@@ -116,7 +116,7 @@ def _log_ndtr_by_input(g: Any, out: Any, x: Any) -> Any:
 log_ndtr = elementwise("log_ndtr", _by_scipy("log_ndtr"), _log_ndtr_by_input)
 
 
-def _bessel(x: Array, *, order: int) -> Any:
+def _scaled_bessel(x: Array, order: int) -> Any:
     """exp(-|x|)·Iₙ(x), with Iₙ the modified Bessel function of the first kind."""
     lowest = _by_scipy(f"i{order % 2}e")(x)
     if order < 2:
@@ -125,9 +125,19 @@ def _bessel(x: Array, *, order: int) -> Any:
     return np.where(abs(x) > 1e9, lowest, _by_scipy("ive")(order, x))
 
 
-def _bessel_by_input(g: Any, out: Any, x: Any, *, order: int) -> Any:
-    neighbours = bessel(x, order=abs(order - 1)) + bessel(x, order=order + 1)
-    return g * (neighbours / 2 - where(x < 0, -out, out))
+def _bessel(x: Array, *, order: int, scaled: bool) -> Any:
+    """Iₙ(x), times exp(-|x|) if `scaled`."""
+    if scaled:
+        return _scaled_bessel(x, order)
+    half = np.exp(abs(x) / 2)  # all of the scale would overflow before the result does
+    return _scaled_bessel(x, order) * half * half
+
+
+def _bessel_by_input(g: Any, out: Any, x: Any, *, order: int, scaled: bool) -> Any:
+    """The slope of Iₙ is the mean of its two neighbours. The scale has a slope of its own."""
+    below, above = (bessel(x, order=n, scaled=scaled) for n in (abs(order - 1), order + 1))
+    mean = below / 2 + above / 2
+    return g * (mean - where(x < 0, -out, out) if scaled else mean)
 
 
 bessel: Primitive = elementwise("bessel", _bessel, _bessel_by_input)
