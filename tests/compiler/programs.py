@@ -54,6 +54,7 @@ def factors(a):
         tl.linalg.eigvalsh(a),
         tl.linalg.cholesky_ex(a).L,
         tl.linalg.pinv(a),
+        tl.linalg.lstsq(a, a * a).solution,
         a.matrix_exp(),
     )
     yield tl.linalg.lu_solve(*tl.linalg.lu_factor(a), a * a)

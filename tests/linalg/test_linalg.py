@@ -177,3 +177,24 @@ def test_gels_fits_a_polynomial_whose_columns_differ_in_size():
     factors = tl.tensor([[1.0], [1e-2], [1e-4], [1e-6]])
     found = tl.linalg.lstsq(powers, powers @ factors, driver="gels").solution
     assert (found / factors).flatten().tolist() == pytest.approx([1] * 4, rel=1e-2)
+
+
+def test_the_default_driver_finds_the_rank_by_pivoted_qr(mode):
+    """The values are those of PyTorch, in a call whose pivots happen to start as zeros."""
+    doubtful = [[3.0, -4, -4], [-4, 3, 3], [4, -2, -3], [0, 2, 2]]
+    a, b = tl.stack([tl.tensor(doubtful), tl.eye(4, 3)]), tl.ones(2, 4)
+    solution, rank = mode(lambda a, b: tl.linalg.lstsq(a, b, 0.25)[::2])(a, b)
+    assert rank.tolist() == [2, 3]
+    assert solution.flatten().tolist() == pytest.approx([0.2154, 0.1181, 0.0571, 1, 1, 1], abs=1e-4)
+    assert tl.linalg.lstsq(a, b, 0.25, driver="gelsd").rank.tolist() == [1, 3]
+    assert tl.linalg.lstsq(a[0], tl.ones(4, 0), 0.25).rank == 2
+
+
+def test_the_gradient_of_a_fit_below_full_rank():
+    def gradients(lib, driver):
+        a = lib.tensor([[1.0, 2, 2], [0, 1, 1], [3, 1, 1], [2, 2, 2]]).double().requires_grad_()
+        b = lib.arange(4.0).double().requires_grad_()
+        lib.linalg.lstsq(a, b, driver=driver).solution.square().sum().backward()
+        return [*a.grad.flatten().tolist(), *b.grad.tolist()]
+
+    assert gradients(tl, None) == pytest.approx(gradients(torch, "gelsd"))

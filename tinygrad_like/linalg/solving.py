@@ -157,6 +157,21 @@ def _rank(a: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor
     return (values > absolute.maximum(relative * values[..., :1])).sum(-1)
 
 
+def _refitted(
+    a: Tensor, b: Tensor, x: Tensor, rank: Tensor, rcond: float | None
+) -> tuple[Tensor, Tensor]:
+    """The solution and the rank that "gelsy" finds, given those of the SVD. The gradient stays.
+
+    It only estimates the condition, and never too high. So at full rank the two agree.
+    """
+    rcond = finfo(a.dtype).eps * max(a._shape[-2:]) if rcond is None else float(rcond)
+    is_short = rank < min(a._shape[-2:])
+    wanted = is_short[..., None, None]
+    fit = apply(factors.pivoted_fit, a.detach(), b.detach(), wanted, rcond=rcond)
+    solution = fit[..., :-1, :-1] + (x - x.detach())
+    return solution.where(wanted, x), fit[..., -1, -1].long().where(is_short, rank)
+
+
 @operation
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Fit:
     """The shortest X that makes ‖A @ X - B‖ least: `pinv(A, rcond) @ B`.
@@ -164,6 +179,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     As in PyTorch, "gels" gives the squared residuals of a tall A, and "gelsy", the default, the
     rank. "gelsd" and "gelss" give both, and the singular values; residuals only at full rank.
     "gels" takes A to have full rank, so it ignores `rcond` and drops no small singular value.
+    "gelsy" finds a rank that is not full by QR with column pivoting, which needs SciPy.
     """
     driver = (driver or "gelsy").lower()
     if driver not in ("gels", "gelsy", "gelsd", "gelss"):
@@ -171,11 +187,13 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     vectors = B.ndim == 1 or B._shape == A._shape[:-1]
     columns = B.unsqueeze(-1) if vectors else B
     system("lstsq", A, columns, square=False)
-    rcond = finfo(A.dtype).eps / 2 if rcond is not None and rcond < 0 else rcond
-    rcond = 0.0 if driver == "gels" else rcond
-    x, nothing = pinv(A, rcond) @ columns, A.new_empty(0)
+    rtol = finfo(A.dtype).eps / 2 if rcond is not None and rcond < 0 else rcond
+    rtol = 0.0 if driver == "gels" else rtol
+    x, nothing = pinv(A, rtol) @ columns, A.new_empty(0)
     values = svdvals(A.detach()).expand(*x._shape[:-2], min(A._shape[-2:])).clone()
-    rank, (height, width) = _rank(A, values, None, rcond), A._shape[-2:]
+    rank, (height, width) = _rank(A, values, None, rtol), A._shape[-2:]
+    if driver == "gelsy":
+        x, rank = _refitted(A, columns, x, rank, rcond)
     has_residuals = height > width and driver != "gelsy"
     has_residuals = has_residuals and (driver == "gels" or bool((rank == width).all()))
     return Fit(

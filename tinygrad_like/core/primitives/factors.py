@@ -202,6 +202,25 @@ def _pinv_by_input(g: Any, out: Any, a: Any, _atol: Any, _rtol: Any) -> Any:
 pinv = Primitive("pinv", lapack(_pinv), _pinv_by_input, batching=broadcasting, may_raise=True)
 
 
+def _pivoted_fit(a: Array, b: Array, wanted: Array, *, rcond: float) -> Array:
+    """Least squares by QR with column pivoting, where `wanted` (..., 1, 1) is true.
+
+    X (n, k) comes with a further row and column, in whose corner is the rank.
+    """
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2], wanted.shape[:-2])
+    a, b, wanted = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b, wanted))
+    out = np.zeros((*batch, a.shape[-1] + 1, b.shape[-1] + 1), a.dtype)
+    for i in filter(lambda i: wanted[i].all(), np.ndindex(batch)):
+        padded = np.pad(b[i], ((0, 0), (0, 1)))  # LAPACK finds no rank without a right side
+        out[i][:-1], _, out[i][-1, -1], _ = scipy("linalg").lstsq(
+            a[i], padded, rcond, check_finite=False, lapack_driver="gelsy"
+        )
+    return out
+
+
+pivoted_fit = Primitive("pivoted_fit", _pivoted_fit, batching=broadcasting)
+
+
 def _matrix_exp_by_input(g: Any, _: Any, a: Any) -> Any:
     """The upper right block of the exponential of [[Aᵀ, g], [0, Aᵀ]]."""
     turned, n = transposed(a), a.shape[-1]
