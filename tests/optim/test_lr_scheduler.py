@@ -120,6 +120,30 @@ def test_resuming_from_a_checkpoint_is_exact(name):
     assert follow(resumed, range(6, 15)) == follow(unbroken, range(6, 15))
 
 
+@pytest.mark.parametrize("ours_first", [True, False])
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_state_moves_between_the_libraries(torch, name, ours_first):
+    first, second = (tl, torch) if ours_first else (torch, tl)
+    unbroken, resumed = (
+        SCHEDULES[name](lib.optim.lr_scheduler, optimizer_of(lib)) for lib in (first, second)
+    )
+    follow(unbroken, range(5))
+    file = io.BytesIO()
+    first.save([unbroken.optimizer.state_dict(), unbroken.state_dict()], file)
+    optimizer_state, schedule_state = tl.load(io.BytesIO(file.getvalue()))
+    resumed.optimizer.load_state_dict(optimizer_state)
+    resumed.load_state_dict(schedule_state)
+    np.testing.assert_allclose(
+        follow(resumed, range(5, 15)), follow(unbroken, range(5, 15)), atol=1e-14
+    )
+
+
+def test_milestones_load_from_a_list():
+    schedule = lr_scheduler.MultiStepLR(optimizer_of(tl), [], gamma=0.5)
+    schedule.load_state_dict(schedule.state_dict() | {"milestones": [2, 2]})
+    assert [rates[2] for rates in follow(schedule, range(3))] == [0.5, 0.125, 0.125]
+
+
 @pytest.mark.parametrize("by_hand", [False, True])
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_a_schedule_may_be_made_after_its_optimizer_is_loaded(name, by_hand):

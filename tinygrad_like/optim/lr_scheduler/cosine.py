@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from ..optimizer import Group, Optimizer
 from .base import LRScheduler
@@ -40,6 +41,8 @@ class CosineAnnealingLR(LRScheduler):
 class CosineAnnealingWarmRestarts(LRScheduler):
     """Half a cosine down to `eta_min` in `T_0` epochs, then again, each `T_mult` times as long."""
 
+    _unsaved = ("optimizer", "T_cur", "T_i")
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -65,15 +68,25 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self.last_epoch = math.floor(epoch)
         self._set(self._rates_at(epoch))
 
-    def _rates_at(self, epoch: float) -> list[float]:
+    def _place_of(self, epoch: float) -> tuple[float, int]:
+        """How far into its cycle an epoch is, and the length of that cycle."""
         length = self.T_0
         while epoch >= length and self.T_mult > 1:
             epoch, length = epoch - length, length * self.T_mult
-        share = _fall(epoch % length / length)
+        return epoch % length, length
+
+    def _rates_at(self, epoch: float) -> list[float]:
+        gone, length = self._place_of(epoch)
+        share = _fall(gone / length)
         return [self.eta_min + (base - self.eta_min) * share for base in self.base_lrs]
 
     def get_lr(self) -> list[float]:
         return self._rates_at(self.last_epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the schedule stands. PyTorch goes on from the place in the cycle."""
+        gone, length = self._place_of(self.last_epoch)
+        return super().state_dict() | {"T_cur": gone, "T_i": length}
 
 
 class OneCycleLR(LRScheduler):

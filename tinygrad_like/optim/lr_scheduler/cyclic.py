@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from ..optimizer import Optimizer
 from .base import LRScheduler
@@ -15,7 +16,7 @@ class CyclicLR(LRScheduler):
     ("exp_range"), or is `scale_fn` of the "cycle" or of the "iterations".
     """
 
-    _unsaved = ("optimizer", "_scale_fn")
+    _unsaved = ("optimizer", "_scale_fn", "_scale_fn_custom")
 
     def __init__(
         self,
@@ -43,6 +44,8 @@ class CyclicLR(LRScheduler):
         self._require(min(self.up, self.down) > 0, "step sizes", (self.up, self.down), "above 0")
         self._check_momentum(cycle_momentum)
         self.mode, self.gamma, self.cycle_momentum = mode, gamma, cycle_momentum
+        if scale_fn is None:  # PyTorch goes by this for its own modes too, once it loads our state
+            scale_mode = "iterations" if mode == "exp_range" else "cycle"
         self._scale_fn, self.scale_mode = scale_fn, scale_mode
         self.max_lrs = self._per_group("max_lr", max_lr)
         self.base_momentums = self._per_group("base_momentum", base_momentum)
@@ -72,3 +75,7 @@ class CyclicLR(LRScheduler):
                 self._set_momentum(group, top - (top - low) * height)
         pairs = zip(self.base_lrs, self.max_lrs, strict=True)
         return [low + (top - low) * height for low, top in pairs]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the schedule stands. PyTorch's loading needs a blank for `scale_fn`."""
+        return super().state_dict() | {"_scale_fn_custom": None}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from ..optimizer import Optimizer
 from .base import LRScheduler
@@ -26,6 +28,10 @@ class LambdaLR(LRScheduler):
     def get_lr(self) -> list[float]:
         pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
         return [base * float(factor(self.last_epoch)) for base, factor in pairs]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the schedule stands. PyTorch's loading needs a blank for each function."""
+        return super().state_dict() | {"lr_lambdas": [None] * len(self.lr_lambdas)}
 
 
 class MultiplicativeLR(LambdaLR):
@@ -63,11 +69,12 @@ class MultiStepLR(LRScheduler):
         gamma: float = 0.1,
         last_epoch: int = -1,
     ) -> None:
-        self.milestones, self.gamma = list(milestones), float(gamma)
+        self.milestones, self.gamma = Counter(milestones), float(gamma)
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        return self._scaled(self.gamma ** sum(each == self.last_epoch for each in self.milestones))
+        counts = Counter(self.milestones)  # a loaded state may hold a list or a plain dict
+        return self._scaled(self.gamma ** counts[self.last_epoch])
 
 
 class ExponentialLR(LRScheduler):
