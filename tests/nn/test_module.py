@@ -194,6 +194,21 @@ class TestGetattr:
 
 
 class TestHooks:
+    def test_pre_hooks_are_listed_and_removed_through_their_dict(self, lib):
+        module, hooks = (
+            lib.nn.Identity(),
+            [lambda _, args: args[0] + 1, lambda _, args: args[0] * 3],
+        )
+        assert not module._forward_pre_hooks
+        module.register_forward_hook(lambda _, args, output: -output)
+        for hook in hooks:
+            module.register_forward_pre_hook(hook)
+        assert list(module._forward_pre_hooks.values()) == hooks
+        del module._forward_pre_hooks[next(iter(module._forward_pre_hooks))]
+        assert module(lib.ones(())).item() == -3
+        module._forward_pre_hooks = {}
+        assert module(lib.ones(())).item() == -1
+
     def test_forward_hooks_change_arguments_and_outputs(self, lib):
         layer, x = lib.nn.Identity(), lib.tensor(1.0)
         layer.register_forward_pre_hook(lambda _, args: args[0] + 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 from ...autograd.function import Function
@@ -18,6 +18,32 @@ class _Hook(NamedTuple):
     function: Callable[..., Any]
     when: str  # "before", "instead" of or "after" forward; "before backward" or in "backward"
     with_kwargs: bool = False
+
+
+class _PreHooks(MutableMapping[int, Callable[..., Any]]):
+    """A module's forward pre-hooks by number, as programs for PyTorch list and remove them."""
+
+    def __init__(self, module: Hooked) -> None:
+        self.module = module
+
+    def _by_number(self) -> dict[int, _Hook]:
+        return {id(x): x for x in self.module._forward_hooks or () if x.when == "before"}
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._by_number())
+
+    def __len__(self) -> int:
+        return len(self._by_number())
+
+    def __getitem__(self, number: int) -> Callable[..., Any]:
+        return self._by_number()[number].function
+
+    def __delitem__(self, number: int) -> None:
+        unwanted, hooks = self._by_number()[number], self.module._forward_hooks or []
+        hooks[:] = [each for each in hooks if each is not unwanted]
+
+    def __setitem__(self, number: int, hook: Callable[..., Any]) -> None:
+        raise TypeError("_forward_pre_hooks takes no new item; use register_forward_pre_hook")
 
 
 class _CompiledForward:
@@ -83,6 +109,16 @@ class Hooked:
                 tapped = _tapped(_as_tuple(output), functools.partial(function, self))
                 output = _packed_like(output, tapped)
         return output
+
+    @property
+    def _forward_pre_hooks(self) -> _PreHooks:
+        return _PreHooks(self)
+
+    @_forward_pre_hooks.setter
+    def _forward_pre_hooks(self, hooks: Mapping[int, Callable[..., Any]]) -> None:
+        if hooks:
+            raise TypeError("_forward_pre_hooks can only be emptied; use register_forward_pre_hook")
+        _PreHooks(self).clear()
 
     def _add_hook(self, hook: _Hook, prepend: bool) -> RemovableHandle:
         hooks = self._forward_hooks = self._forward_hooks or []
