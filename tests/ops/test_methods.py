@@ -41,6 +41,11 @@ MADE = [
     lambda T: (T.ones(1) == None, [*reversed(T.arange(2))], sum(T.ones(3))),  # noqa: E711
     lambda T: (T.finfo(T.float32).eps, T.finfo().tiny, T.iinfo(T.uint8).max),
     lambda T: (T.result_type(T.ones(1).int(), 1.5), T.promote_types(T.uint8, T.int32)),
+    lambda T: [
+        T.can_cast(getattr(T, given), getattr(T, held))
+        for given in ("bool", "uint8", "int64", "bfloat16", "float64", "complex64")
+        for held in ("bool", "uint8", "uint16", "float16", "float32", "complex64")
+    ],
 ]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.devices import NAMES_OF_CPU, means_meta, refuse
-from ..core.dtypes import Array, DType, dtype_of
+from ..core.dtypes import Array, DType, bool_, dtype_of
 from ..core.meta import is_meta, meta_array, no_values
 from ..core.modes import state
 from ..core.primitives.elementwise import copy as copied
@@ -21,8 +21,8 @@ from .memory import as_shown
 from .views import as_if_in_order
 
 __all__ = [
-    "channels_last", "clone", "contiguous_format", "detach", "is_floating_point", "is_tensor",
-    "memory_format", "numel", "preserve_format", "promote_types", "result_type",
+    "can_cast", "channels_last", "clone", "contiguous_format", "detach", "is_floating_point",
+    "is_tensor", "memory_format", "numel", "preserve_format", "promote_types", "result_type",
 ]  # fmt: skip
 
 
@@ -60,6 +60,12 @@ def result_type(tensor: Tensor | float, other: Tensor | float) -> DType:
 def promote_types(type1: DType, type2: DType) -> DType:
     """The dtype of the sum of two tensors that have these."""
     return dtype_of(widest(type1.numpy, type2.numpy))
+
+
+def can_cast(from_: DType, to: DType) -> bool:
+    """Whether an in-place operation may put a result of one dtype into a tensor of the other."""
+    given, held = [(x.is_complex, x.is_floating_point, x is not bool_) for x in (from_, to)]
+    return given <= held
 
 
 def detach(input: Tensor) -> Tensor:
