@@ -154,3 +154,18 @@ def test_an_elementwise_result_follows_a_transposition_as_in_pytorch():
     ours, theirs = [images(lib).mT * 2 for lib in (tl, torch)]
     assert layout(ours) == layout(theirs)
     assert by_hand(ours).tolist() == by_hand(theirs).tolist()
+
+
+@pytest.mark.not_at_once
+@pytest.mark.parametrize("name", UNSURE)
+def test_its_own_strides_stay_right_in_a_hot_loop(name):
+    def corner(x):
+        y = UNSURE[name](x)
+        return y.as_strided([min(n, 2) for n in y.shape], y.stride()) * 2
+
+    expected = [tl.eager(outcome)(tl, corner, start) for start in range(8)]
+    with deferring():
+        for start, (values, gradient) in enumerate(expected):
+            found = outcome(tl, corner, start)
+            np.testing.assert_allclose(found[0], values, atol=1e-5)
+            np.testing.assert_allclose(found[1], gradient, atol=1e-5)
