@@ -164,10 +164,12 @@ class Primitive:
                 if outcome := detour(self, args, parents, params):
                     return outcome
         state.ran += 1
-        out = quiet().run(self.forward, *args, **params)
+        watchers = state.watchers
+        if len(watchers) != 1 or (out := watchers[0].foresee(self, args)) is None:
+            out = quiet().run(self.forward, *args, **params)
         if type(out) is not np.ndarray:  # NumPy turns results without dimensions into scalars
             out = np.asarray(out)
-        if state.watchers:
+        if watchers:
             return out, self._announce(args, parents, params, out)
         if state.grad_enabled and any(parents):
             return out, self.record(args, parents, params, out)

@@ -13,6 +13,7 @@ from tinygrad_like.compiler.paths import (
     drafts,
     economy,
     learning,
+    parts,
     paths,
     plan,
     rehearsal,
@@ -86,7 +87,7 @@ class Rehearsing(learning.Repertoire):
             return None
         if offer.is_backward and any(x._node and (x._node.op or x._node.hooks) for x in outside):
             return None
-        if any(vars(x._cell)["array"].size > learning.LARGE for x in outside):
+        if any(vars(x._cell)["array"].size > parts.LARGE for x in outside):
             return None
         outer = state.grad_enabled, state.call, state.ran
         try:

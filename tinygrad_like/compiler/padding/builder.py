@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ...core.dtypes import Array, Shape
+from ...core.primitives.shape import Key
 from ...core.tape import Op, input_like
 from . import extras
 from .axes import Axes, Factors, Unpaddable, shape_at
@@ -63,11 +64,14 @@ class Builder:
     def _fitted(self, x: Op, shape: Shape) -> Op:
         """x, cut short or filled up with zeros at the end of each axis."""
         key = (*map(slice, map(min, x.shape, shape)), ...)
-        if (common := shape_at(shape, key)) != x.shape:
-            x = self._op("slice", [x], common, x.dtype, key=key)
-        if common == shape:
+        if (x := self._cut(x, key)).shape == shape:
             return x
         return self._op("unslice", [x], shape, x.dtype, key=key, shape=shape)
+
+    def _cut(self, x: Op, key: Key) -> Op:
+        shape = shape_at(x.shape, key)
+        is_all = shape == x.shape and all(item.step in (None, 1) for item in key[:-1])
+        return x if is_all else self._op("slice", [x], shape, x.dtype, key=key)
 
     def _take(self, x: Op, axis: int, index: Op) -> Op:
         shape = with_size(x.shape, axis, index.size)

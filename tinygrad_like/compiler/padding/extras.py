@@ -36,8 +36,8 @@ def is_real(axis: Layout) -> Array:
 def places(axis: Layout, run: Run) -> Array:
     """Some real positions along an axis, as padded ones."""
     first, step, count = run
-    found: Array = axis.places()[first + step * np.arange(count)]
-    return found
+    real = first + step * np.arange(count)
+    return real if len(axis.box) == 1 else axis.places()[real]
 
 
 def is_in(axis: Layout, run: Run) -> Array:
@@ -53,8 +53,14 @@ def is_reached(
 
 
 def sliced(whole: Layout, part: Layout, run: Run) -> Array:
-    """For each place of a part, where in the whole it is."""
-    return part.pad(places(whole, run), 0)
+    """For each place of a part, where in the whole it is. The added ones are where the first is."""
+    found = places(whole, run)
+    return found if part.real == part.padded else part.pad(found, found[0])
+
+
+def repeating(axis: Layout) -> Array:
+    """For each place, itself if it is real, or else the first."""
+    return axis.pad(axis.places(), 0)
 
 
 def unsliced(whole: Layout, part: Layout, run: Run) -> Array:

@@ -3,18 +3,22 @@
 Nothing is assumed of the other places: they may hold NaN. So they are masked wherever places are
 combined, and whatever tells the kin apart becomes an input, so that it is not in the machine code.
 
-    x.mean(1)    ->    where(is_real, x, 0).sum(1) / count      with the inputs is_real and count
-    x[:, 1:]     ->    take(x, places, axis=1)                  with the input places
+    x.mean(1)      ->    where(is_real, x, 0).sum(1) / count      with the inputs is_real and count
+    x[:, :n]       ->    x[:, :48]                                where the rest counts as added
+    x[:, n]        ->    take(x, places, axis=1)                  with the input places
+    x[:, n] = y    ->    put(x, y, places, axis=1)                which can be done in place
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ...core.dtypes import Shape
 from ...core.primitive import Kind
+from ...core.primitives.shape import Key
 from ...core.tape import Op, constant, input_like, without_repeats
 from ..graph import Graph
 from ..plan.elementwise import COMPARISONS
@@ -23,6 +27,8 @@ from .axes import SLIDING, Axes, Unpaddable, shape_at
 from .builder import with_size
 from .layouts import Additions, Layout
 from .sliding import Sliding
+
+Move = tuple[int, Layout, Layout, extras.Run]  # an axis, its whole, its part, and where that lies
 
 
 class Rewriter(Sliding):
@@ -145,20 +151,27 @@ class Rewriter(Sliding):
     # Moving places about
 
     def _slice(self, op: Op) -> Op:
-        key, moved = self._fixed_cuts(op, op.args[0], op)
-        x = self.new[op.args[0]]
-        x = self._op("slice", [x], shape_at(x.shape, key), x.dtype, key=key)
+        (key, moved), x = self._fixed_cuts(op, op.args[0], op), self.new[op.args[0]]
+        for axis, whole, part, run in [*moved]:
+            if (cut := self._longer_cut(op, axis, whole, part)) is not None:
+                key = (*key[:axis], cut, *key[axis + 1 :])
+                moved.remove((axis, whole, part, run))
+        x = self._cut(x, key)
         for axis, whole, part, run in moved:
             x = self._take(x, axis, self._extra(extras.sliced, whole, part, run))
         return self._reshaped(x, self._shape(op))
 
+    def _longer_cut(self, op: Op, axis: int, whole: Layout, part: Layout) -> slice | None:
+        """A part that starts at one place in all the kin is padded with what comes after it."""
+        each = self.axes.cuts(op)[axis][1]
+        start, stop = each[0].start, each[0].start + part.padded[0]
+        is_one_run = max(len(whole.box), len(part.box)) <= 1 and stop <= whole.padded[0]
+        stays = all((x.start, x.step) == (start, 1) for x in each)
+        return slice(start, stop) if is_one_run and stays else None
+
     def _unslice(self, op: Op) -> Op:
-        """Also of what a `put_slice` writes."""
-        (key, moved), piece = self._fixed_cuts(op, op, op.args[-1]), self.new[op.args[-1]]
-        shape = self._shape(op)
-        sizes = dict(enumerate(shape_at(shape, key)))
-        sizes |= {axis: part.padded[0] for axis, _, part, _ in moved}
-        x = self._reshaped(piece, tuple(sizes.values()))
+        (key, moved), shape = self._fixed_cuts(op, op, op.args[0]), self._shape(op)
+        x = self._reshaped(self.new[op.args[0]], _shape_of_part(shape, key, moved))
         for axis, whole, part, run in moved:
             taken = self._take(x, axis, self._extra(extras.unsliced, whole, part, run))
             x = self._where(self._extra(extras.is_in, whole, run), taken, axis, 0)
@@ -167,26 +180,36 @@ class Rewriter(Sliding):
     def _put_slice(self, op: Op, x: Op, values: Any) -> Op:
         is_array = type(values) is Op
         key, moved = self._fixed_cuts(op, op, op.args[1] if is_array else None)
-        if not moved:
-            values = self._reshaped(values, shape_at(x.shape, key)) if is_array else values
-            return self._op(op.name, [x, values], x.shape, op.dtype, key=key)
-        (axis, whole, part, run), *others = moved
-        has_one_size = len({len(each) for each in self.axes.cuts(op)[axis][1]}) == 1
-        is_one_cut = not others and shape_at(x.shape, key) == x.shape
-        if is_array and is_one_cut and has_one_size:  # a `put` can be made in place
-            values = self._reshaped(values, with_size(x.shape, axis, part.real[0]))
-            places = self._extra(extras.places, whole, run)
-            return self._op("put", [x, values, places], x.shape, op.dtype, axis=axis)
-        made: Any = self._unslice(op) if is_array else values
-        for axis, (_, each) in enumerate(self.axes.cuts(op)):
-            layout = self._layout(self._factors(op)[axis])
-            mask = self._extra(extras.is_in, layout, extras.run_of(each[0]))
-            is_written = self._reshaped(mask, mask.shape + (1,) * (len(x.shape) - axis - 1))
-            made = self._op("where", [is_written, made, x], x.shape, op.dtype)
-        result: Op = made
-        return result
+        if is_array:
+            values = self._reshaped(values, _shape_of_part(x.shape, key, moved))
+        if moved:
+            part = self._cut(x, key)
+            values = (
+                self._put(op, part, values, moved) if is_array else self._fill(part, values, moved)
+            )
+            if part is x:
+                return cast(Op, values)
+        return self._op(op.name, [x, values], x.shape, op.dtype, key=key)
 
-    def _fixed_cuts(self, op: Op, whole: Op, part: Op | None) -> tuple[Any, list[Any]]:
+    def _put(self, op: Op, x: Op, values: Op, moved: list[Move]) -> Op:
+        """Each added place writes again what the first real one does, so none does any harm."""
+        (axis, whole, part, run), *others = moved
+        places = self._extra(extras.sliced, whole, part, run)
+        if len({len(each) for each in self.axes.cuts(op)[axis][1]}) > 1:
+            values = self._take(values, axis, self._extra(extras.repeating, part))
+        if others:
+            values = self._put(op, self._take(x, axis, places), values, others)
+        return self._op("put", [x, values, places], x.shape, x.dtype, axis=axis)
+
+    def _fill(self, x: Op, number: Any, moved: list[Move]) -> Op:
+        made = number
+        for axis, whole, _, run in moved:
+            mask = self._extra(extras.is_in, whole, run)
+            is_written = self._reshaped(mask, mask.shape + (1,) * (len(x.shape) - axis - 1))
+            made = self._op("where", [is_written, made, x], x.shape, x.dtype)
+        return cast(Op, made)
+
+    def _fixed_cuts(self, op: Op, whole: Op, part: Op | None) -> tuple[Key, list[Move]]:
         """A key for the cuts that all the kin make alike, which drops no axis; and the others."""
         key, moved = [], []
         for axis, (kept, each) in enumerate(self.axes.cuts(op)):
@@ -222,6 +245,12 @@ class Rewriter(Sliding):
         flat = (index.size,)
         drawn = self._op("noise", [self.new[op.args[0]]], flat, op.dtype, shape=flat)
         return self._op("take", [drawn, index], shape, op.dtype, axis=0)
+
+
+def _shape_of_part(whole: Shape, key: Key, moved: list[Move]) -> Shape:
+    sizes = dict(enumerate(shape_at(whole, key)))
+    sizes |= {axis: part.padded[0] for axis, _, part, _ in moved}
+    return tuple(sizes.values())
 
 
 def _neutral(reduction: str, dtype: np.dtype[Any]) -> Any:

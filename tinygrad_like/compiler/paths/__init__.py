@@ -11,6 +11,7 @@ deferrer     decides, for each call, whether to write it down
 shortcuts    the same decision, for a call that keeps coming
 skips        turns of a loop that are left to NumPy
 changes      which writes can be deferred
+parts        writes to a part of a large tensor, or through an older view
 gradients    a backward pass as one call
 paths        how hot each log is, and so who computes it
 families     logs that differ in sizes alone

@@ -23,6 +23,8 @@ def can_change(segment: Segment, signature: Signature, slots: list[Slot]) -> boo
     for position, after, _, rewrites_history in signature.changes:
         slot = slots[position]
         if slot.memory is None:
+            if signature.is_partial:  # a program copies what it has made, unless nothing reads it
+                return False
             if after.history != slot.kind.history and (slot.root or slot.has_views):
                 return False
             continue

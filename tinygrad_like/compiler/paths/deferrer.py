@@ -34,6 +34,7 @@ from . import gradients
 from .changes import can_change, free_targets
 from .economy import GLANCE, OFFER, PRIMITIVE, Economy
 from .learning import DRAWS, SEEN, Repertoire
+from .parts import ON_BASE, call_on_base
 from .paths import Paths
 from .rehearsal import Rehearsals
 from .segment import Segment, Written
@@ -108,6 +109,10 @@ class Deferrer:
                 return given
         if self.skip is not None:  # a route has asked for that
             return self._skipped(function, args, kwargs)
+        if function in ON_BASE:
+            given = call_on_base(self.call, function, args, kwargs)
+            if given is not NotImplemented or self.skip is not None:
+                return given
         if function is multinomial:  # which checks its weights, so there is nothing to look up
             return self._refused(DRAWS, "", function, args, kwargs)
         if not self.paths.curiosity and _is_mere_data(args) and _is_mere_data(kwargs.values()):

@@ -20,11 +20,10 @@ from ...core.primitive import Kind as PrimitiveKind
 from ...core.primitive import Primitive
 from ...core.storage import Cell
 from ...core.tensor import Tensor, apply
-from ...core.writes import write
-from ...ops import indexing, scattering
 from .checks import Checks, IndexTape
 from .economy import IN_PLACE, LEARNING, MISS, PRIMITIVE, Economy, eager_seconds
 from .kinds import LEAF, NO_HISTORY, Kind, Kinds
+from .parts import writes_to_part
 from .paths import LEARN, MEET
 from .segment import Segment
 from .signatures import Change, Offer, Refusal, Result, Signature, describe
@@ -33,10 +32,8 @@ Key = tuple[Any, ...]
 SEEN, LITERAL = object(), object()  # in place of a signature: seen once; its numbers are in its key
 MOST_FLOATS = 4  # values of a composite's floats, beyond which they count as changing
 DRAWS = Refusal("draws random numbers")
+WHOLE = Refusal("writes to a part of a large tensor, all of which machine code would copy", False)
 _OLD_GRAPH = "remove the hook, read or check values after backward, or detach what is carried over"
-_SCATTERING = {indexing.setitem, indexing.index_put_, scattering.scatter_, scattering.scatter_add_}
-_SCATTERING |= {scattering.index_add_, scattering.index_copy_, scattering.index_fill_}
-LARGE = 1 << 16  # elements; a small write to so many is not deferred, as a trace would copy them
 
 
 class Repertoire:
@@ -93,11 +90,12 @@ class Repertoire:
         seconds_before = segment.place.seconds * offer.is_backward
         refusal = _leaves_segment(segment, offer.operands) if offer.is_backward else None
         segment.flush(MEET)
-        refusal = refusal or writes_to_part(offer)
-        if refusal:
-            self.known[key] = refusal
-            return offer.make()
         signature = Signature(offer, dtype)
+        if refusal or writes_to_part(offer):  # which would copy the whole if it were watched
+            from .rehearsal import rehearse
+
+            self.known[key] = refusal or rehearse(self, offer, segment, signature) or WHOLE
+            return offer.make()
         signature.seconds_before = seconds_before
         learner = Learner(signature, offer.operands, self.kinds)
         with watched_by((learner,)):
@@ -132,16 +130,6 @@ def _leaves_segment(segment: Segment, operands: list[Tensor]) -> Refusal | None:
     return None
 
 
-def writes_to_part(offer: Offer) -> Refusal | None:
-    function, target = offer.function, offer.operands[0]
-    is_in_place = function is write or function.__name__.endswith("_")
-    is_partial = function in _SCATTERING or (is_in_place and target._view is not None)
-    size, given = target._cell.array.size, sum(x.numel() for x in offer.operands[1:])
-    if is_partial and size > max(LARGE, 8 * given):
-        return Refusal("writes to a part of a large tensor", opens=False)
-    return None
-
-
 class Learner(Watcher):
     """Watches one real call, and completes its signature or gives the reason why it cannot."""
 
@@ -172,10 +160,13 @@ class Learner(Watcher):
         out: Array,
     ) -> None:
         self.signature.primitives += 1
-        self.signature.seconds += eager_seconds(op, args, out)
+        self.signature.seconds += self.seconds_of(op, args, out)
         if not self.indices.takes(op, args, params, out) and op.may_raise:
             self.refuse("may raise an error for some values, and has to do so at its line")
             self.needs_values = True
+
+    def seconds_of(self, op: Primitive, args: Sequence[Any], out: Array) -> float:
+        return eager_seconds(op, args, out)
 
     def on_node(self, node: Node) -> None:
         self.numbers[node.seq] = len(self.operands) + len(self.graph)

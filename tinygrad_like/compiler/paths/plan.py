@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from ...core.dtypes import Array
 from ...core.modes import Call, state, watched_by
 from ...core.node import Node
-from ...core.primitive import SMALL, Value
+from ...core.primitive import SMALL, Primitive, Value
 from ...core.primitives import elementwise
 from ...core.primitives.shape import slice_
 from ...core.storage import Cell
@@ -31,6 +31,7 @@ from ..runtime.writing import Writes
 from .drafts import Draft
 from .interpreter import interpret
 from .kinds import Kind
+from .parts import Blanks
 from .segment import Segment
 from .survivors import Survivors, roots_of
 
@@ -44,6 +45,17 @@ class Script(NamedTuple):
     externals: list[Tensor]
     numbers: list[float]
     calls: dict[int, Call]
+
+
+class Sketch(Recorder):
+    """Nobody reads the values that it computes, unless they become constants."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.blanks = Blanks()
+
+    def foresee(self, op: Primitive, args: Sequence[Any]) -> Array | None:
+        return self.blanks.for_copy(op, args) if self.knows_any(args) else None
 
 
 class Plan:
@@ -67,7 +79,7 @@ class Plan:
         self.fixed, self.takes_numbers = np.flatnonzero(~varying), bool(varying.any())
         numbers = np.array(script.numbers, float)
         self.literals = numbers[self.fixed].tobytes()
-        tape = Recorder()
+        tape = Sketch()
         if passes is None:  # or sizes would decide how many constants there are
             tape.table = np.inf
         externals, inputs = stand_ins(script.externals, tape)

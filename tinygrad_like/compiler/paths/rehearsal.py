@@ -7,7 +7,7 @@ then be whole, and three whole ones are what `stretching` needs.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,17 @@ from numpy.lib.stride_tricks import as_strided
 from ...core.dtypes import Array, Shape
 from ...core.modes import Undo, state
 from ...core.node import Node
+from ...core.primitive import Kind as PrimitiveKind
+from ...core.primitive import Primitive
 from ...core.primitives.elementwise import copy
 from ...core.storage import steps_between
 from ...core.tensor import Tensor, take_view, wrap
 from ...nn.parameter import Parameter
 from ..interrupts import Undisturbed
-from .economy import LEARNING
-from .kinds import LEAF, RESULT, Kind
-from .learning import DRAWS, Key, Learner, Repertoire, writes_to_part
+from .economy import LEARNING, PRIMITIVE
+from .kinds import LEAF, RESULT, Kind, Kinds
+from .learning import DRAWS, WHOLE, Key, Learner, Repertoire
+from .parts import LARGE, Blanks, writes_to_part
 from .segment import Segment
 from .signatures import Offer, Refusal, Signature
 from .trie import Slot
@@ -44,6 +47,32 @@ class Rehearsal(Learner):
         raise Stop  # before a number is drawn
 
 
+class PartialWrite(Rehearsal):
+    """It is refused if it gives the whole a new history, or computes anything of that size."""
+
+    def __init__(self, signature: Signature, operands: list[Tensor], kinds: Kinds) -> None:
+        super().__init__(signature, operands, kinds)
+        self.blanks = Blanks()
+        self.most = max(LARGE, 8 * sum(x.numel() for x in operands[1:]))
+
+    def foresee(self, op: Primitive, args: Sequence[Any]) -> Array | None:
+        blank = self.blanks.for_copy(op, args)
+        is_free = blank is not None or op.kind is PrimitiveKind.VIEW
+        if not is_free and max(map(np.size, args)) > self.most:
+            self._give_up()
+        return blank
+
+    def seconds_of(self, op: Primitive, args: Sequence[Any], out: Array) -> float:
+        return PRIMITIVE if out.size > self.most else super().seconds_of(op, args, out)
+
+    def on_change(self, tensor: Tensor, what: str) -> None:
+        self._give_up()
+
+    def _give_up(self) -> None:
+        self.refusal = WHOLE
+        raise Stop
+
+
 class Rehearsals:
     def __init__(self, repertoire: Repertoire) -> None:
         self.repertoire, self.misses = repertoire, Counter[int]()
@@ -56,14 +85,7 @@ class Rehearsals:
         key, dtype = repertoire.with_numbers(key, offer)
         if repertoire.has_changing_floats(key, offer):
             return False
-        outer = state.watchers, state.grad_enabled, state.call, state.ran
-        with Undisturbed():  # or a signal handler's error would pass for the call's
-            try:
-                known = self._rehearse(offer, segment, Signature(offer, dtype))
-            except Exception:  # the real call shows whether the zeros were to blame
-                known = None
-            finally:
-                state.watchers, state.grad_enabled, state.call, state.ran = outer
+        known = rehearse(repertoire, offer, segment, Signature(offer, dtype))
         if known is not None:
             repertoire.known[key], repertoire.size = known, repertoire.size + 1
         return known is not None
@@ -78,25 +100,37 @@ class Rehearsals:
                 segment.rehearses = FIRST < self.misses[name] % PERIOD <= FIRST + TRIES
         return segment.rehearses
 
-    def _rehearse(
-        self, offer: Offer, segment: Segment, signature: Signature
-    ) -> Signature | Refusal | None:
-        kinds, within, made = self.repertoire.kinds, state.call, dict[int, Tensor]()
-        operands = [_stand_in(x, x._slot, segment, made) for x in offer.operands]
-        if [*map(kinds.of, operands)] != [*map(segment.kind_of, offer.operands)]:
-            return None
-        state.grad_enabled = signature.grad_enabled
-        if writes_to_part(offer._replace(operands=operands)):
-            return None
-        learner = Rehearsal(signature, operands, kinds)
-        state.watchers, state.call = (learner,), within
+
+def rehearse(
+    repertoire: Repertoire, offer: Offer, segment: Segment, signature: Signature
+) -> Signature | Refusal | None:
+    """The signature, completed. None if zeros do not show what the call gives."""
+    outer = state.watchers, state.grad_enabled, state.call, state.ran
+    with Undisturbed():  # or a signal handler's error would pass for the call's
         try:
-            known = learner.conclude(signature.make(operands, offer.numbers))
-        except Stop:
-            return learner.refusal
-        waste = signature.seconds + LEARNING * (signature.primitives + 2)
-        self.repertoire.economy.add_rehearsal(waste)
-        return known
+            known = _on_zeros(offer, segment, signature, repertoire.kinds)
+        except Exception:  # the real call shows whether the zeros were to blame
+            known = None
+        finally:
+            state.watchers, state.grad_enabled, state.call, state.ran = outer
+    repertoire.economy.add_rehearsal(signature.seconds + LEARNING * (signature.primitives + 2))
+    return known
+
+
+def _on_zeros(
+    offer: Offer, segment: Segment, signature: Signature, kinds: Kinds
+) -> Signature | Refusal | None:
+    within, made = state.call, dict[int, Tensor]()
+    operands = [_stand_in(x, x._slot, segment, made) for x in offer.operands]
+    if [*map(kinds.of, operands)] != [*map(segment.kind_of, offer.operands)]:
+        return None
+    signature.is_partial = writes_to_part(offer._replace(operands=operands))
+    learner = (PartialWrite if signature.is_partial else Rehearsal)(signature, operands, kinds)
+    state.watchers, state.call = (learner,), within
+    try:
+        return learner.conclude(signature.make(operands, offer.numbers))
+    except Stop:
+        return learner.refusal
 
 
 def _stand_in(real: Any, slot: Slot | None, segment: Segment, made: dict[int, Tensor]) -> Tensor:

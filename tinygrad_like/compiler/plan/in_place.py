@@ -5,7 +5,8 @@
     cache = new
 
 Whatever reads the old values has to come first, and so does every check: a call that fails must
-leave its inputs as they were.
+leave its inputs as they were. A write through a slice goes into the same memory, so that putting
+the slice back is no work.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from ...core.tape import Op, ordered
 from ..graph import Graph
 
 LARGE = 4096  # elements; a smaller input is copied, which leaves the kernels freer to fuse
+PUTS = "put", "put_slice"
 
 
 class InPlace:
@@ -30,7 +32,8 @@ class InPlace:
         chains = {x: self._chain(x) for x in graph.writes if is_allowed and x.size >= LARGE}
         if not any(chains.values()):
             return
-        self.ops = list(dict.fromkeys([*ordered(graph.checks), *graph.ops]))
+        checks = [*graph.checks, *[op for op in graph.ops if op.name == "check_index"]]
+        self.ops = list(dict.fromkeys([*ordered(checks), *graph.ops]))
         self.positions = {op: position for position, op in enumerate(self.ops)}
         self.readers: defaultdict[Op, list[Op]] = defaultdict(list)
         for op in self.ops:
@@ -42,11 +45,14 @@ class InPlace:
 
     def _chain(self, target: Op) -> dict[Op, Op]:
         """The steps from the input to its new value, each with the one before it."""
-        op, chain = self.graph.writes[target], {}
+        op, chain, slices = self.graph.writes[target], {}, set[Op]()
         strides = list(target.params["strides"])
         is_in_order = target.is_dense and sorted(strides, reverse=True) == strides
         while op is not target:
-            if op.name in ("put", "put_slice") or (op.name == "reshape" and is_in_order):
+            if (part := slice_put_back(op)) is not None:
+                chain[op] = op.args[1]
+                slices.add(part)
+            elif op.name in PUTS or op in slices or (op.name == "reshape" and is_in_order):
                 chain[op] = op.args[0]
             elif (terms := self.terms_of(op)) is not None:
                 chain[op] = op.args[op.args[0] is terms]
@@ -67,10 +73,10 @@ class InPlace:
         olds: list[Op] = []  # the values that the next write overwrites
         for step, before in reversed(chain.items()):
             olds.append(before)
-            if step.name == "reshape":
+            if step.kind is Kind.VIEW or slice_put_back(step):
                 continue
             for old in olds:
-                for reader in [x for x in self.readers[old] if chain.get(x) is not old]:
+                for reader in [x for x in self.readers[old] if not _goes_on(chain, x, old)]:
                     if reader.kind is Kind.VIEW:
                         olds.append(reader)
                     elif self.positions[reader] < self.positions[step] and reader.name != "put_add":
@@ -83,3 +89,18 @@ class InPlace:
         self.steps |= chain
         self.early |= early
         return True
+
+
+def slice_put_back(op: Op) -> Op | None:
+    """For `put_slice(x, put(slice(x, key), ...), key)`, the slice."""
+    if op.name != "put_slice" or type(part := op.args[1]) is not Op or part.name not in PUTS:
+        return None
+    while part.name in PUTS:
+        part = part.args[0]
+    is_same = part.name == "slice" and part.args[0] is op.args[0] and part.params == op.params
+    return part if is_same else None
+
+
+def _goes_on(chain: dict[Op, Op], reader: Op, old: Op) -> bool:
+    """Whether a reader of old values is a step that takes over their memory."""
+    return reader in chain and (chain[reader] is old or slice_put_back(reader) is not None)

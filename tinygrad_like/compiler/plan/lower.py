@@ -22,7 +22,7 @@ from . import convolution, placing, scans
 from .elementwise import elementwise, first_extreme, is_elementwise, noise
 from .expressions import INT64, Access, Buffer, Lazy, allocate, cast, cost, from_array, loads, nodes
 from .expressions import memory_order as order_of
-from .in_place import InPlace
+from .in_place import InPlace, slice_put_back
 from .kernels import Foreign, Kernel
 from .products import matmul
 from .statements import LARGEST_FORMULA, Statements, filled
@@ -175,6 +175,8 @@ class _Lowering:
             whole, (values, index) = self.values[self.in_place.steps[op]], terms.args
             where = self.values[index], terms.params["axis"]
             return placing.scatter(out, whole, self.values[values], *where, "add")
+        if op in self.in_place.steps and slice_put_back(op):
+            return self.values[op.args[0]]
         if is_elementwise(op):
             return elementwise(out, op, [self.operand(arg, op) for arg in op.args])
         if op.kind is Kind.VIEW:

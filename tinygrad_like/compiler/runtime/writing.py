@@ -14,6 +14,7 @@ from ...core.tape import Op
 from ..plan.memory import aligned_bytes
 
 LARGE = 8192  # elements from which a weight's alignment is worth the time to see to it
+HUGE = 1 << 24  # and from which it is not worth the memory for a copy
 
 
 class Writes:
@@ -50,7 +51,7 @@ def _ready_test(slots: list[tuple[int, bool]]) -> Callable[[list[Array]], bool]:
 def _writable(cell: Cell) -> Array:
     """`cell.writable()`, at the start of a cache line if it is large: NumPy's straddle them."""
     array = cell.writable()
-    if array.base is None and array.size >= LARGE and not cell.shared:
+    if array.base is None and LARGE <= array.size < HUGE and not cell.shared:
         array = cell.array = _aligned_like(array)
     elif array.base is not None and array.size < LARGE and not cell.shared:
         array = cell.array = array.copy(order="K")

@@ -1,0 +1,109 @@
+"""A write to a part of a large tensor, such as a cache of keys, costs what it touches.
+
+That has to hold while it is learnt and traced, too. A watcher sees it as a new array that is a copy
+of the old one but for the part. Its values decide nothing there, so zeros stand in for the copy.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import Array
+from ...core.modes import state
+from ...core.primitive import Primitive
+from ...core.primitives.elementwise import copy
+from ...core.primitives.index import put
+from ...core.primitives.shape import put_slice
+from ...core.storage import steps_between
+from ...core.tensor import Tensor, take_view
+from ...core.writes import write
+from ...ops import indexing, inplace, scattering, views
+from .segment import Written
+from .signatures import TENSORS, Offer
+
+LARGE = 1 << 16  # elements, beyond which a copy of the whole would be felt
+Steps = tuple[tuple[Any, ...], ...]  # of a view: each primitive, and its settings by name
+
+
+def _on_base(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, for a first argument that is given as its base and the steps from there."""
+
+    @functools.wraps(function)
+    def on_base(base: Tensor, steps: Steps, /, *args: Any, **kwargs: Any) -> Any:
+        for op, *params in steps:
+            base = take_view(op, base, **dict(params))
+        given = function(base, *args, **kwargs)
+        return None if given is base and function in _PLACING else given
+
+    return on_base
+
+
+_PLACING = {inplace.copy_, indexing.setitem, scattering.index_copy_, scattering.scatter_}
+ON_BASE = {function: _on_base(function) for function in (*_PLACING, indexing.index, views.narrow)}
+_SCATTERING = {indexing.setitem, indexing.index_put_, scattering.scatter_, scattering.scatter_add_}
+_SCATTERING |= {scattering.index_add_, scattering.index_copy_, scattering.index_fill_}
+_SCATTERING |= {ON_BASE[function] for function in _PLACING}
+
+
+def writes_to_part(offer: Offer) -> bool:
+    """For operands that are not lazy."""
+    function, target = offer.function, offer.operands[0]
+    is_in_place = function is write or function.__name__.endswith("_")
+    is_partial = function in _SCATTERING or (is_in_place and target._view is not None)
+    given = sum(x.numel() for x in offer.operands[1:])
+    return is_partial and target._cell.array.size > max(LARGE, 8 * given)
+
+
+def call_on_base(call: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
+    """Offer a call on a view from outside as one on its base, which a program can write to.
+
+    In `keys[:, t].copy_(k)` the view is taken eagerly, as nothing shows yet that it is for a model.
+    """
+    view = args[0] if args else None
+    if state.grad_enabled or type(view) not in TENSORS or not _has_plain_base(view):
+        return NotImplemented
+    is_for_model = function in _PLACING and any(map(_is_lazy, (*args[1:], *kwargs.values())))
+    if not (is_for_model or type(view._cell) is Written):
+        return NotImplemented
+    steps = tuple([(x.op, *x.params.items()) for x in steps_between(None, view._view)])
+    given = call(ON_BASE[function], (view._origin.base, steps, *args[1:]), kwargs)
+    return view if given is None and function is not indexing.setitem else given
+
+
+def _has_plain_base(x: Any) -> bool:
+    if x._slot is not None or x._view is None or x._origin is None or x._node is not None:
+        return False
+    base, cell = x._origin.base, x._cell
+    if type(base) not in TENSORS or _is_lazy(base) or cell.shared:
+        return False
+    return base._cell is cell and base._view is None and base._node is None
+
+
+def _is_lazy(x: Any) -> bool:
+    return type(x) in TENSORS and x._slot is not None and x._slot.is_lazy
+
+
+class Blanks:
+    """Gives the zeros. The system sets no memory aside for large ones that nobody touches."""
+
+    def __init__(self) -> None:
+        self.last: Callable[[], Array | None] = lambda: None
+
+    def for_copy(self, op: Primitive, args: Sequence[Any]) -> Array | None:
+        """None for all but a write to a large array whose axes lie in order, or a copy of that."""
+        x = args[0]
+        if op not in (put, put_slice, copy) or np.size(x) <= LARGE:
+            return None
+        if op is copy:
+            is_blank = self.last() is (x if x.base is None else x.base) and x.flags.c_contiguous
+            return x.view() if is_blank else None
+        strides = [step for step, size in zip(x.strides, x.shape, strict=True) if size > 1]
+        if strides != sorted(strides, reverse=True):
+            return None
+        self.last = weakref.ref(blank := np.zeros(x.shape, x.dtype))
+        return blank
