@@ -24,6 +24,7 @@ GATHERED = 16  # results of earlier segments, from which one counts as the end o
 SMALL_STEP = 12 * FLUSH  # seconds
 EPISODE = 20  # the operations of a whole episode, for each one at its end
 FEWEST_VISITS = 2  # before a path is compiled
+FIRST_CHANGES = 8  # of a family's latest members, after each of which a route is looked for
 RECENT = 32  # flushes; a path that comes back within so many is part of a loop
 # Why a segment is flushed before its time. The same is not likely to happen again.
 LEARN = "a backward pass that is being learnt"  # which needs the graph as eager code builds it
@@ -81,7 +82,8 @@ class Paths:
         if plan is None:
             run_eagerly(segment, alive)
             is_hopeless = gain <= 0 or path.failure or family.is_full
-            is_promising = (is_recent or family.wants_padding) and not is_hopeless
+            seeks_route = segment.rehearses and family.changes <= FIRST_CHANGES
+            is_promising = (is_recent or family.wants_padding or seeks_route) and not is_hopeless
             waste = self._waste(path, end)
             gain = 0 if is_promising and self.economy.invests(waste) else -waste
             self._note_eager(path, is_recent)
@@ -148,7 +150,7 @@ class Paths:
         if segment.end in family.ends:
             return
         family.ends, family.changes = [*family.ends[1 - SAMPLES :], segment.end], family.changes + 1
-        is_time = FEWEST_MEMBERS <= family.changes <= 8 or family.changes % 64 == 0
+        is_time = FEWEST_MEMBERS <= family.changes <= FIRST_CHANGES or family.changes % 64 == 0
         has_graph = any(x._slot.kind.history for x in alive.values())
         if is_time and (segment.end.backward_passes or not has_graph):
             from ..stretching.lines import Crooked

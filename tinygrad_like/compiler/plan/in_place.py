@@ -77,9 +77,10 @@ class InPlace:
                 continue
             for old in olds:
                 for reader in [x for x in self.readers[old] if not _goes_on(chain, x, old)]:
-                    if reader.kind is Kind.VIEW:
+                    is_needed = reader.size <= old.size and self._outlives(reader, step, roots)
+                    if reader.kind is Kind.VIEW and not is_needed:
                         olds.append(reader)
-                    elif self.positions[reader] < self.positions[step] and reader.name != "put_add":
+                    elif self._comes_before(reader, step):
                         early.add(reader)
                     else:
                         return False
@@ -89,6 +90,15 @@ class InPlace:
         self.steps |= chain
         self.early |= early
         return True
+
+    def _comes_before(self, reader: Op, step: Op) -> bool:
+        return self.positions[reader] < self.positions[step] and reader.name != "put_add"
+
+    def _outlives(self, view: Op, step: Op, roots: set[Op]) -> bool:
+        """Whether this is a view that is still needed after a write, and so has to be copied."""
+        if view.kind is not Kind.VIEW:
+            return False
+        return view in roots or not all(self._comes_before(x, step) for x in self.readers[view])
 
 
 def slice_put_back(op: Op) -> Op | None:

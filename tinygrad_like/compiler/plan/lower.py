@@ -60,13 +60,14 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
     """The arrays of a call are numbered: first the inputs, then the results."""
     lowering = _Lowering(graph, machine, InPlace(graph, is_allowed=True))
     lowered = lowering.run()
-    if lowering.in_place.targets and _fails_after_writing(lowered):
+    if lowering.in_place.targets and _fails_after_writing(lowered, graph):
         return _Lowering(graph, machine, InPlace(graph, is_allowed=False)).run()
     return lowered
 
 
-def _fails_after_writing(lowered: Lowered) -> bool:
-    written = [access.buffer for kernel in lowered.kernels for access in kernel.writes]
+def _fails_after_writing(lowered: Lowered, graph: Graph) -> bool:
+    kernels = [x for x in lowered.kernels if type(x) is not Foreign or x.op in graph.checks]
+    written = [access.buffer for kernel in kernels for access in kernel.writes]
     first = min(i for i, buffer in enumerate(written) if buffer.is_state)
     return lowered.failed in written[first:]
 

@@ -30,7 +30,8 @@ FEW_ROWS = 64  # a longer sum is worth a kernel of its own
 def simplify(graph: Graph) -> Graph:
     """A graph with the same inputs that computes the same."""
     if any(op.name == "argsort" for op in graph.checks):  # an `argtop` may take its place
-        graph = replace(graph, checks=[op for op in graph.checks if op.name != "argsort"])
+        tops = {op.args[0] for op in graph.ops if op.name == "slice" and _few_sorted(op)}
+        graph = replace(graph, checks=[op for op in graph.checks if op not in tops])
     sums = _Sums(_Rewriter(graph).run())
     return sums.run() if sums.outer else sums.graph
 
