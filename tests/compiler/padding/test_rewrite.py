@@ -114,6 +114,9 @@ PADDABLE = {
     "a write that stays": lambda x, _: written(x, (1, ..., slice(2)), x[0, :, 2:].exp()),
     "a write that grows": lambda x, _: written(TABLE, (slice(x.shape[1]), slice(2)), x[0, :, 2:]),
     "a write at the end": lambda x, _: written(x, (slice(None), -1), x[:, 0].exp()),
+    "a write along two sizes": lambda x, _: written(x @ x.mT, np.s_[1:, -1, 1:], x[:2, 1:, 0]),
+    "a write to a block": lambda x, _: written(x @ x.mT, np.s_[0, 2:, :-1], x[1, 2:] @ x[2, 1:].T),
+    "a write to runs": lambda x, _: written(x.flatten(0, 1), np.s_[-x.shape[1] :], x[0].exp()),
     "a write by numbers": lambda x, y: written(x, (..., y[0, :2]), x[..., :2].exp()),
 }
 

@@ -13,6 +13,13 @@ def state():
     return tl.linspace(-1, 1, 80 * 64).view(80, 64).sin().clone()
 
 
+def exchanged(x, v):
+    old = x[2:5].clone()
+    x[2:5] = v
+    x[5:8] = old * x[1:4]
+    return old
+
+
 # On x and y (80, 64), with an index i (3,) and values v (3, 64).
 WRITES = {
     "rows": lambda x, y, i, v: x.__setitem__(slice(2, 5), v),
@@ -20,6 +27,9 @@ WRITES = {
     "index_add_": lambda x, y, i, v: x.index_add_(0, i % 2, v),
     "scatter_": lambda x, y, i, v: x.scatter_(0, i[:, None].expand(3, 64), v),
     "scatter_add_": lambda x, y, i, v: x.scatter_add_(0, i[:, None].expand(3, 64), v),
+    "through a slice": lambda x, y, i, v: x[2:70].index_copy_(0, i, v),
+    "through two slices": lambda x, y, i, v: x[1:][2:70].__setitem__(slice(2, 5), v),
+    "an exchange": lambda x, y, i, v: exchanged(x, v),
     "+=": lambda x, y, i, v: x.__setitem__(i, x[i] + v),
 }
 OTHERS = {

@@ -37,9 +37,12 @@ def probe(route: Route, size: int) -> Plan:
     try:
         for place in route.entrances:
             externals.append(_external(place, size, externals, route.entrances))
-        return Plan(script, route.survivors, route.family.varying, None, look)
+        plan = Plan(script, route.survivors, route.family.varying, None, look)
     except Exception as error:
         raise Crooked(f"at size {size}: {error}") from error
+    if any(op.name == "put_slice" and 0 in np.shape(op.args[1]) for op in plan.graph.ops):
+        raise Crooked("a slice that is written to lies beyond the end")  # as no result shows
+    return plan
 
 
 def _external(place: Entrance, size: int, earlier: list[Tensor], places: list[Entrance]) -> Tensor:
