@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -58,7 +59,9 @@ class Layout(NamedTuple):
 
     def pad(self, array: Array, fill: int = 1) -> Array:
         """Any filling would do. Ones give no kernel a reason to take a slow way."""
-        padded = np.full(self.padded, fill, array.dtype)
+        return self.pad_into(np.full(self.padded, fill, array.dtype), array)
+
+    def pad_into(self, padded: Array, array: Array) -> Array:
         self._corner_of(padded)[...] = array.reshape(self.corner)
         return padded
 
@@ -68,11 +71,15 @@ class Layout(NamedTuple):
         return array
 
     def _corner_of(self, padded: Array) -> Array:
-        key: Key = (*map(slice, self.corner), ...)
-        return padded.reshape(self.box)[key]
+        return padded.reshape(self.box)[_key_of(self.corner)]
 
     def places(self) -> Array:
         """For one axis: the padded position of each real one."""
         if len(self.box) == 1:
             return np.arange(self.real[0])
         return self.crop(np.arange(self.padded[0]))
+
+
+@functools.lru_cache(1024)
+def _key_of(corner: Shape) -> Key:
+    return (*map(slice, corner), ...)

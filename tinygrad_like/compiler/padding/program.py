@@ -28,6 +28,7 @@ class Padded:
     """Runs as a `Program` of the real graph would, once it has adopted one of its `graph`."""
 
     kept: dict[Op, Placed | Cropped]
+    spare: dict[int, Array] | None = None  # the last run's padded inputs, if runs never overlap
 
     def __init__(self, real: Graph, others: Sequence[Graph], added: Additions = additions) -> None:
         rewritten = Rewriter(real, others, added)
@@ -47,9 +48,10 @@ class Padded:
         return self
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], Array]:
-        inputs = inputs + self.extras
+        inputs, spare = inputs + self.extras, {} if self.spare is None else self.spare
         for i, layout in self.inputs:
-            inputs[i] = layout.pad(inputs[i])
+            made = layout.pad_into(spare[i], inputs[i]) if i in spare else layout.pad(inputs[i])
+            inputs[i] = spare[i] = made
         results, block = self.program.run(inputs)
         for i, layout in self.results:
             results[i] = layout.crop(results[i])

@@ -73,6 +73,7 @@ class Route(Chain):
         self.edges = [self.lowest]  # where each range of sizes begins
         self.spans: dict[int, tuple[range, Span | None]] = {}  # by that size
         self.waiting: defaultdict[int, Waiting] = defaultdict(lambda: Waiting(0))
+        self.spare: dict[int, Any] = {}
         self.recent, self.alone = Counter[int](), set[int]()
         self.visits = self.failures = self.last = 0
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
@@ -127,6 +128,9 @@ class Route(Chain):
         seconds, overhead = self._seconds(size), FLUSH + ENTRY * end.length
         _, span = self.spans.get(self._range_of(size).start, (None, None))
         if span is not None and end is self.end and span.plan.serves(alive, segment.numbers):
+            if self.spare is not span.spare:  # only the latest span keeps any
+                self.spare.clear()
+                self.spare = span.spare
             plan, program = span.at(size)
             plan.run(segment, alive, program)
             self.strays = max(0, self.strays - TOLERANCE)

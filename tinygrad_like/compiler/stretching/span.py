@@ -42,7 +42,8 @@ class Span:
         padded = [Padded(graph, graphs, up_to_the_last) for graph in graphs]
         if len({fingerprint(each.graph, None) or id(each) for each in padded}) > 1:
             raise Crooked("an operation's settings change with the size")
-        self.padded = padded[-1]
+        self.padded, self.spare = padded[-1], dict[int, Array]()
+        self.padded.spare = self.spare  # which all its sizes share
         recipes = zip(*[each.recipes for each in padded], strict=True)
         self.extras = made(list, *map(self._extra, recipes))
         self.layouts = fit(sizes, [(each.inputs, each.results) for each in padded])
