@@ -22,6 +22,7 @@ OPTIMIZERS = {
 HABITS = [
     *("dropout", "batch norm", "in place", "carry", "penalty", "two optimizers", "accumulate"),
     *("clip", "average", "schedule", "branch", "read", "by hand", "gather", "fill", "metrics"),
+    "cache",
 ]
 
 
@@ -39,6 +40,8 @@ class World:
         self.schedule = tl.optim.lr_scheduler.ExponentialLR(self.optimizers[0], 0.99)
         self.buffer, self.labels = np.zeros((5, 4)), np.zeros(5, np.int64)
         self.carried, self.total = tl.zeros(5, 6, dtype=tl.float64), tl.zeros((), dtype=tl.float64)
+        self.cache = tl.zeros(5000 if "cache" in habits else 2, 5, 3, dtype=tl.float64)
+        self.cached = self.cache[:2]
         self.x = self.h = self.scores = self.loss = tl.ones(5, 3, dtype=tl.float64)
         self.kept, self.handles, self.seen, self.rows = [], [], [], 5
         self.lines = iter(())
@@ -90,6 +93,11 @@ class World:
             self.h = filled
         self.scores = self.head(self.h)
         yield
+        if "cache" in habits:
+            with tl.no_grad():
+                self.cache[self.turn % 2, :rows].copy_(self.scores)
+            yield
+            self.scores = self.scores + self.cache[: self.turn % 2 + 1].detach().mean() * 0.1
         self.loss = F.cross_entropy(self.scores, y) * (1 + 1 / self.turn)
         if "gather" in habits:
             self.loss = (
@@ -164,7 +172,7 @@ def pick(world, n):
     """One of the tensors that the loop has in hand."""
     gradients = [w.grad for w in world.weights if w.grad is not None]
     found = [world.h, world.scores, world.loss, world.x, world.carried, world.total]
-    found += [*world.weights, *gradients, *world.kept]
+    found += [*world.weights, *gradients, *world.kept, *[world.cached] * ("cache" in world.habits)]
     return found[n % len(found)]
 
 
@@ -403,4 +411,5 @@ def collect_garbage(world, n):
 def everything(world):
     states = [list(optimizer.state.values()) for optimizer in world.optimizers]
     weights = world.model.state_dict(), world.average.state_dict()
-    return weights, states, read_gradients(world, 0), world.kept, world.seen, world.total
+    tensors = world.kept, world.total, world.cached
+    return weights, states, read_gradients(world, 0), world.seen, tensors

@@ -181,6 +181,7 @@ DEEDS = WRITES | {
     "a number": lambda keys, t, new: keys.__setitem__(np.s_[1, :, t + 2], 0.5),
     "a sum": lambda keys, t, new: keys[:2, :, t : t + 1].add_(new),
     "a shift": lambda keys, t, new: keys[:, :, 1 : t + 2].copy_(keys[:, :, : t + 1].clone()),
+    "from itself": lambda keys, t, new: keys.__setitem__(np.s_[:, :, t + 1], keys[:, :, t]),
     "a transposed view": lambda keys, t, new: keys.mT[:2, :, :, t].copy_(new[:, :, 0]),
     "a fixed place": lambda keys, t, new: keys[:2, :, 5:6].copy_(new),
     "an array": lambda keys, t, new: tl.tensor(keys[0, 0, : t + 1].tolist()),

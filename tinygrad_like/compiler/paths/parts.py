@@ -43,7 +43,7 @@ def _on_base(function: Callable[..., Any]) -> Callable[..., Any]:
     return on_base
 
 
-_PLACING = {inplace.copy_, indexing.setitem, scattering.index_copy_, scattering.scatter_}
+_PLACING: set[Any] = {inplace.copy_, indexing.setitem, scattering.index_copy_, scattering.scatter_}
 ON_BASE = {function: _on_base(function) for function in (*_PLACING, indexing.index, views.narrow)}
 _SCATTERING = {indexing.setitem, indexing.index_put_, scattering.scatter_, scattering.scatter_add_}
 _SCATTERING |= {scattering.index_add_, scattering.index_copy_, scattering.index_fill_}
@@ -64,7 +64,7 @@ def call_on_base(call: Callable[..., Any], function: Any, args: Any, kwargs: Any
 
     In `keys[:, t].copy_(k)` the view is taken eagerly, as nothing shows yet that it is for a model.
     """
-    view = args[0] if args else None
+    view: Any = args[0] if args else None
     if state.grad_enabled or type(view) not in TENSORS or not _has_plain_base(view):
         return NotImplemented
     is_for_model = function in _PLACING and any(map(_is_lazy, (*args[1:], *kwargs.values())))
@@ -96,8 +96,7 @@ class Blanks:
 
     def for_copy(self, op: Primitive, args: Sequence[Any]) -> Array | None:
         """None for all but a write to a large array whose axes lie in order, or a copy of that."""
-        x = args[0]
-        if op not in (put, put_slice, copy) or np.size(x) <= LARGE:
+        if op not in (put, put_slice, copy) or np.size(x := args[0]) <= LARGE:
             return None
         if op is copy:
             is_blank = self.last() is (x if x.base is None else x.base) and x.flags.c_contiguous
