@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
+from tests.compiler.paths.support import deferring
 from tests.compiler.stretching.test_route import compared
 from tinygrad_like import nn
+from tinygrad_like.compiler.paths import deferrer
 from tinygrad_like.compiler.stretching import route
 from tinygrad_like.core.primitives.elementwise import copy
 from tinygrad_like.core.primitives.index import put
@@ -101,6 +103,18 @@ def test_a_position_that_was_never_seen_runs_natively_and_in_place(name, are_vie
     assert native >= set(tokens(range(24, 40)))
     assert 0 < len(kernels) <= 3
     assert max(kernels) < PLACES
+
+
+def test_a_turn_is_one_program_however_large_its_caches_are(monkeypatch):
+    monkeypatch.setattr(deferrer, "MOST_BYTES", 1 << 16)
+    with deferring(native=False):
+        decoder = Decoder(WRITES["a slice"])
+        for t in range(30):
+            before = tl.report()
+            scores = decoder.scores(t)
+            assert t < 25 or tl.report().native_operations == before.native_operations
+            scores.tolist()
+        assert tl.report().native_operations > before.native_operations
 
 
 def test_each_text_has_a_prompt_of_its_own_length():

@@ -390,10 +390,11 @@ def _reason_to_cut(place: Place, signature: Signature) -> str | None:
     """A loop that never reads a value is cut where it comes round, so that its paths repeat."""
     if signature is place.first:
         is_long = place.length > 4096 or (place.seconds > 2e-3 and not state.grad_enabled)
-        if is_long or place.backward_passes:
+        if is_long or place.backward_passes or place.cache_bytes > MOST_BYTES:
             return "the loop's next turn"
     is_full = place.length > LONGEST or place.seconds > LONGEST_SECONDS
-    is_heavy = place.held_bytes > MOST_BYTES + 2 * place.largest_held * state.grad_enabled
+    held = place.held_bytes - place.cache_bytes  # one turn's caches are likely to live on anyway
+    is_heavy = held > MOST_BYTES + 2 * place.largest_held * state.grad_enabled
     if place.first and (is_full or is_heavy or place.backward_passes > MOST_BACKWARD_PASSES):
         return "the amount of pending work"
     return None

@@ -64,6 +64,7 @@ class Place:
     length = size = externals = backward_passes = operations = primitives = 0
     structure = 0  # a hash that is the same for logs which differ in sizes and constants only
     held_bytes = largest_held = 0  # of the data from outside
+    cache_bytes = 0  # of that data: what came in to have a part of it written to
     seconds = 0.0  # that NumPy would take, by an estimate
     first: Signature | None = None
     update: Signature | None = None  # an optimizer's, if it has one
@@ -76,7 +77,7 @@ class Place:
         self.size, self.externals, self.seconds = parent.size, parent.externals, parent.seconds
         self.backward_passes, self.held_bytes = parent.backward_passes, parent.held_bytes
         self.first, self.update = parent.first, parent.update
-        self.largest_held = parent.largest_held
+        self.largest_held, self.cache_bytes = parent.largest_held, parent.cache_bytes
         self.operations, self.primitives = parent.operations, parent.primitives
 
     def stem(self) -> list[Place]:
@@ -105,9 +106,9 @@ class Entrance(Place):
         self.slot.is_lazy, self.slot.memory = False, self.externals
         self.size += 1
         self.externals += 1
-        if not is_weight:
-            self.held_bytes += kind.nbytes
-            self.largest_held = max(self.largest_held, kind.nbytes)
+        self.held = 0 if is_weight else kind.nbytes
+        self.held_bytes += self.held
+        self.largest_held = max(self.largest_held, self.held)
         trie.size += 1
 
     def accepts(self, entry: tuple[Any, ...], size: int | None) -> bool:
@@ -131,6 +132,8 @@ class Exit(Place):
         self.operations += signature.operations
         self.primitives += signature.primitives
         self.backward_passes += signature.is_backward
+        if signature.is_partial:
+            self.cache_bytes += sum(x.held for x in self.entrances(None) if x.slot is slots[0])
         # A slot for a new tensor, the position of an operand, or None.
         self.results = [
             source if kind is None else self._new_slot(trie, kind, source, follows, slots)
@@ -147,7 +150,7 @@ class Exit(Place):
         ]
         trie.size += 1 + len(slots) // 8
 
-    def entrances(self, start: Place) -> list[Entrance]:
+    def entrances(self, start: Place | None) -> list[Entrance]:
         """Those between the place where the call began and this one."""
         found, place = [], self.parent
         while place is not start and isinstance(place, Entrance):
