@@ -152,13 +152,11 @@ class Rewriter(Sliding):
 
     def _slice(self, op: Op) -> Op:
         (key, moved), x = self._fixed_cuts(op, op.args[0], op), self.new[op.args[0]]
-        for axis, whole, part, run in [*moved]:
-            if (cut := self._longer_cut(op, axis, whole, part)) is not None:
-                key = (*key[:axis], cut, *key[axis + 1 :])
-                moved.remove((axis, whole, part, run))
-        x = self._cut(x, key)
+        cuts = {axis: self._longer_cut(op, axis, whole, part) for axis, whole, part, _ in moved}
+        x = self._cut(x, tuple([cuts.get(axis) or item for axis, item in enumerate(key)]))
         for axis, whole, part, run in moved:
-            x = self._take(x, axis, self._extra(extras.sliced, whole, part, run))
+            if cuts[axis] is None:
+                x = self._take(x, axis, self._extra(extras.sliced, whole, part, run))
         return self._reshaped(x, self._shape(op))
 
     def _longer_cut(self, op: Op, axis: int, whole: Layout, part: Layout) -> slice | None:
@@ -182,14 +180,11 @@ class Rewriter(Sliding):
         key, moved = self._fixed_cuts(op, op, op.args[1] if is_array else None)
         if is_array:
             values = self._reshaped(values, _shape_of_part(x.shape, key, moved))
-        if moved:
-            part = self._cut(x, key)
-            values = (
-                self._put(op, part, values, moved) if is_array else self._fill(part, values, moved)
-            )
-            if part is x:
-                return cast(Op, values)
-        return self._op(op.name, [x, values], x.shape, op.dtype, key=key)
+        if not moved:
+            return self._op(op.name, [x, values], x.shape, op.dtype, key=key)
+        part = self._cut(x, key)
+        new = self._put(op, part, values, moved) if is_array else self._fill(part, values, moved)
+        return new if part is x else self._op(op.name, [x, new], x.shape, op.dtype, key=key)
 
     def _put(self, op: Op, x: Op, values: Op, moved: list[Move]) -> Op:
         """Each added place writes again what the first real one does, so none does any harm."""

@@ -2,6 +2,8 @@
 
 That has to hold while it is learnt and traced, too. A watcher sees it as a new array that is a copy
 of the old one but for the part. Its values decide nothing there, so zeros stand in for the copy.
+
+A program writes only to whole tensors, so a call on a view from outside becomes one on its base.
 """
 
 from __future__ import annotations

@@ -124,6 +124,7 @@ def _on_zeros(
     operands = [_stand_in(x, x._slot, segment, made) for x in offer.operands]
     if [*map(kinds.of, operands)] != [*map(segment.kind_of, offer.operands)]:
         return None
+    state.grad_enabled = signature.grad_enabled
     signature.is_partial = writes_to_part(offer._replace(operands=operands))
     learner = (PartialWrite if signature.is_partial else Rehearsal)(signature, operands, kinds)
     state.watchers, state.call = (learner,), within
