@@ -9,13 +9,15 @@ A program writes only to whole tensors, so a call on a view from outside becomes
 from __future__ import annotations
 
 import functools
+import math
+import mmap
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import Array
+from ...core.dtypes import Array, Shape
 from ...core.modes import state
 from ...core.primitive import Primitive
 from ...core.primitives.elementwise import copy
@@ -90,8 +92,15 @@ def _is_lazy(x: Any) -> bool:
     return type(x) in TENSORS and x._slot is not None and x._slot.is_lazy
 
 
+def untouched(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Zeros. Large ones are fresh pages, which take neither time nor memory until they are used."""
+    if (size := math.prod(shape)) <= LARGE:
+        return np.zeros(shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY))
+
+
 class Blanks:
-    """Gives the zeros. The system sets no memory aside for large ones that nobody touches."""
+    """Gives the zeros that stand in for copies."""
 
     def __init__(self) -> None:
         self.last: Callable[[], Array | None] = lambda: None
@@ -101,10 +110,10 @@ class Blanks:
         if op not in (put, put_slice, copy) or np.size(x := args[0]) <= LARGE:
             return None
         if op is copy:
-            is_blank = self.last() is (x if x.base is None else x.base) and x.flags.c_contiguous
-            return x.view() if is_blank else None
+            is_blank = (last := self.last()) is not None and (last is x or last is x.base)
+            return x.view() if is_blank and x.flags.c_contiguous else None
         strides = [step for step, size in zip(x.strides, x.shape, strict=True) if size > 1]
         if strides != sorted(strides, reverse=True):
             return None
-        self.last = weakref.ref(blank := np.zeros(x.shape, x.dtype))
+        self.last = weakref.ref(blank := untouched(x.shape, x.dtype))
         return blank

@@ -26,7 +26,7 @@ from ..interrupts import Undisturbed
 from .economy import LEARNING, PRIMITIVE
 from .kinds import LEAF, RESULT, Kind, Kinds
 from .learning import DRAWS, WHOLE, Key, Learner, Repertoire
-from .parts import LARGE, Blanks, writes_to_part
+from .parts import LARGE, Blanks, untouched, writes_to_part
 from .segment import Segment
 from .signatures import Offer, Refusal, Signature
 from .trie import Slot
@@ -166,7 +166,7 @@ def zeros(shape: Shape, dtype: np.dtype[Any], strides: Shape) -> Array:
     if min(strides, default=0) < 0:
         raise ValueError("strides that go backwards")
     span = sum(max(n - 1, 0) * step for n, step in zip(shape, strides, strict=True))
-    return as_strided(np.zeros(span // dtype.itemsize + 1, dtype), shape, strides)
+    return as_strided(untouched((span // dtype.itemsize + 1,), dtype), shape, strides)
 
 
 def like(kind: Kind, array: Array) -> Tensor:
