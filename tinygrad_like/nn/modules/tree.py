@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _PLAIN_CONTAINERS = (list, tuple, set, dict)
 _OWN_RECORDS = ("_buffer_is_saved", "_forward_hooks", "_state_hooks")
+_SETTINGS = frozenset({bool, int, float, str, type(None)})
 
 
 def joined(prefix: str, name: str) -> str:
@@ -190,8 +191,9 @@ class Tree:
             if remove_duplicate:
                 seen.add(self)
             yield prefix, cast("Module", self)
-            for name, child in self._modules.items():
-                yield from child.named_modules(seen, joined(prefix, name), remove_duplicate)
+            for name, child in vars(self).copy().items():
+                if type(child) not in _SETTINGS and isinstance(child, Tree):
+                    yield from child.named_modules(seen, joined(prefix, name), remove_duplicate)
 
     def modules(self) -> Iterator[Module]:
         """This module and all below it."""
@@ -221,9 +223,21 @@ class Tree:
 
         That comes after the last, so `next(model.parameters())` costs little in any model.
         """
-        yield from self._named_members(lambda m: m._parameters, prefix, recurse, remove_duplicate)
-        if recurse:
-            self._refuse_strays({id(p) for _, p in self._named_members(lambda m: m._parameters)})
+        containers: list[tuple[str, Any]] = []
+        seen: dict[int, Parameter] = {}
+        modules = self.named_modules(None, "", remove_duplicate) if recurse else [("", self)]
+        for path, module in modules:  # in one walk, as many loops do this at every step
+            for name, value in vars(module).copy().items():
+                if type(value) in _SETTINGS or name in _OWN_RECORDS:
+                    continue
+                if not isinstance(value, Parameter):
+                    if recurse and _may_hold_weights(value):
+                        containers.append((joined(path or type(self).__name__, name), value))
+                elif not (name in module._buffer_is_saved or id(value) in seen):
+                    if remove_duplicate:
+                        seen[id(value)] = value
+                    yield joined(prefix, joined(path, name)), value
+        self._refuse_strays(containers)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The tensors to give to an optimizer."""
@@ -239,18 +253,17 @@ class Tree:
         """The tensors that `register_buffer` added."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
-    def _refuse_strays(self, known: set[int]) -> None:
+    def _refuse_strays(self, containers: list[tuple[str, Any]]) -> None:
         """A layer in a plain list would run, and never be trained or saved."""
-        for path, module in self.named_modules():
-            for name, value in vars(module).items():
-                if name in _OWN_RECORDS or not isinstance(value, _PLAIN_CONTAINERS):
-                    continue
-                if any(p.requires_grad and id(p) not in known for p in _parameters_in(value)):
-                    raise TypeError(
-                        f"parameters: {joined(path or type(self).__name__, name)} is a plain "
-                        f"{type(value).__name__}, so the weights in it would never be trained; "
-                        "use nn.ModuleList, ModuleDict, ParameterList or ParameterDict"
-                    )
+        held = [(path, x, p) for path, x in containers for p in _parameters_in(x)]
+        known = {id(p) for _, p in self._named_members(lambda m: m._parameters)} if held else set()
+        for path, container, parameter in held:
+            if parameter.requires_grad and id(parameter) not in known:
+                raise TypeError(
+                    f"parameters: {path} is a plain {type(container).__name__}, so the weights in "
+                    "it would never be trained; "
+                    "use nn.ModuleList, ModuleDict, ParameterList or ParameterDict"
+                )
 
     # Looking up by name
 
@@ -293,6 +306,13 @@ def _without_repeats(pairs: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
         if id(member) not in seen:
             seen.add(id(member))
             yield name, member
+
+
+def _may_hold_weights(value: Any) -> bool:
+    """Whether it is a plain container, and no tuple of settings such as a kernel's size."""
+    if type(value) is tuple and len(value) < 8:
+        return not _SETTINGS.issuperset(map(type, value))
+    return isinstance(value, _PLAIN_CONTAINERS)
 
 
 def _parameters_in(container: Any) -> Iterator[Parameter]:
