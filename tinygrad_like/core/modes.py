@@ -132,6 +132,7 @@ class UsersCall(Call):
 
 
 NAP = 1000  # operations that a thread runs eagerly before it looks for a loop to defer
+HEAVY = 1 << 13  # elements of a result that count as one more operation of the first nap
 
 
 class _State(threading.local):

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from .dtypes import FLOATS, Array, Shape
-from .modes import graph_is_kept, quiet, state
+from .modes import HEAVY, graph_is_kept, quiet, state
 from .node import Node
 
 Rule = Callable[..., Any]
@@ -169,6 +169,8 @@ class Primitive:
             out = quiet().run(self.forward, *args, **params)
         if type(out) is not np.ndarray:  # NumPy turns results without dimensions into scalars
             out = np.asarray(out)
+        if out.size > HEAVY and state.engine is None:
+            state.alarm -= out.size // HEAVY
         if watchers:
             return out, self._announce(args, parents, params, out)
         if state.grad_enabled and any(parents):

@@ -32,6 +32,7 @@ TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 # A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
 # likely to go on for long. Of one path among many nothing is known, and its time may soon be over.
 PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 1.5
+UNSEEN = 4  # turns that a thread's first loop may have taken while its calls were being learnt
 MAIN = 0.4  # the share of the work from which a path counts as a main loop
 # Compiling may take so many seconds, or this share of the work, beyond half of what it has saved.
 ALLOWANCE, COMPILING = 1.0, 0.5

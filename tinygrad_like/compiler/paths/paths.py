@@ -10,7 +10,18 @@ from ...core.source import user_line
 from ...core.tensor import Tensor
 from ..ledger import EPISODES, NEW_PATHS, TOO_SMALL, UNPADDED, WARMING, LineReport, ledger
 from ..runtime.blocks import Blocks
-from .economy import ENTRY, FLUSH, GROWING, INTERPRETING, MAIN, SAVED, Economy, Warmth, likely_cost
+from .economy import (
+    ENTRY,
+    FLUSH,
+    GROWING,
+    INTERPRETING,
+    MAIN,
+    SAVED,
+    UNSEEN,
+    Economy,
+    Warmth,
+    likely_cost,
+)
 from .families import FEWEST_MEMBERS, SAMPLES, Family
 from .interpreter import run_eagerly
 from .kinds import RESULT
@@ -83,7 +94,8 @@ class Paths:
             run_eagerly(segment, alive)
             is_hopeless = gain <= 0 or path.failure or family.is_full
             seeks_route = segment.rehearses and family.changes <= FIRST_CHANGES
-            is_promising = (is_recent or family.wants_padding or seeks_route) and not is_hopeless
+            is_known = is_recent or (end.backward_passes and family.members == 1)
+            is_promising = (is_known or family.wants_padding or seeks_route) and not is_hopeless
             waste = self._waste(path, end)
             gain = 0 if is_promising and self.economy.invests(waste) else -waste
             self._note_eager(path, is_recent)
@@ -111,8 +123,9 @@ class Paths:
         """Note a visit that has no machine code, and make some if that now pays."""
         end, family = segment.end, path.family
         seconds = end.seconds + INTERPRETING * end.length
-        self.economy.interpreted += seconds * (path.visits > 1)
-        path.add(seconds, self.economy)
+        heat = seconds + self._unseen(path, segment, seconds)
+        self.economy.interpreted += heat * (path.visits > 1)
+        path.add(heat, self.economy)
         family.see_numbers(segment.numbers)
         self._warm_family(family, path.visits == 1, seconds)
         if segment.is_whole and path.gain > 0 and not (family.route or family.has_had_route):
@@ -133,6 +146,12 @@ class Paths:
         plan.passes.heat = heat
         segment.trie.add_compiled(segment.end)
         return plan
+
+    def _unseen(self, path: Path, segment: Segment, seconds: float) -> float:
+        """The first loop to come round has been running in pieces, which is heat too."""
+        is_first = path.visits == 2 and path.family.members == 1 and not self.economy.is_loaded
+        is_main = self.economy.share(path.heat, path.since) > MAIN
+        return min(path.since, UNSEEN * seconds) * (is_first and is_main and segment.is_whole)
 
     def _plan(self, path: Path, segment: Segment, alive: dict[int, Tensor]) -> Plan:
         from .drafts import Draft
