@@ -140,9 +140,8 @@ def test_both_cures_for_a_refusal_work(name, mode):
     assert mode(again)(images(tl)).allclose(y)
 
 
-@pytest.mark.not_at_once  # results of machine code are not marked as turned
-def test_a_guess_is_refused_for_all_that_is_turned():
-    y = images(tl)[0].permute(2, 0, 1) * 2
+def test_a_guess_is_refused_for_all_that_is_turned(mode):
+    y = mode(lambda x: x[0].permute(2, 0, 1) * 2)(images(tl))
     shared = tl.from_numpy(np.ones((2, 3, 4)).transpose(2, 0, 1))
     for each in (y[1], y.detach(), copy.deepcopy(y), shared * 2, copy.deepcopy(shared)):
         each.is_contiguous(), each.storage_offset()
@@ -169,3 +168,13 @@ def test_its_own_strides_stay_right_in_a_hot_loop(name):
             found = outcome(tl, corner, start)
             np.testing.assert_allclose(found[0], values, atol=1e-5)
             np.testing.assert_allclose(found[1], gradient, atol=1e-5)
+
+
+@pytest.mark.parametrize("first", range(2))
+def test_a_replay_tells_a_result_from_a_view_with_its_strides(first):
+    result = convolved(tl, images(tl))
+    view = tl.ones(4, 4, 5, 2).permute(3, 0, 1, 2)
+    step = tl.compile(lambda x: x * 0 + x.stride(0) + 1000 * x.is_contiguous(), fullgraph=True)
+    cases = [(result, 1080), (view, 1)]
+    for x, wanted in cases[first:] + cases * 2:
+        assert step(x).eq(wanted).all()

@@ -9,7 +9,7 @@ can be promised:
     any other order of the axes         it is shown as it is, but PyTorch's may differ
 
 `as_strided` refuses the last kind, and any cell that is `turned`, unless the program has asked for
-its strides. A cell's marks decide only that, never what is shown, as machine code drops them.
+its strides. A cell's marks decide only that, never what is shown.
 """
 
 from __future__ import annotations

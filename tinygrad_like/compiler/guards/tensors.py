@@ -18,6 +18,7 @@ import numpy as np
 from ...core.dtypes import Shape
 from ...core.storage import Cell
 from ...core.tape import Op
+from ...core.tensor import Tensor
 from .script import Check
 from .slots import TensorSlot
 
@@ -79,6 +80,9 @@ class TensorChecks:
             view = "" if memory.written else f" if {tensor}._view is None else {tensor}._read()"
             yield f"{tensor}_array = {tensor}_cell.array{view}", False
             yield self.of_array(external, op), True
+            if not memory.written and type(external.tensor) is Tensor:  # `stride()` goes by this
+                is_plain = memory.cell.array.flags.c_contiguous
+                yield f"{tensor}_cell.array.flags.c_contiguous is {is_plain}", True
         else:
             view = "" if memory.written else f" and {tensor}._view is {first}._view"
             yield f"{tensor}_cell is {first}_cell{view}", True

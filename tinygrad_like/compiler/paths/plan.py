@@ -182,6 +182,7 @@ def stand_ins(externals: list[Tensor], tape: Tape) -> tuple[list[Tensor], Inputs
         else:
             tensor = owners[real._cell] = wrap(real._cell.array.view())
             inputs.append((tape.new_input(tensor._cell.array), position))
+        tensor._cell.turned = real._cell.turned
         if (node := real._node) is not None:
             if node not in nodes:
                 result = Node(elementwise.copy, [None], [None], {}, node)

@@ -44,6 +44,7 @@ class Survivors:
         tensors = _with_bases(values.values(), externals)
         self.arrays: list[Op] = []
         self.transposed: list[tuple[int, Shape]] = []
+        self.turned: list[int] = []  # among the cells
         self.cells: list[tuple[bool, int]] = []  # whether it is an external's, or else a result
         self.views: list[tuple[Any, ...]] = []
         cells, views = (
@@ -74,6 +75,7 @@ class Survivors:
             if cell not in outer:
                 op, axes = in_memory_order(tape.op_of(cell.array), cell.array)
                 self.transposed += [(len(self.arrays), axes)] if axes else []
+                self.turned += [len(self.cells) - 1] if cell.turned else []
                 self.arrays.append(op)
         return {cell: i for i, cell in enumerate(cells)}
 
@@ -103,6 +105,8 @@ class Survivors:
         for i, axes in self.transposed:
             results[i] = results[i].transpose(axes)
         cells = [externals[i]._cell if outer else cell_of(results[i]) for outer, i in self.cells]
+        for i in self.turned:
+            cells[i].turned = not cells[i].array.flags.c_contiguous
         views = self._build_views(externals) if self.views else []
         made: list[Tensor] = []
         for slot, shape, dtype, cell, view, node, is_leaf, base, recorded in self.tensors:

@@ -73,15 +73,15 @@ class Outputs:
         cell, node = tensor._cell, tensor._history()
         self.refuse_extras(tensor, node)
         if self.is_alone(tensor):
-            return self.fresh(tensor._read(), node)
+            return self.fresh(tensor._read(), node, cell.turned)
         origin = tensor._origin
         if origin is not None and origin.base._cell is cell and self.capture.is_local(origin.base):
             self.position(origin.base)
         if cell not in self.anchors and tensor._view is None:
-            position = self.fresh(cell.array, node)
+            position = self.fresh(cell.array, node, cell.turned)
         else:
             if cell not in self.anchors:
-                self.anchors[cell] = [(self.fresh(cell.array, None), None, None)]
+                self.anchors[cell] = [(self.fresh(cell.array, None, cell.turned), None, None)]
             position = self.alias(tensor, node)
         self.anchors.setdefault(cell, []).append((position, tensor._view, node))
         return position
@@ -98,12 +98,18 @@ class Outputs:
         elif tensor._cell.shared and tensor._cell not in self.capture.memories:
             self.capture.verdict.refuse("it returns a tensor on the memory of a NumPy array", "")
 
-    def fresh(self, array: Array, node: Node | None) -> int:
+    def fresh(self, array: Array, node: Node | None, turned: bool) -> int:
         result, history_of = len(self.results), self.history(node)
         op, axes = in_memory_order(self.capture.op_of(array), array)
         self.results.append(op)
+
+        def transposed(_: list[Any], results: list[Array], live: list[Node]) -> Tensor:
+            tensor = wrap(results[result].transpose(axes), history_of(live))
+            tensor._cell.turned = turned
+            return tensor
+
         if axes is not None:
-            return self.add(lambda _, x, live: wrap(x[result].transpose(axes), history_of(live)))
+            return self.add(transposed)
         return self.add(lambda _, results, live: wrap(results[result], history_of(live)))
 
     def alias(self, tensor: Tensor, node: Node | None) -> int:
