@@ -29,6 +29,7 @@ SAVED = 0.75  # the share of NumPy's time that machine code is taken to save
 PADDING = 0.15  # the share of that time which a padded program is taken to lose again
 WASTE = 0.05  # the share of the work that may go on deferring to no end
 TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
+DEEPEST = 4  # times what that takes to earn, for a nap in a training loop that does not repeat
 # A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
 # likely to go on for long. Of one path among many nothing is known, and its time may soon be over.
 PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 1.5
@@ -80,6 +81,7 @@ class Economy:
         self.work = self.compiling = 0.0  # seconds so far: that eager code would take, and spent
         self.saved = 0.0
         self.operations = self.loans = 0
+        self.depth, self.has_turned = 1, False  # of the last nap, and whether it saw a backward
         self.turns: Counter[int] = Counter()  # how often each length has come between two backwards
         self.outlines: defaultdict[int, Counter[int]] = defaultdict(Counter)  # for each length
         self.is_loaded = False  # LLVM, which the heat of all paths together has to be worth
@@ -102,10 +104,15 @@ class Economy:
         return self.credit > TRIAL / 2
 
     def take_nap(self) -> int:
-        """How many eager operations will earn the credit for another trial."""
-        seconds = (TRIAL - self.credit) / WASTE
+        """How many eager operations will earn the credit for another trial.
+
+        A training loop needs few trials, as `lends` sees when it starts to repeat.
+        """
+        self.depth, self.has_turned = min(DEEPEST, 2 * self.depth) if self.has_turned else 1, False
+        seconds = self.depth * (TRIAL - self.credit) / WASTE
         operations = math.ceil(seconds / self._each())
         self.add_work(seconds, operations)
+        self.credit = TRIAL
         return operations
 
     def end_nap(self, left: float) -> None:
@@ -126,6 +133,7 @@ class Economy:
         if self.turns.total() > 1024:
             self.turns, self.outlines = Counter(), defaultdict(Counter)
         self.turns[turn] += 1
+        self.has_turned = True
         outlines, loan = self.outlines[turn], TRIAL + 2 * GROWING * turn
         outlines[outline] += 1
         has_sizes = len(outlines) > 2 and 4 * self.turns[turn] > self.turns.total()
