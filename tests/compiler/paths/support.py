@@ -17,6 +17,7 @@ from tinygrad_like.compiler.paths import (
     paths,
     plan,
     rehearsal,
+    shortcuts,
     signatures,
 )
 from tinygrad_like.compiler.paths.interpreter import interpret
@@ -134,6 +135,7 @@ def deferring(at_once=False, native=True):
     if at_once:
         patches += [(deferrer, "Repertoire", Rehearsing), (rehearsal, "TRIES", 0)]  # it does that
         patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
+        patches += [(shortcuts, "MANY", 8)]  # so that small models have crowds too
     if not native:
         patches += [(drafts, "Program", Interpreted), (route, "Program", Interpreted)]
     with ExitStack() as stack:

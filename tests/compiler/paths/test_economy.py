@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import tinygrad_like as tl
 from tests.compiler.paths.support import Trainer, deferring
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths import deferrer, trie
+from tinygrad_like.compiler.paths.drafts import Draft
 from tinygrad_like.core.modes import state
 
 pytestmark = pytest.mark.not_at_once
@@ -64,6 +66,15 @@ def test_so_does_inference():
     model, x = nn.MLP([64, 256, 256, 3]), tl.randn(64, 64)
     with tl.no_grad():
         assert native_operations(lambda: [model(x).argmax().item() for _ in range(1000)]) > 3000
+
+
+def test_a_loop_of_few_heavy_operations_is_native_within_ten_steps():
+    tl.manual_seed(0)
+    model, x = (
+        nn.Sequential(nn.Conv2d(8, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3)),
+        tl.randn(64, 8, 32, 32),
+    )
+    assert native_operations(lambda: [model(x).mean().backward() for _ in range(10)]) > 0
 
 
 def test_a_long_graph_of_small_operations_is_found_soon():
@@ -214,6 +225,24 @@ def test_batches_are_let_go_in_a_loop_that_leaves_gradients_on():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 50e6  # of the 200 MB of ones
+
+
+@pytest.mark.parametrize(("layers", "width"), [(8, 512), (200, 64)])
+def test_getting_hot_takes_no_second_copy_of_the_weights(layers, width):
+    tracemalloc.start()
+    model = nn.Sequential(*[nn.Linear(width, width) for _ in range(layers)])
+    optimizer = tl.optim.Adam(model.parameters())
+    for weight in model.parameters():
+        weight.grad = tl.ones_like(weight)
+    optimizer.step()
+    held = tracemalloc.get_traced_memory()[0]
+    with deferring(), mock.patch.object(Draft, "warm") as traced:  # so it stays with NumPy
+        for _ in range(6):
+            optimizer.step()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert traced.called
+    assert peak < 1.3 * held + 100_000 * layers  # the second is for the graph
 
 
 @pytest.mark.parametrize("decay", [np.array(0.5), tl.tensor(0.5)])

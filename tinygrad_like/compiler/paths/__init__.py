@@ -9,6 +9,7 @@ trie         the logs of calls that have been seen
 segment      the calls that are written down now
 deferrer     decides, for each call, whether to write it down
 shortcuts    the same decision, for a call that keeps coming
+crowds       the same, for one of very many tensors
 skips        turns of a loop that are left to NumPy
 changes      which writes can be deferred
 parts        writes to a part of a large tensor, or through an older view

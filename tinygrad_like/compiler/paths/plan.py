@@ -165,6 +165,28 @@ def _trace(
     return values
 
 
+class _Unchanging(Cell):
+    """Floats that keep their values, and only become another array of the tape when written to.
+
+    New values would be a second copy of all the weights, and of the optimizer's state.
+    """
+
+    tape: Tape
+
+    def replace(self, array: Array) -> None:
+        if (op := self.tape.find(array)) and array.strides == self.array.strides:
+            self.tape.bind(array := self.array.view(), op)
+        super().replace(array)
+
+
+def _unchanging(array: Array, tape: Tape) -> Tensor:
+    tensor = wrap(array)
+    if array.dtype.kind == "f":
+        tensor._cell = cell = _Unchanging()
+        cell.array, cell.tape = array, tape
+    return tensor
+
+
 def stand_ins(externals: list[Tensor], tape: Tape) -> tuple[list[Tensor], Inputs]:
     """Tensors like the externals, which can be written to in their place; and the inputs."""
     tensors: list[Tensor] = []
@@ -180,7 +202,7 @@ def stand_ins(externals: list[Tensor], tape: Tape) -> tuple[list[Tensor], Inputs
         elif real._cell in owners:
             tensor = alias(owners[real._cell], None, None, None)
         else:
-            tensor = owners[real._cell] = wrap(real._cell.array.view())
+            tensor = owners[real._cell] = _unchanging(real._cell.array.view(), tape)
             inputs.append((tape.new_input(tensor._cell.array), position))
         tensor._cell.turned = real._cell.turned
         if (node := real._node) is not None:

@@ -28,6 +28,7 @@ from ...core.modes import state
 from ...core.tensor import Tensor
 from ..interrupts import lock
 from ..stretching.lines import Line, Made, parts_of
+from .crowds import MANY, Crowd
 from .kinds import LEAF, NO_HISTORY
 from .segment import Segment, Written
 from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
@@ -37,22 +38,24 @@ Shortcut = Callable[..., Any]
 _THREADS_TAKE_TURNS = getattr(sys, "_is_gil_enabled", lambda: True)()
 _SCOPE = {"state": state, "is_same": is_same, "MISS": NotImplemented, "lock": lock}
 _SCOPE |= {"new": object.__new__, "reference": weakref.ref, "TENSORS": TENSORS}
-_SCOPE |= {"Tensor": Tensor, "Segment": Segment, "Written": Written}
+_SCOPE |= {"Tensor": Tensor, "Written": Written}
 
 
 def shortcut_for(start: Place, end: Exit) -> Shortcut:
     """For the call that leads from `start` to `end`, by way of the externals that it brings in."""
-    text = _Text()
+    text = _Text(is_crowded=len(end.operands) > MANY)
     text.lines += ["n = segment.size"] * (start.route is not None)
     text.match_call(end.signature)
-    new = text.match_slots(start, end)
+    new = {} if text.is_crowded else text.match_slots(start, end)
     written = [end.operands[change.position] for change in end.signature.changes]
     through_views = any(slot.is_lazy and slot.memory is not None for slot in written)
-    if all(map(_is_plain, new.values())) and not through_views:
+    if text.is_crowded:
+        text.hand_over(Crowd(start, end).write_down)
+    elif all(entrance.is_plain for entrance in new.values()) and not through_views:
         text.enter(new, start, end)
         text.add_call(end)
     else:
-        text.retrace(start, end)
+        text.hand_over(Segment.retrace, start, end)
     lines = text.lines
     if new or not _THREADS_TAKE_TURNS:  # another thread may want the same externals
         lines = ["with lock:", *[f"    {line}" for line in lines]]
@@ -76,7 +79,8 @@ def _maker(constants: int, body: str) -> Callable[..., Shortcut]:
 class _Text:
     """The body of a shortcut. It has names for the arguments, and nothing else of the user's."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_crowded: bool) -> None:
+        self.is_crowded = is_crowded
         self.lines: list[str] = []
         self.constants: list[Any] = []
         self.tensors: list[str] = []
@@ -113,9 +117,13 @@ class _Text:
             self._unpack("kwargs.values()", parts_of(signature.values)[1])
 
     def _unpack(self, source: str, items: Any) -> None:
+        self.require(f"len({source}) == {len(items)}")
+        if self.is_crowded and all(item is Blank.TENSOR for item in items):
+            self.require(f"TENSORS.issuperset(map(type, {source}))")
+            self.tensors.append(f"*{source}")
+            return
         names = [f"a{self.count + i}" for i in range(len(items))]
         self.count += len(items)
-        self.require(f"len({source}) == {len(items)}")
         self.lines.append(f"[{', '.join(names)}] = {source}")
         for name, item in zip(names, items, strict=True):
             self._match(name, item)
@@ -247,17 +255,11 @@ class _Text:
                 changes.append(f"segment.leaves += (({a}, {a}w),)")
         return tests
 
-    def retrace(self, start: Place, end: Exit) -> None:
+    def hand_over(self, work: Callable[..., Any], *places: Place) -> None:
+        """Leave the rest to `work(segment, *places, operands, numbers, size)`."""
         operands, numbers = ", ".join(self.tensors), ", ".join(self.numbers)
-        way = f"segment, {self.k(start)}, {self.k(end)}, [{operands}], [{numbers}], n"
-        self.lines.append(f"return deferrer.carefully(Segment.retrace, {way})")
-
-
-def _is_plain(entrance: Entrance) -> bool:
-    """Whether this external is whole, and the first with its memory and its history."""
-    kind, *sharers = entrance.entry
-    is_whole = kind.view is None and not kind.is_shared and sharers == [None, None]
-    return is_whole and (not entrance.changes or kind.order == tuple(range(len(kind.shape))))
+        first = ", ".join([self.k(work), "segment", *map(self.k, places)])
+        self.lines.append(f"return deferrer.carefully({first}, [{operands}], [{numbers}], n)")
 
 
 def _listed(form: str, names: list[str]) -> str:

@@ -111,6 +111,13 @@ class Entrance(Place):
         self.largest_held = max(self.largest_held, self.held)
         trie.size += 1
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether this external is whole, and the first with its memory and its history."""
+        kind, *sharers = self.entry
+        is_whole = kind.view is None and not kind.is_shared and sharers == [None, None]
+        return is_whole and (not self.changes or kind.order == tuple(range(len(kind.shape))))
+
     def accepts(self, entry: tuple[Any, ...], size: int | None) -> bool:
         if not self.changes:
             return entry == self.entry
