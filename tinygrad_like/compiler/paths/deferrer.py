@@ -77,6 +77,7 @@ class Deferrer:
             vetoes.add("llvmlite is missing (pip install llvmlite)")
 
     def wake(self) -> None:
+        self.economy.end_nap(0)
         if not vetoes:
             state.deferrer, state.alarm, self.paths.was_cut = self, math.inf, True
             self.sits_out = False
@@ -300,6 +301,7 @@ class Deferrer:
             if self.economy.credit >= 0 and not vetoes:
                 state.deferrer = self if state.engine is self else None
             else:
+                self.economy.end_nap(state.alarm - state.ran)  # an update may overspend in one
                 state.alarm = state.ran + self.economy.take_nap()
                 ledger.pauses += 1
                 self.segment.flush("a pause in deferring, which has not been paying")

@@ -80,7 +80,7 @@ class Economy:
         self.credit = TRIAL
         self.work = self.compiling = 0.0  # seconds so far: that eager code would take, and spent
         self.saved = 0.0
-        self.operations = self.loans = 0
+        self.operations = self.loans = self.nap = 0
         self.depth, self.has_turned = 1, False  # of the last nap, and whether it saw a backward
         self.turns: Counter[int] = Counter()  # how often each length has come between two backwards
         self.outlines: defaultdict[int, Counter[int]] = defaultdict(Counter)  # for each length
@@ -111,14 +111,13 @@ class Economy:
         self.depth, self.has_turned = min(DEEPEST, 2 * self.depth) if self.has_turned else 1, False
         seconds = self.depth * (TRIAL - self.credit) / WASTE
         operations = math.ceil(seconds / self._each())
-        self.add_work(seconds, operations)
-        self.credit = TRIAL
+        self.credit, self.nap = TRIAL, operations
         return operations
 
     def end_nap(self, left: float) -> None:
-        """Early: so many of its operations, which have been counted as work, were not run."""
-        left = int(min(max(left, 0), self.operations))
-        self.work, self.operations = max(0, self.work - left * self._each()), self.operations - left
+        """Count its operations as work, but for so many that have not been run."""
+        done, self.nap = int(max(0, self.nap - max(left, 0))), 0
+        self.work, self.operations = self.work + done * self._each(), self.operations + done
 
     def _each(self) -> float:
         return max(PRIMITIVE, self.work / (self.operations or 1))
