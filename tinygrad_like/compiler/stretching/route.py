@@ -3,6 +3,8 @@
 The chain is beside the trie, and has shortcuts alone. Its first call shows the size n. If a span
 covers that, the segment goes along the chain. If none does yet, that turn of the loop is eager. A
 size that no span can cover, or that has most of the turns, goes through the trie like any other.
+
+Each range of sizes may get a span. Until then it borrows a larger range's, if that beats NumPy.
 """
 
 from __future__ import annotations
@@ -38,6 +40,7 @@ from .span import Span
 
 if TYPE_CHECKING:
     from ..paths.paths import Paths
+    from ..paths.plan import Plan
 
 WIDER = 1.25  # how much more work a span's largest size may be than its smallest
 FIRST_SPAN = 8  # times what a path is likely to cost, as it has to be padded thrice and all is new
@@ -56,6 +59,7 @@ class Route(Chain):
     """It stands among the shortcuts of its `start`."""
 
     first: Any = None  # the shortcut for its first call, once it has a span
+    reaches_down = True  # whether a span is likely to hold for the sizes below its range
     is_outdated = False  # whether other tensors survive or other numbers vary than its spans allow
 
     def __init__(
@@ -73,6 +77,7 @@ class Route(Chain):
         self.edges = [self.lowest]  # where each range of sizes begins
         self.spans: dict[int, tuple[range, Span | None]] = {}  # by that size
         self.waiting: defaultdict[int, Waiting] = defaultdict(lambda: Waiting(0))
+        self.smallest: dict[tuple[Any, ...], Plan] = {}
         self.spare: dict[int, Any] = {}
         self.recent, self.alone = Counter[int](), set[int]()
         self.visits = self.failures = self.last = 0
@@ -100,11 +105,9 @@ class Route(Chain):
         size = self.size_of(args, kwargs)
         if size is None or deferrer.skip or not self._admits(size):
             return NotImplemented
-        if (low := self._range_of(size).start) not in self.spans:
+        if self._range_of(size).start not in self.spans:
             deferrer.carefully(self._wait, deferrer, size)
-            return NotImplemented
-        sizes, span = self.spans[low]
-        if span is None or size not in sizes:
+        if deferrer.skip or self._span_for(size) is None:
             return NotImplemented
         return self.first(deferrer, segment, args, kwargs, size)
 
@@ -126,7 +129,7 @@ class Route(Chain):
         """Compute a segment that has taken this route."""
         end, size, economy = segment.end, segment.size or 0, self.paths.economy
         seconds, overhead = self._seconds(size), FLUSH + ENTRY * end.length
-        _, span = self.spans.get(self._range_of(size).start, (None, None))
+        span = self._span_for(size)
         if span is not None and end is self.end and span.plan.serves(alive, segment.numbers):
             if self.spare is not span.spare:  # only the latest span keeps any
                 self.spare.clear()
@@ -153,6 +156,7 @@ class Route(Chain):
         if self.strays > MOST_STRAYS:
             self.spans, self.strays = {}, 0
             self.waiting.clear()
+            self.smallest.clear()
             self.failures += 1
             if not self.is_outdated or self.failures >= MOST_FAILURES:
                 self.retire()
@@ -176,24 +180,37 @@ class Route(Chain):
         position = bisect.bisect(self.edges, size)
         return range(*self.edges[position - 1 : position + 1])
 
+    def _span_for(self, size: int) -> Span | None:
+        if (own := self.spans.get(self._range_of(size).start)) is not None:
+            return own[1] if size in own[0] else None
+        for _, (sizes, span) in sorted(self.spans.items()):
+            if size in sizes and (1 - SAVED) * self._seconds(sizes[-1]) < self._seconds(size) / 2:
+                return span
+        return None
+
     def _wait(self, deferrer: Any, size: int) -> None:
-        """Leave this turn to NumPy, and compile the span for the next if that now pays."""
+        """Leave this turn to NumPy or a larger span, and compile its own if that now pays."""
         economy, sizes, seconds = self.paths.economy, self._range_of(size), self._seconds(size)
-        deferrer.segment.flush("a size that has no machine code yet")
-        deferrer.skip = Skip(self.calls_after)
-        economy.add_work(seconds, self.end.operations, -FLUSH)
-        economy.interpreted += seconds
+        if (borrowed := self._span_for(size)) is not None:  # then only the padding is lost
+            seconds = (1 - SAVED) * (self._seconds(borrowed.sizes[-1]) - self._seconds(sizes[-1]))
+        else:
+            deferrer.segment.flush("a size that has no machine code yet")
+            deferrer.skip = Skip(self.calls_after)
+            economy.add_work(seconds, self.end.operations, -FLUSH)
+            economy.interpreted += seconds
         waiting = self.waiting[sizes.start]
         waiting.least, waiting.most = min(waiting.least, size), max(waiting.most, size)
         waiting.visits += 1
         waiting.add(seconds, economy)
         if waiting.least < waiting.most and self._pays(waiting, sizes, size):
+            deferrer.segment.flush("a size that has no machine code yet")
+            deferrer.skip = Skip(self.calls_after)
             with Undisturbed():  # or a signal handler's error would pass for a probe's
                 self._add_span(sizes, int(waiting.least), waiting.most)
 
     def _pays(self, waiting: Waiting, sizes: range, size: int) -> bool:
         """A size that only ever grows will soon have left the range."""
-        probes = 2 * self._seconds(sizes.start) + self._seconds(sizes[-1])
+        probes = 2 * self._seconds(self._floor(sizes)) + self._seconds(sizes[-1])
         economy, cost = self.paths.economy, self.cost + probes
         turns = (sizes[-1] - size) * waiting.visits / (waiting.most - waiting.least + 1)
         if not self.comes_back and SAVED * turns * self._seconds(size) < cost + LOADING:
@@ -203,6 +220,10 @@ class Route(Chain):
         ):
             economy.add_compilation(probes)
         return is_due
+
+    def _floor(self, sizes: range) -> int:
+        """From where the span of a range is to hold. Small sizes are quicker to probe, too."""
+        return min(sizes.start, max(self.lowest, SPECIAL)) if self.reaches_down else sizes.start
 
     def _add_span(self, sizes: range, least: int, most: int) -> None:
         outer = state.grad_enabled, state.call
@@ -222,15 +243,16 @@ class Route(Chain):
 
     def _compiled(self, sizes: range, least: int, most: int) -> tuple[range, Span]:
         """For as much of the range as the route holds in. `least` to `most` have come."""
-        probed = functools.cache(functools.partial(probe, self))
+        probed = functools.cache(self._probed)
         high = self._highest(probed, most, int(min(sizes[-1], self.highest)))
         strided = {x.slot.memory for x in self.entrances if x.changes and type(x.shape) is tuple}
-        lows = sizes.start, max(sizes.start, SPECIAL), least
+        lows = self._floor(sizes), sizes.start, max(sizes.start, SPECIAL), least
         for low in sorted({min(x, least, high - 2) for x in lows}):
             try:
                 span = Span((low, low + 1, high), [*map(probed, (low, low + 1, high))], strided)
                 break
             except (Crooked, Unpaddable):  # the smallest sizes may be special
+                self.reaches_down &= low >= sizes.start
                 if low == min(least, high - 2):
                     raise
         if low < self.lowest:
@@ -243,6 +265,14 @@ class Route(Chain):
         if self.first is None:
             self._add_shortcuts()
         return range(low, high + 1), span
+
+    def _probed(self, size: int) -> Plan:
+        """The smallest sizes serve all spans."""
+        key = size, frozenset(self.survivors), self.family.varying.tobytes()
+        plan = self.smallest.get(key) or probe(self, size)
+        if size <= max(self.lowest, SPECIAL) + 1:
+            self.smallest[key] = plan
+        return plan
 
     def _highest(self, probed: Any, good: int, high: int) -> int:
         """A table of positions, say, may end within the range."""
