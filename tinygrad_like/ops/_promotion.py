@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import FLOATS, HALVES, Array, DType, dtype_of, get_default_dtype, working_type
-from ..core.modes import state
+from ..core.modes import quiet, state
 from ..core.primitive import Primitive
 from ..core.primitives.elementwise import cast
 from ..core.tensor import Tensor, apply, wrap
@@ -90,8 +90,7 @@ def floating(x: Tensor) -> Tensor:
 
 def constant(x: Any, dtype: NumpyType) -> Array:
     """A Python number as an array without dimensions. Integers wrap round, as in PyTorch."""
-    with np.errstate(all="ignore"):
-        return np.array(x).astype(dtype)
+    return quiet().run(np.array(x).astype, dtype)
 
 
 def _are_alike(operands: tuple[Any, ...]) -> bool:

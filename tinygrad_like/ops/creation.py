@@ -18,7 +18,7 @@ import numpy as np
 from ..core.devices import CPU, META, means_meta
 from ..core.dtypes import FLOATS, Array, DType, Shape, dtype_of, get_default_dtype, int64
 from ..core.meta import is_meta, meta_array
-from ..core.modes import state
+from ..core.modes import quiet, state
 from ..core.primitive import DETOURS
 from ..core.size import Size
 from ..core.storage import LARGE, keep_freed_memory
@@ -124,8 +124,8 @@ def _as_number(item: Any) -> Any:
 
 def _array(data: Any, dtype: NumpyType) -> Array:
     try:
-        with np.errstate(all="ignore"):
-            return np.array(data, dtype, order="C")
+        array: Array = quiet().run(np.array, data, dtype, order="C")
+        return array
     except OverflowError as error:
         raise RuntimeError(f"tensor: {error}") from None
     except ValueError as error:
@@ -140,6 +140,9 @@ def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
             options["device"] = options.get("device") or META
         result = source.to(dtype or source.dtype, copy=True)
         return made("tensor", lambda _: result._read(), **options)
+    is_array = type(data) is np.ndarray and data.dtype.char in "fdl?" and data.dtype.isnative
+    if is_array and data.nbytes < LARGE and dtype is None and not (options or state.makes_meta):
+        return wrap(data.copy())  # a small batch, for which the rest would take most of the time
     dtypes: set[NumpyType] = set()
     plain = _gathered(data, dtypes)
     if dtype is None and dtypes:

@@ -32,6 +32,7 @@ __all__ = ["index_put"]
 
 Picks = list[tuple[int, "Tensor"]]  # indices and masks, each with the first axis that it covers
 ALL = slice(None)
+_BOUNDS = frozenset({int, type(None)})
 _NESTED = (Tensor, np.ndarray, Sequence, slice, type(None), type(...))
 
 
@@ -75,11 +76,19 @@ def _plain_slice(item: slice) -> slice:
 
 
 def _is_plain(shape: Shape, items: tuple[Any, ...]) -> bool:
-    """Whether these are `:` and integers that are in range, which `slice` takes as they are."""
-    for item, size in zip(items, shape, strict=False):
-        if not (0 <= item < size if type(item) is int else type(item) is slice and item == ALL):
+    """Whether `slice` takes them as they are: None, slices of integers, and integers in range."""
+    axis = 0
+    for item in items:
+        if type(item) is slice:
+            if not _BOUNDS.issuperset((type(item.start), type(item.stop), type(item.step))):
+                return False
+        elif type(item) is int:
+            if axis >= len(shape) or not 0 <= item < shape[axis]:
+                return False
+        elif item is not None:
             return False
-    return len(items) <= len(shape)
+        axis += item is not None
+    return axis <= len(shape)
 
 
 def _parse(shape: Shape, key: Any) -> tuple[Key, Picks]:

@@ -44,7 +44,7 @@ from .skips import UNISON, Skip, applies_weights, tends_weights
 from .trie import MOST_PLACES, Exit, Place, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
-_INERT = frozenset({int, float, bool, str, slice, type(None), dtypes.DType, Primitive})
+_INERT = frozenset({int, float, bool, str, slice, type(None), type(...), dtypes.DType, Primitive})
 _OPENED = Refusal("has sizes that change")
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -359,7 +359,10 @@ def _is_mere_data(args: Iterable[Any]) -> bool:
         if type(x) is Tensor:
             if x._slot is not None or x._node is not None or type(x._cell) is Written:
                 return False
-        elif type(x) not in _INERT or x is noise:
+        elif type(x) is tuple or type(x) is list:
+            if not _is_mere_data(x):
+                return False
+        elif (type(x) not in _INERT and not isinstance(x, np.dtype)) or x is noise:
             return False
     return True
 
