@@ -22,6 +22,10 @@ EPISODES = (
     "NumPy runs a loop of small steps that each read a value and share one backward pass, as "
     "machine code would not pay. Cure: act under no_grad, and compute the loss on the whole batch."
 )
+ROLLOUTS = (
+    "NumPy runs the small steps between rounds of training, as each reads a value and machine code "
+    "would not pay. Cure: act in many environments at once."
+)
 PAUSED = (
     "Deferring was paused {} times, as it did not pay: the work kept changing, or came in small "
     "pieces. NumPy ran all in between."

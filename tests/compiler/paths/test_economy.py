@@ -279,3 +279,45 @@ def test_an_episode_is_left_to_numpy_only_if_its_steps_are_small(width, is_nativ
     after = tl.report()
     native = after.native_operations - before.native_operations
     assert (2 * native > after.eager_operations - before.eager_operations) == is_native
+
+
+def test_training_between_rollouts_is_native():
+    policy, table = nn.MLP([4, 64, 64, 2]), tl.zeros(300)
+    optimizer = tl.optim.Adam(policy.parameters())
+
+    def train():
+        for _ in range(20):
+            optimizer.zero_grad()
+            policy(tl.ones(256, 4)).square().mean().backward()
+            optimizer.step()
+
+    counts = []
+    for _ in range(20):
+        with tl.no_grad():
+            for t in range(300):
+                tl.distributions.Categorical(logits=policy(tl.ones(4))).sample()
+                table[t] = policy(tl.ones(4))[0]
+        counts.append(native_operations(train))
+    assert min(counts[-8:]) > 0.8 * native_operations(train) > 0
+
+
+def test_clipping_is_native_though_the_loss_is_read_before_backward():
+    trainer = Trainer()
+    twin = trainer.twin()
+
+    def step(each):
+        each.optimizer.zero_grad()
+        loss = each.model(each.x).square().sum()
+        loss.item()
+        loss.backward()
+        before = tl.report().eager_operations
+        norm = nn.utils.clip_grad_norm_(each.model.parameters(), 0.5)
+        each.optimizer.step()
+        return tl.report().eager_operations - before, norm.item()
+
+    wanted = [tl.eager(step)(twin)[1] for _ in range(10)]
+    with deferring():
+        counts, norms = zip(*[step(trainer) for _ in range(10)], strict=True)
+    assert counts[-1] == 0
+    assert norms == pytest.approx(wanted)
+    np.testing.assert_allclose(trainer.weights(), twin.weights())

@@ -16,6 +16,7 @@ parts        writes to a part of a large tensor, or through an older view
 gradients    a backward pass as one call
 paths        how hot each log is, and so who computes it
 families     logs that differ in sizes alone
+episodes     an agent's small steps, which are left to NumPy
 economy      what deferring and compiling may cost
 interpreter  NumPy computes a log
 plan         machine code computes a log

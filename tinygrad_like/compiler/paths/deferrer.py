@@ -25,6 +25,7 @@ from ...core.primitives.noise import noise
 from ...core.tensor import Tensor, apply, take_view, wrap
 from ...core.writes import write
 from ...nn.parameter import Parameter
+from ...nn.utils.clipping import limit_norm
 from ...ops import indexing
 from ...ops.random import multinomial
 from ...optim.rule import update_tensors
@@ -45,6 +46,7 @@ from .trie import MOST_PLACES, Exit, Place, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
 _INERT = frozenset({int, float, bool, str, slice, type(None), type(...), dtypes.DType, Primitive})
+_NUMPYS = np.dtype, np.ndarray
 _OPENED = Refusal("has sizes that change")
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -116,7 +118,8 @@ class Deferrer:
                 return given
         if function is multinomial:  # which checks its weights, so there is nothing to look up
             return self._refused(DRAWS, "", function, args, kwargs)
-        if not self.paths.curiosity and _is_mere_data(args) and _is_mere_data(kwargs.values()):
+        is_wanted = self.paths.curiosity or function is limit_norm
+        if not is_wanted and _is_mere_data(args) and _is_mere_data(kwargs.values()):
             self.economy.add_work(PRIMITIVE, 1, -GLANCE)
             return self.eagerly(function, *args, **kwargs)
         offer = Offer(function, args, kwargs, [], [], is_backward)
@@ -164,9 +167,9 @@ class Deferrer:
         except Unkeyable:
             return Unkeyable, NotImplemented
         is_noise = offer.function is apply and offer.args[0] is noise
-        if is_noise or (
-            self.attract(offer.operands) and not (Ranks.are_many and tends_weights(offer))
-        ):
+        # Gradients that a pass has computed already look like any other data.
+        is_models = offer.function is limit_norm or self.attract(offer.operands)
+        if is_noise or (is_models and not (Ranks.are_many and tends_weights(offer))):
             return self._defer(start, offer)
         self.economy.add_work(PRIMITIVE, 1, -OFFER)
         if self.paths.curiosity and offer.operands and self.segment.place.route is None:
@@ -264,7 +267,7 @@ class Deferrer:
             return NotImplemented
         if type(known) is Refusal:
             return self._refused(known, "backward()" if offer.is_backward else "", *offer[:3])
-        if type(known) is Signature:  # see `_note_episode`
+        if type(known) is Signature:  # see `episodes.py`
             state.deferrer, state.alarm, self.sits_out = None, state.ran + known.sits_out, True
             return NotImplemented
         return self.eagerly(offer.make)
@@ -323,8 +326,11 @@ class Deferrer:
         if vetoes or state.eager_depth or self.sits_out:
             return
         if self.economy.lends(turn, _outline(roots)):
-            self.economy.end_nap(state.alarm - state.ran)
-            state.alarm = 0
+            self._cut_nap_short()
+
+    def _cut_nap_short(self) -> None:
+        self.economy.end_nap(state.alarm - state.ran)
+        state.alarm = 0
 
     def follow_unison(self) -> None:
         if state.in_unison or self.skip is UNISON:
@@ -347,6 +353,8 @@ class Deferrer:
             elif place.is_compiled and place.first is not place.update and self.new_paths:
                 self.new_paths.pop(optimizer, 0)
         self.segment.flush("optimizer.step()")
+        if self.paths.episodes.end_with_update() and self.economy.nap:  # whose cause is now gone
+            self._cut_nap_short()
         if state.in_unison:
             self.skip = UNISON
 
@@ -362,7 +370,7 @@ def _is_mere_data(args: Iterable[Any]) -> bool:
         elif type(x) is tuple or type(x) is list:
             if not _is_mere_data(x):
                 return False
-        elif (type(x) not in _INERT and not isinstance(x, np.dtype)) or x is noise:
+        elif (type(x) not in _INERT and not isinstance(x, _NUMPYS)) or x is noise:
             return False
     return True
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from ...core.source import user_line
 from ...core.tensor import Tensor
-from ..ledger import EPISODES, NEW_PATHS, TOO_SMALL, UNPADDED, WARMING, LineReport, ledger
+from ..ledger import NEW_PATHS, TOO_SMALL, UNPADDED, WARMING, LineReport, ledger
 from ..runtime.blocks import Blocks
 from .economy import (
     ENTRY,
@@ -22,18 +22,15 @@ from .economy import (
     Warmth,
     likely_cost,
 )
+from .episodes import Episodes
 from .families import FEWEST_MEMBERS, SAMPLES, Family
 from .interpreter import run_eagerly
-from .kinds import RESULT
 from .segment import Segment
-from .trie import Entrance, Place
+from .trie import Place
 
 if TYPE_CHECKING:
     from .plan import Plan
 
-GATHERED = 16  # results of earlier segments, from which one counts as the end of an episode
-SMALL_STEP = 12 * FLUSH  # seconds
-EPISODE = 20  # the operations of a whole episode, for each one at its end
 FEWEST_VISITS = 2  # before a path is compiled
 FIRST_CHANGES = 8  # of a family's latest members, after each of which a route is looked for
 RECENT = 32  # flushes; a path that comes back within so many is part of a loop
@@ -66,7 +63,7 @@ class Paths:
         self.economy, self.arenas, self.flushes = economy, Blocks(), 0
         self.families = Families()
         self.was_cut = True  # whether the next segment is the rest of one that ended too soon
-        self.usual = 0.0  # the seconds of NumPy's work in the segments that keep coming back
+        self.episodes = Episodes()
         self.curiosity = 0  # how many more calls on data to learn: see `deferrer.py`
 
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:
@@ -82,7 +79,6 @@ class Paths:
             path.row = ledger.row(user_line(), why)
         is_recent, path.last_visit = self.flushes - path.last_visit < RECENT, self.flushes
         self.flushes += 1
-        self.usual += (end.seconds - self.usual) / 4 * is_recent
         family = path.family
         family.is_mixed, family.last_visitor = family.last_visitor != id(path), id(path)
         if path.plan is not None and not path.plan.draft.still_serves(end.seconds):
@@ -99,13 +95,12 @@ class Paths:
             waste = self._waste(path, end)
             gain = 0 if is_promising and self.economy.invests(waste) else -waste
             self._note_eager(path, is_recent)
-            if not is_recent and max(self.usual, end.seconds / end.length * GATHERED) < SMALL_STEP:
-                _note_episode(end)
         else:
             plan.run(segment, alive, plan.draft.program)
             path.row.native_operations += path.operations
             ledger.native += path.operations
             self.curiosity *= why is MEET
+        self.episodes.note(end, is_recent, plan is not None)
         if end.first is end.update:  # which is deferred during a nap too, so it earns nothing
             gain = min(gain, 0)
         self.economy.add_work(end.seconds, path.operations, gain)
@@ -200,19 +195,3 @@ class Paths:
     def fail(self, path: Warmth, error: Exception) -> None:
         path.failure = f"the compiler failed on it, with {error!r}"
         ledger.notes[f"NumPy runs a loop, as {path.failure}."] = None
-
-
-def _note_episode(end: Place) -> None:
-    """An episode reads a value at each step, and ends by gathering the results of all its steps.
-
-    Each step then costs a flush, and a backward pass of its own. Small ones do not gain that back,
-    so what begins as this segment did is left to NumPy, up to the next update.
-    """
-    if end.externals < GATHERED or end.first is None:
-        return
-    stem = end.stem()
-    if sum(type(x) is Entrance and x.slot.kind.history == RESULT for x in stem) >= GATHERED:
-        end.first.sits_out = max(end.first.sits_out, EPISODE * end.operations)
-        root: Any = stem[0].parent
-        root.shortcuts = {f: x for f, x in root.shortcuts.items() if f is not end.first.function}
-        ledger.notes[EPISODES] = None

@@ -36,7 +36,15 @@ def clip_grad_norm_(
     gradients = _gradients(parameters)
     if not gradients:
         return zeros(())
-    total = stack([g.norm(float(norm_type)) for g in gradients]).norm(float(norm_type))
+    return limit_norm(gradients, max_norm, float(norm_type), error_if_nonfinite)
+
+
+@composite
+def limit_norm(
+    gradients: list[Tensor], max_norm: float, norm_type: float, error_if_nonfinite: bool
+) -> Tensor:
+    """The arithmetic of `clip_grad_norm_`, which a hot loop defers as one call."""
+    total = stack([g.norm(norm_type) for g in gradients]).norm(norm_type)
     if error_if_nonfinite:
         require(total.isfinite(), "clip_grad_norm_: the norm of the gradients is NaN or infinite")
     scale = (max_norm / (total + 1e-6)).clamp(max=1.0)

@@ -1,0 +1,69 @@
+"""An agent reads a value at each small step that it takes. Such steps are left to NumPy.
+
+What begins as they did *sits out*: nothing is deferred from there up to the next update. So they
+do not use up the credit, which would pause deferring for the training in between as well.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ledger import EPISODES, ROLLOUTS, ledger
+from .economy import FLUSH, SAVED
+from .kinds import RESULT
+from .signatures import Signature
+from .trie import Entrance, Place
+
+GATHERED = 16  # steps, from which they count as an episode
+SMALL_STEP, TINY_STEP = 12 * FLUSH, 4 * FLUSH  # seconds: with gradients on, and with them off
+EPISODE = 20  # the operations of a whole episode, for each one that has been counted
+
+
+class Episodes:
+    def __init__(self) -> None:
+        self.usual = 0.0  # the seconds of NumPy's work in the segments that keep coming back
+        # Since the last update:
+        self.starts: dict[Signature, Place] = {}  # of such segments without gradients, with an end
+        self.steps = self.operations = 0
+        self.acting = self.learning = 0.0  # the seconds of those, and of the ones with gradients
+
+    def note(self, end: Place, is_recent: bool, is_native: bool) -> None:
+        """A segment has been computed."""
+        assert end.first is not None
+        self.usual += (end.seconds - self.usual) / 4 * is_recent
+        if end.first.grad_enabled or end.backward_passes or end.update:
+            self.learning += end.seconds
+        elif is_recent:
+            self.steps, self.operations = self.steps + 1, self.operations + end.operations
+            self.acting += end.seconds
+            if len(self.starts) < GATHERED:
+                self.starts[end.first] = end
+        is_small = max(self.usual, end.seconds / end.length * GATHERED) < SMALL_STEP
+        if is_small and not (is_recent or is_native) and _gathers(end):
+            _sit_out(end, end.operations, EPISODES)
+
+    def end_with_update(self) -> bool:
+        """Whether what came since the last one was a rollout, which sits out from now on.
+
+        The first step of training after it is then eager too, so that has to be the lesser loss.
+        """
+        is_tiny = self.steps >= GATHERED and self.acting < self.steps * TINY_STEP
+        if is_rollout := is_tiny and self.steps * FLUSH > SAVED * self.learning:
+            for end in self.starts.values():
+                _sit_out(end, self.operations, ROLLOUTS)
+        self.starts, self.steps, self.operations, self.acting, self.learning = {}, 0, 0, 0, 0
+        return is_rollout
+
+
+def _gathers(end: Place) -> bool:
+    """Whether it takes in the results of many steps, each of which needs a backward pass."""
+    stem = end.stem() if end.externals >= GATHERED else []
+    return sum(type(x) is Entrance and x.slot.kind.history == RESULT for x in stem) >= GATHERED
+
+
+def _sit_out(end: Place, operations: int, note: str) -> None:
+    first: Any = end.first
+    root: Any = end.stem()[0].parent
+    first.sits_out = max(first.sits_out, EPISODE * operations)
+    root.shortcuts = {f: x for f, x in root.shortcuts.items() if f is not first.function}
+    ledger.notes[note] = None
