@@ -85,8 +85,8 @@ class updating:
 
 
 @contextmanager
-def _eagerly() -> Iterator[None]:
-    settle("tl.eager()")
+def not_offered() -> Iterator[None]:
+    """No call in this block is deferred. Work that is pending stays so."""
     deferrer, state.deferrer = state.deferrer, None
     state.eager_depth += 1
     try:
@@ -94,6 +94,13 @@ def _eagerly() -> Iterator[None]:
     finally:
         state.eager_depth -= 1
         state.deferrer = deferrer if deferrer is state.engine else None
+
+
+@contextmanager
+def _eagerly() -> Iterator[None]:
+    settle("tl.eager()")
+    with not_offered():
+        yield
 
 
 def eager(function: Callable[..., Any] | None = None) -> Any:

@@ -43,6 +43,7 @@ from .shortcuts import shortcut_for
 from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
 from .skips import UNISON, Skip, applies_weights, tends_weights
 from .trie import MOST_PLACES, Exit, Place, Trie
+from .turns import is_next_turn
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
 _INERT = frozenset({int, float, bool, str, slice, type(None), type(...), dtypes.DType, Primitive})
@@ -216,7 +217,7 @@ class Deferrer:
                 return known, NotImplemented
             if known.checks is not None and not known.checks(offer.operands):
                 return None, NotImplemented
-            if not offer.is_backward and (why := _reason_to_cut(segment.place, known)):
+            if not offer.is_backward and (why := _reason_to_cut(segment.place, known, offer)):
                 segment.flush(why)
             given = NotImplemented if segment.is_closed else self._write_down(known, offer)
             if given is not NotImplemented or not segment.is_closed:
@@ -399,8 +400,10 @@ def _outline(roots: Sequence[tuple[Node, Any]]) -> int:
     return hash(tuple(shapes))
 
 
-def _reason_to_cut(place: Place, signature: Signature) -> str | None:
+def _reason_to_cut(place: Place, signature: Signature, offer: Offer) -> str | None:
     """A loop that never reads a value is cut where it comes round, so that its paths repeat."""
+    if is_next_turn(signature, offer.operands):
+        return "the next turn of a recurrence"
     if signature is place.first:
         is_long = place.length > 4096 or (place.seconds > 2e-3 and not state.grad_enabled)
         if is_long or place.backward_passes or place.cache_bytes > MOST_BYTES:

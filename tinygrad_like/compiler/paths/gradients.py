@@ -90,7 +90,8 @@ def _accumulate(deferrer: Deferrer, owner: Tensor, gradient: Tensor) -> None:
         owner._grad = gradient
         return
     is_whole = (held._slot.kind.view if held._slot else held._view) is None
-    if not is_whole or state.deferrer is None or deferrer.call(_add, (held, gradient)) is not None:
+    can_wait = is_whole and gradient._slot is not None and state.deferrer is not None
+    if not can_wait or deferrer.call(_add, (held, gradient)) is not None:
         owner._accumulate(gradient._value())
 
 

@@ -27,6 +27,7 @@ from .families import FEWEST_MEMBERS, SAMPLES, Family
 from .interpreter import run_eagerly
 from .segment import Segment
 from .trie import Place
+from .turns import Turns
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -63,7 +64,7 @@ class Paths:
         self.economy, self.arenas, self.flushes = economy, Blocks(), 0
         self.families = Families()
         self.was_cut = True  # whether the next segment is the rest of one that ended too soon
-        self.episodes = Episodes()
+        self.episodes, self.turns = Episodes(), Turns()
         self.curiosity = 0  # how many more calls on data to learn: see `deferrer.py`
 
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:
@@ -100,6 +101,8 @@ class Paths:
             path.row.native_operations += path.operations
             ledger.native += path.operations
             self.curiosity *= why is MEET
+        if family.visits == 1 and segment.is_whole:
+            self.turns.note(end, self.flushes, segment.trie)
         self.episodes.note(end, is_recent, plan is not None)
         if end.first is end.update:  # which is deferred during a nap too, so it earns nothing
             gain = min(gain, 0)

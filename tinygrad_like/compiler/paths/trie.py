@@ -202,6 +202,15 @@ class Trie:
         for place in end.stem():
             place.is_compiled = True
 
+    def drop_shortcuts(self, signature: Signature) -> None:
+        """Have this call looked up again, wherever it comes."""
+        places = list(self.roots.values())
+        for place in places:
+            places += place.edges.values()
+            if known := place.shortcuts.get(signature.function):
+                others = [x for x in known if x.end.route or x.end.signature is not signature]
+                place.shortcuts = place.shortcuts | {signature.function: others}
+
     def prune(self) -> set[Signature]:
         """Keep only what leads to machine code. Returns the signatures that are left."""
         ends: list[Any] = list(self.compiled)

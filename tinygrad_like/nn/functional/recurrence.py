@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,11 @@ def recurrence(
     is_rare = deferrer is not None and len(sizes) > 2 and deferrer.is_rare(tuple(sizes))
     run = _in_chunks if is_rare or (deferrer and len(sizes) > LONG) else _at_once
     return run(mode, data, sizes, first, weights, reverse)
+
+
+def after_recurrence(rows: Tensor) -> AbstractContextManager[None]:
+    """Packed rows that chunks have computed stay eager, as their number keeps changing."""
+    return nullcontext() if state.deferrer is None or rows._slot is not None else eager()
 
 
 def _step_of(mode: str, weights: Sequence[Any]) -> Step:

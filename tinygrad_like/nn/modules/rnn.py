@@ -7,6 +7,7 @@ Inside, a batch of sequences is one matrix whose rows go by time: all of step 0,
 from __future__ import annotations
 
 import itertools
+from contextlib import nullcontext
 from typing import Any
 
 from ...core.dtypes import DType
@@ -14,7 +15,7 @@ from ...core.primitives.shape import concat
 from ...core.tensor import Tensor, apply
 from ..functional._checks import called
 from ..functional.dropout import check_probability, dropout
-from ..functional.recurrence import joined, recurrence
+from ..functional.recurrence import after_recurrence, joined, recurrence
 from ..functional.recurrent import State
 from ..utils.rnn import PackedSequence
 from .cell import WEIGHT_NAMES, Recurrent, plain_mode
@@ -119,7 +120,8 @@ class RNNBase(Recurrent):
                 output, *last = recurrence(self.mode, inputs, sizes, state, own, bool(direction))
                 outputs.append(output)
                 lasts.append(tuple(last))
-            data = joined(outputs, axis=1)
+            with after_recurrence(output) if sizes[-1] < sizes[0] else nullcontext():
+                data = joined(outputs, axis=1)
         stacked = (apply(concat, *parts, axis=0) for parts in zip(*lasts, strict=True))
         return data, tuple(
             each.reshape(like._shape) for each, like in zip(stacked, first, strict=True)

@@ -13,6 +13,7 @@ from ...core.primitives.shape import concat
 from ...core.tensor import Tensor, apply, wrap
 from ...ops.creation import full, plain_arrays
 from ..functional.padding import filled
+from ..functional.recurrence import after_recurrence
 
 
 class PackedSequence(NamedTuple):
@@ -130,10 +131,10 @@ def pad_packed_sequence(
     )
     present = np.arange(count) < sizes[:, None]
     blank = data.new_full((length * count, *data._shape[1:]), padding_value)
-    padded = apply(put, blank, data, _places(present, order), axis=0).unflatten(0, (length, count))
-    return padded.transpose(0, 1) if batch_first else padded, wrap(
-        present.sum(0)[np.argsort(order)]
-    )
+    with after_recurrence(data):
+        rows = apply(put, blank, data, _places(present, order), axis=0)
+    padded, lengths = rows.unflatten(0, (length, count)), present.sum(0)[np.argsort(order)]
+    return padded.transpose(0, 1) if batch_first else padded, wrap(lengths)
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:

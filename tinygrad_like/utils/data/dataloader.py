@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from ...core.deferral import not_offered
 from ...ops.random import Generator, default_generator
 from .batches import is_in_memory, whole_batch
 from .collate import default_collate, default_convert
@@ -195,7 +196,10 @@ class _Raised(NamedTuple):
 def _made_here(job: Job, order: Iterator[Any]) -> Iterator[Any]:
     for each in order:
         try:
-            yield job.make_batch(each)
+            with not_offered():
+                batch = job.make_batch(each)
+            yield batch
+            del batch
         except StopIteration:  # Python makes an error of this, where the loop would end silently
             raise
         except Exception as error:
