@@ -74,6 +74,8 @@ class Paths:
         if end.route is not None:
             end.route.finish(segment, alive)
             return
+        if end.path is None and segment.is_whole and end.structure not in self.families:
+            self.turns.note(end, self.flushes, segment.trie)
         path = end.path = end.path or Path(end, segment.numbers, self.families)
         path.visits += 1
         if path.visits & (path.visits - 1) == 0:  # finding the line is too slow for every visit
@@ -101,8 +103,6 @@ class Paths:
             path.row.native_operations += path.operations
             ledger.native += path.operations
             self.curiosity *= why is MEET
-        if family.visits == 1 and segment.is_whole:
-            self.turns.note(end, self.flushes, segment.trie)
         self.episodes.note(end, is_recent, plan is not None)
         if end.first is end.update:  # which is deferred during a nap too, so it earns nothing
             gain = min(gain, 0)

@@ -194,12 +194,10 @@ class _Raised(NamedTuple):
 
 
 def _made_here(job: Job, order: Iterator[Any]) -> Iterator[Any]:
+    make_batch = not_offered()(job.make_batch)  # to look at its small calls would only slow them
     for each in order:
         try:
-            with not_offered():
-                batch = job.make_batch(each)
-            yield batch
-            del batch
+            yield make_batch(each)
         except StopIteration:  # Python makes an error of this, where the loop would end silently
             raise
         except Exception as error:
