@@ -288,3 +288,14 @@ def test_a_debugger_or_ctrl_c_may_come_at_any_point_of_a_route(where, ctrl_c):  
             np.testing.assert_allclose(trainer.weights(), twin.weights(), rtol=1e-9)
         assert number > 200
         assert routed > number / 8
+
+
+@pytest.mark.parametrize("name", sorted(PADDABLE.keys() - NOT_STRETCHED))
+def test_smaller_sizes_borrow_a_span_until_their_own_pays(name):
+    def pays(self, waiting, sizes, size):
+        return not self.spans
+
+    sizes = [51, 47, 54, 49, 52, 48, 55, 50, 53, 46, 56, 57, 58, 59, 60, 12, 30, 17, 23]
+    with mock.patch.multiple(route.Route, _pays=pays), mock.patch.object(route, "WIDER", 0):
+        native = compared(trained(PADDABLE[name]), sizes)
+    assert native >= {12, 30, 17, 23}

@@ -38,6 +38,7 @@ class Family(Warmth):
     last_visitor = 0  # the id of a path
     is_mixed = False  # whether its members take turns, as opposed to one coming after another
     is_hot = has_had_route = False
+    has_come_whole = False  # and not just as the rest of a segment that ended too soon
     route: Route | None = None  # which serves sizes that have no path
     late: tuple[Any, dict[int, Any]] = (lambda: None), {}  # of the last run, weakly
 

@@ -74,8 +74,6 @@ class Paths:
         if end.route is not None:
             end.route.finish(segment, alive)
             return
-        if end.path is None and segment.is_whole and end.structure not in self.families:
-            self.turns.note(end, self.flushes, segment.trie)
         path = end.path = end.path or Path(end, segment.numbers, self.families)
         path.visits += 1
         if path.visits & (path.visits - 1) == 0:  # finding the line is too slow for every visit
@@ -84,6 +82,9 @@ class Paths:
         self.flushes += 1
         family = path.family
         family.is_mixed, family.last_visitor = family.last_visitor != id(path), id(path)
+        if segment.is_whole and not family.has_come_whole:
+            family.has_come_whole = True
+            self.turns.note(end, self.flushes, segment.trie)
         if path.plan is not None and not path.plan.draft.still_serves(end.seconds):
             path.plan = None
         plan, gain = None if why is LEARN else path.plan, path.gain

@@ -18,7 +18,7 @@ from .kinds import LEAF
 from .signatures import Signature
 from .trie import Exit, Place, Slot, Trie
 
-NEW_WAYS, WITHIN = 8, 256  # so many logs of a new structure, within so many flushes
+NEW_WAYS, WITHIN = 8, 1024  # so many logs of a new structure, within so many flushes
 
 
 class Turns:
@@ -26,7 +26,7 @@ class Turns:
         self.flushes: WeakKeyDictionary[Signature, deque[int]] = WeakKeyDictionary()
 
     def note(self, end: Place, flush: int, trie: Trie) -> None:
-        """A log has come whose structure is new."""
+        """A whole log has come whose structure is new."""
         if (signature := _coming_round(end)) is None or signature.starts_turn:
             return
         flushes = self.flushes.setdefault(signature, deque(maxlen=NEW_WAYS))
