@@ -1,6 +1,7 @@
 """Signals, debuggers, threads and forks, at any point of a hot loop."""
 
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -53,11 +54,13 @@ def at_call(number, action, function):
         if event in ("call", "c_return") and next(count) == number:
             action()
 
+    gc.disable()  # Python ignores what is raised in a finalizer, as of an earlier turn's twin
     sys.setprofile(profile)
     try:
         function()
     finally:
         sys.setprofile(None)
+        gc.enable()
     return next(count) > number
 
 
