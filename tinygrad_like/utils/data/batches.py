@@ -1,4 +1,4 @@
-"""Reading a batch from the library's own data sets at once, and not example by example.
+"""Reading a batch from a data set at once, and not example by example.
 
 The result is what `default_collate` would make of the examples. Wherever that is in doubt the
 answer is None, and the loader reads them one by one, which also raises any error as usual.
@@ -14,6 +14,7 @@ import numpy as np
 from ...core.tensor import Tensor
 from ...ops import cat
 from .dataset import ConcatDataset, IterableDataset, Subset, TensorDataset, index_list
+from .lookups import looked_up
 
 # `reader(dataset, indices, alone)` gives the fields of a batch. It may call the user's code only if
 # it is `alone` in filling that batch, or the calls and their random draws would change order.
@@ -23,13 +24,15 @@ READERS: dict[Any, Reader] = {}
 Source = tuple[Any, list[int], list[int]]  # a data set, indices in it, their places in the batch
 
 
-def whole_batch(dataset: Any, indices: list[Any]) -> list[Any] | None:
+def whole_batch(dataset: Any, indices: list[Any]) -> Any:
     """The collated examples at `indices`, or None."""
     try:
         sources = _sources(dataset, indices, list(range(len(indices))))
     except (LookupError, TypeError):
         return None
     readers = {_reader_of(source) for source, _, _ in sources}
+    if readers == {None} and len(sources) == 1:
+        return looked_up(*sources[0][:2])
     if len(readers) != 1 or (read := readers.pop()) is None:
         return None
     parts = [read(source, inner, len(sources) == 1) for source, inner, _ in sources]

@@ -20,13 +20,13 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return batch
     if isinstance(first, Tensor):
         arrays = plain_arrays(batch)
-        return _fresh(np.array(arrays)) if arrays and _are_alike(arrays) else stack(list(batch))
+        return fresh(np.array(arrays)) if arrays and _are_alike(arrays) else stack(list(batch))
     if isinstance(first, np.ndarray):
         if _are_alike(batch):
-            return _fresh(np.array(batch, first.dtype))
+            return fresh(np.array(batch, first.dtype))
         return stack([as_tensor(each) for each in batch])
     if isinstance(first, int | float | np.generic):
-        return _fresh(np.array(batch))
+        return fresh(np.array(batch))
     if isinstance(first, Mapping):
         return {key: default_collate([each[key] for each in batch]) for key in first}
     if not isinstance(first, Sequence):
@@ -47,7 +47,7 @@ def _are_alike(arrays: Sequence[Any]) -> bool:
     return len({(each.shape, each.dtype) for each in arrays}) == 1
 
 
-def _fresh(array: Array) -> Tensor:
+def fresh(array: Array) -> Tensor:
     """A tensor of an array that nobody else has."""
     dtype_of(array.dtype)
     return wrap(array)

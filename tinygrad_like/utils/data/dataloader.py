@@ -34,8 +34,9 @@ class DataLoader(Generic[T]):
     all the same, and so are a data set that cannot reach a worker, and an `IterableDataset` that
     does not share itself out by `get_worker_info`.
 
-    A `TensorDataset` or torchvision's digits are read a whole batch at a time, also through
-    `Subset` and `ConcatDataset`, unless there is a `collate_fn` or a `__getitem__` of your own.
+    Without a `collate_fn`, a `TensorDataset` or torchvision's digits are read a whole batch at a
+    time, also through `Subset` and `ConcatDataset`. So is a data set of your own, or a `Subset` of
+    one, whose `__getitem__` only takes rows or windows from its tensors and arrays.
     """
 
     worker_init_fn: Callable[[int], None] | None = None
@@ -228,5 +229,5 @@ def _example(dataset: Any, collate: Callable[[Any], Any], index: Any) -> Any:
 
 def _batch(dataset: Any, collate: Callable[[Any], Any], indices: Any) -> Any:
     indices = list(indices)
-    whole = collate is default_collate and whole_batch(dataset, indices)
-    return whole or collate([dataset[each] for each in indices])
+    whole = whole_batch(dataset, indices) if collate is default_collate else None
+    return collate([dataset[each] for each in indices]) if whole is None else whole
