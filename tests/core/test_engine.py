@@ -158,6 +158,15 @@ def test_hooks_and_retained_gradients():
     assert (seen, y.grad.item(), x.grad.item()) == ([240], 130, 260)
 
 
+def test_gradients_are_added_into_the_buffer_that_they_are_views_of():
+    a, b, flat = tl.ones(2, 2, requires_grad=True), tl.ones(2, requires_grad=True), tl.ones(7)
+    a.grad, b.grad = views = flat[1:5].view(2, 2).t(), flat[5:]
+    for _ in range(2):
+        (a * tl.tensor([2.0, 3.0]) + b).sum().backward()
+    assert flat.tolist() == [1, 5, 5, 7, 7, 5, 5]
+    assert a.grad is views[0]
+
+
 def test_backward_into_chosen_inputs():
     a, b = (tl.tensor(each, requires_grad=True) for each in (2.0, 5.0))
     (a * b).backward(inputs=[a])

@@ -216,6 +216,11 @@ class Tensor(Methods):
         try:
             if held is not None:
                 gradient = add(held._value(), gradient)
+                if gradient.node is None:  # it is a view, as of one buffer for all gradients
+                    from .writes import write
+
+                    write(held, wrap(gradient.array), "backward")
+                    return
             elif not gradient.array.flags.c_contiguous:
                 gradient = copy(gradient)
         finally:
