@@ -219,3 +219,18 @@ def test_any_order_of_reads_and_writes_is_right_at_every_position(names):
 
     native = compared(make_turn, [*range(18), *range(22)], native=True)
     event(f"native: {bool(native)}")
+
+
+def test_a_loop_whose_only_change_is_in_a_write_that_numpy_makes():
+    def make_turn():
+        new_keys, keys = maker(), tl.ones(2, 2, PLACES, 4, dtype=tl.float64)
+
+        @tl.no_grad()
+        def turn(t):
+            new, past = new_keys(1), keys[:, :, : t + 1]
+            past *= new.tanh()
+            return [keys]
+
+        return turn
+
+    compared(make_turn, [*range(12), *range(12), *range(12)])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -174,8 +173,12 @@ class Paths:
             from ..stretching.lines import Crooked
             from ..stretching.route import Route
 
-            with contextlib.suppress(Crooked):
+            try:
                 family.route = Route(family.ends, segment, alive, family, self)
+            except Crooked:
+                pass
+            except Exception as error:  # the segment has still to be computed
+                self.fail(family, error)
 
     def _warm_family(self, family: Family, is_new_member: bool, seconds: float) -> None:
         family.members += is_new_member

@@ -40,6 +40,8 @@ class Chain:
             self.places.append(place)
         self.end, self.copies = parent, self.places[count:]
         self.calls_after = [x for x in self.copies if type(x) is Exit]
+        if not self.calls_after:
+            raise Crooked("only the operands of a call that was not deferred differ")
         self.entrances = [x for x in self.places if type(x) is Entrance]
         self._refuse_what_zeros_cannot_show()
         first = [next(x for x in stem[count:] if type(x) is Exit) for stem in stems]
