@@ -103,6 +103,34 @@ def test_views_of_a_result_are_read_and_written_as_in_pytorch(name, first):
     assert run(tl) == run(torch)
 
 
+@pytest.mark.parametrize("view", [lambda y: y.permute(1, 2, 3, 0), lambda y: y[:, 0, 0].t()])
+def test_contiguous_copies_a_view_that_is_not_shown_as_contiguous(view, mode):
+    def run(lib, x):
+        y = convolved(lib, x)
+        made = view(y).contiguous().mul_(2)
+        return y, made, made.as_strided((3, 2), (2, 1))
+
+    ours, theirs = mode(lambda x: run(tl, x))(images(tl)), run(torch, images(torch))
+    assert [x.tolist() for x in ours] == [x.tolist() for x in theirs]
+    assert layout(ours[1]) == layout(theirs[1])
+
+
+@pytest.mark.not_at_once
+def test_a_hot_loop_tells_such_a_view_from_one_with_the_same_strides():
+    def turns(lib):
+        weight, found = lib.ones(2, requires_grad=True), []
+        for n in range(24):
+            whole = convolved(lib, images(lib)) if n % 3 else lib.ones(80, 2).t() * 2
+            whole = whole * weight.sum()
+            part = whole[:, 0, 0, 0] if n % 3 else whole[:, 0]
+            part.tolist()
+            found.append(part.contiguous() is part)
+        return found
+
+    with deferring():
+        assert turns(tl) == turns(torch)
+
+
 @pytest.mark.not_at_once
 @pytest.mark.parametrize("read", [by_hand, by_its_strides])
 def test_in_a_hot_loop(read):

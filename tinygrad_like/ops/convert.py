@@ -17,7 +17,7 @@ from ..core.primitives.elementwise import copy as copied
 from ..core.tensor import Tensor, apply, take_view, wrap
 from ._calls import operation
 from ._promotion import common_type, converted, operand, requested, widest
-from .memory import as_shown
+from .memory import as_shown, is_in_order_by_chance
 from .views import as_if_in_order
 
 __all__ = [
@@ -90,7 +90,7 @@ def contiguous(input: Tensor, memory_format: memory_format | None = None) -> Ten
 
     If only an operation's choice of layout is the reason, writes to the copy reach the tensor.
     """
-    if input._read().flags.c_contiguous or is_meta(input):
+    if is_meta(input) or (input._read().flags.c_contiguous and not is_in_order_by_chance(input)):
         return input
     return (take_view if as_if_in_order(input).flags.c_contiguous else apply)(copied, input)
 

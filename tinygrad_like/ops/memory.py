@@ -69,6 +69,11 @@ def as_shown(x: Tensor) -> Array:
     return as_if_in_order(x) if _counts_as_contiguous(x._cell) else array
 
 
+def is_in_order_by_chance(x: Tensor) -> bool:
+    """Whether this view is contiguous only by an operation's choice of layout, and not as shown."""
+    return x._read().flags.c_contiguous and not as_shown(x).flags.c_contiguous
+
+
 def _lay_out_as_shown(x: Tensor) -> None:
     """Move the elements, for x and all its aliases, to where `stride()` says that they are."""
     x._read()

@@ -19,6 +19,7 @@ from ...core.storage import Cell, steps_between
 from ...core.tape import fills_memory
 from ...core.tensor import Tensor
 from ...core.writes import may_repeat
+from ...ops.memory import is_in_order_by_chance
 from ...ops.views import as_if_in_order
 
 NO_HISTORY, LEAF, RESULT = range(3)
@@ -38,6 +39,11 @@ class Kind:
 
     def __post_init__(self) -> None:
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_in_order_by_chance(self) -> bool:
+        """Then `contiguous()` copies it, though not a whole tensor with the same strides."""
+        return self.view is not None and self.view[-1]
 
     @functools.cached_property
     def order(self) -> Shape | None:
@@ -91,7 +97,8 @@ def _as_view(tensor: Tensor) -> tuple[Any, ...]:
     origin = tensor._origin
     repeats = may_repeat(steps_between(None, tensor._view))
     base = origin and (_history_of(origin.base._node), origin.recorded, bool(origin.detours))
-    return as_if_in_order(tensor).strides, repeats, base, is_dense(tensor._cell)
+    strides = as_if_in_order(tensor).strides
+    return strides, repeats, base, is_dense(tensor._cell), is_in_order_by_chance(tensor)
 
 
 def _history_of(node: Node | None) -> int:

@@ -81,6 +81,8 @@ class Chain:
             is_odd = slot.kind.view is not None or (place.changes and slot.kind.order is None)
             if (is_odd and slot.has_aliases) or (place.changes and slot.memory in written):
                 raise Crooked("it takes views of an older view, or writes to what changes in size")
+            if slot.kind.is_in_order_by_chance:
+                raise Crooked("no whole tensor can stand in for one of its older views")
         if any(call.signature.function is on_new_memory for call in calls):
             raise Crooked("it gives an older tensor a history")
 
