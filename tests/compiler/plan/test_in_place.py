@@ -87,3 +87,15 @@ def test_a_call_that_fails_later_has_added_once(is_computed):
     with pytest.raises(IndexError):
         step(tl.tensor([64]))
     assert x[0, 0].item() == 4
+
+
+@pytest.mark.not_at_once
+def test_a_write_of_nothing_is_compiled():
+    def step(v):
+        x[80:83] = v[:1]
+        return v * 2
+
+    x, compiled = state(), tl.compile(step, fullgraph=True)
+    for _ in range(3):
+        assert compiled(tl.ones(3, 64)).eq(2).all()
+    assert x.equal(state())

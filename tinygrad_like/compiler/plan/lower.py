@@ -68,7 +68,7 @@ def lower(graph: Graph, machine: Machine) -> Lowered:
 def _fails_after_writing(lowered: Lowered, graph: Graph) -> bool:
     kernels = [x for x in lowered.kernels if type(x) is not Foreign or x.op in graph.checks]
     written = [access.buffer for kernel in kernels for access in kernel.writes]
-    first = min(i for i, buffer in enumerate(written) if buffer.is_state)
+    first = next((i for i, buffer in enumerate(written) if buffer.is_state), len(written))
     return lowered.failed in written[first:]
 
 
