@@ -1,6 +1,7 @@
 """A large cache, written at a place that moves and read up to there, runs as machine code."""
 
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -115,6 +116,20 @@ def test_a_turn_is_one_program_however_large_its_caches_are(monkeypatch):
             assert t < 25 or tl.report().native_operations == before.native_operations
             scores.tolist()
         assert tl.report().native_operations > before.native_operations
+
+
+def test_large_tensors_that_are_written_to_and_dropped_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(deferrer, "MOST_BYTES", 1 << 20)
+    new_keys, alive, most = maker(), weakref.WeakSet(), 0
+    with deferring(native=False), tl.no_grad():
+        for _ in range(4):
+            new, total = new_keys(1), 0
+            for _ in range(20):
+                alive.add(keys := tl.ones(3, 2, PLACES, 4, dtype=tl.float64))
+                keys[:2, :, :1] = new
+                total, most = total + keys[:2, :, :2].sum(), max(most, len(alive))
+            assert total.item() == pytest.approx(20 * (new.sum().item() + 16))
+    assert most <= 4
 
 
 def test_each_text_has_a_prompt_of_its_own_length():

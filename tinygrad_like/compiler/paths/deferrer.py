@@ -35,7 +35,7 @@ from . import gradients
 from .changes import can_change, free_targets
 from .economy import GLANCE, OFFER, PRIMITIVE, Economy
 from .learning import DRAWS, SEEN, Repertoire
-from .parts import ON_BASE, call_on_base
+from .parts import ON_BASE, call_on_base, dropped_bytes
 from .paths import Paths
 from .rehearsal import Rehearsals
 from .segment import Segment, Written
@@ -217,7 +217,7 @@ class Deferrer:
                 return known, NotImplemented
             if known.checks is not None and not known.checks(offer.operands):
                 return None, NotImplemented
-            if not offer.is_backward and (why := _reason_to_cut(segment.place, known, offer)):
+            if not offer.is_backward and (why := _reason_to_cut(segment, known, offer)):
                 segment.flush(why)
             given = NotImplemented if segment.is_closed else self._write_down(known, offer)
             if given is not NotImplemented or not segment.is_closed:
@@ -400,8 +400,9 @@ def _outline(roots: Sequence[tuple[Node, Any]]) -> int:
     return hash(tuple(shapes))
 
 
-def _reason_to_cut(place: Place, signature: Signature, offer: Offer) -> str | None:
+def _reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str | None:
     """A loop that never reads a value is cut where it comes round, so that its paths repeat."""
+    place = segment.place
     if is_next_turn(signature, offer.operands):
         return "the next turn of a recurrence"
     if signature is place.first:
@@ -409,7 +410,9 @@ def _reason_to_cut(place: Place, signature: Signature, offer: Offer) -> str | No
         if is_long or place.backward_passes or place.cache_bytes > MOST_BYTES:
             return "the loop's next turn"
     is_full = place.length > LONGEST or place.seconds > LONGEST_SECONDS
-    held = place.held_bytes - place.cache_bytes  # one turn's caches are likely to live on anyway
+    held = place.held_bytes - place.cache_bytes  # caches are likely to live on anyway
+    if signature.is_partial and place.cache_bytes > MOST_BYTES:
+        held += dropped_bytes(segment)
     is_heavy = held > MOST_BYTES + 2 * place.largest_held * state.grad_enabled
     if place.first and (is_full or is_heavy or place.backward_passes > MOST_BACKWARD_PASSES):
         return "the amount of pending work"

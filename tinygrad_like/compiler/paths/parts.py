@@ -13,6 +13,7 @@ import math
 import mmap
 import weakref
 from collections.abc import Callable, Sequence
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,11 @@ from ...core.storage import steps_between
 from ...core.tensor import Tensor, take_view
 from ...core.writes import write
 from ...ops import indexing, inplace, scattering, views
-from .segment import Written
+from .segment import Segment, Written
 from .signatures import TENSORS, Offer
 
 LARGE = 1 << 16  # elements, beyond which a copy of the whole would be felt
+_IN_ONE_LIST = next(map(getrefcount, [object()]))
 Steps = tuple[tuple[Any, ...], ...]  # of a view: each primitive, and its settings by name
 
 
@@ -61,6 +63,13 @@ def writes_to_part(offer: Offer) -> bool:
     is_partial = function in _SCATTERING or (is_in_place and target._view is not None)
     given = sum(x.numel() for x in offer.operands[1:])
     return is_partial and target._cell.array.size > max(LARGE, 8 * given)
+
+
+def dropped_bytes(segment: Segment) -> int:
+    """Of the tensors that it writes to, and that nothing else keeps alive."""
+    tensors = segment.externals
+    dropped = [i for i, count in enumerate(map(getrefcount, tensors)) if count == _IN_ONE_LIST]
+    return sum(tensors[i].nbytes for i in dropped if type(tensors[i]._cell) is Written)
 
 
 def call_on_base(call: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
