@@ -46,6 +46,11 @@ def notes(self, i):
     return self.x[i]
 
 
+def notes_in_a_default(self, i, seen=SEEN):
+    seen.append(i)
+    return self.x[i]
+
+
 def writes(self, i):
     self.y[i] += 1
     return self.y[i]
@@ -63,6 +68,7 @@ AT_ONCE = [
     optional,
     lambda self, i: {"x": self.x[i, :-1], "y": [self.x[i, -1], self.x[i][0]]},
     lambda self, i: (self.x[i : i + self.window, 1], self.y[i + self.window]),
+    lambda self, i: self.x[i] if self.targets is self.x else self.y[i],
     lambda self, i: self.y[2 * i : (i + 1) * 2],
     lambda self, i: self.x[i // 4][i % 1 :] if self.transform else self.x[i % 4],
 ]
@@ -70,6 +76,8 @@ ONE_BY_ONE = [
     catches,
     counts,
     notes,
+    notes_in_a_default,
+    lambda self, i, *, seen=SEEN: seen.append(i) or self.x[i],
     writes,
     writes_a_row,
     lambda self, i: (self.x[i], i),
@@ -105,6 +113,7 @@ def dataset(indexing, table=tl.tensor):
     made = type("Examples", (data.Dataset,), members)()
     made.x, made.y = table(np.arange(120.0).reshape(40, 3)), table(np.arange(40) % 7)
     made.window, made.split, made.transform, made.names = 4, "train", None, np.array(["a"] * 40)
+    made.targets = made.x
     vars(made)["doubled"] = made.x  # which the property hides
     return made
 

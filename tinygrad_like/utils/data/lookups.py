@@ -49,7 +49,8 @@ def _may_look_up(kind: Any) -> bool:
     indexing = getattr(kind, "__getitem__", None)
     if type(indexing) is not FunctionType or kind.__getattribute__ is not object.__getattribute__:
         return False
-    return kind is Tensor or _is_confined(indexing.__code__)
+    has_defaults = indexing.__defaults__ or indexing.__kwdefaults__  # which are a way out, too
+    return kind is Tensor or (not has_defaults and _is_confined(indexing.__code__))
 
 
 @functools.lru_cache(64)
@@ -71,13 +72,14 @@ class _Attributes(_StandIn):
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
+        self.tables: dict[int, _Table] = {}  # one for each object, as `is` cannot be refused
 
     def __getattribute__(self, name: str) -> Any:
         value = inspect.getattr_static(object.__getattribute__(self, "dataset"), name)
         if value is None or type(value) in (int, bool, str):
             return value
         if type(value) is Tensor or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
-            return _Table(value)
+            return object.__getattribute__(self, "tables").setdefault(id(value), _Table(value))
         raise TypeError("not a table")
 
 
