@@ -167,6 +167,8 @@ class Deferrer:
             start = key_of(offer)
         except Unkeyable:
             return Unkeyable, NotImplemented
+        if self.paths.turns.may_count(offer, self.segment.place.first):
+            return None, NotImplemented
         is_noise = offer.function is apply and offer.args[0] is noise
         # Gradients that a pass has computed already look like any other data.
         is_models = offer.function is limit_norm or self.attract(offer.operands)
@@ -215,6 +217,8 @@ class Deferrer:
                 return known, offer.operands[0]
             if known.sits_out and segment.place.first is None:
                 return known, NotImplemented
+            if self.paths.turns.is_choice(known, segment.place.first):
+                return None, NotImplemented
             if known.checks is not None and not known.checks(offer.operands):
                 return None, NotImplemented
             if not offer.is_backward and (why := _reason_to_cut(segment, known, offer)):

@@ -70,6 +70,7 @@ class Paths:
         """Compute a segment."""
         end = segment.end
         segment.is_whole, self.was_cut = not self.was_cut, False
+        self.turns.is_inside = end.first is not None and end.first.starts_turn
         if end.route is not None:
             end.route.finish(segment, alive)
             return

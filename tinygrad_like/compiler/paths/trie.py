@@ -203,8 +203,10 @@ class Trie:
             place.is_compiled = True
 
     def drop_shortcuts(self, signature: Signature) -> None:
-        """Have this call looked up again, wherever it comes."""
+        """Have this call looked up again wherever it comes, and any call that begins a log."""
         places = list(self.roots.values())
+        for root in places:
+            root.shortcuts = {f: [x for x in xs if x.end.route] for f, xs in root.shortcuts.items()}
         for place in places:
             places += place.edges.values()
             if known := place.shortcuts.get(signature.function):
