@@ -1,4 +1,4 @@
-"""A recurrence that goes another way in each pass is cut into turns, and nobody can tell."""
+"""A recurrence that is long, or goes another way in each pass, is cut up, and nobody can tell."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
-from tinygrad_like.compiler.paths import episodes, turns
+from tinygrad_like.compiler.paths import drafts, episodes, paths, turns
 from tinygrad_like.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 pytestmark = pytest.mark.not_at_once
@@ -72,3 +72,80 @@ def test_a_recurrence_of_few_lengths_stays_whole(no_step_is_small):
     with deferring(native=False):
         train([5, 6, 7] * 8, 1)
     assert operations_of_turns() == before
+
+
+def unroll(lengths):
+    """Each turn takes a part of one tensor with a history, and writes a part of another."""
+    tl.manual_seed(0)
+    model = nn.ModuleList([nn.Embedding(5, 4), nn.GRUCell(4, 6), nn.Linear(6, 5)]).double()
+    (table, cell, head), seen = model, []
+    optimizer = tl.optim.SGD(model.parameters(), 0.1)
+    for length in lengths:
+        tokens = tl.randint(5, (3, length))
+        inputs, scores, h = table(tokens), tl.zeros(3, length, 5, dtype=tl.float64), None
+        for t in range(length):
+            h = cell(inputs[:, t], h)
+            scores[:, t : t + 1] = head(h)[:, None]
+        loss = F.cross_entropy(scores.flatten(0, 1), tokens.flatten())
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        seen.append(loss.item())
+    return [*seen, *nn.utils.parameters_to_vector(model.parameters()).tolist()]
+
+
+@pytest.fixture
+def ends(monkeypatch):
+    """Of the segments that are computed, in order."""
+    found, finish = [], paths.Paths.finish
+
+    def noting(self, segment, alive, why):
+        found.append(segment.end)
+        finish(self, segment, alive, why)
+
+    monkeypatch.setattr(paths.Paths, "finish", noting)
+    return found
+
+
+def test_the_number_of_a_turn_makes_no_path_of_its_own(no_step_is_small, ends):
+    lengths = [*range(10, 22)] * 5
+    with deferring(native=False):
+        found = unroll(lengths)
+    last_turns = [end for end in ends[-20:] if end.first.piece == 0]
+    assert len(last_turns) > 15 and len(set(last_turns)) == 1
+    np.testing.assert_allclose(found, tl.eager(unroll)(lengths), rtol=1e-8, atol=1e-10)
+
+
+def test_pieces_that_leave_much_to_numpy_give_way_to_the_whole(monkeypatch, ends):
+    for name, value in {"LONG": 200, "PIECE": 50, "CALLS_PER_ENTRY": 1}.items():
+        monkeypatch.setattr(turns, name, value)
+    with deferring(native=False):
+        found = unroll([20] * 24)
+    is_long = [end.length > 200 for end in ends]
+    assert "0" * 100 in "".join(str(int(each)) for each in is_long) and any(is_long[-2:])
+    np.testing.assert_allclose(found, tl.eager(unroll)([20] * 24), rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.slow
+def test_what_is_compiled_of_a_long_recurrence_does_not_grow_with_it(monkeypatch):
+    def train_long(length):
+        tl.manual_seed(0)
+        cell = nn.LSTMCell(8, 32).double()
+        optimizer = tl.optim.SGD(cell.parameters(), 0.1)
+        for _ in range(12):
+            state = None
+            for x in tl.randn(length, 8, 8, dtype=tl.float64):
+                state = cell(x, state)
+            optimizer.zero_grad()
+            state[0].square().sum().backward()
+            optimizer.step()
+        return cell.weight_hh.tolist()
+
+    def noting(self, graph, warmth):
+        sizes.append(len(graph.ops))
+        return compile_(self, graph, warmth)
+
+    sizes, compile_ = [], drafts.Draft._compile
+    monkeypatch.setattr(drafts.Draft, "_compile", noting)
+    np.testing.assert_allclose(train_long(400), tl.eager(train_long)(400), rtol=1e-8, atol=1e-10)
+    assert sizes and max(sizes) < 4 * 400  # a turn has over 20 primitives

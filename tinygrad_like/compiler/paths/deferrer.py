@@ -167,7 +167,7 @@ class Deferrer:
             start = key_of(offer)
         except Unkeyable:
             return Unkeyable, NotImplemented
-        if self.paths.turns.may_count(offer, self.segment.place.first):
+        if self.paths.turns.leaves_out(offer, self.segment.place.first):
             return None, NotImplemented
         is_noise = offer.function is apply and offer.args[0] is noise
         # Gradients that a pass has computed already look like any other data.
@@ -407,7 +407,7 @@ def _outline(roots: Sequence[tuple[Node, Any]]) -> int:
 def _reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str | None:
     """A loop that never reads a value is cut where it comes round, so that its paths repeat."""
     place = segment.place
-    if is_next_turn(signature, offer.operands):
+    if is_next_turn(place, signature, offer.operands):
         return "the next turn of a recurrence"
     if signature is place.first:
         is_long = place.length > 4096 or (place.seconds > 2e-3 and not state.grad_enabled)

@@ -70,7 +70,7 @@ class Paths:
         """Compute a segment."""
         end = segment.end
         segment.is_whole, self.was_cut = not self.was_cut, False
-        self.turns.is_inside = end.first is not None and end.first.starts_turn
+        self.turns.is_inside = end.first is not None and end.first.piece is not None
         if end.route is not None:
             end.route.finish(segment, alive)
             return
@@ -84,7 +84,9 @@ class Paths:
         family.is_mixed, family.last_visitor = family.last_visitor != id(path), id(path)
         if segment.is_whole and not family.has_come_whole:
             family.has_come_whole = True
-            self.turns.note(end, self.flushes, segment.trie)
+            self.turns.note_way(end, self.flushes, segment.trie)
+        if path.visits == 1:
+            self.turns.note_length(end, segment.trie)
         if path.plan is not None and not path.plan.draft.still_serves(end.seconds):
             path.plan = None
         plan, gain = None if why is LEARN else path.plan, path.gain

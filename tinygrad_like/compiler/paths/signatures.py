@@ -196,7 +196,7 @@ class Signature:
     seconds_before = 0.0  # for a backward pass: those of the log that it was learnt with
     structure = 0  # a hash of what it does to the graph, in which sizes have no part
     sits_out = 0  # how many operations to leave to NumPy, when a segment would begin with it
-    starts_turn = False  # see `turns.py`
+    piece: int | None = None  # after so many entries it starts a new segment: see `turns.py`
     is_partial = False  # whether it writes to a small part of a large tensor
     does_nothing = False  # but give back its first operand, as `x.float()` may
 

@@ -1,17 +1,18 @@
-"""A recurrence that is stepped by hand may go another way in each pass, and then no path gets hot.
+"""A recurrence that is stepped by hand may be long to compile, or go another way in each pass.
 
     for t in range(length):                  `length` changes, and so may a branch inside
         h = cell(embed(token), h)
 
-So the call that comes round to the same weight is made to start a segment. Each turn is then one of
-a few paths, and their backward passes are chained by their histories. Calls that have the
-turn's number in them, as `inputs[t]` and `outputs[t] = h` do, are left to NumPy, or each t would
-have paths of its own.
+So the call that comes round to the same weight is made to start a segment: at each turn if the way
+keeps changing, and after a piece of several if it is long. Each segment is then one of a few paths,
+and their backward passes are chained by their histories. Calls that have the turn's number in them,
+as `inputs[t]` and `outputs[t] = h` do, are left to NumPy, or each t would have paths of its own.
 """
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
+from weakref import WeakKeyDictionary
 
 from ...core.modes import state
 from ...core.tensor import Tensor
@@ -22,66 +23,100 @@ from .signatures import Offer, Signature
 from .trie import Exit, Place, Slot, Trie
 
 NEW_WAYS, WITHIN = 8, 1024  # so many logs of a new structure, within so many flushes
+LONG, PIECE = 1536, 256  # entries of a log: a recurrence that spans more is cut into pieces
+FEWEST_TURNS = 16  # of a long one; weights are also used again by a second pass through a model
+CALLS_PER_ENTRY = 16  # that are left to NumPy in the time that it takes to compile one entry
 
 
 class Turns:
-    is_inside = False  # whether the last segment was a turn, or came between two
+    is_inside = False  # whether the last segment began with a turn
 
     def __init__(self) -> None:
         # Which call comes round first depends on where a log begins, so all count together.
-        self.ways: deque[tuple[int, Signature]] = deque(maxlen=NEW_WAYS)
+        self.ways: deque[tuple[int, Exit]] = deque(maxlen=NEW_WAYS)
+        self.layers: set[tuple[object, ...]] = set()  # at which turns are cut
+        # How many more calls pieces may leave to NumPy, before the whole is the better choice.
+        self.calls_left: WeakKeyDictionary[Signature, int] = WeakKeyDictionary()
 
-    def note(self, end: Place, flush: int, trie: Trie) -> None:
+    def note_way(self, end: Place, flush: int, trie: Trie) -> None:
         """A whole log has come whose structure is new."""
-        if (signature := _coming_round(end)) is None or signature.starts_turn:
+        if not (calls := _coming_round(end)) or calls[0].signature.piece == 0:
             return
-        self.ways.append((flush, signature))
+        if calls[1].seconds - calls[0].seconds <= SMALL_STEP:  # not worth a program of its own
+            return
+        if _layer(calls[0]) in self.layers:
+            self._cut_at(calls[0], trie)
+            return
+        self.ways.append((flush, calls[0]))
         if len(self.ways) == NEW_WAYS and flush - self.ways[0][0] < WITHIN:
-            for signature in {signature for _, signature in self.ways}:
-                signature.starts_turn = True
-                trie.drop_shortcuts(signature)
-            self.ways.clear()
+            while self.ways:
+                self._cut_at(self.ways.pop()[1], trie)
 
-    def may_count(self, offer: Offer, first: Signature | None) -> bool:
+    def _cut_at(self, call: Exit, trie: Trie) -> None:
+        if call.signature.piece != 0:
+            call.signature.piece = 0
+            self.layers.add(_layer(call))
+            trie.drop_shortcuts(call.signature)
+
+    def note_length(self, end: Place, trie: Trie) -> None:
+        """A log has come for the first time."""
+        if end.length <= LONG or len(calls := _coming_round(end)) < FEWEST_TURNS:
+            return
+        signature, length = calls[0].signature, calls[-1].length - calls[0].length
+        if length > LONG and signature.piece is None and signature not in self.calls_left:
+            signature.piece, self.calls_left[signature] = PIECE, CALLS_PER_ENTRY * length
+            trie.drop_shortcuts(signature)
+
+    def leaves_out(self, offer: Offer, first: Signature | None) -> bool:
         """Whether this call picks a part of an older tensor by a number, within a recurrence."""
         if offer.function not in (indexing.index, indexing.setitem) or not state.grad_enabled:
             return False
-        if not (self.is_inside if first is None else first.starts_turn):
+        if not (self.is_inside if first is None else first.piece is not None):
             return False
         slot, key = offer.operands[0]._slot, offer.args[1]
         items = key if type(key) is tuple else (key,)
-        return not (slot and slot.is_lazy) and any(map(_has_number, items))
+        if (slot and slot.is_lazy) or not any(map(_has_number, items)):
+            return False
+        if first is not None and first.piece:
+            self.calls_left[first] -= 1
+            first.piece = first.piece if self.calls_left[first] else None
+        return True
 
     def is_choice(self, signature: Signature, first: Signature | None) -> bool:
         """Whether this call comes between two turns, and gives only indices, as `argmax` does."""
-        kinds = [each.kind for each in signature.results]
-        is_between = self.is_inside and first is None and not signature.changes
-        return is_between and all(kind and kind.dtype.kind == "i" for kind in kinds)
+        if not self.is_inside or first is not None or signature.changes:
+            return False
+        return all(each.kind and each.kind.dtype.kind == "i" for each in signature.results)
+
+
+def is_next_turn(place: Place, signature: Signature, operands: list[Tensor]) -> bool:
+    is_due = signature.piece is not None and place.length >= signature.piece
+    return is_due and any(_is_weight(x._slot) for x in operands)
 
 
 def _has_number(item: object) -> bool:
     return type(item) is int or (type(item) is slice and type(item.start) is int)
 
 
-def is_next_turn(signature: Signature, operands: list[Tensor]) -> bool:
-    return signature.starts_turn and any(_is_weight(x._slot) for x in operands)
-
-
 def _is_weight(slot: Slot | None) -> bool:
     return slot is not None and not slot.is_lazy and slot.kind.history == LEAF
 
 
-def _coming_round(end: Place) -> Signature | None:
-    """The first call to be made again on one weight, if a turn is worth a program of its own."""
-    began: dict[tuple[Signature, Slot], float] = {}
+def _layer(call: Exit) -> tuple[object, ...]:
+    """What is the same when the call comes on data of another size or layout."""
+    return call.signature.function, *[slot.kind for slot in call.operands if _is_weight(slot)]
+
+
+def _coming_round(end: Place) -> list[Exit]:
+    """Each time of the first call that is made again on one weight, before any backward pass."""
+    times: defaultdict[tuple[Signature, Slot], list[Exit]] = defaultdict(list)
+    first: list[Exit] = []
     for place in end.stem():
         if type(place) is not Exit or not place.signature.grad_enabled:
             continue
         if place.signature.is_backward:
             break
         for slot in {*filter(_is_weight, place.operands)}:
-            if (place.signature, slot) in began:
-                is_worth = place.seconds - began[place.signature, slot] > SMALL_STEP
-                return place.signature if is_worth else None
-            began[place.signature, slot] = place.seconds
-    return None
+            (calls := times[place.signature, slot]).append(place)
+            first = calls if len(calls) > 1 and not first else first
+    return first
