@@ -30,8 +30,9 @@ _NOTHING = np.empty(0)
 class Folded(Node):
     """The node of an output. What lies behind it is filled in when somebody asks."""
 
-    __slots__ = ("hub", "position")
+    __slots__ = ("hub", "position", "former_hub")
     position: int
+    former_hub: weakref.ref[Node]  # once it is unfolded, as other outputs may not be yet
 
     def __getattr__(self, name: str) -> Any:
         if name in ("args", "parents", "params", "out"):
@@ -54,8 +55,11 @@ class Folded(Node):
 
     def single_out(self) -> None:
         """The hub would not show the gradient that other outputs send to this one."""
-        if self.hub is not None and self.position in self.hub.op.template.inner:  # type: ignore[union-attr]
-            self.unfold()
+        with lock:
+            if (hub := self.hub or self.former_hub()) is not None:
+                past: Any = hub.op
+                if self.position in past.template.inner:
+                    past.unfold(hub, past.template.outputs)
 
     def for_hub(self, gradient: Any) -> Any:
         return Gradients({self.position: gradient})
@@ -69,6 +73,8 @@ class Past:
     def __init__(self, template: Template, read: Reader) -> None:
         self.template, self.read, self.ends = template, read, template.whole.ends
         self.outputs: dict[int, weakref.ref[Folded]] = {}
+        # Outputs may be unfolded at different times, and a step must never have two nodes.
+        self.built: dict[int, weakref.ref[Node]] = {}
         self.last: Pass
 
     def add_outputs(self, nodes: dict[int, Node]) -> None:
@@ -96,12 +102,14 @@ class Past:
         for i, _ in part.steps:
             if i in self.outputs and (output := self.outputs[i]()) and output.hub is not None:
                 nodes[i] = outputs[i] = output
+            elif i in self.built and (node := self.built[i]()) is not None:
+                nodes[i] = node
         with watched_by(()):
             part.build(nodes, self._own_copy)
         for i, _ in part.steps:
-            nodes[i].seq = self._sequence_number(hub, i)
+            nodes[i].seq, self.built[i] = self._sequence_number(hub, i), weakref.ref(nodes[i])
         for output in outputs.values():
-            output.hub = None
+            output.former_hub, output.hub = weakref.ref(hub), None
 
     def trim(self, whole: int) -> bool:
         """Let go of a block of `whole` bytes if its outputs need little of it. False if not."""
