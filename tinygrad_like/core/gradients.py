@@ -18,6 +18,7 @@ from .node import Node
 from .primitive import DETOURS, Value
 from .primitives.elementwise import cast
 from .tensor import Tensor, wrap
+from .writes import accumulate
 
 Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Iterable[Tensor | None] | None
@@ -60,7 +61,7 @@ def backward(
     for node, gradient in found.items():
         owner = owners[node] if owners else None if node.owner is None else node.owner()
         if owner is not None:
-            owner._accumulate(gradient)
+            accumulate(owner, gradient)
 
 
 def grad(

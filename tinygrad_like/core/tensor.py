@@ -16,7 +16,7 @@ from .dtypes import Array, DType, Shape, dtype_of
 from .modes import state
 from .node import Node
 from .primitive import Primitive, Value
-from .primitives.elementwise import add, copy
+from .primitives.elementwise import copy
 from .primitives.memory import strided
 from .primitives.shape import permute, reshape, windows
 from .size import Size
@@ -205,29 +205,6 @@ class Tensor(Methods):
         for watcher in state.watchers:
             watcher.on_grad(self, write=True)
         self._grad = gradient
-
-    def _accumulate(self, gradient: Value) -> None:
-        """Add to `.grad`. Two leaves may get the same array, as a write to either would copy it."""
-        held = self.grad
-        if held is not None and gradient.node is None and held._view is None:
-            held._cell.replace(add(Value(held._read()), gradient).array)
-            return
-        outer, state.grad_enabled = state.grad_enabled, gradient.node is not None
-        try:
-            if held is not None:
-                gradient = add(held._value(), gradient)
-                if gradient.node is None:  # it is a view, as of one buffer for all gradients
-                    from .writes import write
-
-                    write(held, wrap(gradient.array), "backward")
-                    return
-            elif not gradient.array.flags.c_contiguous:
-                gradient = copy(gradient)
-        finally:
-            state.grad_enabled = outer
-        for watcher in state.watchers:
-            watcher.on_grad(self, write=True)
-        self._grad = wrap(gradient.array, gradient.node)
 
     def detach(self) -> Tensor:
         """The same memory without the history."""

@@ -15,7 +15,7 @@ from .meta import is_meta, no_values
 from .modes import state
 from .node import Node
 from .primitive import DETOURS, Primitive, Value
-from .primitives.elementwise import copy
+from .primitives.elementwise import add, copy
 from .primitives.index import put
 from .primitives.memory import reinterpret, strided
 from .primitives.shape import (
@@ -27,7 +27,7 @@ from .primitives.shape import (
     slice_,
 )
 from .storage import Cell, View, steps_between, transposition
-from .tensor import Tensor
+from .tensor import Tensor, wrap
 
 
 def write(target: Tensor, source: Tensor, name: str) -> None:
@@ -60,6 +60,28 @@ def write(target: Tensor, source: Tensor, name: str) -> None:
         destination[...] = array
     if target._node is not None and target._node.owner is not None:
         target._history()  # or a view would retain the gradient of the values that it had before
+
+
+def accumulate(leaf: Tensor, gradient: Value) -> None:
+    """Add to `.grad`. Two leaves may get the same array, as a write to either would copy it."""
+    held = leaf.grad
+    if held is not None and gradient.node is None and held._view is None:
+        held._cell.replace(add(Value(held._read()), gradient).array)
+        return
+    outer, state.grad_enabled = state.grad_enabled, gradient.node is not None
+    try:
+        if held is not None:
+            gradient = add(held._value(), gradient)
+            if gradient.node is None:  # it is a view, as of one buffer for all gradients
+                write(held, wrap(gradient.array), "backward")
+                return
+        elif not gradient.array.flags.c_contiguous:
+            gradient = copy(gradient)
+    finally:
+        state.grad_enabled = outer
+    for watcher in state.watchers:
+        watcher.on_grad(leaf, write=True)
+    leaf._grad = wrap(gradient.array, gradient.node)
 
 
 def _can_stand_in(array: Array, cell: Cell) -> bool:

@@ -23,6 +23,7 @@ from ..core.deferral import set_unison
 from ..core.dtypes import Array
 from ..core.modes import quiet, settle, state
 from ..core.tensor import Tensor, wrap
+from ..core.writes import accumulate
 from .buckets import averaged
 from .collectives import fill
 from .groups import DistError, ProcessGroup, ReduceOp, as_bytes
@@ -193,7 +194,7 @@ class _Step:
                 if held is not None:
                     new, p._grad = p.grad, held
                     if new is not None:
-                        p._accumulate(new._value())
+                        accumulate(p, new._value())
             elif held is None or held.requires_grad:
                 p._grad = wrap(averages[i])
             else:

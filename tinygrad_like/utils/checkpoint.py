@@ -27,6 +27,7 @@ from ..core.node import Node, history, next_sequence_number
 from ..core.primitive import Value
 from ..core.primitives.shape import unbroadcast
 from ..core.tensor import Origin, Tensor, wrap
+from ..core.writes import accumulate
 from ..ops.random import default_generator, fork_rng
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
@@ -159,7 +160,7 @@ class _Rerun:
                 sweep.send(node, seed._value() if sweep.lifted else seed._value().array)
         for node, gradient in sweep.run(None, keep=True).items():  # the call's own `retain_grad`
             if node.owner is not None and (owner := node.owner()) is not None:
-                owner._accumulate(_value(gradient))
+                accumulate(owner, _value(gradient))
         found = [None if x is None else _value(x) for x in sweep.reached.values()]
         return [None if x is None else wrap(x.array, x.node) for x in found]
 

@@ -149,3 +149,21 @@ def test_what_is_compiled_of_a_long_recurrence_does_not_grow_with_it(monkeypatch
     monkeypatch.setattr(drafts.Draft, "_compile", noting)
     np.testing.assert_allclose(train_long(400), tl.eager(train_long)(400), rtol=1e-8, atol=1e-10)
     assert sizes and max(sizes) < 4 * 400  # a turn has over 20 primitives
+
+
+@pytest.mark.slow
+def test_stacking_the_results_of_pieces_is_not_taken_for_an_episode():
+    tl.manual_seed(0)
+    model = nn.ModuleList([nn.Embedding(30, 64), nn.LSTMCell(64, 64)])
+    optimizer = tl.optim.SGD(model.parameters(), 0.1)
+    for _ in range(30):
+        before = tl.report()
+        inputs, state, outputs = model[0](tl.randint(30, (32, 110))), None, []
+        for t in range(110):
+            state = model[1](inputs[:, t], state)
+            outputs.append(state[0])
+        optimizer.zero_grad()
+        tl.stack(outputs).square().mean().backward()
+        optimizer.step()
+    native = tl.report().native_operations - before.native_operations
+    assert native > 2 * (tl.report().eager_operations - before.eager_operations)

@@ -27,7 +27,7 @@ class Episodes:
         self.steps = self.operations = 0
         self.acting = self.learning = 0.0  # the seconds of those, and of the ones with gradients
 
-    def note(self, end: Place, is_recent: bool, is_native: bool) -> None:
+    def note(self, end: Place, is_recent: bool, is_native: bool, is_whole: bool) -> None:
         """A segment has been computed."""
         assert end.first is not None
         self.usual += (end.seconds - self.usual) / 4 * is_recent
@@ -39,7 +39,8 @@ class Episodes:
             if len(self.starts) < GATHERED:
                 self.starts[end.first] = end
         is_small = max(self.usual, end.seconds / end.length * GATHERED) < SMALL_STEP
-        if is_small and not (is_recent or is_native) and _gathers(end):
+        was_cut = not is_whole or end.first.piece is not None  # by us, and not by a read
+        if is_small and not (is_recent or is_native or was_cut) and _gathers(end):
             _sit_out(end, end.operations, EPISODES)
 
     def end_with_update(self) -> bool:

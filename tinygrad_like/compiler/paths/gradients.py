@@ -17,6 +17,7 @@ from ...core.modes import state
 from ...core.primitive import Value
 from ...core.primitives.elementwise import add, copy
 from ...core.tensor import Tensor, wrap
+from ...core.writes import accumulate
 from .signatures import Offer
 from .trie import Place, Slot
 
@@ -43,7 +44,7 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
         if owner._grad is None:
             owner._grad = gradient
         else:
-            _accumulate(deferrer, owner, gradient)
+            _add_later(deferrer, owner, gradient)
     return True
 
 
@@ -80,11 +81,11 @@ def _leaf_gradients(outputs: Any, seeds: Any, retain: bool, leaves: list[Tensor]
         results.append(gradient and wrap(gradient.array))
     for node, gradient in found.items():  # there are others only in a pass that is not deferred
         if node.owner is not None and (owner := node.owner()) is not None:
-            owner._accumulate(gradient)
+            accumulate(owner, gradient)
     return results
 
 
-def _accumulate(deferrer: Deferrer, owner: Tensor, gradient: Tensor) -> None:
+def _add_later(deferrer: Deferrer, owner: Tensor, gradient: Tensor) -> None:
     held = owner.grad  # another thread may clear it
     if held is None:
         owner._grad = gradient
@@ -92,7 +93,7 @@ def _accumulate(deferrer: Deferrer, owner: Tensor, gradient: Tensor) -> None:
     is_whole = (held._slot.kind.view if held._slot else held._view) is None
     can_wait = is_whole and gradient._slot is not None and state.deferrer is not None
     if not can_wait or deferrer.call(_add, (held, gradient)) is not None:
-        owner._accumulate(gradient._value())
+        accumulate(owner, gradient._value())
 
 
 def _add(held: Tensor, gradient: Tensor) -> None:

@@ -106,7 +106,7 @@ class Paths:
             path.row.native_operations += path.operations
             ledger.native += path.operations
             self.curiosity *= why is MEET
-        self.episodes.note(end, is_recent, plan is not None)
+        self.episodes.note(end, is_recent, plan is not None, segment.is_whole)
         if end.first is end.update:  # which is deferred during a nap too, so it earns nothing
             gain = min(gain, 0)
         self.economy.add_work(end.seconds, path.operations, gain)
