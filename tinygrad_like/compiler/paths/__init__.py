@@ -17,7 +17,7 @@ gradients    a backward pass as one call
 paths        how hot each log is, and so who computes it
 families     logs that differ in sizes alone
 episodes     an agent's small steps, which are left to NumPy
-turns        a recurrence that keeps changing, which is cut into its steps
+turns        a recurrence that is long or keeps changing, which is cut up
 economy      what deferring and compiling may cost
 interpreter  NumPy computes a log
 plan         machine code computes a log

@@ -194,8 +194,7 @@ class Route(Chain):
         if (borrowed := self._span_for(size)) is not None:  # then only the padding is lost
             seconds = (1 - SAVED) * (self._seconds(borrowed.sizes[-1]) - self._seconds(sizes[-1]))
         else:
-            deferrer.segment.flush("a size that has no machine code yet")
-            deferrer.skip = Skip(self.calls_after)
+            self._skip_turn(deferrer)
             economy.add_work(seconds, self.end.operations, -FLUSH)
             economy.interpreted += seconds
         waiting = self.waiting[sizes.start]
@@ -203,10 +202,13 @@ class Route(Chain):
         waiting.visits += 1
         waiting.add(seconds, economy)
         if waiting.least < waiting.most and self._pays(waiting, sizes, size):
-            deferrer.segment.flush("a size that has no machine code yet")
-            deferrer.skip = Skip(self.calls_after)
+            self._skip_turn(deferrer)
             with Undisturbed():  # or a signal handler's error would pass for a probe's
                 self._add_span(sizes, int(waiting.least), waiting.most)
+
+    def _skip_turn(self, deferrer: Any) -> None:
+        deferrer.segment.flush("a size that has no machine code yet")
+        deferrer.skip = Skip(self.calls_after)
 
     def _pays(self, waiting: Waiting, sizes: range, size: int) -> bool:
         """A size that only ever grows will soon have left the range."""
