@@ -66,6 +66,7 @@ class Deferrer:
     """Each thread has its own."""
 
     def __init__(self) -> None:
+        self.modes = vars(state)  # this thread's own, and three times as quick to read
         self.economy, self.trie = Economy(), Trie()
         self.repertoire, self.paths = Repertoire(self.economy), Paths(self.economy)
         self.rehearsals = Rehearsals(self.repertoire)
@@ -100,17 +101,18 @@ class Deferrer:
         kwargs: dict[str, Any] = _NO_KEYWORDS,
         is_backward: bool = False,
     ) -> Any:
-        if state.watchers or self.is_writing:
+        if self.modes["watchers"] or self.is_writing:
             return NotImplemented
         if self.skip is not None:
             return self._skipped(function, args, kwargs)
         segment = self.segment
         if segment.is_closed and (segment := self.carefully(self._go_on)) is NotImplemented:
             return NotImplemented
-        for shortcut in segment.place.shortcuts.get(function, ()):
-            given = shortcut(self, segment, args, kwargs)
-            if given is not NotImplemented:  # and a hot loop does no more
-                return given
+        for shortcut in segment.place.shortcuts:
+            if shortcut.function is function:
+                given = shortcut.run(self, segment, args, kwargs, shortcut.constants)
+                if given is not NotImplemented:  # and a hot loop does no more
+                    return given
         if self.skip is not None:  # a route has asked for that
             return self._skipped(function, args, kwargs)
         if function in ON_BASE:
@@ -243,17 +245,17 @@ class Deferrer:
         place = edges[key] = edges.get(key) or Exit(self.trie, segment.place, signature, slots)
         place.visits += 1
         if place.visits > 1 and place.visits.bit_count() == 1 and not moved:
-            self._add_shortcut(offer, start, place)
+            self._add_shortcut(start, place)
         return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
 
-    def _add_shortcut(self, offer: Offer, start: Place, end: Exit) -> None:
+    def _add_shortcut(self, start: Place, end: Exit) -> None:
         with Undisturbed(), _unless_flushed(self.segment):
             made = shortcut_for(start, end)
             if not self.segment.is_closed:
-                known = start.shortcuts.get(offer.function, [])
-                routes = [each for each in known if each.end.route is not None]
-                others = known[len(routes) :][: MOST_SHORTCUTS - 1]
-                start.shortcuts = start.shortcuts | {offer.function: [*routes, made, *others]}
+                routes = [x for x in start.shortcuts if x.end.route is not None]
+                others = start.shortcuts[len(routes) :]
+                oldest = [x for x in others if x.function is made.function][MOST_SHORTCUTS - 1 :]
+                start.shortcuts = (*routes, made, *[x for x in others if x not in oldest])
 
     def _decline(self, known: Any, offer: Offer) -> Any:
         function = offer.function

@@ -66,5 +66,5 @@ def _sit_out(end: Place, operations: int, note: str) -> None:
     first: Any = end.first
     root: Any = end.stem()[0].parent
     first.sits_out = max(first.sits_out, EPISODE * operations)
-    root.shortcuts = {f: x for f, x in root.shortcuts.items() if f is not first.function}
+    root.shortcuts = tuple([x for x in root.shortcuts if x.function is not first.function])
     ledger.notes[note] = None

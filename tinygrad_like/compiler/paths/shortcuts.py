@@ -2,18 +2,22 @@
 
 It tests that the call is the same as before, and writes it down. For `relu(y)`:
 
-    def shortcut(deferrer, segment, args, kwargs):
-        if not (state.grad_enabled is k0 and state.call is None and not kwargs): return MISS
+    def run(deferrer, segment, args, kwargs, constants):
+        [k0, k1, k2, k3, k4, k5, k6] = constants; modes = deferrer.modes
+        if not (modes["grad_enabled"] and modes["call"] is None and not kwargs): return MISS
         if not (len(args) == 1): return MISS
         [a0] = args
-        if not (type(a0) in TENSORS and a0._slot is k2): return MISS
-        r0 = new(Tensor); r0._shape = k3; r0._dtype = k4; r0._grad = None; r0._slot = k5
+        if not (type(a0) in TENSORS and a0._slot is k0): return MISS
+        r0 = new(Tensor); r0._shape = k1; r0._dtype = k2; r0._grad = None; r0._slot = k3
         r0w = reference(r0)
-        if segment.place is k6 and not segment.is_closed: segment.lazies[k7] = r0w; ...; return r0
+        if segment.place is k5 and not segment.is_closed: segment.lazies[k4] = r0w; ...; return r0
         return MISS
 
-Calls of one form share the text, and differ in the constants k. All that a shortcut changes is on
-one line without a call, so no signal, debugger or other thread can come between the changes.
+Calls of one form share the function, and differ in the constants k. Those are one tuple: a closure
+takes a cache line for each, and a step of thousands of calls would no longer fit in the cache.
+
+All that a shortcut changes is on one line without a call, so no signal, debugger or other thread
+can come between the changes.
 """
 
 from __future__ import annotations
@@ -24,7 +28,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ...core.modes import state
 from ...core.tensor import Tensor
 from ..interrupts import lock
 from ..stretching.lines import Line, Made, parts_of
@@ -32,11 +35,10 @@ from .crowds import MANY, Crowd
 from .kinds import LEAF, NO_HISTORY
 from .segment import Segment, Written
 from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
-from .trie import Entrance, Exit, Place, Slot
+from .trie import Entrance, Exit, Place, Shortcut, Slot
 
-Shortcut = Callable[..., Any]
 _THREADS_TAKE_TURNS = getattr(sys, "_is_gil_enabled", lambda: True)()
-_SCOPE = {"state": state, "is_same": is_same, "MISS": NotImplemented, "lock": lock}
+_SCOPE = {"is_same": is_same, "MISS": NotImplemented, "lock": lock}
 _SCOPE |= {"new": object.__new__, "reference": weakref.ref, "TENSORS": TENSORS}
 _SCOPE |= {"Tensor": Tensor, "Written": Written}
 
@@ -59,21 +61,18 @@ def shortcut_for(start: Place, end: Exit) -> Shortcut:
     lines = text.lines
     if new or not _THREADS_TAKE_TURNS:  # another thread may want the same externals
         lines = ["with lock:", *[f"    {line}" for line in lines]]
-    shortcut = _maker(len(text.constants), "\n        ".join(lines))(*text.constants)
-    vars(shortcut)["end"] = end
-    return shortcut
+    run = _function(len(text.constants), "\n    ".join(lines))
+    return Shortcut(end.signature.function, run, tuple(text.constants), end)
 
 
 @functools.lru_cache(maxsize=1024)
-def _maker(constants: int, body: str) -> Callable[..., Shortcut]:
+def _function(constants: int, body: str) -> Callable[..., Any]:
     names = ", ".join(f"k{i}" for i in range(constants))
-    head = (
-        f"def make({names}):\n    def shortcut(deferrer, segment, args, kwargs, n=None):\n        "
-    )
-    scope: dict[str, Any] = dict(_SCOPE)
-    exec(compile(f"{head}{body}\n    return shortcut", __file__ + " (written)", "exec"), scope)
-    maker: Callable[..., Shortcut] = scope["make"]
-    return maker
+    head = "def run(deferrer, segment, args, kwargs, constants, n=None):"
+    text = f"{head}\n    [{names}] = constants; modes = deferrer.modes\n    {body}"
+    made: dict[str, Callable[..., Any]] = {}
+    exec(compile(text, __file__ + " (written)", "exec"), _SCOPE, made)
+    return made["run"]
 
 
 class _Text:
@@ -88,6 +87,8 @@ class _Text:
         self.count = 0
 
     def k(self, constant: Any) -> str:
+        if constant is None or type(constant) is bool:
+            return repr(constant)
         self.constants.append(constant)
         return f"k{len(self.constants) - 1}"
 
@@ -107,9 +108,10 @@ class _Text:
 
     def match_call(self, signature: Signature) -> None:
         name, names = signature.within, signature.names
+        call = 'modes["call"]'
         self.require(
-            f"state.grad_enabled is {self.k(signature.grad_enabled)}",
-            f"state.call and state.call.name == {self.k(name)}" if name else "state.call is None",
+            f'modes["grad_enabled"] is {self.k(signature.grad_enabled)}',
+            f"{call} and {call}.name == {self.k(name)}" if name else f"{call} is None",
             f"[*kwargs] == {self.k(names)}" if names else "not kwargs",
         )
         self._unpack("args", parts_of(signature.args)[1])
@@ -198,19 +200,23 @@ class _Text:
         names, slots = list(new), {name: entrance.slot for name, entrance in new.items()}
         recorded = [name for name in names if slots[name].kind.history != NO_HISTORY]
         leaves = [name for name in names if slots[name].kind.history == LEAF]
-        cells = ", ".join(f"{name}c: {self.k(slots[name].memory)}" for name in names)
-        nodes = ", ".join(f"{name}n: {self.k(slots[name].memory)}" for name in recorded)
-        self.lines.append(f"cells, nodes = {{{cells}}}, {{{nodes}}}")
-        self.require(f"len(cells) == {len(new)}", f"len(nodes) == {len(recorded)}")
+        self._require_distinct([f"{a}c" for a in names])
+        self._require_distinct([f"{a}n" for a in recorded])
         changes = [
             f"segment.externals += {_listed('{}', names)}",
             f"segment.arrays += {_listed('{}a', names)}",
-            "segment.cells |= cells",
-            *["segment.nodes |= nodes"] * bool(recorded),
+            *[f"segment.cells[{a}c] = {self.k(slots[a].memory)}" for a in names],
+            *[f"segment.nodes[{a}n] = {self.k(slots[a].memory)}" for a in recorded],
             *[f"segment.leaves += {_listed('({0}, {0}n.owner)', leaves)}"] * bool(leaves),
             *[f"{a}c.pending = segment; {a}._slot = {self.k(slots[a])}" for a in names],
         ]
         self._change(start, end.parent, changes)
+
+    def _require_distinct(self, names: list[str]) -> None:
+        if len(names) == 2:
+            self.require(" is not ".join(names))
+        elif len(names) > 2:
+            self.require(f"len({{{', '.join(names)}}}) == {len(names)}")
 
     def add_call(self, end: Exit) -> None:
         """What `Segment.add_call` does, for a call that writes through no lazy view."""
@@ -223,7 +229,7 @@ class _Text:
         if self.numbers:
             changes.append(f"segment.numbers += {_listed('{}', self.numbers)}")
         if end.signature.within:
-            changes.append(f"segment.calls[{self.k(end.length - 1)}] = state.call")
+            changes.append(f'segment.calls[{self.k(end.length - 1)}] = modes["call"]')
         self._change(end.parent, end, changes, *tests)
         pack = end.signature.pack
         given = items[0] if pack is None else f"{self.k(pack)}([{', '.join(items)}])"

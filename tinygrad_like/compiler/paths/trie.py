@@ -12,6 +12,8 @@ place is made. So a call that has been made at this place before has next to not
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...core.tensor import Tensor
@@ -50,13 +52,24 @@ class Slot:
             slot.realize(tensor)
 
 
+@dataclass(slots=True, eq=False)
+class Shortcut:
+    """Writes down a call of `function` that leads to `end`: see `shortcuts.py`."""
+
+    function: Callable[..., Any]
+    run: Callable[..., Any]
+    constants: tuple[Any, ...]
+    end: Exit
+
+
 class Place:
     """The end of a log. `edges` leads on, by the key of a call or of a tensor from outside."""
 
+    __slots__ = ("shortcuts", "__dict__")  # a hot loop reads nothing else
+    shortcuts: tuple[Shortcut, ...]  # in the order in which they are tried
     parent: Place | None = None
     entry: tuple[Any, ...] = ()  # the last of the log
     path: Path | None = None  # if a segment has ended here
-    shortcuts: dict[Any, list[Any]] = {}  # by function; replaced, never changed  # noqa: RUF012
     route: Route | None = None  # which it is a part of, in place of the trie
     visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
@@ -71,9 +84,15 @@ class Place:
 
     def __init__(self) -> None:
         self.edges: dict[Any, Any] = {}
+        self.shortcuts = ()
+
+    def keep_shortcuts(self, is_kept: Callable[[Shortcut], object]) -> None:
+        """Those that begin a route stay in any case."""
+        self.shortcuts = tuple([x for x in self.shortcuts if x.end.route or is_kept(x)])
 
     def follow(self, parent: Place, entry: tuple[Any, ...]) -> None:
         self.edges, self.parent, self.entry, self.length = {}, parent, entry, parent.length + 1
+        self.shortcuts = ()
         self.size, self.externals, self.seconds = parent.size, parent.externals, parent.seconds
         self.backward_passes, self.held_bytes = parent.backward_passes, parent.held_bytes
         self.first, self.update = parent.first, parent.update
@@ -206,12 +225,10 @@ class Trie:
         """Have this call looked up again wherever it comes, and any call that begins a log."""
         places = list(self.roots.values())
         for root in places:
-            root.shortcuts = {f: [x for x in xs if x.end.route] for f, xs in root.shortcuts.items()}
+            root.keep_shortcuts(lambda _: False)
         for place in places:
             places += place.edges.values()
-            if known := place.shortcuts.get(signature.function):
-                others = [x for x in known if x.end.route or x.end.signature is not signature]
-                place.shortcuts = place.shortcuts | {signature.function: others}
+            place.keep_shortcuts(lambda x: x.end.signature is not signature)
 
     def prune(self) -> set[Signature]:
         """Keep only what leads to machine code. Returns the signatures that are left."""
@@ -221,9 +238,6 @@ class Trie:
         kept = {place for end in self.compiled for place in end.stem()}
         for place in [*self.roots.values(), *kept]:
             place.edges = {key: x for key, x in place.edges.items() if x in kept}
-            place.shortcuts = {
-                key: [x for x in each if x.end in kept or x.end.route is not None]
-                for key, each in place.shortcuts.items()
-            }
+            place.keep_shortcuts(lambda x: x.end in kept)
             place.path = place.path if place in self.compiled else None
         return {place.signature for place in kept if type(place) is Exit}

@@ -127,7 +127,7 @@ def _sized(signature: Signature, size: int | None) -> Signature:
 
 def _detached(place: Place) -> Any:
     place = copy.copy(place)
-    place.edges, place.shortcuts, place.path, place.is_compiled = {}, {}, None, True
+    place.edges, place.shortcuts, place.path, place.is_compiled = {}, (), None, True
     return place
 
 

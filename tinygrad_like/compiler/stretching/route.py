@@ -31,7 +31,7 @@ from ..paths.interpreter import run_eagerly
 from ..paths.segment import Segment
 from ..paths.shortcuts import shortcut_for
 from ..paths.skips import Skip
-from ..paths.trie import Place
+from ..paths.trie import Place, Shortcut
 from ..runtime.program import Program
 from .chain import Chain
 from .lines import Crooked
@@ -88,20 +88,16 @@ class Route(Chain):
         self.row = ledger.row(user_line(), "the end of a loop's turn")
         for place in self.copies:
             place.route = self
-        others = self.start.shortcuts.get(self.function, [])  # older routes stay first
-        self._set_shortcuts(sorted([*others, self], key=lambda each: each.end.route is None))
-
-    def _set_shortcuts(self, shortcuts: list[Any]) -> None:
-        self.start.shortcuts = self.start.shortcuts | {self.function: shortcuts}
+        shortcuts = *self.start.shortcuts, Shortcut(self.function, self._take, (), self.end)
+        self.start.shortcuts = tuple(sorted(shortcuts, key=lambda x: x.end.route is None))
 
     def retire(self) -> None:
-        others = [x for x in self.start.shortcuts.get(self.function, []) if x is not self]
-        self._set_shortcuts(others)
+        self.start.shortcuts = tuple([x for x in self.start.shortcuts if x.end is not self.end])
         self.family.route, self.family.has_had_route = None, True
 
     # Taking it
 
-    def __call__(self, deferrer: Any, segment: Segment, args: Any, kwargs: Any) -> Any:
+    def _take(self, deferrer: Any, segment: Segment, args: Any, kwargs: Any, _: object) -> Any:
         size = self.size_of(args, kwargs)
         if size is None or deferrer.skip or not self._admits(size):
             return NotImplemented
@@ -109,7 +105,7 @@ class Route(Chain):
             deferrer.carefully(self._wait, deferrer, size)
         if deferrer.skip or self._span_for(size) is None:
             return NotImplemented
-        return self.first(deferrer, segment, args, kwargs, size)
+        return self.first.run(deferrer, segment, args, kwargs, self.first.constants, size)
 
     def _admits(self, size: int) -> bool:
         self.comes_back, self.last = self.comes_back or size < self.last, size
@@ -123,7 +119,7 @@ class Route(Chain):
 
     def opens_next(self, place: Place) -> bool:
         """Whether the next call after this place is a part of a composite."""
-        return any(x.end.signature.within for each in place.shortcuts.values() for x in each)
+        return any(x.end.signature.within for x in place.shortcuts)
 
     def finish(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """Compute a segment that has taken this route."""
@@ -293,4 +289,4 @@ class Route(Chain):
     def _add_shortcuts(self) -> None:
         self.first = shortcut_for(self.start, self.calls_after[0])
         for start, end in itertools.pairwise(self.calls_after):
-            start.shortcuts = {end.signature.function: [shortcut_for(start, end)]}
+            start.shortcuts = (shortcut_for(start, end),)
