@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from tinygrad_like.compiler.plan import fuse, passes
-from tinygrad_like.compiler.plan.kernels import Foreign, Loop, Product
+from tinygrad_like.compiler.plan.kernels import Foreign, Product
+from tinygrad_like.compiler.plan.loops import Loop
 from tinygrad_like.compiler.runtime.blocks import Blocks
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.dtypes import Shape
-from .plan.kernels import Foreign, Kernel, Loop, Product, Scan, dependencies
+from .plan.hazards import dependencies
+from .plan.kernels import Foreign, Kernel, Product, Scan
+from .plan.loops import Loop
 from .runtime.program import Program
 
 _KINDS = {Product: "product", Loop: "loop", Scan: "loop", Foreign: "numpy"}

@@ -10,7 +10,7 @@ from tests.compiler.support import assert_same, planned_for, training_step
 from tinygrad_like import nn
 from tinygrad_like.compiler.machine import AVX2
 from tinygrad_like.compiler.plan.fetching import wanted
-from tinygrad_like.compiler.plan.kernels import dependencies
+from tinygrad_like.compiler.plan.hazards import dependencies
 
 
 def program_of(function, *args):

@@ -14,7 +14,7 @@ import struct
 from typing import Any, NamedTuple
 
 from ..plan.expressions import Access, DType, Expr
-from ..plan.kernels import REDUCTIONS, Loop
+from ..plan.loops import REDUCTIONS, Loop
 from .builder import Int
 from .memory import number_name
 

@@ -14,7 +14,7 @@ import functools
 
 from ...core.dtypes import Shape
 from ..machine import Machine
-from ..plan.kernels import Loop
+from ..plan.loops import Loop
 from .builder import DType, Extent, Int, Vector, power_of_two
 from .memory import KernelCode, Source, number_name, pointer_name
 

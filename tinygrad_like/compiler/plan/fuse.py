@@ -28,7 +28,9 @@ from .expressions import (
     runs,
     shape_of,
 )
-from .kernels import Assign, Hazards, Kernel, Loop, dependencies
+from .hazards import Hazards, dependencies
+from .kernels import Kernel
+from .loops import Assign, Loop
 
 LARGEST_LOOP = 300  # in instructions for each position
 

@@ -7,10 +7,8 @@ share of the work, for one thread, is the same kernel with a shorter axis and mo
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...core.dtypes import Shape
 from ...core.tape import Op
@@ -18,115 +16,10 @@ from ..machine import Machine
 from .expressions import (
     Access,
     Buffer,
-    Expr,
     Lazy,
-    cost,
-    fewest_axes,
-    load,
-    loads,
-    nodes,
-    reshaped,
-    rewritten,
 )
+from .loops import Loop, redirected
 from .tiles import product_cycles
-
-REDUCTIONS = ("add", "maximum", "minimum")
-
-
-class Assign(NamedTuple):
-    """`target = value` at each position.
-
-    With a `combine` from REDUCTIONS, the positions that share a target are reduced, in its dtype,
-    which may be the wider. If the target has a lookup they are combined with what it held. "check"
-    sets the target if any value is true.
-    """
-
-    target: Access
-    value: Expr
-    combine: str | None = None
-    label: str = ""
-
-    @property
-    def reduces(self) -> bool:
-        return self.combine in REDUCTIONS and self.target.lookup is None
-
-
-class Loop:
-    """Assignments that share a loop. At each position, all loads come before all stores."""
-
-    def __init__(self, shape: Shape, assigns: list[Assign]) -> None:
-        self.shape, self.assigns = shape, assigns
-        self.nodes = nodes([x for a in assigns for x in (a.value, a.target.lookup) if x])
-        self.reads = list(dict.fromkeys(loads(self.nodes)))
-        self.writes = [assign.target for assign in assigns]
-        # Instructions for each vector of positions.
-        self.cost = cost(self.nodes) + len(self.reads) + len(self.writes)
-        target, value, combine, _ = assigns[0]
-        self.is_copy = len(assigns) == 1 and not (combine or target.lookup)
-        self.is_copy &= value.access is not None and value.access.lookup is None
-
-    @property
-    def labels(self) -> list[str]:
-        found = [*(e.label for e in self.nodes), *(a.label for a in self.assigns)]
-        return [label for label in dict.fromkeys(found) if label]
-
-    @property
-    def transposed_axis(self) -> int | None:
-        """For a plain copy whose source is contiguous along another axis than the last: that."""
-        if not self.is_copy:
-            return None
-        (source,), (target,) = self.reads, self.writes
-        if (
-            target.strides[-1] != 1
-            or source.strides[-1] in (0, 1)
-            or source.buffer.dtype.itemsize < 4
-        ):
-            return None
-        axes = (i for i, stride in enumerate(source.strides) if stride == 1 and self.shape[i] >= 4)
-        return next(axes, None)
-
-    def mapped(self, shape: Shape, change: Callable[[Access], Access]) -> Loop:
-        """The same assignments over `shape`, with every access changed."""
-        done: dict[Expr, Expr] = {}
-
-        def moved(expr: Expr) -> Expr:
-            return rewritten(expr, lambda access: load(change(access)), done)
-
-        assigns = []
-        for target, value, combine, label in self.assigns:
-            target = change(target)
-            if target.lookup is not None:
-                target = target._replace(lookup=moved(target.lookup))
-            assigns.append(Assign(target, moved(value), combine, label))
-        return Loop(shape, assigns)
-
-    def reshaped(self, shape: Shape) -> Loop:
-        if shape == self.shape:
-            return self
-        return self.mapped(shape, lambda access: reshaped(access, self.shape, shape))
-
-    def flattened(self) -> Loop:
-        return self.reshaped(fewest_axes(self.shape, self.reads + self.writes))
-
-    def redirected(self, targets: dict[Buffer, Buffer]) -> Loop:
-        """The same loop, writing to other buffers."""
-        assigns = [a._replace(target=_redirected(a.target, targets)) for a in self.assigns]
-        return Loop(self.shape, assigns)
-
-    def axes(self) -> list[int]:
-        """Those along which the work can be shared out, the best first."""
-        scattered = [target for target in self.writes if target.lookup is not None]
-        return [i for i in range(len(self.shape)) if all(t.strides[i] for t in scattered)]
-
-    def reductions(self, axis: int) -> list[tuple[Access, str]]:
-        """The targets that are reduced along an axis, and how."""
-        across = [a for a in self.assigns if a.combine and a.reduces and not a.target.strides[axis]]
-        return [(assign.target, assign.combine or "") for assign in across]
-
-    def cycles(self, shape: Shape, machine: Machine) -> float:
-        """An estimate of the time that this would take over `shape`."""
-        vectors = math.ceil(shape[-1] / machine.lanes(self.assigns[0].value.dtype))
-        return math.prod(shape[:-1]) * (vectors * self.cost / 2 + 2)
 
 
 @dataclass(eq=False)
@@ -161,7 +54,7 @@ class Product:
         return [self.label]
 
     def redirected(self, targets: dict[Buffer, Buffer]) -> Product:
-        return replace(self, out=_redirected(self.out, targets))
+        return replace(self, out=redirected(self.out, targets))
 
     def axes(self) -> list[int]:
         """Cut along m, every part reads all of b. Cut along k, each writes a whole result."""
@@ -252,51 +145,3 @@ class Foreign:
 
 Native = Loop | Product | Scan
 Kernel = Native | Foreign
-
-
-def _redirected(target: Access, targets: dict[Buffer, Buffer]) -> Access:
-    return target._replace(buffer=targets.get(target.buffer, target.buffer))
-
-
-class Hazards:
-    """Tells, of kernels taken in order, which earlier ones each has to wait for."""
-
-    def __init__(self, failed: Buffer) -> None:
-        self.failed = failed
-        self.readers: dict[Buffer, set[int]] = defaultdict(set)  # since the last write
-        self.writers: dict[Buffer, set[int]] = defaultdict(set)
-
-    def read_by(self, kernel: Kernel) -> list[Buffer]:
-        """To write to the caller's arrays, a kernel has to know that no check has failed."""
-        buffers = [access.buffer for access in kernel.reads]
-        for access in kernel.writes:
-            if access.buffer.is_state:
-                return [*buffers, self.failed]
-        return buffers
-
-    def before(self, kernel: Kernel) -> set[int]:
-        found: set[int] = set()
-        for buffer in self.read_by(kernel):
-            found.update(self.writers.get(buffer, ()))
-        for buffer, *_ in kernel.writes:
-            if not buffer.pieces:
-                found.update(self.writers.get(buffer, ()), self.readers.get(buffer, ()))
-        return found
-
-    def add(self, kernel: Kernel, position: int) -> None:
-        for buffer in self.read_by(kernel):
-            self.readers[buffer].add(position)
-        for buffer, *_ in kernel.writes:
-            if buffer.pieces:
-                self.writers[buffer].add(position)
-            else:
-                self.writers[buffer], self.readers[buffer] = {position}, set()
-
-
-def dependencies(kernels: list[Kernel], failed: Buffer) -> list[set[int]]:
-    """For each kernel, the positions of those that must finish first."""
-    hazards, found = Hazards(failed), []
-    for position, kernel in enumerate(kernels):
-        found.append(hazards.before(kernel))
-        hazards.add(kernel, position)
-    return found

@@ -25,7 +25,9 @@ from typing import Any, NamedTuple
 
 from ..machine import Machine
 from .expressions import Access, Buffer, load
-from .kernels import Assign, Kernel, Loop, Product, dependencies
+from .hazards import dependencies
+from .kernels import Kernel, Product
+from .loops import Assign, Loop
 from .stages import Stage, Step, is_banded, own_bytes, resized, traffic_of
 from .tiles import TOTALS
 

@@ -31,7 +31,8 @@ from .expressions import (
     nodes,
     number,
 )
-from .kernels import Assign, Kernel, Loop
+from .kernels import Kernel
+from .loops import Assign, Loop
 
 LARGEST_FORMULA = 150  # in instructions; a larger one is stored, which bounds the size of kernels
 LONG_SUM = 512  # terms beyond which adding them one after the other loses digits
