@@ -69,3 +69,17 @@ def test_a_few_rows_times_weights_that_are_streamed(rows, dtype, machine):
     with planned_for(machine), mock.patch.object(products, "strips", wraps=products.strips) as spy:
         assert_same(tl.compile(F.linear, fullgraph=True)(x, w), F.linear(x, w))
     assert spy.called and all(call.args[0].streams for call in spy.call_args_list)
+
+
+@pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_filters_larger_than_the_image_are_packed_by_the_part_that_uses_them(machine, groups):
+    def function(x, w):
+        return F.conv2d(x, w, stride=2, padding=1, groups=groups).relu()
+
+    x, w = tl.randn(2, 10 * groups, 9, 13), tl.randn(256 * groups, 10, 3, 3)
+    with planned_for(machine, finely=True):
+        compiled = tl.compile(function, fullgraph=True)
+        assert_same(compiled(x, w), function(x, w))
+        (product,) = [each for each in compiled.report().kernels if each.kind == "product"]
+    assert product.shape[-1] <= 64

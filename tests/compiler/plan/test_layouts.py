@@ -5,6 +5,7 @@ import random
 import pytest
 
 import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
 from tests.compiler.support import assert_same, planned_for
 from tinygrad_like.compiler.machine import AVX2, AVX512, NEON
 
@@ -36,3 +37,40 @@ def test_broadcasts_sums_and_reshapes(seed):
 
     with planned_for(rng.choice([AVX2, AVX512, NEON]), finely=rng.random() < 0.3):
         assert_same(tl.compile(function, fullgraph=True)(*args), function(*args))
+
+
+@pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
+@pytest.mark.parametrize("dtype", [tl.float32, tl.float64])
+def test_large_transposes(machine, dtype):
+    def function(*arrays):
+        return [x.mT.contiguous() for x in arrays]
+
+    args = [tl.randn(shape, dtype=dtype) for shape in ((3, 45, 64), (3, 4096), (130, 77))]
+    with planned_for(machine):
+        for result, right in zip(tl.compile(function)(*args), function(*args), strict=True):
+            assert tl.equal(result, right)
+
+
+@pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
+@pytest.mark.parametrize(
+    ("rows", "count", "dtype"),
+    [(37, 4, tl.float32), (1, 5, tl.float64), (3, 9, tl.float32), (18, 23, tl.int64)],
+)
+def test_neighbouring_columns_in_one_formula(machine, rows, count, dtype):
+    def function(x):
+        return sum(x[:, 7 * i % count + 1, 0] * (i + 1) for i in range(count))
+
+    x = (tl.randn(rows, count + 1, 1) * 100).to(dtype)
+    with planned_for(machine):
+        assert_same(tl.compile(function, fullgraph=True)(x), function(x))
+
+
+@pytest.mark.parametrize("borders", [(1, 2, 0, 1), (0, 0, 0, 0, 1, 0), (2, 0), (-1, 3)])
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_thin_borders_round_a_large_array(borders, order):
+    def function(x):
+        return F.pad(x.permute(order).exp(), borders, value=2.0).cumsum(0)
+
+    x = tl.randn(20, 31, 22)
+    with planned_for(AVX2, finely=True):
+        assert_same(tl.compile(function, fullgraph=True)(x), function(x))

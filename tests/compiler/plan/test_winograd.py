@@ -45,6 +45,8 @@ def is_minimal(compiled):
     [
         ((3, 5, 7, 10), 19, 1, AVX512, True, tl.float32),
         ((1, 17, 5, 4), 64, (0, 2), AVX2, False, tl.float32),  # more filters than tiles
+        ((1, 32, 5, 4), 64, 1, AVX512, True, tl.float32),
+        ((1, 16, 5, 6), 24, 1, AVX512, False, tl.float64),
         ((2, 48, 3, 6), 48, (2, 1), AVX2, True, tl.float32),
         ((5, 6, 13, 9), 4, 0, NEON, True, tl.float64),
         ((2, 4, 4, 5), 7, 3, AVX512, False, tl.float32),

@@ -10,6 +10,7 @@ So one function serves every layer, time step, batch size and thread that does t
 
 from __future__ import annotations
 
+import itertools
 import struct
 from typing import Any, NamedTuple
 
@@ -66,6 +67,19 @@ class Form(NamedTuple):
     stores: tuple[Store, ...]
     is_light: bool  # whether it does little at each position
     is_far: bool  # whether it is a thin product of an operand that no core's own cache holds
+
+
+def neighbours(form: Form) -> list[list[int]]:
+    """The positions of strided loads that start at neighbouring elements, in runs of 4 or more."""
+    starts = sorted(
+        (place.pointer, place.offset, position)
+        for position, (*_, place) in enumerate(form.terms)
+        if place and place.stride not in (0, 1) and place.lookup is None
+        if place.dtype.itemsize >= 4
+    )
+    runs = itertools.groupby(enumerate(starts), lambda x: (x[1][0], x[1][1] - x[0]))
+    found = [[position for _, (*_, position) in run] for _, run in runs]
+    return [run for run in found if len(run) >= 4]
 
 
 def form_of(loop: Loop) -> tuple[Form, list[Access], list[int]]:

@@ -22,10 +22,11 @@ from typing import NamedTuple
 from ..machine import Machine
 from ..plan.memory import LINE
 from .builder import BOOL, Extent, Int, Variable, Vector, power_of_two
-from .forms import Form, Place, Store, Term
+from .forms import Form, Place, Store, Term, neighbours
 from .functions import any_lane
 from .memory import KernelCode, Source, number_name, pointer_name
 from .operations import OPERATIONS, across_lanes, cast, identity, operate
+from .transposing import load_together
 
 Values = dict[int, Vector]  # of terms, by their positions
 CROWD = 18  # loads and stores beyond which wider vectors would not stay in the registers
@@ -54,6 +55,7 @@ class LoopCode:
         for term in form.terms:
             self.moves.append(self.axes_of(term))
         self.width, self.widest = self.choose_widths()
+        self.neighbours = neighbours(form)
         self.sources: dict[_Variant, Source] = {}
 
     def sized(self, shape: tuple[int, ...]) -> tuple[Source, list[int]]:
@@ -230,8 +232,13 @@ class _LoopWriter:
                     code.prefetch(code.at(ahead, place.dtype, lane), level=2)
 
     def compute_level(self, level: int, start: Int, lanes: int, values: Values) -> None:
+        for run in self.loop.neighbours:
+            if self.levels[run[0]] == level and (place := self.terms[run[0]].place):
+                first, layout = self.element(place, start), (lanes, place.stride, len(run))
+                vectors = load_together(self.code, first, place.dtype, *layout)
+                values.update(zip(run, vectors, strict=True))
         for position, term in enumerate(self.terms):
-            if self.levels[position] == level and term.name != "number":
+            if self.levels[position] == level and term.name != "number" and position not in values:
                 varies = self.inner in self.loop.moves[position]
                 values[position] = self.compute(term, start, lanes if varies else 1, values)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -58,6 +59,8 @@ def unslices(out: Statements, pieces: list[Lazy], keys: list[Key], shape: Shape)
     """Zeros, with each piece added at its key."""
     dtype, alike = pieces[0].dtype, all(_is_all_slices(key) for key in keys)
     order = pieces[0].order() if alike and len(pieces[0].shape) == len(shape) else None
+    if order and len(keys) == 1 and (borders := _thin_borders(out, pieces[0], keys[0], shape)):
+        return pad(out, pieces[0], borders, order)
     whole = allocate(shape, dtype, order)
     places = [whole.slice(key) for key in keys]
     overlap = _overlap(keys, shape)
@@ -70,6 +73,18 @@ def unslices(out: Statements, pieces: list[Lazy], keys: list[Key], shape: Shape)
             place, out.apply("add", place, piece.broadcast(place.shape)) if overlap else piece
         )
     return whole
+
+
+def _thin_borders(out: Statements, x: Lazy, key: Key, shape: Shape) -> list[tuple[int, int]] | None:
+    """What lies around x at its key, if to clear that alone saves a pass over far memory."""
+    items = [item for item in key if isinstance(item, slice)]
+    items += [slice(None)] * (len(shape) - len(items))
+    taken = [range(size)[item] for size, item in zip(shape, items, strict=True)]
+    is_block = tuple(map(len, taken)) == x.shape and all(each.step == 1 for each in taken)
+    is_large = x.size * x.dtype.itemsize > out.machine.cache / 2
+    if not (is_block and is_large and x.size > 0.75 * math.prod(shape)):
+        return None
+    return [(each.start, size - each.stop) for each, size in zip(taken, shape, strict=True)]
 
 
 def _is_all_slices(key: Key) -> bool:

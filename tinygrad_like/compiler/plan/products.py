@@ -101,8 +101,12 @@ def contract(
     panel = lanes * best_panel(rows, math.ceil(sizes["n"] / lanes), out.machine)
     source, panel_stride = b.access, panel
     if not in_place and _needs_packing(axes, a.dtype.itemsize, uses_of_b):
-        source, panel_stride = _packed(out, source, axes, panel)
+        own = uses_of_b == 1 and _own_panel(out, a, b, panel)
+        source, panel_stride = _packed(out, source, axes, panel := own or panel)
         axes = [axis._replace(b=stride) for axis, stride in zip(axes, source.strides, strict=True)]
+        if own:
+            n = axes.pop()
+            axes += _Axis("b", n.size // panel, 0, panel_stride, panel), n._replace(size=panel)
     axes = [axis for role in "bmkn" for axis in _joined(axes, role)]
     depth = block_depth(0 if in_place else axes[-2].b * a.dtype.itemsize)
     if sizes["k"] > LONG_SUM * depth:
@@ -146,6 +150,18 @@ def _joined(axes: list[_Axis], role: str) -> list[_Axis]:
 def _needs_packing(axes: list[_Axis], itemsize: int, uses: int) -> bool:
     rows = uses * math.prod(axis.size for axis in axes if axis.role == "m")
     return axes[-1].b != 1 or (abs(axes[-2].b) * itemsize > NEAR and rows >= 48)
+
+
+def _own_panel(out: Statements, a: Lazy, b: Lazy, widest: int) -> int:
+    """The width of panels that are each a product of their own, or 0 if they are to be one.
+
+    Where b is by far the larger, a part then packs just what it uses next, and in its own cache.
+    """
+    of_a, of_b = (min(x.access.span(x.shape), x.access.buffer.size) for x in (a, b))
+    if of_b <= 2 * of_a or of_b * b.dtype.itemsize < out.machine.cache / 4:
+        return 0
+    n, lanes = b.shape[-1], out.machine.lanes(b.dtype)
+    return next((x for x in range(widest, lanes, -lanes) if n % x == 0 and n >= 4 * x), 0)
 
 
 def _packed(out: Statements, b: Access, axes: list[_Axis], panel: int) -> tuple[Access, int]:

@@ -68,9 +68,9 @@ def correlate(out: Statements, x: Lazy, w: Lazy, padding: Shape, reverse: bool =
     w = w.reshape((panels, width, c, 3, 3))
     # The larger operand comes last, to be made, used and dropped a part at a time.
     if o > tiles:
-        patches, filters = _patches(out, x, padding, 2, True), _filters(out, w, reverse)
+        patches, filters = _patches(out, x, padding, 2, True), _filters(out, w, reverse, True)
     else:
-        filters, patches = _filters(out, w, reverse), _patches(out, x, padding, 2, True)
+        filters, patches = _filters(out, w, reverse, False), _patches(out, x, padding, 2, True)
     order = (1, 0, 2, 3, 4) if o > tiles else (0, 2, 1, 3, 4)
     shape = (tiles, panels, 16, c, width)
     a = patches.view(shape, [(0, 1), None, (1, 1), (2, 1), None]).permute(order)
@@ -163,14 +163,22 @@ def _at_points(out: Statements, rows: Rows, squares: Lazy, tiles_first: bool) ->
     return whole
 
 
-def _filters(out: Statements, w: Lazy, reverse: bool) -> Lazy:
-    """w (panels, width, C, 3, 3) -> G w Gᵀ, as (panels, 16, C, width)."""
+def _filters(out: Statements, w: Lazy, reverse: bool, is_large: bool) -> Lazy:
+    """w (panels, width, C, 3, 3) -> G w Gᵀ, as (panels, 16, C, width).
+
+    The taps of a large w are transposed as they are loaded, which takes code for each C.
+    """
     panels, width, c, *_ = w.shape
-    taps = _grid(out.copy(w, (0, 2, 3, 4, 1)).permute((3, 4, 0, 2, 1)))
+    lanes = out.machine.lanes(w.dtype)
+    fills_lines = out.machine.vector_bytes == 64 and width % lanes == 0  # or stores would be slow
+    if not (is_large and fills_lines and w.access.strides[3:] == (3, 1)):
+        w, lanes = out.copy(w, (0, 2, 3, 4, 1)), width
+    taps = _grid(w.reshape((panels, width // lanes, lanes, c, 3, 3)).permute((4, 5, 0, 1, 3, 2)))
     taps = [row[::-1] for row in taps[::-1]] if reverse else taps
     whole = _spaced((panels, 16), (c, width), w.dtype)
     values = _both_ways(functools.partial(_spread, out, _for_filters(2)), taps)
-    _store(out, whole.reshape((panels, 4, 4, c, width)).permute((1, 2, 0, 3, 4)), values, range(3))
+    places = whole.reshape((panels, 4, 4, c, width // lanes, lanes))
+    _store(out, places.permute((1, 2, 0, 4, 3, 5)), values, range(4))
     return whole
 
 
