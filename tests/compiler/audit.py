@@ -18,7 +18,7 @@ from tinygrad_like.compiler.runtime.blocks import Blocks
 
 
 def may_fail(kernel):
-    checks = isinstance(kernel, Loop) and any(each.combine == "check" for each in kernel.assigns)
+    checks = isinstance(kernel, Loop) and any(x.combine == "check" for x in kernel.formula.stores)
     return checks or isinstance(kernel, Foreign)
 
 
@@ -65,7 +65,7 @@ def reached(marks, shape, offset, strides):
 
 def touched(marks, kernel, access, axis=0, start=0, length=None):
     """Views of the marks of all that an access may touch, from `start` on along one axis."""
-    if access.lookup is not None or isinstance(kernel, Foreign) or not access.strides:
+    if access.is_indexed or isinstance(kernel, Foreign) or not access.strides:
         return [marks]
     shape, offset = list(kernel.shape), access.offset + start * access.strides[axis]
     shape[axis] = length or shape[axis]
@@ -88,7 +88,7 @@ def assert_reads_what_is_written(stages):
         return written[buffer]
 
     for kernel, _, partial in (step for stage in stages for step in stage.steps):
-        for access in kernel.reads + [each for each in kernel.writes if each.lookup is not None]:
+        for access in kernel.reads + [each for each in kernel.writes if each.is_indexed]:
             if access.buffer.is_state:  # an input is complete, and may be a view with gaps
                 continue
             views = touched(marks(access.buffer), kernel, access)
@@ -114,7 +114,7 @@ def assert_parts_are_apart(stage, failed):
                     for view in touched(writers[access.buffer], step.kernel, access, *where):
                         yield part, view
 
-    for part, view in views(lambda kernel: [x for x in kernel.writes if x.lookup is None]):
+    for part, view in views(lambda kernel: [x for x in kernel.writes if not x.is_indexed]):
         assert ((view == -1) | (view == part)).all(), "two parts write one element"
         view[...] = part
     for part, view in views(lambda kernel: kernel.reads):

@@ -11,11 +11,11 @@ So one function serves every layer, time step, batch size and thread that does t
 from __future__ import annotations
 
 import itertools
-import struct
 from typing import Any, NamedTuple
 
-from ..plan.expressions import Access, DType, Expr
-from ..plan.loops import REDUCTIONS, Loop
+from ..plan.expressions import Access, DType
+from ..plan.formulas import REDUCTIONS, number_of
+from ..plan.loops import Loop
 from .builder import Int
 from .memory import number_name
 
@@ -34,21 +34,21 @@ class Place(NamedTuple):
 
 
 class Term(NamedTuple):
-    """An `Expr`, whose arguments are the positions of earlier terms."""
+    """A term of the loop's formula, with a place for a load."""
 
     name: str
     dtype: DType
     args: tuple[int, ...]
-    bits: int | bytes | None  # of a number: as floats, 0 would equal -0, and a NaN nothing
+    bits: int | bytes | None  # of a number
     place: Place | None
 
     @property
     def number(self) -> Any:
-        return struct.unpack("d", self.bits)[0] if isinstance(self.bits, bytes) else self.bits
+        return number_of(self.bits)
 
 
 class Store(NamedTuple):
-    """An `Assign`."""
+    """A store of the loop's formula, with its place."""
 
     place: Place
     value: int
@@ -88,10 +88,10 @@ def form_of(loop: Loop) -> tuple[Form, list[Access], list[int]]:
     pointers: dict[Any, tuple[int, Access, tuple[Int, ...]]] = {}
     strides: dict[tuple[int, int], str] = {}  # equal ones along an axis share a register
     terms: dict[Term, int] = {}
-    positions: dict[Expr, int] = {}
+    positions: list[int] = []  # terms that differ only in their labels become one
 
-    def place(access: Access) -> Place:
-        buffer, offset, steps, lookup = access
+    def place(access: Access, lookup: int | None = None) -> Place:
+        buffer, offset, steps, _ = access
         if (buffer, steps) not in pointers:
             outer = [
                 step and strides.setdefault((axis, step), number_name(rank + len(strides)))
@@ -102,12 +102,14 @@ def form_of(loop: Loop) -> tuple[Form, list[Access], list[int]]:
         position = None if lookup is None else positions[lookup]
         return Place(pointer, buffer.dtype, offset - first.offset, names, steps[-1], position)
 
-    for expr in loop.nodes:
-        bits = struct.pack("d", expr.number) if type(expr.number) is float else expr.number
-        args = tuple([positions[arg] for arg in expr.args])
-        term = Term(expr.name, expr.dtype, args, bits, expr.access and place(expr.access))
-        positions[expr] = terms.setdefault(term, len(terms))
-    stores = [Store(place(x.target), positions[x.value], x.combine) for x in loop.assigns]
-    is_far = loop.assigns[0].value.name == "term" and any(x.buffer.nbytes > FAR for x in loop.reads)
+    for name, dtype, args, detail, _ in loop.formula.terms:
+        if name == "load":
+            term = Term(name, dtype, (), None, place(loop.reads[detail], *args))
+        else:
+            term = Term(name, dtype, tuple([positions[arg] for arg in args]), detail, None)
+        positions.append(terms.setdefault(term, len(terms)))
+    pairs = zip(loop.writes, loop.formula.stores, strict=True)
+    stores = [Store(place(target, x.lookup), positions[x.value], x.combine) for target, x in pairs]
+    is_far = loop.formula.root.name == "term" and any(x.buffer.nbytes > FAR for x in loop.reads)
     form = Form(rank, tuple(terms), tuple(stores), loop.cost <= 8, is_far)
     return form, [access for _, access, _ in pointers.values()], [step for _, step in strides]

@@ -7,7 +7,6 @@ from functools import partial
 
 from ...core.dtypes import Shape
 from ..machine import Machine
-from ..plan.expressions import Access
 from ..plan.kernels import Native, Product, Scan
 from . import products, scans
 from .forms import form_of
@@ -18,21 +17,23 @@ from .transposing import transposing
 
 def code_of(
     kernel: Native, machine: Machine
-) -> tuple[list[Access], Callable[[Shape, bool], Invocation]]:
-    """What its pointers have to point at, and how to call it over its shape or a part of that.
+) -> tuple[list[int], Callable[[Shape, bool], Invocation]]:
+    """Which of its reads and writes take a pointer, and how to call it over its shape or a part.
 
     A product can also be told to add to what its result holds.
     """
+    pointers = list(range(len(kernel.reads + kernel.writes)))
     if isinstance(kernel, Product):
-        return kernel.reads + kernel.writes, partial(products.invocation, kernel, machine)
+        return pointers, partial(products.invocation, kernel, machine)
     if isinstance(kernel, Scan):
-        return kernel.reads + kernel.writes, partial(scans.invocation, kernel, machine)
-    loop, across = kernel, kernel.transposed_axis
+        return pointers, partial(scans.invocation, kernel, machine)
+    loop, across, strides = kernel, kernel.transposed_axis, list[int]()
     if across is None:
         form, arguments, strides = form_of(loop)
-        code = loop_code(form, machine)
-    else:
-        arguments, strides = loop.reads + loop.writes, []
+        code, pointers = (
+            loop_code(form, machine),
+            [*map((loop.reads + loop.writes).index, arguments)],
+        )
 
     def invocation(shape: Shape, _adds: bool) -> Invocation:
         source, numbers = (
@@ -40,4 +41,4 @@ def code_of(
         )
         return Invocation([source, *numbers, *strides], [(source, loop.cycles(shape, machine))])
 
-    return arguments, invocation
+    return pointers, invocation

@@ -8,6 +8,6 @@ schedule     kernels -> stages, whose parts run on different threads
 memory       buffers -> places in an arena
 fetching     a stage -> the memory that its products ask for early
 
-`passes` runs them in turn. `expressions`, `loops`, `kernels` and `stages` have the types that they
-pass on, and `hazards` tells which kernels wait for which.
+`passes` runs them in turn. `formulas`, `expressions`, `loops`, `kernels` and `stages` have the
+types that they pass on. `hazards` tells which kernels wait for which, `likeness` which are alike.
 """

@@ -53,7 +53,7 @@ def elementwise(out: Statements, op: Op, args: list[Any]) -> Lazy:
 def _as(arg: Any, shape: Shape, dtype: DType) -> Lazy:
     if not isinstance(arg, Lazy):
         return filled(shape, arg, dtype)
-    return arg if arg.expr.dtype is dtype else Lazy(shape, cast(arg.expr, dtype))
+    return arg if arg.dtype is dtype else Lazy(shape, cast(arg.expr, dtype))
 
 
 def _compared_as(args: list[Any]) -> DType:

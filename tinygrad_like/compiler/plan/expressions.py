@@ -1,6 +1,6 @@
 """Arrays that are not computed yet: formulas for one element, over strided reads of buffers.
 
-A view moves no data. It changes the strides of the reads at the leaves of the formula:
+A view moves no data. It changes the strides of the reads, and leaves the formula as it is:
 
     relu(h + b)        relu(h[4·i + j] + b[j])       for i < 3, j < 4
     relu(h + b).T      relu(h[i + 4·j] + b[i])       for i < 4, j < 3
@@ -8,27 +8,34 @@ A view moves no data. It changes the strides of the reads at the leaves of the f
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import Array, Shape
-from ...core.primitive import PRIMITIVES
 from ...core.primitives.shape import Key
 from ...core.tape import without_repeats
+from .formulas import (
+    Formula,
+    Part,
+    Term,
+    applied,
+    bits_of,
+    number_of,
+    of_term,
+    relinked,
+    remembered,
+    single,
+)
 
 DType = np.dtype[Any]
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-
-# A step has thousands of accesses, but few different shapes and strides.
-remembered = functools.lru_cache(maxsize=4096)
 
 
 @dataclass(eq=False, slots=True)
@@ -53,96 +60,89 @@ class Buffer:
 
 
 class Access(NamedTuple):
-    """At position (i, j, ...), the element `offset + i·strides[0] + j·strides[1] ... + lookup`."""
+    """At position (i, j, ...), the element `offset + i·strides[0] + j·strides[1] ...`."""
 
     buffer: Buffer
     offset: int
     strides: Shape
-    lookup: Expr | None = None
+    is_indexed: bool = False  # whether a formula has a lookup that displaces it
 
     def span(self, shape: Shape) -> int:
         """How many different elements this reaches, at most."""
-        return math.prod(shape if self.lookup else itertools.compress(shape, self.strides))
+        return math.prod(shape if self.is_indexed else itertools.compress(shape, self.strides))
 
 
 @dataclass(eq=False, slots=True)
 class Expr:
-    """A "number", a "load" of `access`, or an elementwise operation on `args`."""
+    """A formula with what it reads. The list must not be changed."""
 
-    name: str
-    dtype: DType
-    args: tuple[Expr, ...] = ()
-    number: Any = None
-    access: Access | None = None
-    label: str = ""
+    formula: Formula
+    reads: list[Access]
+
+    @property
+    def name(self) -> str:
+        return self.formula.root.name
+
+    @property
+    def number(self) -> Any:
+        return number_of(self.formula.root.detail)
+
+    @property
+    def args(self) -> list[Expr]:
+        parts = [of_term(self.formula, position) for position in self.formula.root.args]
+        return [Expr(formula, [self.reads[i] for i in used]) for formula, used in parts]
 
 
 def number(value: Any, dtype: DType) -> Expr:
-    return Expr("number", dtype, (), _converted(value, repr(value), dtype))
+    return Expr(_number(value, repr(value), dtype), [])
 
 
 @remembered
-def _converted(value: Any, _text: str, dtype: DType) -> Any:
+def _number(value: Any, _text: str, dtype: DType) -> Formula:
     """The text keeps 0 and -0 apart."""
     with np.errstate(all="ignore"):
-        return np.asarray(value).astype(dtype).item()
+        return single("number", dtype, bits_of(np.asarray(value).astype(dtype).item()))
 
 
 def load(access: Access) -> Expr:
-    buffer = access.buffer
-    if buffer.constant is not None and access.lookup is None and not any(access.strides):
-        return number(buffer.constant[access.offset], buffer.dtype)
-    return Expr("load", buffer.dtype, (), None, access)
+    return Expr(*linked(single("load", access.buffer.dtype, 0), [access]))
+
+
+def operation(name: str, dtype: DType, args: Iterable[Expr], label: str = "") -> Expr:
+    reads: dict[Access, int] = {}
+    formula = applied(name, dtype, None, label, *[part_of(arg, reads) for arg in args])
+    return Expr(formula, list(reads))
 
 
 def cast(x: Expr, dtype: DType) -> Expr:
-    if x.dtype == dtype:
+    if x.formula.root.dtype == dtype:
         return x
-    return number(x.number, dtype) if x.name == "number" else Expr("cast", dtype, (x,))
+    return number(x.number, dtype) if x.name == "number" else operation("cast", dtype, [x])
 
 
-def nodes(roots: Iterable[Expr]) -> list[Expr]:
-    """Every part of some formulas once, arguments first."""
-    found: dict[Expr, None] = {}
-    _visit(roots, found)
-    return list(found)
+def part_of(expr: Expr, reads: dict[Access, int]) -> Part:
+    """Its formula, and where its reads are among `reads`, which gains those that it lacks."""
+    return expr.formula, tuple([reads.setdefault(access, len(reads)) for access in expr.reads])
 
 
-def _visit(exprs: Iterable[Expr], found: dict[Expr, None]) -> None:
-    for expr in exprs:
-        if expr not in found:
-            if expr.args:
-                _visit(expr.args, found)
-            elif expr.access and expr.access.lookup:
-                _visit([expr.access.lookup], found)
-            found[expr] = None
-
-
-def loads(parts: list[Expr]) -> list[Access]:
-    """What some `nodes` read."""
-    return [expr.access for expr in parts if expr.access]
-
-
-def cost(parts: list[Expr]) -> int:
-    """Roughly the vector instructions that some `nodes` take."""
-    return sum([PRIMITIVES[x.name].cost if x.name in PRIMITIVES else 1 for x in parts if x.args])
-
-
-def rewritten(root: Expr, change: Callable[[Access], Expr], done: dict[Expr, Expr]) -> Expr:
-    """The formula with `change(access)` for each load. `done` keeps shared parts shared."""
-    if root in done:
-        return done[root]
-    if access := root.access:
-        if access.lookup:
-            access = access._replace(lookup=rewritten(access.lookup, change, done))
-        new = change(access)
-    elif root.args:
-        args = tuple([rewritten(arg, change, done) for arg in root.args])
-        new = Expr(root.name, root.dtype, args, None, None, root.label)
+def linked(formula: Formula, reads: list[Access]) -> tuple[Formula, list[Access]]:
+    """The same with no read twice, and with a number for one that stays on a constant element."""
+    for access in reads:
+        if access.buffer.constant is not None:
+            break
     else:
-        return root
-    done[root] = new
-    return new
+        if len(reads) < 2 or len(set(reads)) == len(reads):
+            return formula, reads
+    left: dict[Access, int] = {}
+    links = tuple([_constant(x) or left.setdefault(x, len(left)) for x in reads])
+    return relinked(formula, links), list(left)
+
+
+def _constant(access: Access) -> Term | None:
+    buffer, offset, strides, is_indexed = access
+    if buffer.constant is None or is_indexed or any(strides):
+        return None
+    return number(buffer.constant[offset], buffer.dtype).formula.root
 
 
 class NeedsCopy(Exception):
@@ -160,41 +160,49 @@ class Lazy:
     def of(cls, shape: Shape, access: Access) -> Lazy:
         return cls(shape, load(access))
 
+    @classmethod
+    def indexed(cls, access: Access, lookup: Lazy) -> Lazy:
+        """The elements of an access, each displaced by as many as `lookup` says."""
+        reads: dict[Access, int] = {}
+        offsets = part_of(lookup.expr, reads)
+        position = reads.setdefault(access._replace(is_indexed=True), len(reads))
+        formula = applied("load", access.buffer.dtype, position, "", offsets)
+        return cls(lookup.shape, Expr(formula, list(reads)))
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
     def dtype(self) -> DType:
-        return self.expr.dtype
+        return self.expr.formula.root.dtype
 
     @property
     def is_stored(self) -> bool:
         """Whether this is a plain view of a buffer."""
-        return self.expr.access is not None and self.expr.access.lookup is None
+        return self.expr.formula.is_load
 
     @property
     def access(self) -> Access:
-        assert self.expr.access is not None
-        return self.expr.access
+        root = self.expr.formula.root
+        assert root.name == "load"
+        access: Access = self.expr.reads[root.detail]
+        return access
 
     @property
     def cost(self) -> int:
-        return cost(nodes([self.expr]))
+        return self.expr.formula.cost
 
     def view(
         self, shape: Shape, steps: Sequence[tuple[int, int] | None], start: Shape = ()
     ) -> Lazy:
         """Each new axis moves along an old one, as (axis, step), or stays put, as None."""
-        moves = [step if size > 1 else None for size, step in zip(shape, steps, strict=True)]
-
-        def change(access: Access) -> Expr:
-            buffer, offset, old, lookup = access
-            strides = tuple([old[move[0]] * move[1] if move else 0 for move in moves])
-            offset += sum(map(operator.mul, start, old))
-            return load(Access(buffer, offset, strides, lookup))
-
-        return Lazy(shape, rewritten(self.expr, change, {}))
+        steps = tuple(steps)
+        reads = [
+            Access(x, at + sum(map(operator.mul, start, old)), _viewed(old, shape, steps), flag)
+            for x, at, old, flag in self.expr.reads
+        ]
+        return Lazy(shape, Expr(*linked(self.expr.formula, reads)))
 
     def permute(self, axes: Sequence[int]) -> Lazy:
         moving = [axis for axis in axes if self.shape[axis] != 1]
@@ -236,22 +244,31 @@ class Lazy:
 
     def reshape(self, shape: Shape) -> Lazy:
         """Raises NeedsCopy if axes would be joined that are not evenly spaced in memory."""
-        return Lazy(shape, rewritten(self.expr, lambda a: load(reshaped(a, self.shape, shape)), {}))
+        reads = [reshaped(access, self.shape, shape) for access in self.expr.reads]
+        return Lazy(shape, Expr(*linked(self.expr.formula, reads)))
 
     def order(self) -> list[int]:
         """The axes from outermost to innermost, as most of the data that is read has them."""
-        plain = tuple(range(len(self.shape)))
-        if len(plain) < 2:
-            return list(plain)
-        votes: dict[Shape, int] = {}
-        for access in loads(nodes([self.expr])):
-            order, weight = _vote(self.shape, access.strides)
-            votes[order] = votes.get(order, 0) + weight * access.span(self.shape)
-        # In a tie the plain order loses, as another was chosen for a product that gains by it.
-        return list(max(votes, key=lambda order: (votes[order], order), default=plain))
+        return list(_order(self.shape, *[(x.strides, x.is_indexed) for x in self.expr.reads]))
 
 
 @remembered
+def _viewed(strides: Shape, shape: Shape, steps: tuple[tuple[int, int] | None, ...]) -> Shape:
+    pairs = zip(shape, steps, strict=True)
+    return tuple([strides[step[0]] * step[1] if step and size > 1 else 0 for size, step in pairs])
+
+
+@remembered
+def _order(shape: Shape, *reads: tuple[Shape, bool]) -> Shape:
+    votes: dict[Shape, int] = {}
+    for strides, is_indexed in reads:
+        order, weight = _vote(shape, strides)
+        span = math.prod(shape if is_indexed else itertools.compress(shape, strides))
+        votes[order] = votes.get(order, 0) + weight * span
+    # In a tie the plain order loses, as another was chosen for a product that gains by it.
+    return max(votes, key=lambda order: (votes[order], order), default=tuple(range(len(shape))))
+
+
 def _vote(shape: Shape, strides: Shape) -> tuple[Shape, int]:
     """The order of an access, and how well its innermost run would fill a vector."""
     order = memory_order(strides)
@@ -268,11 +285,18 @@ def memory_order(strides: Shape) -> Shape:
 
 def allocate(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Lazy:
     """A new buffer, with its axes laid out from outermost to innermost in `order`."""
+    strides = _dense(shape, None if order is None else tuple(order))
+    access = Access(Buffer(math.prod(shape), dtype), 0, strides)
+    return Lazy(shape, Expr(single("load", dtype, 0), [access]))
+
+
+@remembered
+def _dense(shape: Shape, order: Shape | None) -> Shape:
     strides, size = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = size if shape[axis] > 1 else 0
         size *= shape[axis]
-    return Lazy.of(shape, Access(Buffer(size, dtype), 0, tuple(strides)))
+    return tuple(strides)
 
 
 def from_array(array: Array) -> Lazy:
@@ -299,8 +323,13 @@ def runs(shape: Shape, strides: Shape) -> tuple[tuple[int, int], ...]:
 
 def reshaped(access: Access, old: Shape, new: Shape) -> Access:
     """The same elements in the same order, counted by the axes of `new`."""
-    buffer, offset, strides, lookup = access
-    return Access(buffer, offset, _reshaped(strides, old, new), lookup)
+    buffer, offset, strides, is_indexed = access
+    return Access(buffer, offset, _reshaped(strides, old, new), is_indexed)
+
+
+def restrided(accesses: list[Access], strides: Iterable[Shape]) -> list[Access]:
+    pairs = zip(accesses, strides, strict=True)
+    return [Access(buffer, offset, new, flag) for (buffer, offset, _, flag), new in pairs]
 
 
 @remembered
@@ -317,17 +346,19 @@ def _reshaped(before: Shape, old: Shape, new: Shape) -> Shape:
     return tuple(strides)
 
 
-def fewest_axes(shape: Shape, accesses: Iterable[Access]) -> Shape:
-    """`shape` with neighbouring axes joined wherever all the accesses allow it."""
-    return _fewest_axes(shape, frozenset([access.strides for access in accesses]))
-
-
 @remembered
-def _fewest_axes(shape: Shape, walks: frozenset[Shape]) -> Shape:
+def flattened(shape: Shape, order: Shape, *walks: Shape) -> tuple[Shape, list[Shape]] | None:
+    """The shape and the strides with the axes in `order`, and joined wherever all walks allow it.
+
+    None if that changes nothing.
+    """
+    turned, *strides = (tuple([each[axis] for axis in order]) for each in (shape, *walks))
     cuts = {math.prod(shape)}
-    for strides in walks:
-        cuts |= cuts_of([size for size, _ in runs(shape, strides)])
-    return shape_of(cuts)
+    for each in strides:
+        cuts |= cuts_of([size for size, _ in runs(turned, each)])
+    flat = shape_of(cuts)
+    strides = [_reshaped(each, turned, flat) for each in strides]
+    return None if (flat, *strides) == (shape, *walks) else (flat, strides)
 
 
 def cuts_of(shape: Sequence[int]) -> set[int]:

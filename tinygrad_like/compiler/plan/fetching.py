@@ -68,7 +68,7 @@ def _bands(step: Step, seen: set[Buffer], ahead: int) -> list[Band]:
     bands, shape = [], resized(kernel.shape, axis, 1)
     for buffer, own in accesses.items():
         stride = own[0].strides[axis]
-        if stride > 0 and all(x.lookup is None and x.strides[axis] == stride for x in own):
+        if stride > 0 and all(not x.is_indexed and x.strides[axis] == stride for x in own):
             ends = [x.offset + end for x in own for end in reach(shape, x.strides)]
             used = sum(x.span(shape) for x in own)
             if 2 * used >= stride and max(ends) - min(ends) <= 4 * stride:

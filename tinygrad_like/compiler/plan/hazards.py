@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from .expressions import (
-    Buffer,
-)
+from .expressions import Buffer
 from .kernels import Kernel
 
 
@@ -14,35 +12,34 @@ class Hazards:
     """Tells, of kernels taken in order, which earlier ones each has to wait for."""
 
     def __init__(self, failed: Buffer) -> None:
-        self.failed = failed
-        self.readers: dict[Buffer, set[int]] = defaultdict(set)  # since the last write
-        self.writers: dict[Buffer, set[int]] = defaultdict(set)
-
-    def read_by(self, kernel: Kernel) -> list[Buffer]:
-        """To write to the caller's arrays, a kernel has to know that no check has failed."""
-        buffers = [access.buffer for access in kernel.reads]
-        for access in kernel.writes:
-            if access.buffer.is_state:
-                return [*buffers, self.failed]
-        return buffers
+        self.readers: dict[Buffer, list[int]] = defaultdict(list)  # since the last write
+        self.writers: dict[Buffer, list[int]] = defaultdict(list)
+        # To write to the caller's arrays, a kernel has to know that no check has failed.
+        self.checks = self.writers[failed]
 
     def before(self, kernel: Kernel) -> set[int]:
-        found: set[int] = set()
-        for buffer in self.read_by(kernel):
-            found.update(self.writers.get(buffer, ()))
-        for buffer, *_ in kernel.writes:
+        found: list[int] = []
+        writers = self.writers
+        for buffer, _, _, _ in kernel.reads:
+            if buffer in writers:
+                found += writers[buffer]
+        for buffer, _, _, _ in kernel.writes:
+            if buffer.is_state:
+                found += self.checks
             if not buffer.pieces:
-                found.update(self.writers.get(buffer, ()), self.readers.get(buffer, ()))
-        return found
+                found += writers.get(buffer, ())
+                found += self.readers.get(buffer, ())
+        return set(found)
 
     def add(self, kernel: Kernel, position: int) -> None:
-        for buffer in self.read_by(kernel):
-            self.readers[buffer].add(position)
-        for buffer, *_ in kernel.writes:
+        for buffer, _, _, _ in kernel.reads:
+            self.readers[buffer].append(position)
+        for buffer, _, _, _ in kernel.writes:
             if buffer.pieces:
-                self.writers[buffer].add(position)
+                self.writers[buffer].append(position)
             else:
-                self.writers[buffer], self.readers[buffer] = {position}, set()
+                self.writers[buffer] = [position]
+                self.readers.pop(buffer, None)
 
 
 def dependencies(kernels: list[Kernel], failed: Buffer) -> list[set[int]]:

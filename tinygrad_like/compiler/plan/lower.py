@@ -20,7 +20,7 @@ from ..graph import Graph
 from ..machine import Machine
 from . import convolution, placing, scans
 from .elementwise import elementwise, first_extreme, is_elementwise, noise
-from .expressions import INT64, Access, Buffer, Lazy, allocate, cast, cost, from_array, loads, nodes
+from .expressions import INT64, Access, Buffer, Lazy, allocate, cast, from_array
 from .expressions import memory_order as order_of
 from .in_place import InPlace, slice_put_back
 from .kernels import Foreign, Kernel
@@ -119,13 +119,12 @@ class _Lowering:
             self.assembled.add(value.access.buffer)
         if self.uses[op] <= MANY or op in self.in_place.steps:
             return value
-        is_assembled = any(x.buffer in self.assembled for x in loads(nodes([value.expr])))
+        is_assembled = any(x.buffer in self.assembled for x in value.expr.reads)
         return self.out.copy(value) if is_assembled else value
 
     def worth_storing(self, op: Op, value: Lazy) -> bool:
         """Doing a little arithmetic again costs less than another trip through memory."""
-        parts = nodes([value.expr])
-        work, reads = cost(parts), set(loads(parts))
+        work, reads = value.cost, value.expr.reads
         if work > LARGEST_FORMULA or len(reads) > 32:
             return True
         if self.uses[op] == 1:

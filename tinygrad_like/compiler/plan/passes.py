@@ -11,6 +11,7 @@ from ..machine import Machine
 from .expressions import Buffer, Lazy
 from .fuse import fuse
 from .kernels import Foreign
+from .likeness import Firsts
 from .lower import lower
 from .memory import Layout, lay_out
 from .schedule import schedule
@@ -27,6 +28,7 @@ class Plan:
     layout: Layout
     kept: list[Lazy]  # where each of `graph.kept` is
     failed: Buffer
+    firsts: Firsts
 
     def segments(self) -> Iterator[list[Stage] | Foreign]:
         """Native stages, with the kernels that NumPy runs between them."""
@@ -48,6 +50,6 @@ def plan_of(graph: Graph, machine: Machine, is_throttled: bool, threads: int) ->
     if is_throttled and machine.vector_bytes == 64 and sum(cycles) < BRIEF:
         machine = replace(machine, vector_bytes=32)
         lowered = lower(graph, machine)
-    failed = lowered.failed
-    stages = schedule(fuse(lowered.kernels, failed), failed, machine, threads)
-    return Plan(machine, stages, lay_out(stages, failed), lowered.kept, failed)
+    failed, firsts = lowered.failed, Firsts()
+    stages = schedule(fuse(lowered.kernels, failed), failed, machine, threads, firsts)
+    return Plan(machine, stages, lay_out(stages, failed), lowered.kept, failed, firsts)

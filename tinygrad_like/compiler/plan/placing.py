@@ -138,7 +138,7 @@ def indexed(out: Statements, x: Lazy, index: Lazy, axis: int) -> Lazy:
     index = out.apply("mul", index, x.access.strides[axis])
     own = [(i, 1) for i in range(len(index.shape))]
     offsets = index.view(shape, [*[None] * len(before), *own, *[None] * len(after)])
-    return Lazy.of(shape, x.access._replace(strides=strides, lookup=offsets.expr))
+    return Lazy.indexed(x.access._replace(strides=strides), offsets)
 
 
 def scatter(

@@ -16,17 +16,17 @@ product are large, so parts are tied into bundles, each of which one thread adds
 
 from __future__ import annotations
 
-import functools
 import heapq
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..machine import Machine
 from .expressions import Access, Buffer, load
 from .hazards import dependencies
 from .kernels import Kernel, Product
+from .likeness import Firsts
 from .loops import Assign, Loop
 from .stages import Stage, Step, is_banded, own_bytes, resized, traffic_of
 from .tiles import TOTALS
@@ -44,9 +44,11 @@ FAR = 16  # times a core's own cache: data that large leaves the shared cache to
 BANDWIDTH = 12  # bytes a cycle from beyond a core's own cache
 
 
-def schedule(kernels: list[Kernel], failed: Buffer, machine: Machine, threads: int) -> list[Stage]:
+def schedule(
+    kernels: list[Kernel], failed: Buffer, machine: Machine, threads: int, firsts: Firsts
+) -> list[Stage]:
     """Stages to run one after the other."""
-    return _Scheduler(kernels, failed, _Costs(machine, threads)).run()
+    return _Scheduler(kernels, failed, _Costs(machine, threads, firsts)).run()
 
 
 class _Work(NamedTuple):
@@ -58,23 +60,11 @@ class _Work(NamedTuple):
     shared: int
 
 
-def _pace(kernel: Kernel) -> Any:
-    """All that its cycles depend on, besides the shape."""
-    if type(kernel) is Loop:
-        return kernel.cost, kernel.assigns[0].value.dtype
-    return (
-        (kernel.roles, kernel.panel, kernel.a.buffer.dtype) if type(kernel) is Product else kernel
-    )
-
-
 class _Costs:
-    def __init__(self, machine: Machine, threads: int) -> None:
-        self.machine, self.threads = machine, threads
-        self.traffic = functools.cache(traffic_of)
-        self.own = functools.cache(own_bytes)
-
-    def cycles(self, kernel: Kernel) -> float:
-        return kernel.cycles(kernel.shape, self.machine)
+    def __init__(self, machine: Machine, threads: int, firsts: Firsts) -> None:
+        self.machine, self.threads, self.firsts = machine, threads, firsts
+        self.traffic, self.own = firsts.once(traffic_of), firsts.once(own_bytes)
+        self.cycles = firsts.once(lambda kernel: kernel.cycles(kernel.shape, machine))
 
     def balance(self, units: int) -> float:
         """The share of the threads' time that so many equal units can fill."""
@@ -123,11 +113,9 @@ class _Costs:
         if stage.units == 1 or sum(alone) < BARRIER:
             return
         works = Counter[_Work]()
-        firsts: dict[Any, _Work] = {}  # of the steps that take the same time
-        for kernel, axis, _ in stage.steps:
-            own = self.own(kernel, axis)
-            work = _Work(kernel, axis, own, self.traffic(kernel).either - own)
-            works[firsts.setdefault((kernel.shape, _pace(kernel), *work[1:]), work)] += 1
+        for (x, axis), count in Counter([(self.firsts[x], i) for x, i, _ in stage.steps]).items():
+            own = self.own(x, axis)
+            works[_Work(x, axis, own, self.traffic(x).either - own)] = count
         counts = {min(stage.units, MOST_PARTS, self.threads * n) for n in PARTS_FOR_EACH}
         choices = [(1, 1), *[(n, self.threads) for n in sorted(counts) if n > 1]]
         stage.parts, threads = min(choices, key=lambda pair: self.stage_cycles(stage, works, *pair))
@@ -144,7 +132,7 @@ class _Scheduler:
 
     def __init__(self, kernels: list[Kernel], failed: Buffer, costs: _Costs) -> None:
         self.kernels, self.failed, self.costs = kernels, failed, costs
-        self.axes = [costs.axes(kernel) for kernel in kernels]
+        self.axes = [*map(costs.firsts.once(costs.axes), kernels)]
         self.before = dependencies(kernels, failed)
         self.after: list[list[int]] = [[] for _ in kernels]
         for position, earlier in enumerate(self.before):
@@ -301,19 +289,19 @@ class _Scheduler:
 
     def are_local(self, first: Step, second: Step) -> bool:
         """Whether part p of the second step has to wait for part p of the first alone."""
-        steps = (first, second)
-        uses = [{x.buffer for x in step.kernel.reads + step.kernel.writes} for step in steps]
-        if self.failed in uses[0] and any(x.buffer.is_state for x in second.kernel.writes):
+        a, b = first.kernel, second.kernel
+        written = {x.buffer for x in a.writes}
+        if self.failed in written and any(x.buffer.is_state for x in b.writes):
             return False
-        written = {x.buffer for step in steps for x in step.kernel.writes}
-        read = {x.buffer for step in steps for x in step.kernel.reads}
-        common = {x for x in uses[0] & uses[1] & written if x in read or not x.pieces}
-        return all(
-            is_banded(kernel, axis, access)
-            for kernel, axis, _ in steps
-            for access in kernel.reads + kernel.writes
-            if access.buffer in common
-        )
+        written.update([x.buffer for x in b.writes])
+        own, other = a.reads + a.writes, b.reads + b.writes
+        common = written.intersection([x.buffer for x in own], [x.buffer for x in other])
+        for (kernel, axis, _), accesses in (first, own), (second, other):
+            for access in accesses:
+                is_out = (buffer := access.buffer) in common and not is_banded(kernel, axis, access)
+                if is_out and not (buffer.pieces and buffer not in _read_by(a, b)):
+                    return False
+        return True
 
     def close(self, stage: Stage) -> None:
         """Choose the number of parts, and add the kernels that join partial results."""
@@ -334,6 +322,10 @@ class _Scheduler:
             self.close(Stage([Step(loop, last)], units=loop.shape[last]))
 
 
+def _read_by(*kernels: Kernel) -> list[Buffer]:
+    return [access.buffer for kernel in kernels for access in kernel.reads]
+
+
 def padded(buffer: Buffer) -> int:
     """The size in whole cache lines, so that two threads do not write to one."""
     return math.ceil(buffer.nbytes / 64) * 64 // buffer.dtype.itemsize
@@ -342,4 +334,4 @@ def padded(buffer: Buffer) -> int:
 def _join(partial: Buffer, whole: Buffer, combine: str, labels: list[str]) -> Loop:
     value = load(Access(partial, 0, (padded(whole), 1)))
     assign = Assign(Access(whole, 0, (0, 1)), value, combine, "".join(labels))
-    return Loop((partial.size // padded(whole), whole.size), [assign])
+    return Loop.of((partial.size // padded(whole), whole.size), [assign])

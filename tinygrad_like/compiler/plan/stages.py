@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...core.dtypes import Shape
-from .expressions import Access, Buffer, loads, nodes, remembered
+from .expressions import Access, Buffer
+from .formulas import remembered
 from .kernels import Foreign, Kernel, Product
+from .loops import Loop
 
 
 class Step(NamedTuple):
@@ -48,11 +50,16 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 
 def is_banded(kernel: Kernel, axis: int, access: Access) -> bool:
     """Whether each fraction of the axis stays within the same fraction of the buffer."""
-    buffer, offset, strides, lookup = access
-    if lookup is not None or not strides or strides[axis] * kernel.shape[axis] != buffer.size:
+    buffer, offset, strides, is_indexed = access
+    if is_indexed or not strides or strides[axis] * kernel.shape[axis] != buffer.size:
         return False
-    lowest, highest = reach(resized(kernel.shape, axis, 1), strides)
-    return offset + lowest >= 0 and offset + highest < strides[axis]
+    return offset in _banded_offsets(kernel.shape, axis, strides)
+
+
+@remembered
+def _banded_offsets(shape: Shape, axis: int, strides: Shape) -> range:
+    lowest, highest = reach(resized(shape, axis, 1), strides)
+    return range(-lowest, strides[axis] - highest)
 
 
 @remembered
@@ -79,13 +86,9 @@ def traffic_of(kernel: Kernel) -> Traffic:
 
 def own_bytes(kernel: Kernel, axis: int) -> int:
     """The bytes that are divided among the parts, if a kernel is cut along an axis."""
-    return _bytes(kernel, [x for x in kernel.reads + kernel.writes if _moves(x, axis)])
-
-
-def _moves(access: Access, axis: int) -> bool:
-    if access.strides[axis] or access.lookup is None:
-        return access.strides[axis] != 0
-    return any(x.strides[axis] for x in loads(nodes([access.lookup])))
+    indices_move = type(kernel) is Loop and any(x.strides[axis] for x in kernel.indices)
+    accesses = kernel.reads + kernel.writes
+    return _bytes(kernel, [x for x in accesses if x.strides[axis] or x.is_indexed & indices_move])
 
 
 def _bytes(kernel: Kernel, accesses: list[Access]) -> int:

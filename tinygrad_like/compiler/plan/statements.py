@@ -19,17 +19,14 @@ from .expressions import (
     Access,
     Buffer,
     DType,
-    Expr,
     Lazy,
     NeedsCopy,
     allocate,
     cast,
     cuts_of,
-    fewest_axes,
-    loads,
     memory_order,
-    nodes,
     number,
+    operation,
 )
 from .kernels import Kernel
 from .loops import Assign, Loop
@@ -50,12 +47,12 @@ def _moving(shape: Shape, access: Access) -> Shape:
 def _is_mostly_across(loop: Loop) -> bool:
     """Whether transposing the result is less work than transposing what is read."""
     size, (target,) = math.prod(loop.shape), loop.writes
-    if size < 256 or target.lookup or len(loop.reads) < 2:
+    if size < 256 or target.is_indexed or len(loop.reads) < 2:
         return False
     across = [x for x in loop.reads if x.strides[-1] not in (0, 1) and 1 in x.strides]
     along = [x for x in loop.reads if x.strides[-1] == 1]
     turned, straight = (sum(x.span(loop.shape) for x in each) for each in (across, along))
-    return turned > size + straight and not any(x.lookup for x in loop.reads)
+    return turned > size + straight and not any(x.is_indexed for x in loop.reads)
 
 
 def _joined_order(value: Lazy, shape: Shape) -> list[int]:
@@ -89,7 +86,7 @@ class Statements:
         exprs = [arg.expr if isinstance(arg, Lazy) else number(arg, last.dtype) for arg in args]
         if dtype is None:
             dtype = BOOL if name in ("eq", "ne", "lt", "le") else last.dtype
-        return Lazy(last.shape, Expr(name, dtype, tuple(exprs), None, None, self.label))
+        return Lazy(last.shape, operation(name, dtype, exprs, self.label))
 
     def assign(
         self,
@@ -102,11 +99,11 @@ class Statements:
         if not target.size:
             return
         order = memory_order(target.access.strides) if order is None else order
-        target, value = target.permute(order), value.broadcast(target.shape).permute(order)
-        loop = self._loop(target, value, combine)
+        loop = self._loop(target, value := value.broadcast(target.shape), combine, order)
         if combine is None and _is_mostly_across(loop):
+            target, value = target.permute(order), value.permute(order)
             own = allocate(value.shape, value.dtype, order := value.order())
-            self._add(self._loop(own.permute(order), value.permute(order), None))
+            self._add(self._loop(own, value, None, order))
             loop = self._loop(target, own, None)
         self._add(loop)
 
@@ -126,23 +123,15 @@ class Statements:
         if fails is not None:
             flag = self.failed._replace(strides=(0,) * len(shape))
             assigns.append(Assign(flag, fails.expr, "check"))
-        loop = Loop(shape, assigns)
-        if list(order) != sorted(order):
-            loop = loop.mapped(
-                tuple(shape[axis] for axis in order),
-                lambda x: x._replace(strides=tuple([x.strides[axis] for axis in order])),
-            )
-        self.kernels.append(loop.flattened())
+        self.kernels.append(Loop.of(shape, assigns).flattened(order))
 
-    def _loop(self, target: Lazy, value: Lazy, combine: str | None) -> Loop:
-        label = self.label if combine or value.expr.access else ""
-        shape = target.shape
-        if len(shape) != 1 and target.is_stored:  # it is quicker to join the axes first
-            shape = fewest_axes(shape, [target.access, *loads(nodes([value.expr]))])
-        if shape != target.shape:
-            target, value = target.reshape(shape), value.reshape(shape)
-        loop = Loop(shape, [Assign(target.access, value.expr, combine, label)])
-        return loop if target.is_stored else loop.flattened()
+    def _loop(
+        self, target: Lazy, value: Lazy, combine: str | None, order: Sequence[int] | None = None
+    ) -> Loop:
+        label = self.label if combine or value.expr.name == "load" else ""
+        lookup = None if target.is_stored else target.expr.args[0]
+        assign = Assign(target.access, value.expr, combine, label, lookup)
+        return Loop.of(target.shape, [assign]).flattened(order)
 
     def _add(self, loop: Loop) -> None:
         self.kernels.append(self._along_the_grain(self._with_longer_rows(loop)))
@@ -158,7 +147,7 @@ class Statements:
         apart = [x for x in loop.reads + loop.writes if x.strides[-2] != x.strides[-1] * shape[-1]]
         sources = {x: Lazy.of(_moving(shape, x)[:-2] + shape[-2:], x) for x in apart}
         largest = math.prod(shape) // 16
-        if any(x.lookup or x in loop.writes or each.size > largest for x, each in sources.items()):
+        if any(x.is_indexed or x in loop.writes or sources[x].size > largest for x in apart):
             return loop
         spread = {}
         for access, source in sources.items():
@@ -174,10 +163,10 @@ class Statements:
             return loop
         turned = {}
         for access in loop.reads:
-            if access.lookup is None and access.strides[-1] not in (0, 1) and 1 in access.strides:
+            if not access.is_indexed and access.strides[-1] not in (0, 1) and 1 in access.strides:
                 source = Lazy.of(_moving(loop.shape, access), access)
                 target = allocate(source.shape, source.dtype)
-                copy = Loop(source.shape, [Assign(target.access, source.expr, None, self.label)])
+                copy = Loop.of(source.shape, [Assign(target.access, source.expr, None, self.label)])
                 if source.size >= 256 and copy.transposed_axis is not None:
                     self.kernels.append(copy.flattened())
                     turned[access] = target.access

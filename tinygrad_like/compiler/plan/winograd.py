@@ -145,8 +145,8 @@ def _tiled(out: Statements, x: Lazy, length: int, side: int) -> Lazy:
     i, j, image, row, *inner = squares.access.strides
     starts = from_array(np.add.outer(np.arange(n) * image, np.arange(down) * row).reshape(-1))
     shape = (length, length, 1, n * down, across, c)
-    lookup = starts.view(shape, [None, None, None, (0, 1), None, None]).expr
-    return Lazy.of(shape, squares.access._replace(strides=(i, j, 0, 0, *inner), lookup=lookup))
+    lookup = starts.view(shape, [None, None, None, (0, 1), None, None])
+    return Lazy.indexed(squares.access._replace(strides=(i, j, 0, 0, *inner)), lookup)
 
 
 def _at_points(out: Statements, rows: Rows, squares: Lazy, tiles_first: bool) -> Lazy:

@@ -79,14 +79,14 @@ def image_of(graph: Graph, plan: Plan, builders: int) -> Image:
 
     arrays = FIRST_INPUT + len(graph.inputs) + len(graph.results)
     header = [threads, arrays, layout.arena, layout.scratch]
-    writer, segments = TableWriter(header, layout, plan.machine, threads), list[Table | NumPyCall]()
+    writer, segments = TableWriter(header, plan, threads), list[Table | NumPyCall]()
     for segment in plan.segments():
         if isinstance(segment, Foreign):
             args = [operand(arg) if isinstance(arg, Lazy) else arg for arg in segment.args]
             segments.append(NumPyCall(segment.op, args, operand(segment.out)))
         else:
             segments.append(writer.table(segment))
-    hasty = _negligible(writer.cycles)
+    hasty = _negligible(writer.cycles())
     functions = [Function(source, source in hasty) for source in writer.sources]
     return Image(
         threads,

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ...core.dtypes import Array
+from ...core.dtypes import Array, Shape
 from ..codegen.kernels import code_of
-from ..codegen.memory import Invocation, Source
-from ..machine import Machine
+from ..codegen.memory import Source
 from ..plan.fetching import Band, wanted
-from ..plan.kernels import Foreign, Product
-from ..plan.memory import ARENA, SCRATCH, Layout
+from ..plan.kernels import Kernel, Product
+from ..plan.memory import ARENA, SCRATCH
+from ..plan.passes import Plan
 from ..plan.stages import Stage, Step, resized
 from .driver import STAGES
 
@@ -38,13 +40,33 @@ class Table(NamedTuple):
         return words
 
 
+@dataclass
+class _Call:
+    """Of any kernel of one kind, over one shape."""
+
+    words: list[int]
+    slots: list[int]  # the words that hold positions in the list of functions
+    cycles: list[tuple[Source, float]]
+    count: float = 0  # how many of them one thread makes
+
+
 class TableWriter:
     """For the tables of one program, which share a list of functions."""
 
-    def __init__(self, header: list[int], layout: Layout, machine: Machine, threads: int) -> None:
-        self.header, self.layout, self.machine, self.threads = header, layout, machine, threads
+    def __init__(self, header: list[int], plan: Plan, threads: int) -> None:
+        self.header, self.layout, self.machine = header, plan.layout, plan.machine
+        self.threads, self.firsts = threads, plan.firsts
+        self.code_of = functools.cache(functools.partial(code_of, machine=plan.machine))
         self.sources: dict[Source, int] = {}  # with their positions
-        self.cycles: Any = Counter[Source]()  # what each adds to the time of a call
+        self.known: dict[tuple[Kernel, Shape, bool], _Call] = {}
+
+    def cycles(self) -> dict[Source, float]:
+        """What each function adds to the time of the program."""
+        totals = dict.fromkeys(self.sources, 0.0)
+        for call in self.known.values():
+            for source, cycles in call.cycles:
+                totals[source] += call.count * cycles
+        return totals
 
     def table(self, stages: Sequence[Stage]) -> Table:
         words = [*self.header, *[0] * (3 * len(stages) + 1)]
@@ -59,34 +81,34 @@ class TableWriter:
             for part, calls in enumerate(zip(*steps, strict=True)):
                 bundle = stage.bundle_of(part)
                 words[starts + bundle] = words[starts + bundle] or len(words)
-                for pointers, (own, slots) in calls:
+                for pointers, call in calls:
                     ticks.append(len(words))
-                    words += 0, len(own), len(pointers) // 2, *pointers
-                    functions += [len(words) + slot for slot in slots]
-                    words += own
+                    words += 0, len(call.words), len(pointers) // 2, *pointers
+                    functions += [len(words) + slot for slot in call.slots]
+                    words += call.words
                 if stage.bundle_of(part + 1) != bundle:
                     words += 0, 0
         return Table(*[np.array(each, np.int64) for each in (words, links, functions, ticks)])
 
-    def calls(self, stage: Stage, step: Step, bands: list[Band]) -> list[tuple[list[int], Any]]:
-        """For each part: an array and an offset for each pointer, and what `numbered` gives."""
+    def calls(self, stage: Stage, step: Step, bands: list[Band]) -> list[tuple[list[int], _Call]]:
+        """Each part's call, and an array and an offset for each of its pointers."""
         kernel, places, pointers = step.kernel, self.layout.places, list[int]()
-        assert not isinstance(kernel, Foreign)
-        arguments, invocation = code_of(kernel, self.machine)
+        first, accesses = self.firsts[kernel], kernel.reads + kernel.writes
+        arguments = [accesses[i] for i in self.code_of(first)[0]]
         for buffer, offset, _, _ in arguments:
             array, place = places[buffer]
             pointers += array, place + offset * buffer.dtype.itemsize
         pointers += NOTHING_WANTED if type(kernel) is Product else ()
         if stage.parts == 1:
-            return [(pointers, self.numbered(invocation(kernel.shape, False), 1))]
+            return [(pointers, self.call(first, kernel.shape, False, 1))]
         bounds, share = stage.bounds(step), 1 / min(self.threads, stage.parts)
         # Which partial result each part has. It adds to one that the part before it has begun.
         results = stage.results(kernel) if step.partial else stage.parts
         owns = [i if results == stage.parts else stage.bundle_of(i) for i in range(stage.parts)]
         kinds = [(size, i > 0 and owns[i - 1] == owns[i]) for i, (_, size) in enumerate(bounds)]
-        numbers = {
-            (size, adds): self.numbered(
-                invocation(resized(kernel.shape, step.axis, size), adds), count * share
+        calls = {
+            (size, adds): self.call(
+                first, resized(kernel.shape, step.axis, size), adds, count * share
             )
             for (size, adds), count in Counter(kinds).items()
         }
@@ -101,7 +123,7 @@ class TableWriter:
                     each[2 * i + 1] += start * stride
         if bands:
             self.add_wanted(lists, stage, bands)
-        return [(each, numbers[kind]) for each, kind in zip(lists, kinds, strict=True)]
+        return [(each, calls[kind]) for each, kind in zip(lists, kinds, strict=True)]
 
     def add_wanted(self, lists: list[list[int]], stage: Stage, bands: list[Band]) -> None:
         """Give each part's pointers the start and the end of each band, before the last two."""
@@ -116,13 +138,14 @@ class TableWriter:
                     pair = [x for end in ends for x in (array, place + end * itemsize)]
                     lists[part][-len(NOTHING_WANTED) :] = *pair, *NOTHING_WANTED
 
-    def numbered(self, invocation: Invocation, calls: float) -> tuple[list[int], list[int]]:
-        """Its words with a position for each function, and which words those are."""
-        for source, cycles in invocation.cycles:
-            self.sources.setdefault(source, len(self.sources))
-            self.cycles[source] += calls * cycles
-        words: list[Any] = invocation.words
-        slots = [i for i, word in enumerate(words) if type(word) is Source]
-        for slot in slots:
-            words[slot] = self.sources[words[slot]]
-        return words, slots
+    def call(self, kernel: Kernel, shape: Shape, adds: bool, count: float) -> _Call:
+        """Note that a thread makes so many more of it."""
+        if (call := self.known.get((kernel, shape, adds))) is None:
+            words, cycles = self.code_of(kernel)[1](shape, adds)
+            for source, _ in cycles:
+                self.sources.setdefault(source, len(self.sources))
+            numbers = [self.sources[word] if isinstance(word, Source) else word for word in words]
+            slots = [i for i, word in enumerate(words) if type(word) is Source]
+            call = self.known[kernel, shape, adds] = _Call(numbers, slots, cycles)
+        call.count += count
+        return call
