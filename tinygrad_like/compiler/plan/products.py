@@ -26,7 +26,8 @@ PACKING = 0.4  # cycles to move one element into a panel
 SWAPPING = 20000  # cycles that exchanging the operands has to save
 DOTTING = 2000  # cycles that dot products have to save, as each shape has code of its own
 COLD_DOTS = 10  # rows beyond which a tile is quicker, as it streams a cold weight more evenly
-NEAR = 256  # bytes between rows of b up to which reading it in place is as quick as packing it
+NEAR = 12  # panels between rows of b up to which reading it in place is quicker than packing it
+REUSED = 48  # rows of a, with which b comes from the cache most of the times that it is read
 
 
 class _Axis(NamedTuple):
@@ -100,7 +101,9 @@ def contract(
     rows = [axis.size for axis in _joined(axes, "m")][-1]
     panel = lanes * best_panel(rows, math.ceil(sizes["n"] / lanes), out.machine)
     source, panel_stride = b.access, panel
-    if not in_place and _needs_packing(axes, a.dtype.itemsize, uses_of_b):
+    is_reused = uses_of_b * math.prod(axis.size for axis in axes if axis.role == "m") >= REUSED
+    is_far = is_reused and abs(axes[-2].b) > NEAR * panel
+    if not in_place and (is_far or axes[-1].b != 1):
         own = uses_of_b == 1 and _own_panel(out, a, b, panel)
         source, panel_stride = _packed(out, source, axes, panel := own or panel)
         axes = [axis._replace(b=stride) for axis, stride in zip(axes, source.strides, strict=True)]
@@ -108,7 +111,7 @@ def contract(
             n = axes.pop()
             axes += _Axis("b", n.size // panel, 0, panel_stride, panel), n._replace(size=panel)
     axes = [axis for role in "bmkn" for axis in _joined(axes, role)]
-    depth = block_depth(0 if in_place else axes[-2].b * a.dtype.itemsize)
+    depth = block_depth(0 if in_place or is_reused else axes[-2].b * a.dtype.itemsize)
     if sizes["k"] > LONG_SUM * depth:
         result = allocate(shape, FLOAT64)  # the blocks' totals make a long sum themselves
     letters, extents, *strides = zip(*axes, strict=True)
@@ -145,11 +148,6 @@ def _joined(axes: list[_Axis], role: str) -> list[_Axis]:
             axis = axis._replace(size=axis.size * joined.pop().size)
         joined.append(axis)
     return joined
-
-
-def _needs_packing(axes: list[_Axis], itemsize: int, uses: int) -> bool:
-    rows = uses * math.prod(axis.size for axis in axes if axis.role == "m")
-    return axes[-1].b != 1 or (abs(axes[-2].b) * itemsize > NEAR and rows >= 48)
 
 
 def _own_panel(out: Statements, a: Lazy, b: Lazy, widest: int) -> int:
