@@ -13,7 +13,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ...core.primitives.special import ERF_POLYNOMIAL, ERF_REACH
+from ...core.primitives.special import ERF_REACH
 from .builder import DType, Vector, scalar_type
 
 FLOAT64 = np.dtype(np.float64)
@@ -27,6 +27,11 @@ SERIES: dict[str, tuple[Callable[[int], float], tuple[float, float]]] = {
     "sin": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 3), (0, 0.62)),  # (sin r - r) / r³
     "cos": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 2), (0, 0.62)),  # (cos r - 1) / r²
 }
+# erfc(x) ≈ (1 + x·P(x))⁻⁸ for x ≥ 0. P, lowest power first, gives erf a relative error of 2e-8.
+ERFC_ROOT = (
+    *(0.141047403, 0.0895244107, 0.0245421994, 3.37401312e-3, 1.32815226e-3),
+    *(2.62858317e-4, 3.16572296e-5, -3.26952227e-6, 4.66970141e-6),
+)
 
 
 @functools.cache
@@ -39,6 +44,11 @@ def _coefficients(name: str, dtype: DType) -> list[float]:
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    """A long one is split into its even and odd powers, as each step waits for the one before."""
+    if len(coefficients) > 6:
+        square = x * x
+        even, odd = (_polynomial(square, coefficients[i::2]) for i in range(2))
+        return odd.fma(x, even)
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)
@@ -122,10 +132,15 @@ def tanh(x: Vector) -> Vector:
 
 
 def erf(x: Vector) -> Vector:
+    """erf = q / (q + 1), where q = 1/erfc - 1. Leaving out the 1 keeps the digits of a small q."""
     if x.dtype == FLOAT64:
         return library("erf", x)
-    x = _clamped(x, -ERF_REACH, ERF_REACH)
-    return tanh(x * _polynomial(x * x, ERF_POLYNOMIAL))
+    size = abs(x)
+    size = size.unless(size > ERF_REACH, ERF_REACH)
+    q = size * _polynomial(size, ERFC_ROOT)
+    for _ in range(3):
+        q = q.fma(q, q + q)
+    return (q / (q + 1)).intrinsic("copysign", x)
 
 
 def log(x: Vector) -> Vector:
