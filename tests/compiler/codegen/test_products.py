@@ -83,3 +83,20 @@ def test_filters_larger_than_the_image_are_packed_by_the_part_that_uses_them(mac
         assert_same(compiled(x, w), function(x, w))
         (product,) = [each for each in compiled.report().kernels if each.kind == "product"]
     assert product.shape[-1] <= 64
+
+
+@pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
+@pytest.mark.parametrize(("size", "outputs"), [((3, 3), 4), ((5, 5), 3), ((4, 2), 7), ((6, 3), 4)])
+@pytest.mark.parametrize("finely", [False, True])
+def test_short_runs_of_rows_share_a_tile(machine, size, outputs, finely):
+    def function(x, g):
+        w = tl.zeros(outputs, 1, *size, requires_grad=True)
+        return tl.autograd.grad(F.conv2d(x, w), w, g)
+
+    x, g = tl.randn(5, 1, 16 + size[0], 18 + size[1]), tl.randn(5, outputs, 17, 19)
+    with (
+        planned_for(machine, finely),
+        mock.patch.object(products, "strips", wraps=products.strips) as spy,
+    ):
+        assert_same(tl.compile(function, fullgraph=True)(x, g), function(x, g))
+    assert machine is AVX2 or any(call.args[0].stack > 1 for call in spy.call_args_list)

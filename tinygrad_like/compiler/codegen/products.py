@@ -23,10 +23,10 @@ from typing import Any
 from ...core.dtypes import Shape
 from ..machine import Machine
 from ..plan.kernels import Product
-from ..plan.tiles import DEPTH, row_tiles
+from ..plan.tiles import DEPTH, row_tiles, stacked
 from .builder import Int, power_of_two
 from .memory import BYTE, Invocation, KernelCode, Source, number_name, pointer_name
-from .strips import Tile, strips
+from .strips import TALL, Tile, strips
 
 LONGEST_BLOCK = 1024  # steps along k that may be summed in a register without losing digits
 # Columns of a that are a multiple of so many bytes apart share a few sets of the first-level cache.
@@ -108,20 +108,24 @@ class _Blocks:
         k_loops = map(self.loop, range(self.cut, len(shape) - 1))
         along_k = [each for size, _, a, b, _ in k_loops for each in (size, a, b)]
         for height, count in heights if panels and columns else ():
-            source = strips(self.tile(height, columns), self.machine)
+            source = strips(self.tile(height, columns, outer), self.machine)
             offsets = row * a_row, first * b_panel, row * out_row + first * out_panel
             numbers = [outer, a_outer, out_outer, height * count, a_row, out_row, b_panel, *along_k]
             share = height * count / shape[rows] * panels * columns / shape[-1]
             yield [source, *offsets, *numbers], share
             row += height * count
 
-    def tile(self, height: int, columns: int) -> Tile:
+    def tile(self, height: int, columns: int, runs: int) -> Tile:
         a, out, sizes = self.product.a, self.product.out, self.k_sizes
         step = a.strides[-2] * self.dtype.itemsize
         is_crowded = a.strides[self.first_k - 1] == 1 and step != 0 and step % CROWDED == 0
         is_copied = is_crowded and columns == self.product.panel and self.panels > 4
         room = max(DEPTH, power_of_two(self.steps)) if is_copied else 0
-        return Tile(self.dtype, out.buffer.dtype, height, columns, len(sizes), room, self.streams)
+        vectors = math.ceil(columns / self.machine.lanes(self.dtype))
+        is_plain = height <= TALL and not (room or self.streams)
+        stack = stacked(height, runs, vectors, self.machine) if is_plain else 1
+        dtypes = self.dtype, out.buffer.dtype
+        return Tile(*dtypes, stack, height, columns, len(sizes), room, self.streams)
 
 
 def _even_block(size: int, largest: int, granule: int) -> int:

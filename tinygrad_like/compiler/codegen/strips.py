@@ -31,11 +31,16 @@ class Tile(NamedTuple):
 
     dtype: DType
     out_dtype: DType
+    stack: int  # runs of `height` rows, one for each step along the next axis of m
     height: int
     columns: int
     k_axes: int
     room: int  # steps along k for which a strip of a is first copied together, or 0
     streams: bool  # whether the rows of a run along k, and come from far away to be used briefly
+
+    @property
+    def rows(self) -> tuple[int, int]:
+        return self.stack, self.height
 
 
 class _Strip(NamedTuple):
@@ -68,7 +73,7 @@ class _StripWriter:
 
     def write(self) -> Source:
         code, tile = self.code, self.tile
-        with code.loop(0, OUTER) as outer, code.loop(0, ROWS, tile.height) as row:
+        with code.loop(0, OUTER, tile.stack) as outer, code.loop(0, ROWS, tile.height) as row:
             strip = _Strip(self.at("%a", [outer, row], [A_OUTER, A_ROW]), A_ROW, self.a_strides)
             strip = self.copied(strip) if tile.room else strip
             out = self.at("%out", [outer, row], [OUT_OUTER, OUT_ROW])
@@ -84,8 +89,8 @@ class _StripWriter:
     def fetch_totals(self, corner: str) -> None:
         """What a tile will be added to may have left the cache since the last block of k."""
         code, tile = self.code, self.tile
-        with code.when(code.compare("%progress", "ne", 0)), code.loop(0, tile.height) as i:
-            row = self.at(corner, [i], [OUT_ROW])
+        with code.when(code.compare("%progress", "ne", 0)), code.loops(tile.rows) as place:
+            row = self.at(corner, place, [OUT_OUTER, OUT_ROW])
             for start in range(0, tile.columns * tile.out_dtype.itemsize, LINE):
                 code.prefetch(code.at(row, BYTE, start))
 
@@ -109,7 +114,7 @@ class _StripWriter:
         code, tile = self.code, self.tile
         place = code.value(f"load ptr, ptr {self.fetched}")
         code.prefetch(place, level=2)
-        work = tile.height * len(self.vectors) * code.machine.vector_bytes
+        work = tile.stack * tile.height * len(self.vectors) * code.machine.vector_bytes
         moved = code.value(f"freeze ptr {code.at(place, BYTE, min(LINE, max(1, work // PACE)))}")
         code.do(f"store ptr {moved}, ptr {self.fetched}")
 
@@ -138,17 +143,18 @@ class _StripWriter:
 
     def sums(self, strip: _Strip, b: str) -> list[Variable]:
         """One tile, row by row."""
-        code, height = self.code, self.tile.height
+        code, (stack, height) = self.code, self.tile.rows
         zeros = [code.constant(0, self.dtype, power_of_two(lanes)) for _, lanes in self.vectors]
-        variables = [code.variable(zero) for zero in zeros * height]
+        variables = [code.variable(zero) for zero in zeros * stack * height]
         offsets = [code.linear(0, [(i, strip.row_stride)]) for i in range(min(height, TALL))]
         with code.loops(self.k_sizes[:-1]) as outer:
             a, b = self.at(strip.pointer, outer, strip.k_strides), self.at(b, outer, self.b_strides)
-            bases = [self.at(a, [i], [strip.row_stride]) for i in range(0, height, TALL)]
+            starts = itertools.product(range(stack), range(0, height, TALL))
+            bases = [self.at(a, start, [A_OUTER, strip.row_stride]) for start in starts]
             strides = [self.b_strides[-1], *[strip.k_strides[-1]] * len(bases)]
             with self.steps([b, *bases], strides) as (count, (b_row, *firsts)):
                 column = [code.at(first, BYTE, offset) for first in firsts for offset in offsets]
-                self.step(variables, column[:height], b_row)
+                self.step(variables, column[: stack * height], b_row)
                 if self.tile.streams:
                     self.fetch_next_strip(firsts[0], count)
                 else:
@@ -182,9 +188,11 @@ class _StripWriter:
             code.prefetch(code.at(ahead, BYTE, start))
 
     def add_to_result(self, totals: list[Variable], corner: str) -> None:
-        code, dtype, rows = self.code, self.tile.out_dtype, [corner]
-        while len(rows) < self.tile.height:
-            rows.append(code.at(rows[-1], BYTE, OUT_ROW))
+        code, dtype, rows = self.code, self.tile.out_dtype, list[str]()
+        for run in range(self.tile.stack):
+            rows.append(self.at(corner, [run], [OUT_OUTER]))
+            for _ in range(self.tile.height - 1):
+                rows.append(code.at(rows[-1], BYTE, OUT_ROW))
         vectors = itertools.product(rows, self.vectors)
         places = [
             (code.variable(cast(total.get(), dtype)), code.at(row, dtype, start), lanes)

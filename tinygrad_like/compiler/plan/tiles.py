@@ -12,6 +12,7 @@ import math
 from ..machine import Machine
 
 DEPTH = 256  # steps along k in one block
+STACK = 5  # runs of rows in one tile, each of which takes a register for its address
 TOTALS = 1.25  # times a core's cache that a result may take, if parts keep adding to it
 LONG, STREAMS = 512, 16  # a core follows only STREAMS rows of b that are over LONG bytes apart
 
@@ -27,6 +28,12 @@ def row_tiles(rows: int, vectors: int, machine: Machine) -> list[tuple[int, int]
     count = math.ceil(rows / tallest)
     height, taller = divmod(rows, count)
     return [(h, n) for h, n in ((height + 1, taller), (height, count - taller)) if n]
+
+
+def stacked(rows: int, runs: int, vectors: int, machine: Machine) -> int:
+    """How many of `runs` runs of rows share a tile, where one has too few sums to hide the wait."""
+    most = (machine.registers - vectors - 1) // (rows * vectors) if rows * vectors < 8 else 1
+    return max(count for count in range(1, min(most, STACK) + 1) if runs % count == 0)
 
 
 @functools.lru_cache(maxsize=4096)
