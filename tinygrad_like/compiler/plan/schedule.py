@@ -23,7 +23,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..machine import Machine
-from .expressions import Access, Buffer, load
+from .expressions import Access, Buffer, load, operation
 from .hazards import dependencies
 from .kernels import Kernel, Product
 from .likeness import Firsts
@@ -317,7 +317,11 @@ class _Scheduler:
                 assert isinstance(kernel, Loop | Product)
                 kernel = kernel.redirected(partials)
                 stage.steps[position] = Step(kernel, axis, frozenset(partials.values()))
-        for loop in joins:
+        # Each alone would be too small for the threads.
+        even = [Step(loop, len(loop.shape) - 1) for loop in joins if loop.shape[-1] % RUN == 0]
+        if even:
+            self.close(Stage(even, units=math.gcd(*[x.shape[-1] for x, _, _ in even]) // 16))
+        for loop in (loop for loop in joins if loop.shape[-1] % RUN):
             last = len(loop.shape) - 1
             self.close(Stage([Step(loop, last)], units=loop.shape[last]))
 
@@ -332,6 +336,10 @@ def padded(buffer: Buffer) -> int:
 
 
 def _join(partial: Buffer, whole: Buffer, combine: str, labels: list[str]) -> Loop:
+    if partial.size == 2 * padded(whole) and whole.size >= RUN:  # in one pass, with none to clear
+        pair = [load(Access(partial, start, (1,))) for start in (0, padded(whole))]
+        value = operation(combine, whole.dtype, pair, "".join(labels))
+        return Loop.of((whole.size,), [Assign(Access(whole, 0, (1,)), value)])
     value = load(Access(partial, 0, (padded(whole), 1)))
     assign = Assign(Access(whole, 0, (0, 1)), value, combine, "".join(labels))
     return Loop.of((partial.size // padded(whole), whole.size), [assign])
