@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 
 from ..core.dtypes import Array, Shape
 from ..core.primitives.shape import inverse_permutation
 from ..core.storage import transposition
-from ..core.tape import Op, ordered, without_repeats
+from ..core.tape import Op, without_repeats
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Graph:
     @cached_property
     def ops(self) -> list[Op]:
         """The inputs, the roots and all between them, arguments first."""
-        return ordered([*self.inputs, *self.roots])
+        return sorted(self.uses, key=operator.attrgetter("serial"))
 
     @property
     def constant_bytes(self) -> int:
@@ -47,9 +47,17 @@ class Graph:
         return sum(without_repeats(array).nbytes for array in arrays)
 
     @cached_property
-    def uses(self) -> Counter[Op]:
+    def uses(self) -> dict[Op, int]:
         """How many operations read each one, with one more for being a root."""
-        return Counter([*self.roots, *[x for op in self.ops for x in {*op.args} if type(x) is Op]])
+        uses, readers = dict.fromkeys(self.inputs, 0), [tuple(self.roots)]
+        for args in readers:
+            for arg in args:
+                if arg in uses:
+                    uses[arg] += 1
+                elif type(arg) is Op:
+                    uses[arg] = 1
+                    readers.append(arg.args if len(arg.args) < 2 else tuple(set(arg.args)))
+        return uses
 
 
 def in_memory_order(op: Op, array: Array) -> tuple[Op, Shape | None]:

@@ -122,20 +122,22 @@ class RuleOptimizer(Optimizer):
         return held
 
     def _draw_numbers(self, group: Group, states: list[dict[str, Any]]) -> Array:
-        """A row of `_numbers` for each parameter, or one for all if steps are not counted."""
-        numbers = self._numbers
+        """A row of `_numbers` for each parameter, or one for all if their steps are equal."""
+        numbers, is_recorded = self._numbers, bool(state.watchers)  # then they may come to differ
         if not self._counts_steps:
             return host(lambda: np.array(numbers(group, 0), float, ndmin=2))
 
         def advance() -> Array:
             rows: list[float] = []
-            step, row = 0, (0.0,)  # type: tuple[int, tuple[float, ...]]
+            runs, step, row = 0, 0, (0.0,)  # type: tuple[int, int, tuple[float, ...]]
             for held in states:
                 held["step"] += 1
                 if held["step"] != step:
-                    step = held["step"]
+                    step, runs = held["step"], runs + 1
                     row = numbers(group, step)
                 rows += row
+            if runs == 1 and not is_recorded:
+                return np.array([row], float)
             return np.array(rows, float).reshape(len(states), -1)
 
         def go_back(steps: list[int]) -> None:
@@ -175,13 +177,14 @@ def update_tensors(
     group, numbers, each = dict(formula.settings), table._read(), len(buffers) * 2 // len(pairs)
     underflows: dict[str, int] = {}  # NumPy reports each here
     is_plain = not (state.watchers or (HALVES and any(x._dtype in HALVES for x in pairs)))
+    rows: dict[Any, list[Value]] = {}  # as watchers see them, for the weights that share them
     with np.errstate(all="ignore", under="call", call=underflows.__setitem__):
         for i, first in enumerate(formula.firsts):
             (p, g), row = pairs[2 * i : 2 * i + 2], i % len(numbers)
             tensors = [p, *buffers[i * each : (i + 1) * each]]
             update = functools.partial(formula.optimizer._update, group, first=first)
             if not (is_plain and _update_in_place(update, numbers[row], tensors, g, underflows)):
-                optimizer_step(update, numbers, row, tensors, g)
+                optimizer_step(update, functools.partial(_row_of, numbers, rows, row), tensors, g)
 
 
 def _update_in_place(
@@ -228,21 +231,23 @@ def _update_piece(
 @composite
 def optimizer_step(
     update: Callable[..., Sequence[Any]],
-    table: Array,
-    row: int,
+    numbers: Callable[[np.dtype[Any]], list[Value]],
     tensors: list[Tensor],
     gradient: Tensor,
 ) -> None:
     """The update in primitives, for watchers to see. Halves are updated in float32."""
     stored = gradient._dtype
     g, w, *buffers = (_as(Value(x._read()), working_type(stored)) for x in (gradient, *tensors))
-    numbers = [
-        cast(slice_(Value(table), key=(row, column, ...)), dtype=w.dtype)
-        for column in range(table.shape[1])
-    ]
-    results = update(numbers, w, g, *buffers)
+    results = update(numbers(w.dtype), w, g, *buffers)
     for tensor, result in zip(tensors, results, strict=True):
         write(tensor, wrap(_as(result, stored).array), "step")
+
+
+def _row_of(table: Array, rows: dict[Any, Any], row: int, dtype: np.dtype[Any]) -> Any:
+    if (row, dtype) not in rows:
+        keys = [(row, column, ...) for column in range(table.shape[1])]
+        rows[row, dtype] = [cast(slice_(Value(table), key=key), dtype=dtype) for key in keys]
+    return rows[row, dtype]
 
 
 def _as(x: Value, dtype: np.dtype[Any]) -> Any:

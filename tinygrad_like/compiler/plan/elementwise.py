@@ -12,7 +12,7 @@ from ...core.primitive import PRIMITIVES, Kind, Primitive
 from ...core.primitives.noise import MULTIPLIERS, WEYL
 from ...core.tape import Op
 from ..codegen.operations import has_code
-from .expressions import BOOL, INT32, INT64, DType, Lazy, cast, from_array
+from .expressions import BOOL, INT32, INT64, DType, Lazy, cast, from_array, number, operation
 from .statements import Statements, filled
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
@@ -36,7 +36,8 @@ def _has_formula(primitive: Primitive | None, dtype: DType) -> bool:
 def elementwise(out: Statements, op: Op, args: list[Any]) -> Lazy:
     """`args` are those of `op`, with a Lazy of the shape of `op` for each array."""
     if op.name not in _SPECIAL:
-        return out.apply(op.name, *[_as(arg, op.shape, op.dtype) for arg in args])
+        exprs = [cast(x.expr, op.dtype) if type(x) is Lazy else number(x, op.dtype) for x in args]
+        return Lazy(op.shape, operation(op.name, op.dtype, exprs, out.label))
     dtype = _compared_as(args) if op.name in COMPARISONS else op.dtype
     dtypes = [BOOL, dtype, dtype] if op.name == "where" else [dtype] * len(args)
     x, *others = [_as(arg, op.shape, each) for arg, each in zip(args, dtypes, strict=True)]

@@ -109,9 +109,9 @@ def load(access: Access) -> Expr:
 
 
 def operation(name: str, dtype: DType, args: Iterable[Expr], label: str = "") -> Expr:
-    reads: dict[Access, int] = {}
-    formula = applied(name, dtype, None, label, *[part_of(arg, reads) for arg in args])
-    return Expr(formula, list(reads))
+    reads: list[Access] = []
+    parts = [part_of(arg, reads) for arg in args]
+    return Expr(applied(name, dtype, None, label, *parts), reads)
 
 
 def cast(x: Expr, dtype: DType) -> Expr:
@@ -120,9 +120,15 @@ def cast(x: Expr, dtype: DType) -> Expr:
     return number(x.number, dtype) if x.name == "number" else operation("cast", dtype, [x])
 
 
-def part_of(expr: Expr, reads: dict[Access, int]) -> Part:
+def part_of(expr: Expr, reads: list[Access]) -> Part:
     """Its formula, and where its reads are among `reads`, which gains those that it lacks."""
-    return expr.formula, tuple([reads.setdefault(access, len(reads)) for access in expr.reads])
+    start = len(reads)
+    for access in expr.reads if start else ():
+        if access in reads:
+            reads += [x for x in expr.reads if x not in reads]
+            return expr.formula, tuple(map(reads.index, expr.reads))
+    reads += expr.reads
+    return expr.formula, range(start, len(reads))
 
 
 def linked(formula: Formula, reads: list[Access]) -> tuple[Formula, list[Access]]:
@@ -163,11 +169,11 @@ class Lazy:
     @classmethod
     def indexed(cls, access: Access, lookup: Lazy) -> Lazy:
         """The elements of an access, each displaced by as many as `lookup` says."""
-        reads: dict[Access, int] = {}
+        reads, access = list[Access](), access._replace(is_indexed=True)
         offsets = part_of(lookup.expr, reads)
-        position = reads.setdefault(access._replace(is_indexed=True), len(reads))
-        formula = applied("load", access.buffer.dtype, position, "", offsets)
-        return cls(lookup.shape, Expr(formula, list(reads)))
+        reads += [access] * (access not in reads)
+        formula = applied("load", access.buffer.dtype, reads.index(access), "", offsets)
+        return cls(lookup.shape, Expr(formula, reads))
 
     @property
     def size(self) -> int:

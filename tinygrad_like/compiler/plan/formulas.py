@@ -74,7 +74,7 @@ class Formula:
 
 
 _formula = remembered(Formula)  # equal ones are mostly one object, which is a quick key
-Part = tuple[Formula, Positions]  # with the position of each of its reads in some longer list
+Part = tuple[Formula, Sequence[int]]  # with the position of each of its reads in some longer list
 
 
 def bits_of(number: float) -> int | bytes:
@@ -179,9 +179,9 @@ class _Writer:
             moves.append(loaded(term) if name == "load" else self.add(term))
         return moves
 
-    def part(self, formula: Formula, reads: Positions) -> int:
+    def part(self, formula: Formula, reads: Sequence[int]) -> int:
         """Returns where its root has come to be."""
-        if not self.terms and reads == tuple(range(len(reads))):
+        if not self.terms and reads == range(len(reads)):
             self.terms = dict(zip(formula.terms, itertools.count()))
             return len(self.terms) - 1
         return self.copy(formula, lambda x: self.add(Term(*x[:3], reads[x.detail])))[-1]

@@ -35,12 +35,12 @@ class Loop:
 
     @classmethod
     def of(cls, shape: Shape, assigns: list[Assign]) -> Loop:
-        reads: dict[Access, int] = {}
+        reads: list[Access] = []
         stores = [
             (part_of(value, reads), lookup and part_of(lookup, reads), combine, label)
             for _, value, combine, label, lookup in assigns
         ]
-        return cls(shape, storing(*stores), list(reads), [assign.target for assign in assigns])
+        return cls(shape, storing(*stores), reads, [assign.target for assign in assigns])
 
     @property
     def labels(self) -> list[str]:

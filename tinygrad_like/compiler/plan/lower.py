@@ -11,6 +11,7 @@ needs it in memory, or when leaving it would mean computing it more than once:
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ from .expressions import memory_order as order_of
 from .in_place import InPlace, slice_put_back
 from .kernels import Foreign, Kernel
 from .products import matmul
+from .repeats import Products
 from .statements import LARGEST_FORMULA, Statements, filled
 
 MANY = 64  # pieces of a buffer, or readers of a value
@@ -77,7 +79,8 @@ class _Lowering:
         self.graph, self.in_place = graph, in_place
         self.added = {in_place.terms_of(op) for op in in_place.steps}  # lowered with their sums
         self.out = Statements(machine)
-        self.uses = graph.uses
+        self.uses, self.products = graph.uses, Products(self.out)
+        self.broadcast = functools.cache(Lazy.broadcast)  # a rate serves many weights, a bias steps
         self.assembled: set[Buffer] = set()  # from MANY pieces
         self.values = {op: self.input(op, slot) for slot, op in enumerate(graph.inputs)}
         # Storing these at once, laid out as their destination is, makes the last copy free.
@@ -88,8 +91,11 @@ class _Lowering:
         }
 
     def input(self, op: Op, slot: int) -> Lazy:
-        pairs = zip(op.shape, op.params["strides"], strict=True)
-        strides = tuple(stride if size > 1 else 0 for size, stride in pairs)
+        strides = op.params["strides"]
+        if 1 in op.shape or 0 in op.shape:
+            strides = tuple(
+                [x if size > 1 else 0 for size, x in zip(op.shape, strides, strict=True)]
+            )
         buffer = Buffer(op.size, op.dtype, slot, is_state=True)
         return Lazy.of(op.shape, Access(buffer, 0, strides))
 
@@ -103,7 +109,8 @@ class _Lowering:
                 value = self.own(value)
             if not value.is_stored and (op in self.orders or self.worth_storing(op, value)):
                 value = self.out.copy(value, self.orders.get(op))
-            self.values[op] = self.gathered(op, value)
+            is_crowded = len(op.args) > MANY or self.uses[op] > MANY
+            self.values[op] = self.gathered(op, value) if is_crowded else value
         self.out.label = ""
         for slot, op in enumerate(self.graph.results, len(self.graph.inputs)):
             self.result(self.values[op], slot)
@@ -159,7 +166,7 @@ class _Lowering:
         if arg.shape == reader.shape:
             return self.values[arg]
         value = self.repeated(arg) if arg.size < reader.size else self.values[arg]
-        return value.broadcast(reader.shape)
+        return self.broadcast(value, reader.shape)
 
     def lazy(self, arg: Any, like: Op) -> Lazy:
         """An array or a number that is to be put into an array of the dtype of `like`."""
@@ -252,7 +259,7 @@ class _Lowering:
         if a.shape[-1] == 1:  # an outer product is a formula
             return matmul(self.out, self.repeated(a), self.repeated(b), self.uses[b])
         is_cold = b.base.name == "input" and self.uses[b.base] == self.uses[b] == 1
-        return matmul(self.out, self.stored(a), self.stored(b), self.uses[b], is_cold)
+        return self.products.matmul(self.stored(a), self.stored(b), self.uses[b], is_cold)
 
     def check(self, index: Lazy, low: int, high: int) -> Lazy:
         out, wide = self.out, Lazy(index.shape, cast(index.expr, INT64))

@@ -166,11 +166,10 @@ def _packed(out: Statements, b: Access, axes: list[_Axis], panel: int) -> tuple[
     """A copy of b in panels, with a stride for each of `axes`, and the distance between panels."""
     own = [axis for axis in axes if axis.role != "m"]
     shape, strides = tuple(axis.size for axis in own), tuple(axis.b for axis in own)
-    key = b.buffer, b.offset, shape, strides, panel
+    key = b._replace(strides=strides), shape, panel
     batch = sum(axis.role == "b" for axis in own)
     if key not in out.copies:
-        source = Lazy.of(shape, b._replace(strides=strides))
-        out.copies[key] = _pack(out, source, batch, panel)
+        out.copies[key] = _pack(out, Lazy.of(shape, key[0]), batch, panel)
     packed: Access = out.copies[key].access
     moving = iter(packed.strides[:batch] + packed.strides[batch + 1 :])
     spread = tuple(0 if axis.role == "m" else next(moving) for axis in axes)

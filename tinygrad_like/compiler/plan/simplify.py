@@ -25,6 +25,9 @@ from ..graph import Graph
 
 MOST_SORTED = 256  # a longer list is quicker to sort whole than to keep in order
 FEW_ROWS = 64  # a longer sum is worth a kernel of its own
+IDLE = "copy", "cast", "broadcast", "max", "min"  # if they keep the shape; a sum of -0 alone is 0
+GATHERED = "matmul", "sum", "reshape", "unslice"
+REWRITTEN = frozenset({"permute", "reshape", "slice", *IDLE})
 
 
 def simplify(graph: Graph) -> Graph:
@@ -51,7 +54,9 @@ class _Rewriter:
         return self.graph.replaced(self.new)
 
     def rewrite(self, op: Op) -> Op:
-        args = [self.new[arg] if type(arg) is Op else arg for arg in op.args]
+        args: list[Any] = [*map(self.new.get, op.args, op.args)]
+        if op.name not in REWRITTEN:
+            return self.make(op, op.name, op.shape, *args, **op.params)
         if op.name == "permute":
             axes, source = op.params["axes"], op.args[0]
             if source.name == "matmul" and axes == (1, 0) and self.uses[source] == 1:
@@ -105,13 +110,15 @@ def _few_sorted(op: Op) -> int:
 
 
 def _changes_nothing(op: Op) -> bool:
-    if op.name not in ("copy", "cast", "broadcast", "max", "min"):  # a sum of -0 alone is 0
+    if op.name not in IDLE:
         return False
     source = op.args[0]
     return type(source) is Op and source.shape == op.shape and source.dtype == op.dtype
 
 
 def _params_key(name: str, params: dict[str, Any]) -> Any:
+    if name == "cast":  # its parameter is its dtype
+        return None
     if name != "constant":
         return repr(params)
     array = params["array"]
@@ -132,10 +139,10 @@ class _Sums(_Rewriter):
         if op.name in ("permute", "reshape"):
             return super().rewrite(op)
         if op not in self.outer:  # the first pass has found its repeats
-            args = tuple([self.new[arg] if type(arg) is Op else arg for arg in op.args])
+            args = tuple(map(self.new.get, op.args, op.args))
             return Op(op.name, args, op.params, op.shape, op.dtype, op.label)
         groups: dict[Any, list[Op]] = defaultdict(list)
-        for term in self.terms(op):
+        for term in sorted(self.terms(op), key=lambda term: term.serial):
             groups[self.kind(term)].append(self.new[term])
         others = groups.pop(None, [])
         gathered = [self.gather(group) for group in groups.values()]
@@ -144,7 +151,8 @@ class _Sums(_Rewriter):
         )
 
     def has_like_terms(self, op: Op) -> bool:
-        kinds = [kind for kind in map(self.kind, self.terms(op)) if kind is not None]
+        terms = [term for term in self.terms(op) if term.name in GATHERED]
+        kinds = [kind for kind in map(self.kind, terms) if kind is not None]
         return len(set(kinds)) < len(kinds)
 
     def terms(self, op: Op) -> list[Op]:
@@ -155,7 +163,7 @@ class _Sums(_Rewriter):
                 stack.extend(term.args)
             else:
                 found.append(term)
-        return sorted(found, key=lambda term: term.serial)
+        return found
 
     def kind(self, term: Op) -> Any:
         """Terms of one kind can be gathered. None for a term that is best left alone."""
@@ -202,6 +210,6 @@ def _summed_rows(op: Op) -> Op | None:
 
 def _is_plain_sum(add: Op) -> bool:
     """Whether this adds two floating-point arrays without broadcasting."""
-    return add.dtype.kind == "f" and all(
-        type(x) is Op and x.shape == add.shape and x.dtype == add.dtype for x in add.args
-    )
+    a, b = add.args
+    is_plain = type(a) is type(b) is Op and a.shape == b.shape and a.dtype == b.dtype == add.dtype
+    return is_plain and add.dtype.kind == "f"

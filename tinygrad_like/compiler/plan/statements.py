@@ -75,7 +75,8 @@ class Statements:
         self.kernels: list[Kernel] = []
         self.label = ""  # of the operation that is being lowered
         self.failed = Access(Buffer(1, BOOL, pieces=True), 0, ())  # set by a check that fails
-        self.copies: dict[Any, Any] = {}  # packed, padded and spread operands, to be used again
+        # Operands to use again. The key of a packed or a spread one begins with the access to it.
+        self.copies: dict[Any, Any] = {}
 
     def apply(self, name: str, *args: Lazy | float, dtype: DType | None = None) -> Lazy:
         """An elementwise operation on arrays of one shape. Numbers get the last array's dtype."""
