@@ -79,7 +79,7 @@ def correlate(out: Statements, x: Lazy, w: Lazy, padding: Shape, reverse: bool =
     sums = sums.permute([order.index(axis) for axis in range(3)] + [3])
     sums = sums.reshape((n, *counts, panels, 4, 4, width)).permute((4, 5, 0, 1, 2, 3, 6))
     whole = allocate((n, counts[0], 2, counts[1], 2, panels, width), x.dtype)
-    results = _both_ways(functools.partial(_gather, out, _powers(2, 2)), _grid(sums))
+    results = _both_ways(functools.partial(_gather, out, _divided(2, 2)), _grid(sums))
     loops = (3, 0, 1, 2, 4) if o > tiles else range(5)
     _store(out, whole.permute((2, 4, 0, 1, 3, 5, 6)), results, loops, checked=True)
     image = whole.reshape((n, 2 * counts[0], 2 * counts[1], o)).permute((0, 3, 1, 2))
@@ -107,7 +107,7 @@ def weight_grad(out: Statements, x: Lazy, g: Lazy, padding: Shape, side: int) ->
         )
     taps = allocate((o, 3, 3, c), x.dtype)
     results = _both_ways(
-        functools.partial(_gather, out, _for_filters(side)),
+        functools.partial(_gather, out, _divided(side, 3)),
         _grid(sums.reshape((points, points, o, c))),
     )
     _store(out, taps.permute((1, 2, 0, 3)), results, range(2), checked=True)
@@ -176,7 +176,7 @@ def _filters(out: Statements, w: Lazy, reverse: bool, is_large: bool) -> Lazy:
     taps = _grid(w.reshape((panels, width // lanes, lanes, c, 3, 3)).permute((4, 5, 0, 1, 3, 2)))
     taps = [row[::-1] for row in taps[::-1]] if reverse else taps
     whole = _spaced((panels, 16), (c, width), w.dtype)
-    values = _both_ways(functools.partial(_spread, out, _for_filters(2)), taps)
+    values = _both_ways(functools.partial(_spread, out, _powers(2, 3)), taps)
     places = whole.reshape((panels, 4, 4, c, width // lanes, lanes))
     _store(out, places.permute((1, 2, 0, 4, 3, 5)), values, range(4))
     return whole
@@ -211,7 +211,7 @@ def _store(
 
 
 def _powers(side: int, count: int) -> Rows:
-    """A, which evaluates a polynomial of `count` coefficients."""
+    """A or G, but for a factor in each row: it evaluates a polynomial of `count` coefficients."""
     finite = [[point**i for i in range(count)] for point in (0.0, *POINTS[side])]
     return [*finite, [0.0] * (count - 1) + [1.0]]
 
@@ -220,14 +220,19 @@ def _for_patches(side: int) -> Rows:
     """Bᵀ: for each point, the coefficients of the polynomial that is 0 at the other finite ones."""
     roots = [0.0, *POINTS[side], *[-point for point in POINTS[side]]]
     others = [[x for x in roots if x != point] for point in (0.0, *POINTS[side], math.inf)]
-    return [[*np.poly(each)[::-1].tolist(), 0.0][: side + 2] for each in others]
+    first, *rest = [[*np.poly(each)[::-1].tolist(), 0.0][: side + 2] for each in others]
+    return [[x * math.copysign(1, first[0]) for x in first], *rest]
 
 
-def _for_filters(side: int) -> Rows:
-    """G, which also divides by what those polynomials come to at their own points."""
+def _divided(side: int, count: int) -> Rows:
+    """The powers over what those polynomials come to at their own points.
+
+    Whichever of A and G comes last takes these factors, as its sums multiply at no cost.
+    """
     pairs = zip(_for_patches(side), (0.0, *POINTS[side]), strict=False)
     scales = [float(np.polyval(row[::-1], point)) for row, point in pairs] + [1.0]
-    return [[x / scale for x in row] for row, scale in zip(_powers(side, 3), scales, strict=True)]
+    rows = _powers(side, count)
+    return [[x / scale for x in row] for row, scale in zip(rows, scales, strict=True)]
 
 
 def _both_ways(along: Callable[[Sequence[Lazy]], list[Lazy]], grid: Grid) -> Grid:
