@@ -13,7 +13,7 @@ import math
 from typing import NamedTuple
 
 from ...core.dtypes import Shape
-from . import winograd
+from . import narrow, winograd
 from .expressions import Lazy, allocate
 from .placing import CHANNELS_LAST, padded_image
 from .products import contract
@@ -63,6 +63,9 @@ def conv_weight_grad(
         padded_image(out, g, [(0, 0)] * 2),
     )
     c, o = x.shape[1] // groups, g.shape[1] // groups
+    if o == 1 and 1 in (c, groups) and narrow.has_sums_for_taps(out, padded, g, size):
+        sums = narrow.weight_grad(out, padded, g, size, stride, dilation)
+        return out.copy(sums, range(3)).reshape((groups, c, *size))
     shape = (groups, *size, c, g.shape[0], *g.shape[2:], o)
     within, between = list(enumerate(dilation, 2)), list(enumerate(stride, 2))
     a = padded.view(shape, [(1, c), *within, (1, 1), (0, 1), *between, None])
@@ -154,6 +157,8 @@ def _correlate(out: Statements, x: Lazy, filters: Lazy, stride: Shape, dilation:
     groups, o, c, *size = filters.shape
     axes = zip(x.shape[2:], size, stride, dilation, strict=True)
     counts = [(length - d * (k - 1) - 1) // s + 1 for length, k, s, d in axes]
+    if groups == stride[1] == 1 and narrow.gains_by_shifting(out, x, filters, counts[1]):
+        return narrow.shifted(out, x, filters.slice((0,)), tuple(counts), stride[0], dilation)
     is_shallow = c * math.prod(size) <= FEW_TAPS and groups == 1 and o >= out.machine.lanes(x.dtype)
     if o == 1 or is_shallow:  # a loop, and no product, will read these along the channels
         filters = out.copy(filters, (3, 4, 2, 0, 1))
