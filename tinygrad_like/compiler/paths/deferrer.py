@@ -6,6 +6,7 @@ eagerly; or it gives NotImplemented, and the function goes on, and offers the ca
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import importlib.util
 import math
@@ -34,6 +35,7 @@ from ..ledger import ledger
 from . import gradients
 from .changes import can_change, free_targets
 from .economy import GLANCE, OFFER, PRIMITIVE, Economy
+from .families import FEWEST_MEMBERS
 from .learning import DRAWS, SEEN, Repertoire
 from .parts import ON_BASE, call_on_base, dropped_bytes
 from .paths import Paths
@@ -323,9 +325,13 @@ class Deferrer:
         return tensor._slot.is_lazy and self.call(_track, (tensor, bool(wanted))) is None
 
     def is_rare(self, sizes: Hashable) -> bool:
-        """Note the sizes of a call that can be made in pieces. Have they been seldom, of late?"""
-        self.recent_sizes.append(name := hash(sizes))
-        return 4 * self.recent_sizes.count(name) < len(self.recent_sizes)
+        """Note the sizes of a call that can be made in pieces. Have they been seldom, of late?
+
+        Among many, the pieces have their program anyway, and only a large share is worth another.
+        """
+        (recent := self.recent_sizes).append(name := hash(sizes))
+        share = 2 / 3 if len(set(recent)) >= FEWEST_MEMBERS else 1 / 4
+        return recent.count(name) < share * len(recent)
 
     def note_backward(self, roots: Sequence[tuple[Node, Any]]) -> None:
         """One is about to run while this thread is not deferring."""
@@ -366,6 +372,12 @@ class Deferrer:
             self.skip = UNISON
 
     backward, grad = gradients.backward, gradients.grad
+
+
+@atexit.register
+def _drop_engine() -> None:
+    """Or each of Python's last collections searches the whole trie. Pending work stays readable."""
+    state.engine = state.deferrer = None
 
 
 def _is_mere_data(args: Iterable[Any]) -> bool:
