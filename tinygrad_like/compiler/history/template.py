@@ -64,11 +64,13 @@ class Part:
             arrays = dict(zip(self.arrays, evaluate(self.arrays, arrays), strict=True))
         calls: dict[Call | None, Call | None] = {None: None}
         for i, step in self.steps:
-            parents = [None if each is None else nodes[each] for each in step.parents]
-            args = [
-                parent if arg is PARENT else arrays[arg] if type(arg) is Op else arg
-                for arg, parent in zip(step.args, parents, strict=True)
-            ]
+            args = parents = ()  # type: Sequence[Any]
+            if step.parents:  # which a freed node, such as that of a loss, has not
+                parents = [None if each is None else nodes[each] for each in step.parents]
+                args = [
+                    parent if arg is PARENT else arrays[arg] if type(arg) is Op else arg
+                    for arg, parent in zip(step.args, parents, strict=True)
+                ]
             if step.call not in calls:  # each call has its own, or a diagram would merge them
                 call = calls[step.call] = Call()
                 call.name = step.call.name  # type: ignore[union-attr]

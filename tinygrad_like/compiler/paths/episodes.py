@@ -38,9 +38,10 @@ class Episodes:
             self.acting += end.seconds
             if len(self.starts) < GATHERED:
                 self.starts[end.first] = end
-        is_small = max(self.usual, end.seconds / end.length * GATHERED) < SMALL_STEP
         was_cut = not is_whole or end.first.piece is not None  # by us, and not by a read
-        if is_small and not (is_recent or is_native or was_cut) and _gathers(end):
+        if is_recent or is_native or was_cut:
+            return
+        if max(self.usual, end.seconds / end.length * GATHERED) < SMALL_STEP and _gathers(end):
             _sit_out(end, end.operations, EPISODES)
 
     def end_with_update(self) -> bool:

@@ -136,8 +136,10 @@ class Plan:
             segment.late = functools.partial(_make_late, self.late, kept)
             self.draft.family.hand_over_late(segment)
         if self.survivors.tensors:
-            copies = dict(zip(self.copied, results[len(self.survivors.arrays) :], strict=True))
-            nodes = self.histories.build(externals, (kept.inputs | copies).__getitem__, kept.read)
+            spent = kept.inputs
+            if self.copied:
+                spent = spent | dict(zip(self.copied, results[-len(self.copied) :], strict=True))
+            nodes = self.histories.build(externals, spent.__getitem__, kept.read)
             self.survivors.fill_in(externals, alive, results, nodes)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -241,8 +241,8 @@ class Segment:
         finally:
             state.deferrer, state.alarm, state.watchers, state.grad_enabled, state.call = outer
             for tensor in alive.values():
-                if tensor._slot is not None:
-                    tensor._slot = Late(self.late, tensor._slot)
+                if (slot := tensor._slot) is not None:
+                    tensor._slot = Late(self.late, slot)
             self.late = _never
             self.let_go()
             self.is_finished = True
@@ -259,7 +259,7 @@ class Segment:
         self.lazies, self.cells, self.nodes, self.calls, self.viewed = {}, {}, {}, {}, set()
 
 
-def _at(items: list[Tensor], positions: list[int]) -> list[Tensor]:
+def _at(items: list[Tensor], positions: Sequence[int]) -> list[Tensor]:
     """None of them, if a flush has emptied the list."""
     return [items[i] for i in positions if i < len(items)]
 

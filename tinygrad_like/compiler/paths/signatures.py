@@ -9,6 +9,7 @@ There are no shape rules: `learning.py` finds out what a call gives by making it
 from __future__ import annotations
 
 import enum
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.devices import device
-from ...core.dtypes import DType, HalfType
+from ...core.dtypes import DType, HalfType, Shape
 from ...core.meta import is_meta
 from ...core.modes import state
 from ...core.primitive import DETOURS, Primitive
@@ -210,6 +211,10 @@ class Signature:
         self.args = [_blanked(arg, is_open) for arg in offer.args]
         self.names, is_open = list(offer.kwargs), is_open and offer.function is not apply
         self.values = [_blanked(value, is_open) for value in offer.kwargs.values()]
+
+    @functools.cached_property
+    def shapes(self) -> list[Shape | None]:
+        return [kind and kind.shape for kind, _, _ in self.results]
 
     def make(self, operands: list[Tensor], numbers: Sequence[Any]) -> Any:
         fill = iter(operands).__next__, iter(numbers).__next__

@@ -12,14 +12,14 @@ place is made. So a call that has been made at this place before has next to not
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...core.tensor import Tensor
 from ..stretching.lines import at
 from .kinds import Kind
-from .signatures import Signature
+from .signatures import Change, Signature
 
 if TYPE_CHECKING:
     from ..stretching.route import Route
@@ -148,6 +148,9 @@ class Entrance(Place):
 class Exit(Place):
     """A call has been made on tensors in these slots."""
 
+    writes: Sequence[int] = ()  # the externals whose memory it changes
+    moves: Sequence[tuple[Change, Slot]] = ()  # the lazy operands that it changes, with new slots
+
     def __init__(self, trie: Trie, parent: Place, signature: Signature, slots: list[Slot]) -> None:
         self.follow(parent, (signature, *[slot.number for slot in slots]))
         self.signature, self.operands, self.first = signature, slots, self.first or signature
@@ -168,13 +171,14 @@ class Exit(Place):
         for position, result in enumerate(self.results):
             if type(result) is Slot:
                 result.maker = self, position
-        self.shapes: list[Any] = [kind and kind.shape for kind, _, _ in signature.results]
-        changes = [(slots[change.position], change) for change in signature.changes]
-        self.writes = [slot.memory for slot, _ in changes if slot.memory is not None]
-        self.moves = [
-            (change, _as_kind(slot, change.kind)) for slot, change in changes if slot.memory is None
-        ]
+        self.shapes: Sequence[Any] = signature.shapes
+        if signature.changes:
+            self._note_changes([(slots[change.position], change) for change in signature.changes])
         trie.size += 1 + len(slots) // 8
+
+    def _note_changes(self, changes: list[tuple[Slot, Change]]) -> None:
+        self.writes = [slot.memory for slot, _ in changes if slot.memory is not None]
+        self.moves = [(x, _as_kind(slot, x.kind)) for slot, x in changes if slot.memory is None]
 
     def entrances(self, start: Place | None) -> list[Entrance]:
         """Those between the place where the call began and this one."""
