@@ -30,7 +30,7 @@ class Parameter(Tensor):
         if not isinstance(source, Tensor):
             raise TypeError(f"Parameter: got {type(source).__name__}, needs a tensor")
         parameter = alias(source, source._view, None, None, kind=cls)
-        parameter._view = _needed_view(source)
+        parameter._view, parameter._cell.is_weight = _needed_view(source), True
         parameter.requires_grad = requires_grad
         return cast(Parameter, parameter)
 

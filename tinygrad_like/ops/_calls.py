@@ -11,6 +11,8 @@ import numpy as np
 
 from ..core.calls import composite
 from ..core.dtypes import FLOATS, Shape
+from ..core.modes import state
+from ..core.primitive import DETOURS
 from ..core.primitives.elementwise import cast
 from ..core.primitives.index import check_index
 from ..core.tensor import Tensor, apply
@@ -83,6 +85,8 @@ def category(dtype: np.dtype[Any]) -> int:
 
 def require(condition: Tensor, message: str, error: type[Exception] = RuntimeError) -> None:
     """Raise unless `condition` is true everywhere. Unlike an `if`, this can be compiled."""
+    if not (state.watchers or DETOURS) and condition._read().all():
+        return
     ones = apply(cast, condition, dtype=np.dtype(np.int64))
     apply(check_index, ones, low=1, high=2, message=message, error=error)
 

@@ -23,6 +23,7 @@ from ...core.modes import state
 from ...core.node import Node
 from ...core.primitive import Primitive
 from ...core.primitives.noise import noise
+from ...core.storage import Cell
 from ...core.tensor import Tensor, apply, take_view, wrap
 from ...core.writes import write
 from ...nn.parameter import Parameter
@@ -35,6 +36,7 @@ from ..ledger import ledger
 from . import gradients
 from .changes import can_change, free_targets
 from .economy import GLANCE, OFFER, PRIMITIVE, Economy
+from .episodes import reconsider
 from .families import FEWEST_MEMBERS
 from .learning import DRAWS, SEEN, Repertoire
 from .parts import ON_BASE, call_on_base, dropped_bytes
@@ -60,6 +62,7 @@ MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, besides a 
 # those are learnt all the same, or a chain of them would take a turn of the loop for each link.
 CURIOSITY = 200
 OUTLINE = 24  # nodes
+SMALL_TEST = 5 * PRIMITIVE
 MOST_SHORTCUTS = 4  # for one function at one place
 MOST_NEW_PATHS = 4  # that may end with an optimizer's update, since one of them ran natively
 
@@ -72,7 +75,8 @@ class Deferrer:
         self.economy, self.trie = Economy(), Trie()
         self.repertoire, self.paths = Repertoire(self.economy), Paths(self.economy)
         self.rehearsals = Rehearsals(self.repertoire)
-        self.last_backward, self.sits_out = 0, False
+        self.last_backward = 0
+        self.sits_out: tuple[Signature, int] | None = None  # from which call, and since when
         self.skip: Skip | None = UNISON if state.in_unison else None
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
@@ -86,7 +90,7 @@ class Deferrer:
         self.economy.end_nap(0)
         if not vetoes:
             state.deferrer, state.alarm, self.paths.was_cut = self, math.inf, True
-            self.sits_out = False
+            self.sits_out = None
 
     def _new_segment(self) -> Segment:
         trie = self.trie
@@ -124,7 +128,7 @@ class Deferrer:
         if function is multinomial:  # which checks its weights, so there is nothing to look up
             return self._refused(DRAWS, "", function, args, kwargs)
         is_wanted = self.paths.curiosity or function is limit_norm
-        if not is_wanted and _is_mere_data(args) and _is_mere_data(kwargs.values()):
+        if not is_wanted and self._is_mere_data((*args, *kwargs.values())):
             self.economy.add_work(PRIMITIVE, 1, -GLANCE)
             return self.eagerly(function, *args, **kwargs)
         offer = Offer(function, args, kwargs, [], [], is_backward)
@@ -221,7 +225,7 @@ class Deferrer:
                 return known, offer.operands[0]
             if known.sits_out and segment.place.first is None:
                 return known, NotImplemented
-            if self.paths.turns.is_choice(known, segment.place.first):
+            if self.paths.turns.is_choice(known, segment.place.first) or _is_test(known, offer):
                 return None, NotImplemented
             if known.checks is not None and not known.checks(offer.operands):
                 return None, NotImplemented
@@ -277,7 +281,8 @@ class Deferrer:
         if type(known) is Refusal:
             return self._refused(known, "backward()" if offer.is_backward else "", *offer[:3])
         if type(known) is Signature:  # see `episodes.py`
-            state.deferrer, state.alarm, self.sits_out = None, state.ran + known.sits_out, True
+            state.deferrer, state.alarm = None, state.ran + known.sits_out
+            self.sits_out = known, state.ran
             return NotImplemented
         return self.eagerly(offer.make)
 
@@ -300,9 +305,25 @@ class Deferrer:
         for x in operands:
             if (slot := x._slot) is not None and slot.is_lazy:
                 return True
-            if x._node is not None or type(x) is Parameter or type(x._cell) is Written:
+            if x._node is not None or type(x) is Parameter or self._attracts(x._cell):
                 return True
         return False
+
+    def _attracts(self, cell: Cell) -> bool:
+        return type(cell) is Written or (cell.is_weight and self.paths.takes_aliases)
+
+    def _is_mere_data(self, args: Iterable[Any]) -> bool:
+        """A quick way to see that a call is not part of a model's work, for the usual arguments."""
+        for x in args:
+            if type(x) is Tensor:
+                if x._slot is not None or x._node is not None or self._attracts(x._cell):
+                    return False
+            elif type(x) is tuple or type(x) is list:
+                if not self._is_mere_data(x):
+                    return False
+            elif (type(x) not in _INERT and not isinstance(x, _NUMPYS)) or x is noise:
+                return False
+        return True
 
     def eagerly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Afterwards, defer again; or leave off for a while, if it has not been paying."""
@@ -353,6 +374,7 @@ class Deferrer:
         """An update that follows ever new paths is run apart from them, to get hot itself."""
         place, self.skip = self.segment.place, None
         if self.sits_out:
+            reconsider(self.sits_out[0], state.ran - self.sits_out[1])
             state.alarm = 0
         goes_on = place.is_compiled and (place.path is None or place.path.plan is None)
         if self.new_paths.get(optimizer, 0) > MOST_NEW_PATHS and not goes_on:
@@ -380,20 +402,6 @@ def _drop_engine() -> None:
     state.engine = state.deferrer = None
 
 
-def _is_mere_data(args: Iterable[Any]) -> bool:
-    """A quick way to see that a call is not part of a model's work, for the usual arguments."""
-    for x in args:
-        if type(x) is Tensor:
-            if x._slot is not None or x._node is not None or type(x._cell) is Written:
-                return False
-        elif type(x) is tuple or type(x) is list:
-            if not _is_mere_data(x):
-                return False
-        elif (type(x) not in _INERT and not isinstance(x, _NUMPYS)) or x is noise:
-            return False
-    return True
-
-
 @contextlib.contextmanager
 def _unless_flushed(segment: Segment) -> Iterator[None]:
     """A debugger may flush the segment at any line. What was looking into it then gives up."""
@@ -402,6 +410,17 @@ def _unless_flushed(segment: Segment) -> Iterator[None]:
     except (AttributeError, LookupError):
         if not segment.is_closed:
             raise
+
+
+def _is_test(signature: Signature, offer: Offer) -> bool:
+    """Whether it asks a small question of values that are there, as a distribution's checks do.
+
+    The answer is likely to be read at once, which would end the segment if it were deferred.
+    """
+    if signature.seconds > SMALL_TEST or not signature.gives_bools:
+        return False
+    is_lazy = (x._slot is not None and x._slot.is_lazy for x in offer.operands)
+    return not any(is_lazy) and not any(type(x._cell) is Written for x in offer.operands)
 
 
 def _track(tensor: Tensor, wanted: bool) -> None:

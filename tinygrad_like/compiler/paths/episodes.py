@@ -57,6 +57,15 @@ class Episodes:
         return is_rollout
 
 
+def reconsider(first: Signature, operations: int) -> None:
+    """It has sat out for so many operations. Far fewer than an episode are a step of training.
+
+    An agent that was evaluated at length may well go on to update after each action.
+    """
+    if EPISODE * EPISODE * operations < first.sits_out:
+        first.sits_out = 0
+
+
 def _gathers(end: Place) -> bool:
     """Whether it takes in the results of many steps, each of which needs a backward pass."""
     stem = end.stem() if end.externals >= GATHERED else []

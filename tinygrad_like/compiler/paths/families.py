@@ -21,6 +21,7 @@ FEWEST_MEMBERS = 4  # fewer are better served by a program each
 VISITS_ALONE = 6  # before one of so many gets its own program: two in a row may be chance
 SAMPLES = 3  # graphs that show which sizes change
 MOST_BYTES = 1 << 24  # of constants, beyond which only a main loop among them is traced
+UNPROVEN, PER_RETURN = 12, 8  # members that are traced: in any case, and for each that came again
 MOST_REFUSALS = 3  # graphs that could not be padded, beyond as many as could
 
 
@@ -34,6 +35,7 @@ class Family(Warmth):
     """Its `members` are the paths that have come, and its heat is theirs."""
 
     members = refusals = changes = 0
+    returned = 0  # the members that have come more than once
     constant_bytes = 0  # in their graphs, such as a mask for each length
     last_visitor = 0  # the id of a path
     is_mixed = False  # whether its members take turns, as opposed to one coming after another
@@ -51,8 +53,10 @@ class Family(Warmth):
 
     @property
     def wants_padding(self) -> bool:
+        """Each member has to be traced, which is in vain if they hardly ever come again."""
         is_ready = self.is_hot and self.is_mixed and self.route is None
-        return is_ready and self.refusals < MOST_REFUSALS
+        do_return = self.members <= UNPROVEN + PER_RETURN * self.returned
+        return is_ready and do_return and self.refusals < MOST_REFUSALS
 
     @property
     def is_full(self) -> bool:

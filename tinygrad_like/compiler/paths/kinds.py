@@ -97,6 +97,8 @@ def _as_view(tensor: Tensor) -> tuple[Any, ...]:
     origin = tensor._origin
     repeats = may_repeat(steps_between(None, tensor._view))
     base = origin and (_history_of(origin.base._node), origin.recorded, bool(origin.detours))
+    if tensor._cell.array.flags.c_contiguous:  # the usual case of what follows
+        return tensor._read().strides, repeats, base, True, False
     strides = as_if_in_order(tensor).strides
     return strides, repeats, base, is_dense(tensor._cell), is_in_order_by_chance(tensor)
 

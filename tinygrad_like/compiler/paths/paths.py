@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from ...core.source import user_line
 from ...core.tensor import Tensor
+from ...nn.parameter import Parameter
 from ..ledger import NEW_PATHS, TOO_SMALL, UNPADDED, WARMING, LineReport, ledger
 from ..runtime.blocks import Blocks
 from .economy import (
@@ -64,6 +65,9 @@ class Paths:
         self.families = Families()
         self.was_cut = True  # whether the next segment is the rest of one that ended too soon
         self.episodes, self.turns = Episodes(), Turns()
+        # Whether `p.data` counts as a weight: until that gives segments which are too small to pay,
+        # as `ema.data = 0.9 * ema.data + 0.1 * p.data` does.
+        self.takes_aliases = True
         self.curiosity = 0  # how many more calls on data to learn: see `deferrer.py`
 
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:
@@ -81,6 +85,7 @@ class Paths:
         is_recent, path.last_visit = self.flushes - path.last_visit < RECENT, self.flushes
         self.flushes += 1
         family = path.family
+        family.returned += path.visits == 2
         family.is_mixed, family.last_visitor = family.last_visitor != id(path), id(path)
         if segment.is_whole and not family.has_come_whole:
             family.has_come_whole = True
@@ -93,6 +98,8 @@ class Paths:
         if plan is None or not plan.serves(alive, segment.numbers):
             plan = None if why is LEARN or why is MEET else self._warm(path, segment, alive)
         if plan is None:
+            if gain <= 0 and is_recent and segment.is_whole and why not in (MEET, LEARN):
+                self.takes_aliases &= not any(map(_is_alias, segment.externals))
             run_eagerly(segment, alive)
             is_hopeless = gain <= 0 or path.failure or family.is_full
             seeks_route = segment.rehearses and family.changes <= FIRST_CHANGES
@@ -128,7 +135,7 @@ class Paths:
         self.economy.interpreted += heat * (path.visits > 1)
         path.add(heat, self.economy)
         family.see_numbers(segment.numbers)
-        self._warm_family(family, path.visits == 1, seconds)
+        self._warm_family(family, path.visits, seconds)
         if segment.is_whole and path.gain > 0 and not (family.route or family.has_had_route):
             self._look_for_route(family, segment, alive)
         if not self.is_worth_tracing(path, family, path.waiting is not None):
@@ -183,8 +190,8 @@ class Paths:
             except Exception as error:  # the segment has still to be computed
                 self.fail(family, error)
 
-    def _warm_family(self, family: Family, is_new_member: bool, seconds: float) -> None:
-        family.members += is_new_member
+    def _warm_family(self, family: Family, visits: int, seconds: float) -> None:
+        family.members += visits == 1
         family.visits += 1
         family.add(seconds, self.economy)
         family.is_hot = family.is_hot or (family.members >= FEWEST_MEMBERS and self.pays(family))
@@ -205,3 +212,7 @@ class Paths:
     def fail(self, path: Warmth, error: Exception) -> None:
         path.failure = f"the compiler failed on it, with {error!r}"
         ledger.notes[f"NumPy runs a loop, as {path.failure}."] = None
+
+
+def _is_alias(x: Tensor) -> bool:
+    return x._cell.is_weight and type(x) is not Parameter

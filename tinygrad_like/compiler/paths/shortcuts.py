@@ -32,7 +32,7 @@ from ...core.tensor import Tensor
 from ..interrupts import lock
 from ..stretching.lines import Line, Made, parts_of
 from .crowds import MANY, Crowd
-from .kinds import LEAF, NO_HISTORY
+from .kinds import LEAF, NO_HISTORY, Kind
 from .segment import Segment, Written
 from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
 from .trie import Entrance, Exit, Place, Shortcut, Slot
@@ -53,7 +53,9 @@ def shortcut_for(start: Place, end: Exit) -> Shortcut:
     through_views = any(slot.is_lazy and slot.memory is not None for slot in written)
     if text.is_crowded:
         text.hand_over(Crowd(start, end).write_down)
-    elif all(entrance.is_plain for entrance in new.values()) and not through_views:
+    elif not through_views and all(
+        x.is_plain or x.alias_of(start) is not None for x in new.values()
+    ):
         text.enter(new, start, end)
         text.add_call(end)
     else:
@@ -165,16 +167,17 @@ class _Text:
                 self.require(f"{name}._slot is None")
         return {name: entrances[slot] for slot, name in names.items()}
 
-    def _match_kind(self, a: str, entrance: Entrance) -> None:
+    def _match_memory(self, a: str, entrance: Entrance) -> None:
         kind = entrance.slot.kind
-        self.lines.append(f"{a}c, {a}n = {a}._cell, {a}._node")
-        self.require(f"{a}._view is None", f"{a}c.pending is None", f"not {a}c.shared")
+        self.require(f"{a}c.pending is None", f"not {a}c.shared")
         self.lines.append(f"{a}a = {a}c.array")
         layout = "flags.c_contiguous" if entrance.changes else f"strides == {self.k(kind.strides)}"
         self.require(
             *(f"{a}a.shape == {self.value(entrance.shape)}", f"{a}a.{layout}"),
             f"({a}a.dtype is {(dtype := self.k(kind.dtype))} or {a}a.dtype == {dtype})",
         )
+
+    def _match_history(self, a: str, kind: Kind) -> None:
         if kind.history == NO_HISTORY:
             self.require(f"{a}n is None")
         else:
@@ -192,23 +195,31 @@ class _Text:
         self.lines += [f"if {' and '.join(still)}: {'; '.join(moved)}", "else: return MISS"]
 
     def enter(self, new: dict[str, Entrance], start: Place, end: Exit) -> None:
-        """What `Segment.enter` does, for whole tensors that share nothing with any external."""
+        """What `Segment.enter` does, for whole tensors: with new memory, or that of a whole one."""
         if not new:
             return
-        for name, entrance in new.items():
-            self._match_kind(name, entrance)
+        for a, entrance in new.items():
+            self.lines.append(f"{a}c, {a}n = {a}._cell, {a}._node")
+            self.require(f"{a}._view is None")
+            if entrance.is_plain:
+                self._match_memory(a, entrance)
+            else:
+                self.require(f"segment.cells.get({a}c) == {self.k(entrance.alias_of(start))}")
+            self._match_history(a, entrance.slot.kind)
+        owners = [name for name, entrance in new.items() if entrance.is_plain]
         names, slots = list(new), {name: entrance.slot for name, entrance in new.items()}
         recorded = [name for name in names if slots[name].kind.history != NO_HISTORY]
         leaves = [name for name in names if slots[name].kind.history == LEAF]
-        self._require_distinct([f"{a}c" for a in names])
+        self._require_distinct([f"{a}c" for a in owners])
         self._require_distinct([f"{a}n" for a in recorded])
         changes = [
             f"segment.externals += {_listed('{}', names)}",
-            f"segment.arrays += {_listed('{}a', names)}",
-            *[f"segment.cells[{a}c] = {self.k(slots[a].memory)}" for a in names],
+            *[f"segment.arrays += {_listed('{}a', owners)}"] * bool(owners),
+            *[f"segment.cells[{a}c] = {self.k(slots[a].memory)}" for a in owners],
             *[f"segment.nodes[{a}n] = {self.k(slots[a].memory)}" for a in recorded],
             *[f"segment.leaves += {_listed('({0}, {0}n.owner)', leaves)}"] * bool(leaves),
-            *[f"{a}c.pending = segment; {a}._slot = {self.k(slots[a])}" for a in names],
+            *[f"{a}c.pending = segment" for a in owners],
+            *[f"{a}._slot = {self.k(slots[a])}" for a in names],
         ]
         self._change(start, end.parent, changes)
 

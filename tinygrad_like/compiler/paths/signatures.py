@@ -216,6 +216,11 @@ class Signature:
     def shapes(self) -> list[Shape | None]:
         return [kind and kind.shape for kind, _, _ in self.results]
 
+    @functools.cached_property
+    def gives_bools(self) -> bool:
+        """And does nothing else."""
+        return not self.changes and all(x.kind and x.kind.dtype == bool for x in self.results)
+
     def make(self, operands: list[Tensor], numbers: Sequence[Any]) -> Any:
         fill = iter(operands).__next__, iter(numbers).__next__
         args = _filled(self.args, *fill)

@@ -137,6 +137,17 @@ class Entrance(Place):
         is_whole = kind.view is None and not kind.is_shared and sharers == [None, None]
         return is_whole and (not self.changes or kind.order == tuple(range(len(kind.shape))))
 
+    def alias_of(self, start: Place) -> int | None:
+        """The external from before `start` whose memory it shares, if both are whole."""
+        kind, memory, sharer = self.entry
+        if memory is None or not 0 <= memory < start.externals or sharer is not None:
+            return None
+        place = start
+        while place.parent is not None and place.parent.externals > memory:
+            place = place.parent
+        is_whole = kind.view is None and place.entry[0].view is None
+        return memory if is_whole and not self.changes else None
+
     def accepts(self, entry: tuple[Any, ...], size: int | None) -> bool:
         if not self.changes:
             return entry == self.entry
