@@ -70,10 +70,10 @@ def means_meta(name: str, given: Any) -> bool:
     """
     if given is None:
         return state.makes_meta and type(state.call) is not Call
-    if given is not CPU and device(given).type == "meta":
-        return True
-    check_device(name, given)
-    return False
+    kind = (given if type(given) is device else device(given)).type
+    if kind not in ("cpu", "meta"):
+        check_device(name, given)
+    return kind == "meta"
 
 
 def get_default_device() -> device:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ..core.calls import composite
 from ..core.tensor import Tensor
 from ..ops.random import randn
 from . import constraints
@@ -12,6 +13,11 @@ from .distribution import Distribution
 from .utils import broadcast_all
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
+
+
+@composite
+def _is_proper(loc: Tensor, scale: Tensor) -> Tensor:
+    return (loc == loc) & (scale > 0)
 
 
 class Normal(Distribution):
@@ -27,7 +33,8 @@ class Normal(Distribution):
         loc, scale = broadcast_all(loc, scale)
         super().__init__(loc.shape, validate_args=validate_args)
         self.loc, self.scale = loc, scale  # only now, as one check of both is quicker than two
-        self._require(~self.loc.isnan() & (self.scale > 0), "scale > 0, and a loc that is not NaN")
+        if self._validate_args:
+            self._require(_is_proper(loc, scale), "scale > 0, and a loc that is not NaN")
 
     @property
     def mean(self) -> Tensor:
@@ -52,7 +59,8 @@ class Normal(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check_shape(value)
-        self._require(~value.isnan(), "values that are not NaN")
+        if self._validate_args:
+            self._require(value == value, "values that are not NaN")
         return -0.5 * ((value - self.loc) / self.scale) ** 2 - self.scale.log() - _LOG_ROOT_2PI
 
     def cdf(self, value: Tensor) -> Tensor:

@@ -93,22 +93,26 @@ def constant(x: Any, dtype: NumpyType) -> Array:
     return quiet().run(np.array(x).astype, dtype)
 
 
-def _are_alike(operands: tuple[Any, ...]) -> bool:
-    """Whether these are tensors of one floating-point dtype, and perhaps Python numbers."""
-    dtype = None
+def _are_alike(operands: tuple[Any, ...], floats: bool) -> bool:
+    """Whether these are tensors of one dtype, and perhaps Python numbers that fit it."""
+    dtype, kinds = None, FLOATS if floats else FLOATS + "iub"
     for x in operands:
         if isinstance(x, Tensor):
             if dtype is not None and dtype is not x._dtype:
                 return False
             dtype = x._dtype
-        elif type(x) is not float and type(x) is not int:
+        elif type(x) is int and 0 <= x < 128:
+            kinds = kinds.removesuffix("b")
+        elif type(x) is float or type(x) is int:
+            kinds = FLOATS
+        else:
             return False
-    return dtype is not None and dtype.kind in FLOATS
+    return dtype is not None and dtype.kind in kinds
 
 
 def promote(name: str, *given: Any, floats: bool = False) -> list[Any]:
     """The operands in their common dtype. At least one is a tensor; numbers may stay numbers."""
-    if _are_alike(given):
+    if _are_alike(given, floats):
         return list(given)
     operands = [operand(name, x) for x in given]
     dtype = common_type(*operands)

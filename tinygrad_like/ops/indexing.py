@@ -176,6 +176,9 @@ def _sliced(x: Tensor, basic: Key) -> Tensor:
 @composite
 def index(input: Tensor, key: Any) -> Tensor:
     """`input[key]`, as in NumPy. A key without tensors, arrays or lists gives a view."""
+    if type(key) is Tensor and key._dtype.kind == "i" and key._shape and input._shape:
+        rows = checked("index", key, input._shape[0], IndexError, negative=True)
+        return apply(prim.take, input, rows, axis=0)  # a batch, for which the rest takes as long
     basic, picks = _parse(input._shape, key)
     if not picks:
         return take_view(slice_, input, key=basic)

@@ -23,7 +23,6 @@ from ...core.modes import state
 from ...core.node import Node
 from ...core.primitive import Primitive
 from ...core.primitives.noise import noise
-from ...core.storage import Cell
 from ...core.tensor import Tensor, apply, take_view, wrap
 from ...core.writes import write
 from ...nn.parameter import Parameter
@@ -305,18 +304,19 @@ class Deferrer:
         for x in operands:
             if (slot := x._slot) is not None and slot.is_lazy:
                 return True
-            if x._node is not None or type(x) is Parameter or self._attracts(x._cell):
+            if x._node is not None or type(x) is Parameter or type(cell := x._cell) is Written:
+                return True
+            if cell.is_weight and self.paths.takes_aliases:
                 return True
         return False
-
-    def _attracts(self, cell: Cell) -> bool:
-        return type(cell) is Written or (cell.is_weight and self.paths.takes_aliases)
 
     def _is_mere_data(self, args: Iterable[Any]) -> bool:
         """A quick way to see that a call is not part of a model's work, for the usual arguments."""
         for x in args:
             if type(x) is Tensor:
-                if x._slot is not None or x._node is not None or self._attracts(x._cell):
+                if x._slot is not None or x._node is not None or type(cell := x._cell) is Written:
+                    return False
+                if cell.is_weight and self.paths.takes_aliases:
                     return False
             elif type(x) is tuple or type(x) is list:
                 if not self._is_mere_data(x):

@@ -18,6 +18,7 @@ from ...core.primitive import Value
 from ...core.primitives.elementwise import add, copy
 from ...core.tensor import Tensor, wrap
 from ...core.writes import accumulate
+from .segment import Late
 from .signatures import Offer
 from .trie import Place, Slot
 
@@ -90,6 +91,8 @@ def _add_later(deferrer: Deferrer, owner: Tensor, gradient: Tensor) -> None:
     if held is None:
         owner._grad = gradient
         return
+    if type(held._slot) is Late:  # which no shortcut knows
+        held._slot.realize(held)
     is_whole = (held._slot.kind.view if held._slot else held._view) is None
     can_wait = is_whole and gradient._slot is not None and state.deferrer is not None
     if not can_wait or deferrer.call(_add, (held, gradient)) is not None:

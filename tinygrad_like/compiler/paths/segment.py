@@ -107,9 +107,7 @@ class Segment:
         if tensor._view is not None:
             self.viewed.add(cell)
             self.arrays.append(tensor._read())
-        elif not any(
-            x._view is None for x in _at(self.externals, [self.cells.get(cell, position)])
-        ):
+        elif cell not in self.cells or not self._has_whole(cell):
             self.cells[cell] = position
             self.arrays.append(cell.array)
         self.externals.append(tensor)
@@ -119,6 +117,10 @@ class Segment:
         self._hold(cell, position)
         if node is not None and self.nodes.setdefault(node, position) == position:
             self.leaves += [(tensor, node.owner)] * (node.op is None)
+
+    def _has_whole(self, cell: Cell) -> bool:
+        others = _at(self.externals, [self.cells.get(cell, len(self.externals))])
+        return bool(others) and others[0]._view is None
 
     def _hold(self, cell: Cell, position: int) -> None:
         self.cells.setdefault(cell, position)

@@ -214,7 +214,7 @@ class Signature:
 
     @functools.cached_property
     def shapes(self) -> list[Shape | None]:
-        return [kind and kind.shape for kind, _, _ in self.results]
+        return [kind.shape if kind else None for kind, _, _ in self.results]
 
     @functools.cached_property
     def gives_bools(self) -> bool:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.modes import watched_by
+from ...core.modes import state, watched_by
 from ...core.tape import Op, evaluate
 from ...core.tensor import Tensor, wrap
 from .image import Placed
@@ -44,6 +44,8 @@ class LazyGradient:
                 self.needs = operands
 
     def __call__(self, kept: Kept) -> Tensor:
+        if self.needs[0] is self.op and not state.watchers:
+            return wrap(np.array(kept.read(self.op), order="C"))
         with watched_by(()):  # it was there before anyone began to watch
             (array,) = evaluate([self.op], {op: kept.read(op) for op in self.needs})
             return wrap(np.array(array, order="C"))
