@@ -301,6 +301,9 @@ class Vector:
 
     def splat(self, width: int) -> Vector:
         """The first lane in every lane."""
+        if self.dtype == BOOL and width > 1:  # LLVM would build the mask with a dozen shifts
+            wide = self.converted("sext", np.dtype(np.int32))
+            return wide.made(f"freeze {wide}").splat(width) < 0
         return self if width == self.width == 1 else self.shuffled([0] * width)
 
     def lane(self, position: int) -> str:
