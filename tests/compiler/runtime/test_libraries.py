@@ -22,6 +22,7 @@ def test_another_number_of_rows_needs_no_new_code():
 def test_code_that_is_compiled_in_haste_gives_the_same_bits(monkeypatch):
     def trained(share):
         monkeypatch.setattr(image, "NEGLIGIBLE", share)
+        monkeypatch.setattr(libraries, "_holders", {})
         tl.manual_seed(0)
         model = nn.Sequential(nn.Linear(21, 37), nn.GELU(), nn.LayerNorm(37), nn.Softmax(1))
         step = tl.compile(training_step(model, tl.optim.Adam(model.parameters())), fullgraph=True)
@@ -33,3 +34,15 @@ def test_code_that_is_compiled_in_haste_gives_the_same_bits(monkeypatch):
         return [each.detach().numpy().tobytes() for each in state_of(model)]
 
     assert trained(-1) == trained(2)
+
+
+def test_nothing_is_compiled_in_haste_that_the_process_has_tuned(monkeypatch):
+    def function(x):
+        return (x * 0.5625).tanh() + x[0]
+
+    monkeypatch.setattr(image, "NEGLIGIBLE", -1)
+    tl.compile(function, fullgraph=True)(tl.randn(7, 100))
+    monkeypatch.setattr(image, "NEGLIGIBLE", 2)
+    x = tl.randn(9, 100)
+    with mock.patch.object(libraries, "object_code", side_effect=AssertionError):
+        assert_same(tl.compile(function, fullgraph=True)(x), function(x))

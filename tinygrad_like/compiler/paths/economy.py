@@ -53,7 +53,7 @@ def eager_seconds(op: Primitive, args: Sequence[Any], out: Array) -> float:
 
 def likely_cost(primitives: int) -> float:
     """Of compiling, before there is a graph to judge by."""
-    return 0.005 + 0.00006 * primitives
+    return 0.005 + 0.000035 * primitives
 
 
 class Warmth:

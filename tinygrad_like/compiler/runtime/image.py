@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from ..plan.expressions import Lazy
 from ..plan.kernels import Foreign
 from ..plan.memory import FIRST_INPUT
 from ..plan.passes import Plan
-from .libraries import Function, Library, libraries_for
+from .libraries import Function, Library, libraries_for, work_of
 from .table import Table, TableWriter
 
 # Functions that together take under this share of a call's time are compiled in haste.
@@ -87,7 +86,7 @@ def image_of(graph: Graph, plan: Plan, builders: int) -> Image:
         else:
             segments.append(writer.table(segment))
     hasty = _negligible(writer.cycles())
-    functions = [Function(source, source in hasty) for source in writer.sources]
+    functions = [Function.of(source, source in hasty) for source in writer.sources]
     return Image(
         threads,
         layout.arena + threads * layout.scratch,
@@ -101,7 +100,10 @@ def image_of(graph: Graph, plan: Plan, builders: int) -> Image:
 
 
 def _negligible(cycles: dict[Source, float]) -> set[Source]:
-    sources = sorted(cycles, key=cycles.__getitem__)
-    allowed = NEGLIGIBLE * (sum(cycles.values()) + PYTHON)
-    totals = itertools.accumulate(cycles[source] for source in sources)
-    return {source for source, total in zip(sources, totals, strict=True) if total <= allowed}
+    """Those come first that have the most code for their time, as haste saves most on them."""
+    left, found = NEGLIGIBLE * (sum(cycles.values()) + PYTHON), set()
+    for source in sorted(cycles, key=lambda source: cycles[source] / work_of(source)):
+        if cycles[source] <= left:
+            found.add(source)
+            left -= cycles[source]
+    return found

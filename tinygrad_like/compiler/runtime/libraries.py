@@ -20,6 +20,11 @@ class Function(NamedTuple):
     source: Source
     hasty: bool
 
+    @classmethod
+    def of(cls, source: Source, is_negligible: bool) -> Function:
+        """Tuned code gives the same bits, so where the process has it, none is made in haste."""
+        return cls(source, is_negligible and cls(source, hasty=False).name not in _holders)
+
     @property
     def name(self) -> str:
         return f"{'hasty' if self.hasty else 'tuned'}_{self.source.digest}"
@@ -61,6 +66,11 @@ def libraries_for(functions: Iterable[Function], threads: int) -> list[Library]:
     return libraries
 
 
+def work_of(source: Source) -> int:
+    """Of compiling it, in characters of text."""
+    return len(source.text) + 1000
+
+
 def module_text(functions: Iterable[Function]) -> str:
     texts, declarations = [], set[str]()
     for function in functions:
@@ -77,7 +87,7 @@ def _objects(functions: list[Function], threads: int) -> list[bytes]:
         return [object_code(module_text(group), hasty) for hasty, group in groups.items() if group]
 
     def work(function: Function) -> float:
-        return (len(function.source.text) + 1000) / (3 if function.hasty else 1)
+        return work_of(function.source) / (3 if function.hasty else 1)
 
     count = min(threads, MOST_BUILDERS, len(functions), sum(map(work, functions)) / WORTH_A_BUILDER)
     shares: list[list[Function]] = [[] for _ in range(max(1, int(count)))]

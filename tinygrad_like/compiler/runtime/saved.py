@@ -99,7 +99,7 @@ def _description(graph: Graph, ops: list[Op], setting: object) -> bytes:
         (
             op.name,
             [positions[arg] if type(arg) is Op else (arg,) for arg in op.args],
-            _elements(op.params["array"]) if op.name == "constant" else op.params,
+            _settings(op) if op.params else None,
             op.shape,
             op.dtype.char,
         )
@@ -112,8 +112,10 @@ def _description(graph: Graph, ops: list[Op], setting: object) -> bytes:
     return _exactly((setting, rows, [[positions[op] for op in role] for role in roles]))
 
 
-def _elements(array: Any) -> tuple[Any, ...]:
-    return array.strides, without_repeats(array).tobytes()
+def _settings(op: Op) -> object:
+    if op.name == "constant":
+        return op.params["array"].strides, without_repeats(op.params["array"]).tobytes()
+    return None if op.name == "cast" else op.params  # its dtype is in the row, and slow to pickle
 
 
 def _exactly(value: object) -> bytes:
