@@ -102,3 +102,12 @@ def test_many_values_are_added_in_their_order(shape):
     np.add.at(expected, (slice(None), index), values)
     total = tl.zeros(expected.shape).index_add_(1, tl.tensor(index), tl.tensor(values))
     np.testing.assert_array_equal(total.numpy(), expected)
+
+
+@pytest.mark.parametrize("rows", [[0, 2, 3], [0, 2, 2], [3, 2, 0], [1], []])
+def test_adding_at_rows_that_rise_or_repeat(rows):
+    values, wanted = np.arange(2.0 * len(rows)).reshape(-1, 2) + 1, np.ones((4, 2))
+    np.add.at(wanted, rows, values)
+    x = tl.ones(4, 2, dtype=tl.float64)
+    x.index_add_(0, tl.tensor(rows, dtype=tl.int64), tl.tensor(values))
+    assert x.tolist() == wanted.tolist()

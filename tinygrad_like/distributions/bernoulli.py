@@ -27,7 +27,7 @@ class Tosses(Distribution):
         super().__init__(given.shape, validate_args=validate_args)
         self.probs = given.sigmoid() if probs is None else given
         self.logits = given if probs is None else clamp_probs(given).logit()
-        self._require((self.probs >= 0) & (self.probs <= 1), "probabilities between 0 and 1")
+        self._require_of(lambda p: (p >= 0) & (p <= 1), "probabilities between 0 and 1", self.probs)
 
 
 class Bernoulli(Tosses):
@@ -61,7 +61,7 @@ class Bernoulli(Tosses):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check_shape(value)
-        self._require((value == 0) | (value == 1), "values that are 0 or 1")
+        self._require_of(lambda x: (x == 0) | (x == 1), "values that are 0 or 1", value)
         ones = value > 0.5  # the last term is for values in between, which unchecked code passes
         slope = self.logits.where(value != ones, 0)
         return slope * (value - ones.type_as(slope)) - self._surprise(ones)

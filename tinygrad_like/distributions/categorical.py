@@ -51,7 +51,8 @@ class Categorical(Distribution):
         else:
             self.probs = given / given.sum(-1, keepdim=True)
             self.logits = clamp_probs(self.probs).log()
-        self._require(self.probs >= 0, "weights that are not NaN, negative or all 0")
+        needs = "weights that are not NaN, negative or all 0"
+        self._require_of(lambda probs: probs >= 0, needs, self.probs)
 
     @property
     def mode(self) -> Tensor:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..core.grad_mode import GradMode
 from ..core.size import Size
 from ..core.tensor import Tensor
-from ..ops._calls import common_shape, require
+from ..ops._calls import common_shape, require, require_of
 from . import constraints
 
 D = TypeVar("D", bound="Distribution")
@@ -124,6 +124,10 @@ class Distribution:
     def _require(self, condition: Tensor, what: str) -> None:
         if self._validate_args:
             require(condition, f"{type(self).__name__}: needs {what}", ValueError)
+
+    def _require_of(self, test: Callable[..., Any], what: str, *values: Tensor) -> None:
+        if self._validate_args:
+            require_of(test, values, f"{type(self).__name__}: needs {what}", ValueError)
 
     def _check_shape(self, value: Tensor) -> None:
         name = f"{type(self).__name__}.log_prob"

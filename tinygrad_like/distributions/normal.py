@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..core.calls import composite
 from ..core.tensor import Tensor
 from ..ops.random import randn
 from . import constraints
@@ -13,11 +12,6 @@ from .distribution import Distribution
 from .utils import broadcast_all
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
-
-
-@composite
-def _is_proper(loc: Tensor, scale: Tensor) -> Tensor:
-    return (loc == loc) & (scale > 0)
 
 
 class Normal(Distribution):
@@ -33,8 +27,8 @@ class Normal(Distribution):
         loc, scale = broadcast_all(loc, scale)
         super().__init__(loc.shape, validate_args=validate_args)
         self.loc, self.scale = loc, scale  # only now, as one check of both is quicker than two
-        if self._validate_args:
-            self._require(_is_proper(loc, scale), "scale > 0, and a loc that is not NaN")
+        needs = "scale > 0, and a loc that is not NaN"
+        self._require_of(lambda loc, scale: (loc == loc) & (scale > 0), needs, loc, scale)
 
     @property
     def mean(self) -> Tensor:
@@ -59,8 +53,7 @@ class Normal(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check_shape(value)
-        if self._validate_args:
-            self._require(value == value, "values that are not NaN")
+        self._require_of(lambda x: x == x, "values that are not NaN", value)
         return -0.5 * ((value - self.loc) / self.scale) ** 2 - self.scale.log() - _LOG_ROOT_2PI
 
     def cdf(self, value: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, cast
 
 from ..core.dtypes import DType
 from ..core.primitives.shape import slice_
-from ..core.storage import View, steps_between
+from ..core.storage import Cell, View, steps_between
 from ..core.tensor import Tensor, alias
 from ..ops.creation import empty
 
@@ -33,6 +33,10 @@ class Parameter(Tensor):
         parameter._view, parameter._cell.is_weight = _needed_view(source), True
         parameter.requires_grad = requires_grad
         return cast(Parameter, parameter)
+
+    def _move_to(self, cell: Cell, view: View | None) -> None:
+        super()._move_to(cell, view)
+        cell.is_weight = True
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         """On memory of its own and without `.grad`, so that a copied model trains afresh."""

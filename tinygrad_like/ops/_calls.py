@@ -85,10 +85,26 @@ def category(dtype: np.dtype[Any]) -> int:
 
 def require(condition: Tensor, message: str, error: type[Exception] = RuntimeError) -> None:
     """Raise unless `condition` is true everywhere. Unlike an `if`, this can be compiled."""
-    if not (state.watchers or DETOURS) and condition._read().all():
+    if _is_plainly_true(lambda x: x, condition):
         return
     ones = apply(cast, condition, dtype=np.dtype(np.int64))
     apply(check_index, ones, low=1, high=2, message=message, error=error)
+
+
+def require_of(
+    test: Callable[..., Any], values: Sequence[Tensor], message: str, error: type[Exception]
+) -> None:
+    """`require(test(*values))` in a tenth of the time, for a test that works on arrays too."""
+    if not _is_plainly_true(test, *values):
+        require(test(*values), message, error)
+
+
+def _is_plainly_true(test: Callable[..., Any], *values: Tensor) -> bool:
+    """False also if primitives have to decide: for a watcher, halves or the meta device."""
+    if state.watchers or DETOURS:
+        return False
+    answers = test(*[x._read() for x in values])
+    return bool(np.count_nonzero(answers) == answers.size)
 
 
 def require_floats(name: str, x: Tensor) -> None:

@@ -8,6 +8,7 @@ import pytest
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import deferring
+from tinygrad_like.core.modes import state
 
 pytestmark = pytest.mark.not_at_once
 LABELS = np.zeros(2, np.int64)
@@ -89,3 +90,13 @@ def test_a_native_backward_pass_raises_the_eager_error(mode):
             turn(1.0)
         with pytest.raises(tl.linalg.LinAlgError, match="Singular"):
             turn(0.0)
+
+
+@pytest.mark.parametrize("kind", [tl.distributions.Normal, tl.distributions.Laplace])
+def test_checks_of_values_that_are_there_do_not_cut_a_step(kind):
+    w = tl.ones(5, requires_grad=True)
+    with deferring(native=False):
+        for _ in range(12):
+            before, y = state.engine.paths.flushes, w.exp()
+            sum(kind(0.0, float(scale)).log_prob(y).sum() for scale in range(1, 6)).item()
+        assert state.engine.paths.flushes - before == 2  # for y, and for the sum

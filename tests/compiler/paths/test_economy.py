@@ -321,3 +321,19 @@ def test_clipping_is_native_though_the_loss_is_read_before_backward():
     assert counts[-1] == 0
     assert norms == pytest.approx(wanted)
     np.testing.assert_allclose(trainer.weights(), twin.weights())
+
+
+def test_an_agent_that_updates_after_each_action_is_native_after_an_evaluation():
+    trainer = Trainer()
+
+    def act():
+        with tl.no_grad():
+            trainer.model(trainer.x[:1]).numpy()
+
+    for _ in range(3000):
+        act()
+    for _ in range(3000):
+        act()
+        trainer.step()
+    act()
+    assert trainer.is_native()

@@ -7,6 +7,7 @@ import pytest
 
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
+from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths import drafts, economy, families, paths
 
@@ -104,3 +105,17 @@ def test_the_masks_of_many_lengths_are_not_all_kept(monkeypatch):
         x.graph for x in gc.get_objects() if type(x) is drafts.Draft and x.family.members > 40
     ]
     assert 1 << 19 < sum(graph.constant_bytes for graph in graphs) < 1 << 20
+
+
+def test_sizes_that_never_come_again_are_not_all_traced(monkeypatch):
+    """Each expert gets its own number of rows, so no two steps are alike."""
+    traced, plan = [], paths.Paths._plan
+    monkeypatch.setattr(paths.Paths, "_plan", lambda *args: traced.append(0) or plan(*args))
+    experts, rng = nn.ModuleList(nn.MLP([64, 128, 64]) for _ in range(6)), np.random.default_rng(0)
+    optimizer = tl.optim.SGD(experts.parameters(), 1e-3)
+    with deferring(native=False):
+        for _ in range(150):
+            optimizer.zero_grad()
+            sum(each(tl.ones(rng.integers(20, 60), 64)).mean() for each in experts).backward()
+            optimizer.step()
+    assert 0 < len(traced) < 50

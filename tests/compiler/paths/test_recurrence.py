@@ -99,3 +99,14 @@ def test_a_steady_length_is_one_program_unless_it_is_long(chunked, length, is_ch
         for _ in range(6):
             layer(tl.ones(length, 2, 3))
     assert bool(chunked) == is_chunked
+
+
+@pytest.mark.parametrize(("others", "is_chunked"), [([9], False), ([9, 10, 11, 13], True)])
+def test_a_common_length_keeps_to_chunks_only_among_many(chunked, others, is_chunked):
+    layer = nn.GRU(3, 4)
+    with deferring(native=False), tl.no_grad():
+        for other in others * 12:
+            layer(tl.ones(other, 2, 3))
+            chunked.clear()
+            layer(tl.ones(12, 2, 3))
+    assert bool(chunked) == is_chunked

@@ -22,7 +22,7 @@ OPTIMIZERS = {
 HABITS = [
     *("dropout", "batch norm", "in place", "carry", "penalty", "two optimizers", "accumulate"),
     *("clip", "average", "schedule", "branch", "read", "by hand", "gather", "fill", "metrics"),
-    "cache",
+    *("cache", "target", "normal"),
 ]
 
 
@@ -99,6 +99,9 @@ class World:
             yield
             self.scores = self.scores + self.cache[: self.turn % 2 + 1].detach().mean() * 0.1
         self.loss = F.cross_entropy(self.scores, y) * (1 + 1 / self.turn)
+        if "normal" in habits:
+            normal = tl.distributions.Normal(self.scores, self.scores.square() + 1)
+            self.loss = self.loss - 0.1 * normal.log_prob(self.h[:, :3]).mean()
         if "gather" in habits:
             self.loss = (
                 self.loss + self.scores.gather(1, self.scores.argmin(1, True)).square().sum()
@@ -133,6 +136,10 @@ class World:
             with tl.no_grad():
                 for slow, fast in zip(self.average.parameters(), self.weights, strict=True):
                     slow.mul_(1 - share).add_(fast, alpha=share)
+            yield
+        if "target" in self.habits:
+            for slow, fast in zip(self.average.parameters(), self.weights, strict=True):
+                slow.data.copy_(0.1 * fast.data + 0.9 * slow.data)
             yield
 
 

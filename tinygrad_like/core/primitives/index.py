@@ -44,6 +44,9 @@ def _check_index(
 
 def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
     """Add each value at its index along `axis` of a contiguous array."""
+    if axis == 0 and index.ndim == 1 and not np.count_nonzero(index[1:] <= index[:-1]):
+        out[index] += values.reshape(len(index), *out.shape[1:])  # no place comes twice
+        return
     outer, inner = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
     # np.add.at is quick only in one dimension, so spell out the address of every element.
     rows = (np.arange(outer)[:, None] * out.shape[axis] + index.reshape(-1)).reshape(-1, 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...core.primitives.layers import binary_cross_entropy as _binary_cross_entropy
 from ...core.tensor import Tensor, apply
-from ...ops._calls import operation, require
+from ...ops._calls import operation, require_of
 from ._checks import check_floats, expandable
 from ._reduction import checked_reduction, reduced, weighted
 from .activation import softplus_tail
@@ -20,7 +20,8 @@ def _check_pair(name: str, input: Tensor, target: Tensor) -> None:
 
 
 def _check_probabilities(role: str, x: Tensor) -> None:
-    require((x >= 0) & (x <= 1), f"binary_cross_entropy: all of {role} needs to be from 0 to 1")
+    message = f"binary_cross_entropy: all of {role} needs to be from 0 to 1"
+    require_of(lambda x: (x >= 0) & (x <= 1), [x], message, RuntimeError)
 
 
 @operation
