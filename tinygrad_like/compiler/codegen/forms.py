@@ -67,6 +67,7 @@ class Form(NamedTuple):
     stores: tuple[Store, ...]
     is_light: bool  # whether it does little at each position
     is_far: bool  # whether it is a thin product of an operand that no core's own cache holds
+    is_update: bool  # whether it rewrites several inputs in one run, as an optimizer does
 
 
 def neighbours(form: Form) -> list[list[int]]:
@@ -111,5 +112,6 @@ def form_of(loop: Loop) -> tuple[Form, list[Access], list[int]]:
     pairs = zip(loop.writes, loop.formula.stores, strict=True)
     stores = [Store(place(target, x.lookup), positions[x.value], x.combine) for target, x in pairs]
     is_far = loop.formula.root.name == "term" and any(x.buffer.nbytes > FAR for x in loop.reads)
-    form = Form(rank, tuple(terms), tuple(stores), loop.cost <= 8, is_far)
+    is_update = rank == 1 and sum(x.buffer.is_state for x in loop.writes) > 1
+    form = Form(rank, tuple(terms), tuple(stores), loop.cost <= 8, is_far, is_update)
     return form, [access for _, access, _ in pointers.values()], [step for _, step in strides]

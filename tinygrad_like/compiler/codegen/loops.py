@@ -30,6 +30,7 @@ from .transposing import load_together
 
 Values = dict[int, Vector]  # of terms, by their positions
 CROWD = 18  # loads and stores beyond which wider vectors would not stay in the registers
+FURTHER = 2048  # bytes by which an update's arrays are fetched early
 BLOCK = 128  # terms that a lane adds up in float32, before they go into a total in float64
 
 
@@ -180,6 +181,8 @@ class _LoopWriter:
                     self.body(start, self.width)
                     if self.loop.form.is_far:
                         self.fetch_next_rows(start)
+                    if self.loop.form.is_update:
+                        self.fetch_further(start)
             if rest:
                 self.body(whole, rest)
                 self.end_block(axis)
@@ -224,12 +227,21 @@ class _LoopWriter:
 
     def fetch_next_rows(self, start: Int) -> None:
         """A thin product waits for its weights, and rows are too short for a core to run ahead."""
-        code, factors = self.code, {i for x in self.terms if x.name == "term" for i in x.args}
+        factors = {i for x in self.terms if x.name == "term" for i in x.args}
         for place in (self.terms[i].place for i in sorted(factors) if self.inner):
             if place and place.stride == 1 and place.outer[-1] and place.lookup is None:
-                ahead = code.at(self.element(place, start), place.dtype, place.outer[-1])
-                for lane in range(0, self.width, LINE // place.dtype.itemsize):
-                    code.prefetch(code.at(ahead, place.dtype, lane), level=2)
+                self.fetch(place, start, place.outer[-1])
+
+    def fetch_further(self, start: Int) -> None:
+        """An update's state has left the cache since the last step, and a core looks ahead late."""
+        for place in self.places.values():
+            if place.stride == 1 and place.lookup is None:
+                self.fetch(place, start, FURTHER // place.dtype.itemsize)
+
+    def fetch(self, place: Place, start: Int, distance: Int) -> None:
+        ahead = self.code.at(self.element(place, start), place.dtype, distance)
+        for lane in range(0, self.width, LINE // place.dtype.itemsize):
+            self.code.prefetch(self.code.at(ahead, place.dtype, lane), level=2)
 
     def compute_level(self, level: int, start: Int, lanes: int, values: Values) -> None:
         for run in self.loop.neighbours:
