@@ -21,7 +21,7 @@ FEWEST_MEMBERS = 4  # fewer are better served by a program each
 VISITS_ALONE = 6  # before one of so many gets its own program: two in a row may be chance
 SAMPLES = 3  # graphs that show which sizes change
 MOST_BYTES = 1 << 24  # of constants, beyond which only a main loop among them is traced
-UNPROVEN, PER_RETURN = 12, 8  # members that are traced: in any case, and for each that came again
+UNPROVEN, PER_RETURN = 6, 8  # members that are traced: in any case, and for each that came again
 MOST_REFUSALS = 3  # graphs that could not be padded, beyond as many as could
 
 
