@@ -38,7 +38,7 @@ class Watcher:
     batches = False  # if set, each tensor stands for many, so `x[i]` picks by i and is no view
     keeps_graph = False  # if set, nodes keep all their arrays, and `backward` frees nothing
 
-    def foresee(self, op: Primitive, args: Sequence[Any]) -> Array | None:
+    def foresee(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Array | None:
         """What to go on with in place of computing this, if nobody else watches or needs values."""
         return None
 

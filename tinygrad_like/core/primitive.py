@@ -165,7 +165,7 @@ class Primitive:
                     return outcome
         state.ran += 1
         watchers = state.watchers
-        if len(watchers) != 1 or (out := watchers[0].foresee(self, args)) is None:
+        if len(watchers) != 1 or (out := watchers[0].foresee(self, args, params)) is None:
             out = quiet().run(self.forward, *args, **params)
         if type(out) is not np.ndarray:  # NumPy turns results without dimensions into scalars
             out = np.asarray(out)

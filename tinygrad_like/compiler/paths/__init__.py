@@ -21,6 +21,7 @@ turns        a recurrence that is long or keeps changing, which is cut up
 economy      what deferring and compiling may cost
 interpreter  NumPy computes a log
 plan         machine code computes a log
+foresight    zeros in place of the large results of its trace
 drafts       when that code is made, and whether it is padded
 survivors    how that code's arrays become tensors
 passes       backward passes through those tensors

@@ -20,6 +20,7 @@ from ...core.primitive import Kind as PrimitiveKind
 from ...core.primitive import Primitive
 from ...core.storage import Cell
 from ...core.tensor import Tensor, apply
+from . import foresight
 from .checks import Checks, IndexTape
 from .economy import IN_PLACE, LEARNING, MISS, PRIMITIVE, Economy, eager_seconds
 from .kinds import LEAF, NO_HISTORY, Kind, Kinds
@@ -160,6 +161,7 @@ class Learner(Watcher):
         out: Array,
     ) -> None:
         self.signature.primitives += 1
+        foresight.note(op, args, params, out)
         self.signature.seconds += self.seconds_of(op, args, out)
         if not self.indices.takes(op, args, params, out) and op.may_raise:
             self.refuse("may raise an error for some values, and has to do so at its line")

@@ -28,6 +28,7 @@ from ..graph import Graph
 from ..history.described import Histories, Recorder
 from ..runtime.kept import Kept, LazyGradient
 from ..runtime.writing import Writes
+from . import foresight
 from .drafts import Draft
 from .interpreter import interpret
 from .kinds import Kind
@@ -54,8 +55,15 @@ class Sketch(Recorder):
         super().__init__()
         self.blanks = Blanks()
 
-    def foresee(self, op: Primitive, args: Sequence[Any]) -> Array | None:
-        return self.blanks.for_copy(op, args) if self.knows_any(args) else None
+    def foresee(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Array | None:
+        if not self.knows_any(args):
+            return None
+        blank = self.blanks.for_copy(op, args)
+        return foresight.foreseen(op, args, params) if blank is None else blank
+
+    def record(self, op: Primitive, args: Sequence[Any], params: dict[str, Any], out: Array) -> Op:
+        foresight.note(op, args, params, out)
+        return super().record(op, args, params, out)
 
 
 class Plan:

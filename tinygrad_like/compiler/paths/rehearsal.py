@@ -55,7 +55,7 @@ class PartialWrite(Rehearsal):
         self.blanks = Blanks()
         self.most = max(LARGE, 8 * sum(x.numel() for x in operands[1:]))
 
-    def foresee(self, op: Primitive, args: Sequence[Any]) -> Array | None:
+    def foresee(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Array | None:
         blank = self.blanks.for_copy(op, args)
         is_free = blank is not None or op.kind is PrimitiveKind.VIEW
         if not is_free and max(map(np.size, args)) > self.most:
