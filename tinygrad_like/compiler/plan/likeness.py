@@ -34,12 +34,13 @@ class Firsts(dict[Kernel, Kernel]):
 
 
 def _kind_of(kernel: Kernel) -> Any:
-    if type(kernel) is Foreign:
+    if isinstance(kernel, Foreign):
         return kernel
-    if type(kernel) is Loop:
-        kind = [kernel.shape, kernel.formula]
+    if isinstance(kernel, Loop):
+        kind: list[Any] = [kernel.shape, kernel.formula]
     else:
-        kind = [field for field in vars(kernel).values() if type(field) is not Access]
+        fields = [getattr(kernel, name) for name in kernel.__dataclass_fields__]
+        kind = [field for field in fields if type(field) is not Access]
     seen: dict[Buffer, tuple[int, int]] = {}  # the number of each, and where it is first used
     for buffer, offset, strides, _ in kernel.reads + kernel.writes:
         number, start = seen.setdefault(buffer, (len(seen), offset))
