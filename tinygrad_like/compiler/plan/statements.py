@@ -63,7 +63,9 @@ def _joined_order(value: Lazy, shape: Shape) -> list[int]:
             groups.append([])
         groups[-1].append(axis)
     order = value.order()
-    return [axis for group in sorted(groups, key=lambda x: order.index(x[0])) for axis in group]
+    first, *others = sorted(groups, key=lambda group: order.index(group[0]))
+    others.sort(key=lambda group: group[-1] == order[-1])  # so that the copy need not transpose
+    return [axis for group in (first, *others) for axis in group]
 
 
 class Statements:
