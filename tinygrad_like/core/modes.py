@@ -42,6 +42,10 @@ class Watcher:
         """What to go on with in place of computing this, if nobody else watches or needs values."""
         return None
 
+    def repeat(self, key: object, call: Callable[[], Any], args: Sequence[Any]) -> Any:
+        """Make a call, if nobody else watches. All with this key do the same to their `args`."""
+        return call()
+
     def on_primitive(
         self,
         op: Primitive,

@@ -178,11 +178,12 @@ def update_tensors(
     underflows: dict[str, int] = {}  # NumPy reports each here
     is_plain = not (state.watchers or (HALVES and any(x._dtype in HALVES for x in pairs)))
     rows: dict[Any, list[Value]] = {}  # as watchers see them, for the weights that share them
+    updates = [functools.partial(formula.optimizer._update, group, first=x) for x in (False, True)]
     with np.errstate(all="ignore", under="call", call=underflows.__setitem__):
         for i, first in enumerate(formula.firsts):
             (p, g), row = pairs[2 * i : 2 * i + 2], i % len(numbers)
             tensors = [p, *buffers[i * each : (i + 1) * each]]
-            update = functools.partial(formula.optimizer._update, group, first=first)
+            update = updates[first]
             if not (is_plain and _update_in_place(update, numbers[row], tensors, g, underflows)):
                 optimizer_step(update, functools.partial(_row_of, numbers, rows, row), tensors, g)
 
@@ -238,7 +239,9 @@ def optimizer_step(
     """The update in primitives, for watchers to see. Halves are updated in float32."""
     stored = gradient._dtype
     g, w, *buffers = (_as(Value(x._read()), working_type(stored)) for x in (gradient, *tensors))
-    results = update(numbers(w.dtype), w, g, *buffers)
+    row, watchers = numbers(w.dtype), state.watchers
+    call, args = functools.partial(update, row, w, g, *buffers), [*row, w, g, *buffers]
+    results = watchers[0].repeat(update, call, args) if len(watchers) == 1 else call()
     for tensor, result in zip(tensors, results, strict=True):
         write(tensor, wrap(_as(result, stored).array), "step")
 

@@ -21,7 +21,8 @@ turns        a recurrence that is long or keeps changing, which is cut up
 economy      what deferring and compiling may cost
 interpreter  NumPy computes a log
 plan         machine code computes a log
-foresight    zeros in place of the large results of its trace
+sketch       the tape that it is traced on, which copies what repeats
+foresight    zeros in place of the large results on that tape
 drafts       when that code is made, and whether it is padded
 survivors    how that code's arrays become tensors
 passes       backward passes through those tensors

@@ -18,26 +18,40 @@ from ...core.tape import fills_memory
 
 WORTH = 8192  # elements of an argument, from which computing takes longer than looking up
 MOST = 4096  # kinds of call that are remembered
-_layouts: dict[Any, tuple[Shape, np.dtype[Any], Shape]] = {}
+Layout = tuple[Shape, np.dtype[Any], Shape]
+_layouts: dict[Any, Layout] = {}
 
 
 def note(op: Primitive, args: Sequence[Any], params: dict[str, Any], out: Array) -> None:
     """Integers are always computed, as they may be indices that have to be in range."""
     if out.dtype.kind != "f" or (key := _key(op, args, params)) is None or key in _layouts:
         return
-    if out.size and fills_memory(out.shape, tuple([x // out.itemsize for x in out.strides])):
+    if is_dense(out):
         if len(_layouts) >= MOST:
             _layouts.clear()
-        _layouts[key] = out.shape, out.dtype, out.strides
+        _layouts[key] = layout_of(out)
 
 
 def foreseen(op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Array | None:
     """Zeros that are laid out as the result would be, if that is known."""
-    if (layout := _layouts.get(_key(op, args, params))) is None:
-        return None
+    layout = _layouts.get(_key(op, args, params))
+    return None if layout is None else zeros(layout)
+
+
+def layout_of(array: Array) -> Layout:
+    return array.shape, array.dtype, array.strides
+
+
+def is_dense(array: Array) -> bool:
+    strides = tuple([stride // array.itemsize for stride in array.strides])
+    return array.size > 0 and fills_memory(array.shape, strides)
+
+
+def zeros(layout: Layout) -> Array:
+    """For that of a dense array."""
     shape, dtype, strides = layout
-    zeros = np.zeros(shape, dtype)
-    return zeros if zeros.strides == strides else np.ndarray(shape, dtype, zeros, 0, strides)
+    array = np.zeros(shape, dtype)
+    return array if array.strides == strides else np.ndarray(shape, dtype, array, 0, strides)
 
 
 def _key(op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
@@ -48,5 +62,5 @@ def _key(op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         return None
     if op.kind is Kind.VIEW or op.may_raise:
         return None
-    kinds = [(x.shape, x.dtype, x.strides) if type(x) is np.ndarray else type(x) for x in args]
+    kinds = [layout_of(x) if type(x) is np.ndarray else type(x) for x in args]
     return op, repr(params), *kinds

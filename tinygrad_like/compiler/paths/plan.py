@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,22 +18,21 @@ import numpy as np
 from ...core.dtypes import Array
 from ...core.modes import Call, state, watched_by
 from ...core.node import Node
-from ...core.primitive import SMALL, Primitive, Value
+from ...core.primitive import SMALL, Value
 from ...core.primitives import elementwise
 from ...core.primitives.shape import slice_
 from ...core.storage import Cell
 from ...core.tape import Op, Tape
 from ...core.tensor import Tensor, alias, wrap
 from ..graph import Graph
-from ..history.described import Histories, Recorder
+from ..history.described import Histories
 from ..runtime.kept import Kept, LazyGradient
 from ..runtime.writing import Writes
-from . import foresight
 from .drafts import Draft
 from .interpreter import interpret
 from .kinds import Kind
-from .parts import Blanks
 from .segment import Segment
+from .sketch import Sketch
 from .survivors import Survivors, roots_of
 
 Inputs = list[tuple[Op, int]]  # each with the position of its external
@@ -46,24 +45,6 @@ class Script(NamedTuple):
     externals: list[Tensor]
     numbers: list[float]
     calls: dict[int, Call]
-
-
-class Sketch(Recorder):
-    """Nobody reads the values that it computes, unless they become constants."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.blanks = Blanks()
-
-    def foresee(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Array | None:
-        if not self.knows_any(args):
-            return None
-        blank = self.blanks.for_copy(op, args)
-        return foresight.foreseen(op, args, params) if blank is None else blank
-
-    def record(self, op: Primitive, args: Sequence[Any], params: dict[str, Any], out: Array) -> Op:
-        foresight.note(op, args, params, out)
-        return super().record(op, args, params, out)
 
 
 class Plan:
