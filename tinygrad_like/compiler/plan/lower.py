@@ -80,7 +80,8 @@ class _Lowering:
         self.added = {in_place.terms_of(op) for op in in_place.steps}  # lowered with their sums
         self.out = Statements(machine)
         self.uses, self.products = graph.uses, Products(self.out)
-        self.broadcast = functools.cache(Lazy.broadcast)  # a rate serves many weights, a bias steps
+        # One rate serves many weights, and one bias many time steps.
+        self.broadcast = functools.cache(Lazy.broadcast)
         self.assembled: set[Buffer] = set()  # from MANY pieces
         self.values = {op: self.input(op, slot) for slot, op in enumerate(graph.inputs)}
         # Storing these at once, laid out as their destination is, makes the last copy free.

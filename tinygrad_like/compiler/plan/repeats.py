@@ -18,6 +18,8 @@ from .statements import Statements
 
 
 class Products:
+    """Adds matrix products to some statements."""
+
     def __init__(self, out: Statements) -> None:
         self.out = out
         self.patterns: dict[Any, _Pattern] = {}
@@ -44,6 +46,8 @@ def _stand_in(operand: Lazy) -> Lazy:
 
 
 class _Pattern:
+    """The statements of one product, on stand-ins."""
+
     def __init__(self, like: Statements, a: Lazy, b: Lazy, uses_of_b: int, is_cold: bool) -> None:
         a, b, self.out = _stand_in(a), _stand_in(b), Statements(like.machine)
         self.operands, self.out.label = (a.access.buffer, b.access.buffer), like.label

@@ -134,8 +134,11 @@ class _Sums(_Rewriter):
         read = Counter([x for op in sums for x in op.args if x in sums and self.uses[x] == 1])
         self.inner = {op for op in read if read[op] == 1}  # additions that only a larger sum reads
         self.outer = {op for op in sums - self.inner if self.has_like_terms(op)}
+        self.first = min([op.serial for op in self.outer], default=0)
 
     def rewrite(self, op: Op) -> Op:
+        if op.serial < self.first:  # so it comes from no sum that changes
+            return op
         if op.name in ("permute", "reshape"):
             return super().rewrite(op)
         if op not in self.outer:  # the first pass has found its repeats
