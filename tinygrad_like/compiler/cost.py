@@ -10,8 +10,7 @@ from typing import Any
 
 from .graph import Graph
 
-# Seconds, fitted to steps of up to 11,000 primitives. A long step is mostly repeats, which cost
-# less to plan than the first of each kind.
+# Seconds. A long step is mostly repeats, which cost less to plan than the first of each kind.
 FIXED, EACH, EACH_KIND, EACH_PADDED = 0.01, 0.000032, 0.001, 0.00003
 EACH_CONVOLUTION = 0.015  # more for each kind of these, which take several large kernels
 

@@ -50,7 +50,7 @@ class Graph:
     def uses(self) -> dict[Op, int]:
         """How many operations read each one, with one more for being a root."""
         uses, readers = dict.fromkeys(self.inputs, 0), [tuple(self.roots)]
-        for args in readers:
+        for args in readers:  # which grows as operations are found
             for arg in args:
                 if arg in uses:
                     uses[arg] += 1
