@@ -29,6 +29,8 @@ from .primitives.shape import (
 from .storage import Cell, View, steps_between, transposition
 from .tensor import Tensor, wrap
 
+_REPEATING = frozenset([broadcast, strided])
+
 
 def write(target: Tensor, source: Tensor, name: str) -> None:
     """Give `target` the values and history of `source`, which has the same shape and dtype."""
@@ -99,18 +101,19 @@ def needs_recording(*operands: Any) -> bool:
     """Whether it has to be seen by those, or by the graph."""
     if is_observed(*operands):
         return True
-    return state.grad_enabled and any(
-        isinstance(x, Tensor) and (x.requires_grad or _root(x).requires_grad) for x in operands
-    )
+    for x in operands if state.grad_enabled else ():
+        if isinstance(x, Tensor) and (x.requires_grad or (x._origin and _root(x).requires_grad)):
+            return True
+    return False
 
 
-def open_for_writing(target: Tensor, name: str) -> Array | None:
+def open_for_writing(target: Tensor, name: str, partly: bool = False) -> Array | None:
     """The memory of `target`, for a change that nobody needs to record.
 
     None for the rare view that NumPy cannot take without a copy.
     """
     if target._view is None:
-        return target._cell.writable()
+        return target._cell.writable(partly)
     steps = steps_between(None, target._view)
     _refuse_overlap(steps, target._cell.array.shape, name)
     array = whole = target._cell.writable(partly=True)
@@ -132,7 +135,7 @@ def _root(target: Tensor) -> Tensor:
 
 def may_repeat(steps: list[View]) -> bool:
     """Whether these can lead to one place in memory more than once."""
-    return any(step.op is broadcast or step.op is strided for step in steps)
+    return not _REPEATING.isdisjoint([step.op for step in steps])
 
 
 def _refuse_overlap(steps: list[View], shape: Shape, name: str) -> None:

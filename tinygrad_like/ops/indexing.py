@@ -19,8 +19,9 @@ from ..core.dtypes import FLOATS, Shape
 from ..core.modes import state
 from ..core.primitives import index as prim
 from ..core.primitives.shape import Key, permute, reshape, slice_
+from ..core.storage import steps_between
 from ..core.tensor import Tensor, apply, take_view, wrap
-from ..core.writes import write
+from ..core.writes import may_repeat, needs_recording, open_for_writing, write
 from ._calls import common_shape, operation, require_one_dtype
 from ._promotion import constant, converted, operand
 from .arithmetic import masked_fill, storable
@@ -209,6 +210,8 @@ def _trimmed(tensor: Tensor, ndim: int) -> Tensor:
 def setitem(input: Tensor, key: Any, value: Any) -> None:
     """`input[key] = value`. Of several writes to one place the last stays, and has the gradient."""
     basic, picks = _parse(input._shape, key)
+    if not picks and _is_set_directly(input, basic, value):
+        return
     view = _sliced(input, basic)
     value = _value(view, value)
     if not picks:
@@ -220,6 +223,18 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         write(view, masked_fill(view, mask, value), "setitem")
     else:
         _put("setitem", view, picks, value)
+
+
+def _is_set_directly(x: Tensor, key: Key, number: Any) -> bool:
+    """Write a number with NumPy alone, if nobody needs to know. Loops that fill data do this."""
+    if type(number) not in (int, float) or needs_recording(x):
+        return False
+    if x._view is not None and may_repeat(steps_between(None, x._view)):
+        return False
+    value = constant(storable("setitem", number, x._dtype), x._dtype)
+    if (memory := open_for_writing(x, "setitem", partly=True)) is not None:
+        memory[key] = value
+    return memory is not None
 
 
 def _put(name: str, view: Tensor, picks: Picks, value: Tensor, adds: bool = False) -> None:

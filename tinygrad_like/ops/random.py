@@ -88,7 +88,7 @@ def _key(stream: np.random.Generator) -> Array:
 
 def uniform_noise(shape: Shape) -> Tensor:
     """float32 in [0, 1), for dropout. Only a key is drawn, so machine code can make the rest."""
-    return apply(noise, default_generator._draw(_key), shape=tuple(shape))
+    return apply(noise, wrap(default_generator._draw(_key)), shape=tuple(shape))
 
 
 def _floats(name: str, method: str, shape: Shape, generator: Any = None, **options: Any) -> Tensor:

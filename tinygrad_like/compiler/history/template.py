@@ -13,8 +13,8 @@ from ...core.backward import backpropagate
 from ...core.dtypes import Array, Shape
 from ...core.modes import Call, state, watched_by
 from ...core.node import Node
-from ...core.primitive import Value
-from ...core.tape import Op, Tape, evaluate
+from ...core.primitive import PRIMITIVES, Value
+from ...core.tape import Op, Tape, evaluate, ordered
 from ..graph import Graph
 from ..runtime.program import CheckFailed, Program
 
@@ -53,15 +53,16 @@ class Part:
         self.steps = [(i, steps[i]) for i in sorted(seen) if steps[i].op is not None]
         self.ends = [i for i in sorted(seen) if steps[i].op is None]
         arrays = (x for _, step in self.steps for x in (*step.args, step.out) if type(x) is Op)
-        self.arrays = list(dict.fromkeys(arrays))
-        self.needs = list(dict.fromkeys(x.base for x in self.arrays if x.base.name != "constant"))
+        used = list(dict.fromkeys(arrays))
+        self.needs = list(dict.fromkeys(x.base for x in used if x.base.name != "constant"))
+        self.derived = ordered(used, self.needs)  # constants and views
         self.bytes = sum(op.size * op.dtype.itemsize for op in self.needs if op.name != "input")
 
     def build(self, nodes: dict[int, Node], read: Reader) -> None:
         """Fill in `nodes`, which has the ends and perhaps some nodes to use again."""
         arrays = {op: read(op) for op in self.needs}
-        if self.arrays != self.needs:
-            arrays = dict(zip(self.arrays, evaluate(self.arrays, arrays), strict=True))
+        for op in self.derived:
+            arrays[op] = op.params["array"] if op.name == "constant" else _view(op, arrays)
         calls: dict[Call | None, Call | None] = {None: None}
         for i, step in self.steps:
             args = parents = ()  # type: Sequence[Any]
@@ -77,6 +78,15 @@ class Part:
             node = nodes.get(i) or nodes.setdefault(i, Node(step.op, (), (), {}, step))
             node.args, node.params, node.call = args, step.params, calls[step.call]
             node.out, node.parents = step.out and arrays[step.out], parents
+
+
+def _view(op: Op, arrays: dict[Op, Array]) -> Array:
+    """A tape has to see it taken. Otherwise NumPy alone is quicker."""
+    source = arrays[op.args[0]]
+    if state.watchers:
+        return evaluate([op], {op.args[0]: source})[0]
+    view: Array = PRIMITIVES[op.name].forward(source, **op.params)
+    return view
 
 
 def spent(steps: list[Step]) -> list[bool]:

@@ -120,6 +120,8 @@ class Deferrer:
                     return given
         if self.skip is not None:  # a route has asked for that
             return self._skipped(function, args, kwargs)
+        if function is segment.place.opens:
+            return NotImplemented
         if function in ON_BASE:
             given = call_on_base(self.call, function, args, kwargs)
             if given is not NotImplemented or self.skip is not None:
@@ -273,6 +275,8 @@ class Deferrer:
             given = self.eagerly(self.repertoire.meet, known, offer, self.segment)
             self.paths.was_cut = was_cut and given is not NotImplemented and not offer.is_backward
             return given
+        if known is DRAWS and self.segment.place.parent is not None:
+            self.segment.place.opens = function
         if type(known) is Refusal and known.opens:
             if function is apply and any(x._slot and x._slot.is_lazy for x in offer.operands):
                 self.segment.flush(f"{(state.call or offer.args[0]).name}, which {known.reason}")

@@ -53,9 +53,7 @@ def shortcut_for(start: Place, end: Exit) -> Shortcut:
     through_views = any(slot.is_lazy and slot.memory is not None for slot in written)
     if text.is_crowded:
         text.hand_over(Crowd(start, end).write_down)
-    elif not through_views and all(
-        x.is_plain or x.alias_of(start) is not None for x in new.values()
-    ):
+    elif not through_views and all(_is_simple(x, start) for x in new.values()):
         text.enter(new, start, end)
         text.add_call(end)
     else:
@@ -65,6 +63,11 @@ def shortcut_for(start: Place, end: Exit) -> Shortcut:
         lines = ["with lock:", *[f"    {line}" for line in lines]]
     run = _function(len(text.constants), "\n    ".join(lines))
     return Shortcut(end.signature.function, run, tuple(text.constants), end)
+
+
+def _is_simple(entrance: Entrance, start: Place) -> bool:
+    is_alias = entrance.alias_of(start) is not None
+    return entrance.is_plain or is_alias or entrance.is_view_after(start)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -167,9 +170,25 @@ class _Text:
                 self.require(f"{name}._slot is None")
         return {name: entrances[slot] for slot, name in names.items()}
 
-    def _match_memory(self, a: str, entrance: Entrance) -> None:
+    def _match_external(self, a: str, entrance: Entrance) -> None:
+        kind, memory, _ = entrance.entry
+        self.lines.append(f"{a}c = {a}._cell")
+        if memory is None:
+            self.require(f"{a}c.pending is None", f"not {a}c.shared")
+        else:
+            self.require(f"segment.cells.get({a}c) == {self.k(memory)}")
+        if kind.view is not None:  # to read it while a write is pending would flush
+            self.require(f"type({a}c) is not Written", f"segment.kinds.of({a}) is {self.k(kind)}")
+            self.lines.append(f"{a}a = {a}._read()")
+        else:
+            self.require(f"{a}._view is None")
+        if entrance.is_plain:
+            self._match_layout(a, entrance)
+        self.lines.append(f"{a}n = {a}._node")
+        self._match_history(a, kind)
+
+    def _match_layout(self, a: str, entrance: Entrance) -> None:
         kind = entrance.slot.kind
-        self.require(f"{a}c.pending is None", f"not {a}c.shared")
         self.lines.append(f"{a}a = {a}c.array")
         layout = "flags.c_contiguous" if entrance.changes else f"strides == {self.k(kind.strides)}"
         self.require(
@@ -195,31 +214,28 @@ class _Text:
         self.lines += [f"if {' and '.join(still)}: {'; '.join(moved)}", "else: return MISS"]
 
     def enter(self, new: dict[str, Entrance], start: Place, end: Exit) -> None:
-        """What `Segment.enter` does, for whole tensors: with new memory, or that of a whole one."""
+        """What `Segment.enter` does, for externals that are simple."""
         if not new:
             return
-        for a, entrance in new.items():
-            self.lines.append(f"{a}c, {a}n = {a}._cell, {a}._node")
-            self.require(f"{a}._view is None")
-            if entrance.is_plain:
-                self._match_memory(a, entrance)
-            else:
-                self.require(f"segment.cells.get({a}c) == {self.k(entrance.alias_of(start))}")
-            self._match_history(a, entrance.slot.kind)
-        owners = [name for name, entrance in new.items() if entrance.is_plain]
-        names, slots = list(new), {name: entrance.slot for name, entrance in new.items()}
-        recorded = [name for name in names if slots[name].kind.history != NO_HISTORY]
-        leaves = [name for name in names if slots[name].kind.history == LEAF]
+        for name, entrance in new.items():
+            self._match_external(name, entrance)
+        slots = {name: entrance.slot for name, entrance in new.items()}
+        owners = [name for name, entrance in new.items() if entrance.entry[1] is None]
+        inputs = [name for name, entrance in new.items() if entrance.alias_of(start) is None]
+        views = [name for name in new if slots[name].kind.view is not None]
+        recorded = [name for name in new if slots[name].kind.history != NO_HISTORY]
+        leaves = [name for name in new if slots[name].kind.history == LEAF]
         self._require_distinct([f"{a}c" for a in owners])
         self._require_distinct([f"{a}n" for a in recorded])
         changes = [
-            f"segment.externals += {_listed('{}', names)}",
-            *[f"segment.arrays += {_listed('{}a', owners)}"] * bool(owners),
+            f"segment.externals += {_listed('{}', list(new))}",
+            *[f"segment.arrays += {_listed('{}a', inputs)}"] * bool(inputs),
+            *[f"segment.leaves += {_listed('({0}, {0}n.owner)', leaves)}"] * bool(leaves),
             *[f"segment.cells[{a}c] = {self.k(slots[a].memory)}" for a in owners],
             *[f"segment.nodes[{a}n] = {self.k(slots[a].memory)}" for a in recorded],
-            *[f"segment.leaves += {_listed('({0}, {0}n.owner)', leaves)}"] * bool(leaves),
+            *[f"segment.viewed |= {{{a}c}}" for a in views],
             *[f"{a}c.pending = segment" for a in owners],
-            *[f"{a}._slot = {self.k(slots[a])}" for a in names],
+            *[f"{a}._slot = {self.k(slots[a])}" for a in new],
         ]
         self._change(start, end.parent, changes)
 

@@ -71,6 +71,7 @@ class Place:
     entry: tuple[Any, ...] = ()  # the last of the log
     path: Path | None = None  # if a segment has ended here
     route: Route | None = None  # which it is a part of, in place of the trie
+    opens: Any = None  # a function that draws numbers here, so that its parts are written down
     visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
@@ -136,6 +137,13 @@ class Entrance(Place):
         kind, *sharers = self.entry
         is_whole = kind.view is None and not kind.is_shared and sharers == [None, None]
         return is_whole and (not self.changes or kind.order == tuple(range(len(kind.shape))))
+
+    def is_view_after(self, start: Place) -> bool:
+        """Whether it is a view, of new memory or of that of an external from before `start`."""
+        kind, memory, sharer = self.entry
+        is_older = memory is None or 0 <= memory < start.externals
+        is_simple = sharer is None and not (kind.is_shared or self.changes)
+        return kind.view is not None and is_older and is_simple
 
     def alias_of(self, start: Place) -> int | None:
         """The external from before `start` whose memory it shares, if both are whole."""
