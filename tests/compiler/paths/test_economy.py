@@ -337,3 +337,25 @@ def test_an_agent_that_updates_after_each_action_is_native_after_an_evaluation()
         trainer.step()
     act()
     assert trainer.is_native()
+
+
+def test_a_loop_that_is_entered_at_its_update_by_hand_ends_up_as_one_program():
+    """If it were still cut before the update, the gradients would have to be written out."""
+    trainer = Trainer()
+
+    def step(reads_first):
+        trainer.model.zero_grad()
+        loss = trainer.model(trainer.x).square().sum()
+        loss.backward()
+        if reads_first:
+            loss.item()
+        for p in trainer.model.parameters():
+            p.data.add_(p.grad.data, alpha=-0.01)
+        return loss
+
+    with deferring(native=False):
+        for turn in range(30):
+            loss = step(reads_first=turn < 15)
+            is_pending = loss._slot is not None
+            loss.item()
+    assert is_pending

@@ -446,7 +446,11 @@ def _reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str 
     place = segment.place
     if is_next_turn(place, signature, offer.operands):
         return "the next turn of a recurrence"
-    if signature is place.first:
+    if place.backward_passes and place.first and place.first.changes:
+        # It began with an update by hand. A cut before the next would part that from its gradients.
+        if signature.records and type(place) is Exit and place.signature.changes:
+            return "the loop's next turn"
+    elif signature is place.first:
         is_long = place.length > 4096 or (place.seconds > 2e-3 and not state.grad_enabled)
         if is_long or place.backward_passes or place.cache_bytes > MOST_BYTES:
             return "the loop's next turn"

@@ -7,11 +7,12 @@ from ..history.template import Pass
 from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from .drafts import Draft
-from .economy import SAVED, Warmth, likely_cost
+from .economy import PRIMITIVE, SAVED, Warmth, likely_cost
 from .families import Family
 from .paths import Paths
 
 BACKWARD = 2  # what a backward pass takes, in forward passes
+QUICKER = 1.3 * PRIMITIVE  # less for each node, as its rules run on plain arrays
 
 
 class Note(Warmth):
@@ -41,7 +42,7 @@ class Passes:
         if note.draft is None or note.draft.program is None:
             economy.add_work(seconds, operations)
             return each.with_numpy(inputs)
-        economy.add_work(seconds, operations, SAVED * seconds)
+        economy.add_work(seconds, operations, SAVED * max(0, seconds - QUICKER * operations))
         ledger.native += operations
         return each.with_program(note.draft.program, inputs)
 

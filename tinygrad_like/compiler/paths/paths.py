@@ -110,6 +110,7 @@ class Paths:
             self._note_eager(path, is_recent)
         else:
             plan.run(segment, alive, plan.draft.program)
+            gain -= plan.upkeep
             path.row.native_operations += path.operations
             ledger.native += path.operations
             self.curiosity *= why is MEET

@@ -29,6 +29,7 @@ from ..history.described import Histories
 from ..runtime.kept import Kept, LazyGradient
 from ..runtime.writing import Writes
 from .drafts import Draft
+from .economy import HUB, LEFTOVER
 from .interpreter import interpret
 from .kinds import Kind
 from .segment import Segment
@@ -85,6 +86,12 @@ class Plan:
         self.survivors = Survivors(tape, externals, at_once, self.histories)
         kept = self._choose_kept({op: i for i, op in enumerate(ops) if op not in writes})
         self.graph = Graph(ops, [*self.survivors.arrays, *self.copied], kept, writes, [])
+
+    @functools.cached_property
+    def upkeep(self) -> float:
+        """The seconds that it costs to leave a graph behind, for a backward pass to come."""
+        count = len([*self.survivors.tensors, *self.survivors.views, *self.histories.spent.steps])
+        return HUB + LEFTOVER * count if self.histories.live.outputs else 0
 
     def _find_writes(self, tape: Tape, externals: list[Tensor], inputs: Inputs) -> dict[Op, Op]:
         writes, written = {}, []

@@ -221,6 +221,11 @@ class Signature:
         """And does nothing else."""
         return not self.changes and all(x.kind and x.kind.dtype == bool for x in self.results)
 
+    @property
+    def records(self) -> bool:
+        """Whether it gives a new tensor with a history."""
+        return any(x.kind and x.kind.history for x in self.results)
+
     def make(self, operands: list[Tensor], numbers: Sequence[Any]) -> Any:
         fill = iter(operands).__next__, iter(numbers).__next__
         args = _filled(self.args, *fill)

@@ -41,6 +41,15 @@ def _broadcast_batch(op: Primitive, args: Operands, *, shape: Shape) -> Any:
     return op(args[0].aligned(len(shape)), shape=(args[0].size, *shape))
 
 
+def _broadcast(x: Array, *, shape: Shape) -> Array:
+    """The gradient of a whole sum is one element, for which NumPy's way takes thrice as long."""
+    if type(x) is not np.ndarray or x.size != 1 or x.ndim > len(shape) or x.dtype.kind != "f":
+        return np.broadcast_to(x, shape)
+    repeated: Array = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    repeated.flags.writeable = False
+    return repeated
+
+
 reshape: Primitive = view(
     "reshape",
     lambda x, *, shape: x.reshape(shape),
@@ -54,7 +63,7 @@ permute: Primitive = view(
 )
 broadcast = view(
     "broadcast",
-    lambda x, *, shape: np.broadcast_to(x, shape),
+    _broadcast,
     lambda g, _, _x, *, shape: g,
     batching=_broadcast_batch,
 )
