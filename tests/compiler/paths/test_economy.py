@@ -10,6 +10,7 @@ import pytest
 import tinygrad_like as tl
 from tests.compiler.paths.support import Trainer, deferring
 from tinygrad_like import nn
+from tinygrad_like.compiler.ledger import ledger
 from tinygrad_like.compiler.paths import deferrer, trie
 from tinygrad_like.compiler.paths.drafts import Draft
 from tinygrad_like.core.modes import state
@@ -359,3 +360,42 @@ def test_a_loop_that_is_entered_at_its_update_by_hand_ends_up_as_one_program():
             is_pending = loss._slot is not None
             loss.item()
     assert is_pending
+
+
+@pytest.mark.parametrize(("products", "is_native"), [(1, False), (20, True)])
+def test_reads_between_a_few_small_operations_leave_them_to_numpy(products, is_native):
+    """Each read leaves views and nodes behind, which take longer to make than the work does."""
+    w = tl.ones(5, 5, requires_grad=True)
+
+    def train(steps):
+        for _ in range(steps):
+            h = w[0]
+            for _ in range(10):
+                h = h.view(1, 5).expand(5, 5) + w
+                for _ in range(products):
+                    h = (h * w).tanh()
+                h = h[1]
+                h.sum().item()
+            h.sum().backward()
+
+    train(300)
+    before = tl.report().eager_operations
+    native = native_operations(lambda: train(300))
+    assert (native > tl.report().eager_operations - before) == is_native
+
+
+def test_a_small_step_is_native_though_its_loss_is_read_before_backward():
+    trainer = Trainer()
+
+    def train():
+        for _ in range(1500):
+            trainer.optimizer.zero_grad()
+            loss = tl.nn.functional.cross_entropy(trainer.model(trainer.x), trainer.y)
+            loss.item()
+            loss.backward()
+            trainer.optimizer.step()
+
+    train()
+    pauses = ledger.pauses
+    train()
+    assert ledger.pauses == pauses

@@ -153,6 +153,12 @@ class Pass:
         self.roots, self.targets, self.part = roots, targets, template.part(roots)
         self.share = len(self.part.steps) / len(template.whole.steps)
 
+    @functools.cached_property
+    def rebuilt(self) -> int:
+        """After its first run: the nodes that take the hub's place, for outputs that are spent."""
+        after: Any = self.after
+        return len(after.part(tuple([i for i in after.outputs if after.is_spent[i]])).steps)
+
     def with_numpy(self, inputs: list[Array]) -> list[Array]:
         """Build the graph on leaves of its own, and go through it."""
         part, count = self.part, len(self.part.needs)

@@ -19,7 +19,7 @@ from ...core.primitive import Kind, Primitive
 # Seconds.
 PRIMITIVE, ELEMENT, MULTIPLY_ADD = 6e-6, 4e-10, 3e-11  # with NumPy
 ENTRY, FLUSH = 2e-6, 3e-5  # what deferring adds
-LEFTOVER, HUB = 6e-6, 4e-5  # for each tensor or node that a run leaves behind, and for a live graph
+LEFTOVER, HUB = 8e-6, 1e-5  # for each tensor or node that a run leaves behind, and for a live graph
 GLANCE, OFFER = 1.5e-6, 4e-6  # for a call that is not deferred: on plain data, and on other data
 INTERPRETING, GROWING = 5e-6, 2e-5  # more for an entry that NumPy then runs, and for a new one
 MISS, LEARNING = 1e-5, 1e-5  # for a call that is new, and for each primitive of one that is learnt

@@ -7,7 +7,7 @@ from ..history.template import Pass
 from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from .drafts import Draft
-from .economy import PRIMITIVE, SAVED, Warmth, likely_cost
+from .economy import LEFTOVER, PRIMITIVE, SAVED, Warmth, likely_cost
 from .families import Family
 from .paths import Paths
 
@@ -42,7 +42,8 @@ class Passes:
         if note.draft is None or note.draft.program is None:
             economy.add_work(seconds, operations)
             return each.with_numpy(inputs)
-        economy.add_work(seconds, operations, SAVED * max(0, seconds - QUICKER * operations))
+        saved = SAVED * max(0, seconds - QUICKER * operations)
+        economy.add_work(seconds, operations, saved - 2 * LEFTOVER * each.rebuilt)
         ledger.native += operations
         return each.with_program(note.draft.program, inputs)
 

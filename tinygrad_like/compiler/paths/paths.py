@@ -116,7 +116,7 @@ class Paths:
             self.curiosity *= why is MEET
         self.episodes.note(end, is_recent, plan is not None, segment.is_whole)
         if end.first is end.update:  # which is deferred during a nap too, so it earns nothing
-            gain = min(gain, 0)
+            gain = min(gain, 0) * (plan is None)
         self.economy.add_work(end.seconds, path.operations, gain)
 
     def _waste(self, path: Path, end: Place) -> float:
