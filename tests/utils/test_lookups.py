@@ -62,7 +62,15 @@ def writes_a_row(self, i):
     return row
 
 
+def wraps(self, i):
+    image, label = self.inner[self.chosen[i]]
+    return label, image
+
+
 AT_ONCE = [
+    wraps,
+    lambda self, i: self.inner[i + 1],
+    lambda self, i: (self.x[self.chosen[i]], self.y[self.chosen[i] + 1]),
     rows,
     shifted,
     optional,
@@ -94,6 +102,10 @@ ONE_BY_ONE = [
     lambda self, i: self.x[i:i],
     lambda self, i: self.doubled[i],
     lambda self, i: self.names[i],
+    lambda self, i: (self.x[i], self.chosen[i]),
+    lambda self, i: self.x[self.chosen[0]],
+    lambda self, i: self.x[self.chosen[i] - 30],
+    lambda self, i: self.x[self.flags[i]],
     lambda self, i: self.x[i + 30],  # the last four raise
     lambda self, i: self.x[i : i + 30],
     lambda self, i: self.x[i : 2 * i + 1],
@@ -113,7 +125,8 @@ def dataset(indexing, table=tl.tensor):
     made = type("Examples", (data.Dataset,), members)()
     made.x, made.y = table(np.arange(120.0).reshape(40, 3)), table(np.arange(40) % 7)
     made.window, made.split, made.transform, made.names = 4, "train", None, np.array(["a"] * 40)
-    made.targets = made.x
+    made.targets, made.chosen, made.flags = made.x, [*np.arange(30)[::-1]], [True] * 30
+    made.inner = data.TensorDataset(tl.arange(80.0).view(40, 2), tl.arange(40))
     vars(made)["doubled"] = made.x  # which the property hides
     return made
 

@@ -15,7 +15,7 @@ import inspect
 import operator
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
@@ -24,6 +24,7 @@ import numpy as np
 from ...core.dtypes import Array
 from ...core.tensor import Tensor
 from .collate import fresh
+from .dataset import TensorDataset
 
 FEWEST = 8  # examples in a batch, below which they are read sooner one by one
 # The instructions that reach other objects than the arguments, change one, or catch an error:
@@ -72,15 +73,23 @@ class _Attributes(_StandIn):
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
-        self.tables: dict[int, _Table] = {}  # one for each object, as `is` cannot be refused
+        self.tables: dict[int, _StandIn] = {}  # one for each object, as `is` cannot be refused
 
     def __getattribute__(self, name: str) -> Any:
         value = inspect.getattr_static(object.__getattribute__(self, "dataset"), name)
         if value is None or type(value) in (int, bool, str):
             return value
-        if type(value) is Tensor or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
-            return object.__getattribute__(self, "tables").setdefault(id(value), _Table(value))
-        raise TypeError("not a table")
+        return object.__getattribute__(self, "tables").setdefault(id(value), _stand_in(value))
+
+
+def _stand_in(value: Any) -> _StandIn:
+    if type(value) is Tensor or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+        return _Table(value)
+    if type(value) is TensorDataset and {*map(type, value.tensors)} == {Tensor}:
+        return _Tables(value.tensors)
+    if type(value) is list:
+        return _Choice(value)
+    raise TypeError("not a table")
 
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[_Indices, Any], _Indices]:
@@ -127,6 +136,29 @@ class _Table(_StandIn):
         places = _places(first, len(self._rows))
         rows = self._rows[(slice(None), *_plain(rest))] if rest else self._rows
         return _Field(lambda: rows[places])
+
+
+class _Tables(_StandIn):
+    """Stands for a `TensorDataset` that the data set wraps."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._tensors = tensors
+
+    def __getitem__(self, key: Any) -> tuple[_Field, ...]:
+        return tuple([_Table(each)[key] for each in self._tensors])
+
+
+class _Choice(_StandIn):
+    """Stands for a list of the rows that belong to the data set, as in `x[self.chosen[i]]`."""
+
+    def __init__(self, rows: list[Any]) -> None:
+        self._rows = rows
+
+    def __getitem__(self, index: _Indices) -> _Indices:
+        rows = [self._rows[each] for each in index._values]
+        if not {int, np.int64}.issuperset(map(type, rows)):
+            raise TypeError("not integers")
+        return _Indices(list(map(int, rows)))
 
 
 class _Field(_StandIn):
