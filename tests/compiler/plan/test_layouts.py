@@ -65,6 +65,17 @@ def test_neighbouring_columns_in_one_formula(machine, rows, count, dtype):
         assert_same(tl.compile(function, fullgraph=True)(x), function(x))
 
 
+@pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
+@pytest.mark.parametrize("rows", [2, 18])
+def test_long_runs_of_columns_in_two_last_rows(machine, rows):
+    def function(x, y):
+        return sum(x[:, i] for i in range(20)), y.mT.contiguous()
+
+    args = tl.randn(rows, 320), tl.randn(rows, 4096)
+    with planned_for(machine):
+        assert_same(tl.compile(function, fullgraph=True)(*args), function(*args))
+
+
 @pytest.mark.parametrize("borders", [(1, 2, 0, 1), (0, 0, 0, 0, 1, 0), (2, 0), (-1, 3)])
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
 def test_thin_borders_round_a_large_array(borders, order):

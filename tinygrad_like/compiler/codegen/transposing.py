@@ -102,6 +102,9 @@ def _columns(code: KernelCode, places: list[str], dtype: DType, count: int) -> l
     """`count` vectors, of which the i-th has element i from each of the places."""
     square = SQUARE // dtype.itemsize
     side, lanes = max(square, power_of_two(count)), len(places)
+    if lanes <= 2 and count > square:  # LLVM can abort on wide loads that it takes apart by lanes
+        parts = [[code.at(x, dtype, i) for x in places] for i in range(0, count, square)]
+        return [x for part in parts for x in _columns(code, part, dtype, square)]
     runs = [code.load(place, dtype, count).resized(side) for place in places]
     runs += [code.constant(0, dtype, side)] * (max(side, power_of_two(lanes)) - lanes)
     rows = [_joined(runs[i::side]) for i in range(side)]
