@@ -13,7 +13,7 @@ import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import deferring
 from tests.compiler.stretching.test_route import compared
 from tinygrad_like import nn
-from tinygrad_like.compiler.paths import deferrer
+from tinygrad_like.compiler.paths import cuts
 from tinygrad_like.compiler.stretching import route
 from tinygrad_like.core.primitives.elementwise import copy
 from tinygrad_like.core.primitives.index import put
@@ -107,7 +107,7 @@ def test_a_position_that_was_never_seen_runs_natively_and_in_place(name, are_vie
 
 
 def test_a_turn_is_one_program_however_large_its_caches_are(monkeypatch):
-    monkeypatch.setattr(deferrer, "MOST_BYTES", 1 << 16)
+    monkeypatch.setattr(cuts, "MOST_BYTES", 1 << 16)
     with deferring(native=False):
         decoder = Decoder(WRITES["a slice"])
         for t in range(30):
@@ -119,7 +119,7 @@ def test_a_turn_is_one_program_however_large_its_caches_are(monkeypatch):
 
 
 def test_large_tensors_that_are_written_to_and_dropped_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(deferrer, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(cuts, "MOST_BYTES", 1 << 20)
     new_keys, alive, most = maker(), weakref.WeakSet(), 0
     with deferring(native=False), tl.no_grad():
         for _ in range(4):

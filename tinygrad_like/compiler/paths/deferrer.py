@@ -34,11 +34,12 @@ from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from . import gradients
 from .changes import can_change, free_targets
+from .cuts import reason_to_cut
 from .economy import GLANCE, OFFER, PRIMITIVE, Economy
 from .episodes import reconsider
 from .families import FEWEST_MEMBERS
 from .learning import DRAWS, SEEN, Repertoire
-from .parts import ON_BASE, call_on_base, dropped_bytes
+from .parts import ON_BASE, call_on_base
 from .paths import Paths
 from .rehearsal import Rehearsals
 from .segment import Segment, Written
@@ -46,7 +47,6 @@ from .shortcuts import shortcut_for
 from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
 from .skips import UNISON, Skip, applies_weights, tends_weights
 from .trie import MOST_PLACES, Exit, Place, Trie
-from .turns import is_next_turn
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
 _INERT = frozenset({int, float, bool, str, slice, type(None), type(...), dtypes.DType, Primitive})
@@ -54,9 +54,6 @@ _NUMPYS = np.dtype, np.ndarray
 _OPENED = Refusal("has sizes that change")
 _NO_KEYWORDS: dict[str, Any] = {}
 
-# A segment is cut at any of these.
-LONGEST, LONGEST_SECONDS, MOST_BACKWARD_PASSES = 16_384, 1.0, 4
-MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, besides a graph's batch
 # A new call is made eagerly, so what it gives no longer attracts the calls that follow. So many of
 # those are learnt all the same, or a chain of them would take a turn of the loop for each link.
 CURIOSITY = 200
@@ -230,7 +227,7 @@ class Deferrer:
                 return None, NotImplemented
             if known.checks is not None and not known.checks(offer.operands):
                 return None, NotImplemented
-            if not offer.is_backward and (why := _reason_to_cut(segment, known, offer)):
+            if not offer.is_backward and (why := reason_to_cut(segment, known, offer)):
                 segment.flush(why)
             given = NotImplemented if segment.is_closed else self._write_down(known, offer)
             if given is not NotImplemented or not segment.is_closed:
@@ -439,26 +436,3 @@ def _outline(roots: Sequence[tuple[Node, Any]]) -> int:
         shapes.append(node.shape)
         node = next(filter(None, node.parents), None)
     return hash(tuple(shapes))
-
-
-def _reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str | None:
-    """A loop that never reads a value is cut where it comes round, so that its paths repeat."""
-    place = segment.place
-    if is_next_turn(place, signature, offer.operands):
-        return "the next turn of a recurrence"
-    if place.backward_passes and place.first and place.first.changes:
-        # It began with an update by hand. A cut before the next would part that from its gradients.
-        if signature.records and type(place) is Exit and place.signature.changes:
-            return "the loop's next turn"
-    elif signature is place.first:
-        is_long = place.length > 4096 or (place.seconds > 2e-3 and not state.grad_enabled)
-        if is_long or place.backward_passes or place.cache_bytes > MOST_BYTES:
-            return "the loop's next turn"
-    is_full = place.length > LONGEST or place.seconds > LONGEST_SECONDS
-    held = place.held_bytes - place.cache_bytes  # caches are likely to live on anyway
-    if signature.is_partial and place.cache_bytes > MOST_BYTES:
-        held += dropped_bytes(segment)
-    is_heavy = held > MOST_BYTES + 2 * place.largest_held * state.grad_enabled
-    if place.first and (is_full or is_heavy or place.backward_passes > MOST_BACKWARD_PASSES):
-        return "the amount of pending work"
-    return None

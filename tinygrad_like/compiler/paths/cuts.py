@@ -1,0 +1,37 @@
+"""Where a segment ends though nobody has asked for a value."""
+
+from __future__ import annotations
+
+from ...core.modes import state
+from .parts import dropped_bytes
+from .segment import Segment
+from .signatures import Offer, Signature
+from .trie import Exit
+from .turns import is_next_turn
+
+# A segment is cut at any of these.
+LONGEST, LONGEST_SECONDS, MOST_BACKWARD_PASSES = 16_384, 1.0, 4
+MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, besides a graph's batch
+
+
+def reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str | None:
+    """A loop that never reads a value is cut where it comes round, so that its paths repeat."""
+    place = segment.place
+    if is_next_turn(place, signature, offer.operands):
+        return "the next turn of a recurrence"
+    if place.backward_passes and place.first and place.first.changes:
+        # It began with an update by hand. A cut before the next would part that from its gradients.
+        if signature.records and type(place) is Exit and place.signature.changes:
+            return "the loop's next turn"
+    elif signature is place.first:
+        is_long = place.length > 4096 or (place.seconds > 2e-3 and not state.grad_enabled)
+        if is_long or place.backward_passes or place.cache_bytes > MOST_BYTES:
+            return "the loop's next turn"
+    is_full = place.length > LONGEST or place.seconds > LONGEST_SECONDS
+    held = place.held_bytes - place.cache_bytes  # caches are likely to live on anyway
+    if signature.is_partial and place.cache_bytes > MOST_BYTES:
+        held += dropped_bytes(segment)
+    is_heavy = held > MOST_BYTES + 2 * place.largest_held * state.grad_enabled
+    if place.first and (is_full or is_heavy or place.backward_passes > MOST_BACKWARD_PASSES):
+        return "the amount of pending work"
+    return None
