@@ -79,15 +79,17 @@ def test_a_write_after_backward_copies_nothing(write):
 
 def test_a_recorded_write_to_one_row_does_not_copy_the_rest():
     start = tl.ones(512, requires_grad=True)
-    table = tl.zeros(512, 512)
+    first, second = tl.zeros(512, 512), tl.zeros(512, 512)
 
-    def fill():
+    def fill(table):
         table[0] = start
         for row in range(1, 6):
             table[row] = table[row - 1] * 2
 
-    assert allocated(fill)[1] < 200_000
-    table.sum().backward()
+    fill(first)  # so that Python's compiling of a deferred call's shortcut does not count
+    assert first[5, 0].item() == 32
+    assert allocated(lambda: fill(second))[1] < 200_000
+    second.sum().backward()
     assert start.grad.unique().tolist() == [63]
 
 

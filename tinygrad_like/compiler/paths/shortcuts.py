@@ -4,8 +4,7 @@ It tests that the call is the same as before, and writes it down. For `relu(y)`:
 
     def run(deferrer, segment, args, kwargs, constants):
         [k0, k1, k2, k3, k4, k5, k6] = constants; modes = deferrer.modes
-        if not (modes["grad_enabled"] and modes["call"] is None and not kwargs): return MISS
-        if not (len(args) == 1): return MISS
+        if not (modes["grad_enabled"] is True and ... and len(args) == 1): return MISS
         [a0] = args
         if not (type(a0) in TENSORS and a0._slot is k0): return MISS
         r0 = new(Tensor); r0._shape = k1; r0._dtype = k2; r0._grad = None; r0._slot = k3
@@ -38,6 +37,7 @@ from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
 from .trie import Entrance, Exit, Place, Shortcut, Slot
 
 _THREADS_TAKE_TURNS = getattr(sys, "_is_gil_enabled", lambda: True)()
+_OR_MISS = "): return MISS"
 _SCOPE = {"is_same": is_same, "MISS": NotImplemented, "lock": lock}
 _SCOPE |= {"new": object.__new__, "reference": weakref.ref, "TENSORS": TENSORS}
 _SCOPE |= {"Tensor": Tensor, "Written": Written}
@@ -106,8 +106,11 @@ class _Text:
         return self.k(item)
 
     def require(self, *tests: str) -> None:
+        """Tests that follow each other share a line, which Python compiles in less memory."""
+        if self.lines and self.lines[-1].endswith(_OR_MISS):
+            tests = (self.lines.pop().removeprefix("if not (").removesuffix(_OR_MISS), *tests)
         if tests:
-            self.lines.append(f"if not ({' and '.join(tests)}): return MISS")
+            self.lines.append(f"if not ({' and '.join(tests)}{_OR_MISS}")
 
     # Is it the same call?
 
