@@ -50,7 +50,7 @@ def _steps(array: Array) -> Shape:
     return tuple([step // array.itemsize for step in array.strides])
 
 
-def _is_dense(array: Array) -> bool:
+def has_no_gaps(array: Array) -> bool:
     return fills_memory(array.shape, _steps(array))
 
 
@@ -60,7 +60,7 @@ def _counts_as_contiguous(cell: Cell) -> bool:
     if cell.shared or array.flags.c_contiguous:
         return False
     has_batch_last = array.ndim > 2 and np.moveaxis(array, 0, -1).flags.c_contiguous
-    return has_batch_last or not _is_dense(array)
+    return has_batch_last or not has_no_gaps(array)
 
 
 def as_shown(x: Tensor) -> Array:
@@ -210,9 +210,9 @@ def _vector_around(x: Tensor, first: int, last: int) -> tuple[Tensor, int]:
         array = each._read()
         start = _offset(array, whole)
         is_part = each._dtype == x._dtype and np.may_share_memory(array, whole)
-        if is_part and _is_dense(array) and start <= first and last < start + array.size:
+        if is_part and has_no_gaps(array) and start <= first and last < start + array.size:
             return _in_memory_order(each), start
-    if not _is_dense(whole) or whole.dtype != x._dtype:
+    if not has_no_gaps(whole) or whole.dtype != x._dtype:
         raise NotImplementedError("as_strided: the storage has gaps or another dtype; clone() it")
     outer = alias(x, x._view, None, None)
     outer._move_to(x._cell, owner)

@@ -66,8 +66,6 @@ class Layout(NamedTuple):
         return padded
 
     def crop(self, padded: Array) -> Array:
-        if self.corner == self.real:
-            return self._corner_of(padded).copy()
         array = np.empty(self.real, padded.dtype)
         array.reshape(self.corner)[...] = self._corner_of(padded)
         return array

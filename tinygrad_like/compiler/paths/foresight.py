@@ -14,7 +14,7 @@ import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.primitive import Kind, Primitive
-from ...core.tape import fills_memory
+from ...ops.memory import has_no_gaps
 
 WORTH = 8192  # elements of an argument, from which computing takes longer than looking up
 MOST = 4096  # kinds of call that are remembered
@@ -43,8 +43,7 @@ def layout_of(array: Array) -> Layout:
 
 
 def is_dense(array: Array) -> bool:
-    strides = tuple([stride // array.itemsize for stride in array.strides])
-    return array.size > 0 and fills_memory(array.shape, strides)
+    return array.size > 0 and has_no_gaps(array)
 
 
 def zeros(layout: Layout) -> Array:

@@ -19,7 +19,7 @@ from ...core.storage import Cell, steps_between
 from ...core.tape import fills_memory
 from ...core.tensor import Tensor
 from ...core.writes import may_repeat
-from ...ops.memory import is_in_order_by_chance
+from ...ops.memory import has_no_gaps, is_in_order_by_chance
 from ...ops.views import as_if_in_order
 
 NO_HISTORY, LEAF, RESULT = range(3)
@@ -88,9 +88,7 @@ class Kinds:
 
 def is_dense(cell: Cell) -> bool:
     array = vars(cell)["array"]
-    if array.flags.c_contiguous:
-        return True
-    return fills_memory(array.shape, tuple(step // array.itemsize for step in array.strides))
+    return array.flags.c_contiguous or has_no_gaps(array)
 
 
 def _as_view(tensor: Tensor) -> tuple[Any, ...]:

@@ -136,7 +136,7 @@ class Paths:
         self.economy.interpreted += heat * (path.visits > 1)
         path.add(heat, self.economy)
         family.see_numbers(segment.numbers)
-        self._warm_family(family, path.visits, seconds)
+        self._warm_family(family, path.visits == 1, seconds)
         if segment.is_whole and path.gain > 0 and not (family.route or family.has_had_route):
             self._look_for_route(family, segment, alive)
         if not self.is_worth_tracing(path, family, path.waiting is not None):
@@ -191,8 +191,8 @@ class Paths:
             except Exception as error:  # the segment has still to be computed
                 self.fail(family, error)
 
-    def _warm_family(self, family: Family, visits: int, seconds: float) -> None:
-        family.members += visits == 1
+    def _warm_family(self, family: Family, is_new_member: bool, seconds: float) -> None:
+        family.members += is_new_member
         family.visits += 1
         family.add(seconds, self.economy)
         family.is_hot = family.is_hot or (family.members >= FEWEST_MEMBERS and self.pays(family))

@@ -243,8 +243,8 @@ class Segment:
         finally:
             state.deferrer, state.alarm, state.watchers, state.grad_enabled, state.call = outer
             for tensor in alive.values():
-                if (slot := tensor._slot) is not None:
-                    tensor._slot = Late(self.late, slot)
+                if tensor._slot is not None:
+                    tensor._slot = Late(self.late, tensor._slot)
             self.late = _never
             self.let_go()
             self.is_finished = True
