@@ -126,6 +126,7 @@ def positive(x):
 
 # x is (2, 3, 4), m is (3, 3) and v is (3,)
 EXPRESSIONS = {
+    "alpha of bools": lambda T, x, m, v: ((v > 0).add(m > 0, alpha=2), (v > 0).add(True, alpha=0)),
     "alpha": lambda T, x, m, v: (m.add(v, alpha=3), T.sub(m, 2, alpha=0.5)),
     "rounding": lambda T, x, m, v: [m.div(v, rounding_mode=how) for how in ("floor", "trunc")],
     "decimals": lambda T, x, m, v: (m.round(decimals=1), (m * 40).round(decimals=-1)),

@@ -89,7 +89,10 @@ class Cell:
             self.release_views()
         if self.shared:
             if not self.array.flags.writeable:
-                raise RuntimeError("cannot write to a tensor that shares a read-only NumPy array")
+                raise RuntimeError(
+                    "cannot write to a tensor that shares a read-only NumPy array, such as "
+                    "numpy() gives; copy() the array, or clone() the tensor"
+                )
             return self.array
         array = self.array
         if not is_only_holder(array, names=2):

@@ -49,7 +49,7 @@ class Tensor(Methods):
 
     __slots__ = (
         *("_shape", "_dtype", "_cell", "_view", "_node", "_origin", "_grad", "_slot"),
-        *("__dict__", "__weakref__"),
+        *("_frozen", "__dict__", "__weakref__"),
     )
     _shape: Shape
     _dtype: np.dtype[Any]
@@ -59,6 +59,7 @@ class Tensor(Methods):
     _origin: Origin | None
     _grad: Any  # a tensor, None, or (function, argument) for a tensor that is made when read
     _slot: Any  # None, or its place in deferred work: see `deferral.py`
+    _frozen: Node  # the leaf that it was, if `requires_grad` has ever been switched off
 
     if not TYPE_CHECKING:  # or a type checker would accept any name
 
@@ -103,15 +104,19 @@ class Tensor(Methods):
     def _history(self) -> Node | None:
         """The node, brought up to date if this is a view whose base has been written to."""
         origin = self._origin
-        if origin is not None and origin.base._node is not origin.base_node:
-            self._follow(origin)
+        if origin is not None:
+            base = origin.base
+            if base._node is not origin.base_node or base._view is not origin.base_view:
+                self._follow(origin)
         return self._node
 
     def _follow(self, origin: Origin) -> None:
         base = origin.base
+        if base._view is not origin.base_view and base._origin is not None:
+            base = origin.base = base._origin.base  # `base.t_()` made it a view of its former self
         if base._cell is not self._cell or base._view is not origin.base_view:
             self._origin = None  # `base.data = ...` left this view behind
-        elif origin.recorded:
+        elif origin.recorded and _is_rewritten(origin.base_node, base._node):
             outer, state.grad_enabled = state.grad_enabled, True
             try:
                 value = base._value()
@@ -148,22 +153,31 @@ class Tensor(Methods):
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        if self._slot is not None and state.deferrer and state.deferrer.track(self, wanted):
+        if bool(wanted) != self.requires_grad:
+            (self._track if wanted else self._freeze)()
+
+    def _track(self) -> None:
+        """Become a leaf: the same as before, as graphs and hooks from then still count."""
+        if not self.dtype.is_floating_point:
+            raise RuntimeError(f"requires_grad: got {self.dtype}, needs a floating-point tensor")
+        leaf = getattr(self, "_frozen", None)
+        if leaf is None and self._slot and state.deferrer and state.deferrer.track(self):
             return
+        self._announce_change("requires_grad")
+        if leaf is None or (leaf.shape, leaf.dtype) != (self._shape, self._dtype):
+            leaf = self._new_leaf()
+        self._node, self._origin, leaf.owner = leaf, None, weakref.ref(self)
+
+    def _freeze(self) -> None:
         node = self._history()
-        if bool(wanted) == (node is not None):
-            return
-        if node is not None and node.op is not None:
+        assert node is not None
+        if node.op is not None:
             raise RuntimeError(
                 f"requires_grad: this tensor is a result of {node.name}, and only a leaf can be "
                 "switched off; use detach()"
             )
-        if wanted and not self.dtype.is_floating_point:
-            raise RuntimeError(f"requires_grad: got {self.dtype}, needs a floating-point tensor")
         self._announce_change("requires_grad")
-        if node is not None:
-            node.owner = None
-        self._node, self._origin = (self._new_leaf() if wanted else None), None
+        self._frozen, self._node, self._origin, node.owner = node, None, None, None
 
     @property
     def grad_fn(self) -> Node | None:
@@ -243,6 +257,11 @@ class Tensor(Methods):
             if node is not None:
                 node.owner, self._node = None, self._new_leaf()
                 self._node.hooks = node.hooks
+
+
+def _is_rewritten(old: Node | None, new: Node | None) -> bool:
+    """Whether a history has changed by more than a switch of `requires_grad`."""
+    return old is not new and any(node is not None and node.op is not None for node in (old, new))
 
 
 def _copied(value: Value) -> Value:

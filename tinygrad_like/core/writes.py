@@ -25,11 +25,12 @@ from .primitives.shape import (
     put_slice,
     reshape,
     slice_,
+    windows,
 )
 from .storage import Cell, View, steps_between, transposition
 from .tensor import Tensor, wrap
 
-_REPEATING = frozenset([broadcast, strided])
+_REPEATING = frozenset([broadcast, strided, windows])
 
 
 def write(target: Tensor, source: Tensor, name: str) -> None:
@@ -144,7 +145,7 @@ def _refuse_overlap(steps: list[View], shape: Shape, name: str) -> None:
         places = _positions(steps, shape)
         if np.unique(places).size < places.size:
             raise RuntimeError(
-                f"{name}: several elements of this expanded tensor are one place in memory; "
+                f"{name}: several elements of this view are one place in memory; "
                 "clone() it before writing"
             )
 

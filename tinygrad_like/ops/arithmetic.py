@@ -25,12 +25,12 @@ def scaled(name: str, input: Any, other: Any, alpha: Operand) -> Any:
     if not isinstance(alpha, Tensor) and alpha == 1:
         return other
     input, other = promote(name, input, other)
-    is_float = (
-        alpha._dtype.kind in FLOATS if isinstance(alpha, Tensor) else isinstance(alpha, float)
-    )
-    if is_float and common_type(input, other).kind not in FLOATS:
+    kind = (input if isinstance(input, Tensor) else other)._dtype.kind
+    if kind in FLOATS:
+        return other * alpha
+    if alpha._dtype.kind in FLOATS if isinstance(alpha, Tensor) else isinstance(alpha, float):
         raise RuntimeError(f"{name}: got alpha={alpha} for integers, needs an integer")
-    return other * alpha
+    return other & (alpha != 0) if kind == "b" else other * alpha
 
 
 @operation

@@ -36,11 +36,12 @@ def reshaping_in_place(
     @functools.wraps(function)
     def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
         node = input._history()
-        if node is None or (node.op is None and not state.grad_enabled):
+        is_tracked_leaf = node is not None and node.op is None
+        if is_tracked_leaf and state.grad_enabled:
+            raise RuntimeError(f"{name}: cannot change a leaf that requires a gradient")
+        if is_tracked_leaf or (node is None and input._grad is not None):
             input.data = function(input.detach(), *args, **kwargs)
             return input
-        if node.op is None:
-            raise RuntimeError(f"{name}: cannot change a leaf that requires a gradient")
         old = alias(input, input._view, node, input._origin)
         with GradMode(True):
             new = function(old, *args, **kwargs)
@@ -190,5 +191,7 @@ def detach_(input: Tensor) -> Tensor:
             watcher.on_detach(input)
         input._announce_change("history")
         node.owner = None
+        if node.op is None:
+            input._frozen = node
     input._node = input._origin = None
     return input

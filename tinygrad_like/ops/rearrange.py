@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.primitives import elementwise, index
 from ..core.primitives import shape as prim
-from ..core.tensor import Tensor, apply
+from ..core.tensor import Tensor, apply, take_view
 from ._calls import Dims, axes_in_order, axis_of, integers, operation, sizes_of
 from ._promotion import constant, converted, widest
 from .views import atleast_1d, atleast_2d, part
@@ -252,12 +252,12 @@ def trace(input: Tensor) -> Tensor:
 
 @operation
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """A copy of the windows of `size` along a dimension, `step` apart, as a new last dimension."""
+    """A view of the windows of `size` along a dimension, `step` apart, as a new last dimension."""
     axis = axis_of("unfold", dimension, len(input._shape))
     if not input._shape or not 0 < size <= input._shape[axis] or step < 1:
         raise RuntimeError(f"unfold: windows of {size}, {step} apart, do not fit {input._shape}")
     steps = {"size": (size,), "stride": (step,), "dilation": (1,)}
-    return apply(prim.windows, input.movedim(axis, -1), **steps).movedim(-2, axis).clone()
+    return take_view(prim.windows, input.movedim(axis, -1), **steps).movedim(-2, axis)
 
 
 concat = concatenate = cat

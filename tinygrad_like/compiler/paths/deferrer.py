@@ -342,9 +342,9 @@ class Deferrer:
 
     # What the core asks for besides `call`
 
-    def track(self, tensor: Tensor, wanted: bool) -> bool:
-        """`tensor.requires_grad = wanted`. False if that is left to the caller."""
-        return tensor._slot.is_lazy and self.call(_track, (tensor, bool(wanted))) is None
+    def track(self, tensor: Tensor) -> bool:
+        """`tensor.requires_grad = True`. False if that is left to the caller."""
+        return tensor._slot.is_lazy and self.call(Tensor._track, (tensor,)) is None
 
     def is_rare(self, sizes: Hashable) -> bool:
         """Note the sizes of a call that can be made in pieces. Have they been seldom, of late?
@@ -422,10 +422,6 @@ def _is_test(signature: Signature, offer: Offer) -> bool:
         return False
     is_lazy = (x._slot is not None and x._slot.is_lazy for x in offer.operands)
     return not any(is_lazy) and not any(type(x._cell) is Written for x in offer.operands)
-
-
-def _track(tensor: Tensor, wanted: bool) -> None:
-    tensor.requires_grad = wanted
 
 
 def _outline(roots: Sequence[tuple[Node, Any]]) -> int:
