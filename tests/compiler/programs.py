@@ -268,6 +268,9 @@ MOVES = {
     "cross_entropy": lambda x, y, a, b, c: F.cross_entropy(
         fitted(x, size(a), size(b)), whole(fitted(y, size(a))) % size(b)
     ),
+    "nll": lambda x, y, a, b, c: F.nll_loss(
+        fitted(x, size(a), size(b)), whole(fitted(y, size(a))) % size(b), ignore_index=c % 3 - 1
+    ).nan_to_num(),
     "binary_cross_entropy": binary(
         lambda x, y: F.binary_cross_entropy(*[z.nan_to_num().tanh().sigmoid() for z in (x, x + y)])
     ),

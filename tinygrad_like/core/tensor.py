@@ -15,7 +15,7 @@ import numpy as np
 from .dtypes import Array, DType, Shape, dtype_of
 from .modes import state
 from .node import Node
-from .primitive import Primitive, Value
+from .primitive import DETOURS, Primitive, Value
 from .primitives.elementwise import copy
 from .primitives.memory import strided
 from .primitives.shape import permute, reshape, windows
@@ -376,7 +376,11 @@ def take_view(op: Primitive, x: Tensor, **params: Any) -> Tensor:
         deferred: Tensor = deferrer.call(take_view, (op, x), params)
         if deferred is not NotImplemented:
             return deferred
-    array, node = op.run([x._read()], [x._history()], params)
+    array, node = x._read(), x._history()
+    if node is None and not (state.watchers or DETOURS):  # data, which loops index very often
+        array = op.forward(array, **params)
+    else:
+        array, node = op.run([array], [node], params)
     view = View(x._view, op, params, array)
     x._cell.remember(view)
     origin = x._origin

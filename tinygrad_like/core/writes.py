@@ -103,7 +103,7 @@ def needs_recording(*operands: Any) -> bool:
     if is_observed(*operands):
         return True
     for x in operands if state.grad_enabled else ():
-        if isinstance(x, Tensor) and (x.requires_grad or (x._origin and _root(x).requires_grad)):
+        if isinstance(x, Tensor) and (x._history() or (x._origin and _root(x)._node)):
             return True
     return False
 

@@ -27,7 +27,6 @@ from ..standin.subclasses import overridable
 from ._calls import sizes_of
 from ._promotion import (
     NumpyType,
-    common_type,
     constant,
     number_type,
     numpy_type,
@@ -44,6 +43,8 @@ __all__ = [
 
 strided = "strided"  # the one layout
 _NUMBERS = {bool, int, float, *[np.dtype(code).type for code in "?bhilqBHILQefd"]}
+_USUAL = {np.dtype(each) for each in (np.float32, np.float64, np.int64, np.bool_)}
+_NUMPYS = {np.ndarray, *[each.type for each in _USUAL]}
 
 
 def made(
@@ -132,6 +133,16 @@ def _array(data: Any, dtype: NumpyType) -> Array:
         raise ValueError(f"tensor: the data does not make a grid of {dtype}: {error}") from None
 
 
+def _type_of_small(data: Any) -> NumpyType | None:
+    """For a sample or a label, of which a data set makes thousands: the dtype that it gets."""
+    if type(data) is list and len(data) == 1:
+        data = data[0]
+    if type(data) in (int, float):
+        return number_type(data)
+    is_small = type(data) in _NUMPYS and data.nbytes < LARGE
+    return data.dtype if is_small and data.dtype in _USUAL else None
+
+
 def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor. Python floats become float32."""
     if isinstance(data, Tensor):
@@ -140,9 +151,8 @@ def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
             options["device"] = options.get("device") or META
         result = source.to(dtype or source.dtype, copy=True)
         return made("tensor", lambda _: result._read(), **options)
-    is_array = type(data) is np.ndarray and data.dtype.char in "fdl?" and data.dtype.isnative
-    if is_array and data.nbytes < LARGE and dtype is None and not (options or state.makes_meta):
-        return wrap(data.copy())  # a small batch, for which the rest would take most of the time
+    if not (options or state.makes_meta) and (found := _type_of_small(data)):
+        return wrap(_array(data, found if dtype is None else numpy_type("tensor", dtype)))
     dtypes: set[NumpyType] = set()
     plain = _gathered(data, dtypes)
     if dtype is None and dtypes:
@@ -309,10 +319,10 @@ def inheriting(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Tensor:
     """start, start + step, ..., short of `end`. `arange(n)` counts from 0."""
     bounds = (0, start, step) if end is None else (start, end, step)
-    first, last, gap = (_number("arange", each) for each in bounds)
+    first, last, gap = [_number("arange", each) for each in bounds]
     if not math.isfinite(last - first) or gap == 0 or not (last - first) / gap >= 0:
         raise RuntimeError(f"arange: steps of {gap} do not lead from {first} to {last}")
-    whole = common_type(first, last, gap).kind not in FLOATS
+    whole = float not in (type(first), type(last), type(gap))
     count = len(range(first, last, gap)) if whole else math.ceil((last - first) / gap)
 
     def make(dtype: NumpyType) -> Array:

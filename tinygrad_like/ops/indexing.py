@@ -16,8 +16,9 @@ import numpy as np
 
 from ..core.calls import composite
 from ..core.dtypes import FLOATS, Shape
-from ..core.modes import state
+from ..core.modes import quiet, state
 from ..core.primitives import index as prim
+from ..core.primitives.elementwise import add, mul
 from ..core.primitives.shape import Key, permute, reshape, slice_
 from ..core.storage import steps_between
 from ..core.tensor import Tensor, apply, take_view, wrap
@@ -25,7 +26,7 @@ from ..core.writes import may_repeat, needs_recording, open_for_writing, write
 from ._calls import common_shape, operation, require_one_dtype
 from ._promotion import constant, converted, operand
 from .arithmetic import masked_fill, storable
-from .inplace import assign
+from .inplace import assign, unaliased
 from .positions import checked
 from .scattering import Placement
 
@@ -94,6 +95,8 @@ def _is_plain(shape: Shape, items: tuple[Any, ...]) -> bool:
 
 def _parse(shape: Shape, key: Any) -> tuple[Key, Picks]:
     """The key that gives the view, and what is then picked from it."""
+    if type(key) is int and shape and -shape[0] <= key < shape[0]:
+        return (key % shape[0], ...), []
     if _is_plain(shape, given := key if type(key) is tuple else (key,)):
         return (*given, ...), []
     if type(key) is list and len(key) < 32 and any(isinstance(x, _NESTED) for x in key):
@@ -160,18 +163,20 @@ class _Selection:
         self.places = self.indices[axes[0]]
         for axis in axes[1:]:
             common_shape("index", self.places._shape, self.indices[axis]._shape, error=IndexError)
-            self.places = self.places * shape[axis] + self.indices[axis]
+            self.places = apply(add, apply(mul, self.places, shape[axis]), self.indices[axis])
         self.shape = (*before, *self.places._shape, *after)
 
     def merge(self, view: Tensor) -> Tensor:
         if len(self.indices) == 1:
             return view
-        return apply(reshape, apply(permute, view, axes=self.order), shape=self.merged)
+        if self.order != tuple(sorted(self.order)):
+            view = apply(permute, view, axes=self.order)
+        return apply(reshape, view, shape=self.merged)
 
 
 def _sliced(x: Tensor, basic: Key) -> Tensor:
-    whole = all(item is ... or item == ALL for item in basic)
-    return x if whole else take_view(slice_, x, key=basic)
+    is_whole = basic.count(ALL) == len(basic) - 1  # the last is `...`
+    return x if is_whole else take_view(slice_, x, key=basic)
 
 
 @composite
@@ -225,15 +230,21 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         _put("setitem", view, picks, value)
 
 
-def _is_set_directly(x: Tensor, key: Key, number: Any) -> bool:
-    """Write a number with NumPy alone, if nobody needs to know. Loops that fill data do this."""
-    if type(number) not in (int, float) or needs_recording(x):
+def _is_set_directly(x: Tensor, key: Key, value: Any) -> bool:
+    """Write with NumPy alone, if nobody needs to know. Loops that fill data do this."""
+    is_number = type(value) in (int, float)
+    if not (is_number or (type(value) is Tensor and value._dtype is x._dtype)):
         return False
-    if x._view is not None and may_repeat(steps_between(None, x._view)):
+    if needs_recording(x, value) or (x._view and may_repeat(steps_between(None, x._view))):
         return False
-    value = constant(storable("setitem", number, x._dtype), x._dtype)
+    if is_number:
+        values = storable("setitem", value, x._dtype)
+    elif value._shape in ((), x._read()[key].shape):
+        values = unaliased(x, value)
+    else:
+        return False
     if (memory := open_for_writing(x, "setitem", partly=True)) is not None:
-        memory[key] = value
+        quiet().run(memory.__setitem__, key, values)
     return memory is not None
 
 

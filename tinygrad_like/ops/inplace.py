@@ -67,16 +67,16 @@ def _fits(target: Tensor, x: Any) -> bool:
     if not isinstance(x, Tensor):
         return type(x) in (float, int)
     shape = x._shape
-    return x.dtype is target.dtype and shape == target._shape[len(target._shape) - len(shape) :]
+    return x._dtype == target._dtype and shape == target._shape[len(target._shape) - len(shape) :]
 
 
 def _computed_in_place(op: Primitive, target: Tensor, *others: Any) -> bool:
     """Compute `op(target, *others)` into the target's memory, if that is all there is to do."""
     if target._dtype.char not in "fd" or needs_recording(target, *others):
         return False
-    if not all(_fits(target, x) for x in others):
+    arrays = [unaliased(target, x) for x in others if _fits(target, x)]
+    if len(arrays) < len(others):
         return False
-    arrays = [unaliased(target, x) for x in others]
     memory = open_for_writing(target, f"{op.name}_")
     if memory is not None:
         quiet().run(op.forward, memory, *arrays, out=memory)

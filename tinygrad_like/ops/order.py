@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from ..core.dtypes import DType, Shape
 from ..core.primitive import Primitive
 from ..core.primitives import reduce, scan
+from ..core.primitives.elementwise import copy
+from ..core.primitives.shape import along, slice_
 from ..core.tensor import Tensor, apply, wrap
 from ._calls import axis_of, operation, require, require_floats
 from ._promotion import promote
 from .arithmetic import lerp, maximum, minimum
-from .positions import pick
+from .positions import flat, pick
 from .rearrange import cat, stack
 from .reduce import extreme, require_elements, totalled
 from .views import atleast_1d, part, shaped
@@ -34,7 +37,7 @@ class Picked(NamedTuple):
 
 def _along(name: str, x: Tensor, dim: int) -> tuple[Tensor, int]:
     """x with at least one dimension, and the axis."""
-    return atleast_1d(x), axis_of(name, dim, len(x._shape))
+    return x if x._shape else atleast_1d(x), axis_of(name, dim, len(x._shape))
 
 
 def _reduced(shape: Shape, axis: int, keepdim: bool) -> Shape:
@@ -47,7 +50,9 @@ def _picked(x: Tensor, axis: int, indices: Tensor, shape: Shape) -> Picked:
 
 def _position(op: Primitive, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is None:
-        return shaped(_position(op, input.flatten(), 0, False), (1,) * input.ndim * keepdim)
+        x = input if len(input._shape) == 1 else flat(input)
+        require_elements(op.name, x, (0,), 0)
+        return shaped(apply(op, x, axis=0), (1,) * len(input._shape) * keepdim)
     x, axis = _along(op.name, input, dim)
     require_elements(op.name, x, (axis,), dim)
     return shaped(apply(op, x, axis=axis), _reduced(input._shape, axis, keepdim))
@@ -105,13 +110,20 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = 
     return _picked(x, axis, argsort(x, axis, descending), input._shape)
 
 
+def _ranked(x: Tensor, axis: int, descending: bool, start: int, stop: int) -> Tensor:
+    """The positions of the elements from rank `start` to `stop`."""
+    order = apply(scan.argsort, x, axis=axis, descending=descending)
+    key = along(axis, slice(operator.index(start), operator.index(stop)))
+    return apply(copy, apply(slice_, order, key=key))
+
+
 @operation
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Picked:
     """(values, indices) of the k largest or smallest along `dim`, always in order."""
     x, axis = _along("topk", input, dim)
     if not 0 <= k <= x._shape[axis]:
         raise RuntimeError(f"topk: got k={k} for {x._shape[axis]} elements")
-    indices = argsort(x, axis, largest).narrow(axis, 0, k if input._shape else 1).clone()
+    indices = _ranked(x, axis, bool(largest), 0, k if input._shape else 1)
     return _picked(x, axis, indices, indices._shape if input._shape else ())
 
 
@@ -121,7 +133,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Pic
     x, axis = _along("kthvalue", input, dim)
     if not 1 <= k <= x._shape[axis]:
         raise RuntimeError(f"kthvalue: got k={k} for {x._shape[axis]} elements")
-    indices = argsort(x, axis).narrow(axis, k - 1, 1).clone()
+    indices = _ranked(x, axis, False, k - 1, k)
     return _picked(x, axis, indices, _reduced(input._shape, axis, keepdim))
 
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import Shape
+from ..core.modes import state
+from ..core.primitive import DETOURS
 from ..core.primitives import elementwise
 from ..core.primitives import index as prim
 from ..core.primitives.shape import reshape
@@ -28,33 +30,33 @@ def checked(
     """The index as int64 in [0, size). With `negative`, it may count from the end."""
     if index._dtype.kind != "i" and 0 not in index._shape:
         raise error(f"{name}: the index is {index.dtype.name}, needs int64 or int32")
+    if _is_plainly_within(index, size):
+        return index
     message = f"{name}: index {{}} is out of range for size {size}"
     limits = {"low": -size if negative else 0, "high": size}
     index = apply(prim.check_index, converted(index, INT64), **limits, message=message, error=error)
     return apply(elementwise.remainder, index, size) if negative and size else index
 
 
+def _is_plainly_within(index: Tensor, size: int) -> bool:
+    """The usual case, in a fifth of the time. False also if primitives have to see the check."""
+    if state.watchers or state.deferrer or DETOURS or index._dtype != INT64 or index._cell.shared:
+        return False
+    return not np.count_nonzero(prim.outside(index._read(), 0, size))
+
+
 def flat(x: Tensor) -> Tensor:
     return apply(reshape, x, shape=(math.prod(x._shape),))
 
 
-def addresses(shape: Shape, axis: int, index: Tensor) -> Tensor:
-    """Positions in a flattened tensor: `index` along `axis`, each element's own along the rest."""
-    own = np.zeros((), np.int64)
-    for each, (size, count) in enumerate(zip(shape, index._shape, strict=True)):
-        own = own[..., None] * size + np.arange(1 if each == axis else count)
-    stride = math.prod(shape[axis + 1 :])
-    return apply(elementwise.add, index if stride == 1 else index * stride, own)
-
-
 def pick(x: Tensor, axis: int, index: Tensor) -> Tensor:
     """`gather`, for an index that is known to be good."""
-    return apply(prim.take, flat(x), addresses(x._shape, axis, index), axis=0)
+    return apply(prim.pick, x, index, axis=axis)
 
 
 def checked_along(name: str, x: Tensor, dim: int, index: Tensor) -> tuple[Shape, int, Tensor]:
     """The shape of x, the axis and the index, each with at least one dimension."""
-    shape, index = x._shape or (1,), atleast_1d(index)
+    shape, index = x._shape or (1,), shaped(index, index._shape or (1,))
     axis = axis_of(name, dim, len(shape))
     if 0 in index._shape:
         return shape, axis, wrap(np.zeros((0,) * len(shape), np.int64))
@@ -69,8 +71,8 @@ def checked_along(name: str, x: Tensor, dim: int, index: Tensor) -> tuple[Shape,
 @operation
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """out[i, j] = input[i, index[i, j]] for dim=1, and likewise for others."""
-    _, axis, places = checked_along("gather", input, dim, index)
-    return shaped(pick(atleast_1d(input), axis, places), index._shape)
+    shape, axis, places = checked_along("gather", input, dim, index)
+    return shaped(pick(shaped(input, shape), axis, places), index._shape)
 
 
 @operation

@@ -26,7 +26,7 @@ from ._calls import operation, require_one_dtype
 from ._promotion import converted
 from .arithmetic import filling, scaled
 from .inplace import unaliased
-from .positions import addresses, checked_along, flat, masked_select, slices_at
+from .positions import checked_along, flat, masked_select, slices_at
 from .views import atleast_1d, broadcast_tensors
 
 __all__ = [
@@ -141,7 +141,8 @@ def elements_at(name: str, x: Tensor, dim: int, index: Tensor, src: Any, adds: b
         elif values.ndim != index.ndim or any(np.greater(index._shape, values._shape)):
             raise RuntimeError(f"{name}: src {values._shape} does not cover index {index._shape}")
         values = values[tuple(map(slice, index._shape))]
-    return Placement(values, addresses(shape, axis, index), range(len(shape)), adds)
+    places = prim.addresses(shape, axis, index._value())
+    return Placement(values, wrap(places.array), range(len(shape)), adds)
 
 
 def _scatter(

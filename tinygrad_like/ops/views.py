@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -26,6 +27,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@functools.lru_cache(256)
 def _completed(name: str, sizes: Shape, old: Shape) -> Shape:
     """`sizes` with its -1 worked out, so that it holds as many elements as `old`."""
     count, shape = math.prod(old), sizes
@@ -129,7 +131,7 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`, both included."""
     shape = input._shape
-    start, end = (axis_of("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
+    start, end = axis_of("flatten", start_dim, len(shape)), axis_of("flatten", end_dim, len(shape))
     if start > end:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
     if start == end and shape:
@@ -158,6 +160,8 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     shape = input._shape
     if dim is None:
         axes: Sequence[int] = range(len(shape))
+    elif type(dim) is int and not more:
+        axes = (axis_of("squeeze", dim, len(shape)),)
     else:
         axes = axes_in_order("squeeze", integers((dim, *more)), len(shape))
     return viewed(input, tuple([n for axis, n in enumerate(shape) if n != 1 or axis not in axes]))
@@ -227,16 +231,19 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
 def expand(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
     given, old = integers(sizes if size is None else (size,)), input._shape
+    shape = _expanded(old, given)
+    return viewed(input, old) if shape == old else take_view(prim.broadcast, input, shape=shape)
+
+
+@functools.lru_cache(256)
+def _expanded(old: Shape, given: Shape) -> Shape:
     lead = len(given) - len(old)
     pairs = list(zip(given[max(lead, 0) :], old, strict=False))
     shape = (*given[:lead], *[had if new == -1 else new for new, had in pairs])
-    if (
-        lead < 0
-        or min(shape, default=0) < 0
-        or any(new not in (-1, had) for new, had in pairs if had != 1)
-    ):
+    is_changed = any(new not in (-1, had) for new, had in pairs if had != 1)
+    if lead < 0 or min(shape, default=0) < 0 or is_changed:
         raise RuntimeError(f"expand: shape {old} does not broadcast to {given}")
-    return viewed(input, old) if shape == old else take_view(prim.broadcast, input, shape=shape)
+    return shape
 
 
 @operation

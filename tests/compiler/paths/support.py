@@ -32,6 +32,8 @@ class Generous(economy.Economy):
     def add_work(self, *args):
         pass
 
+    add_glance = add_work
+
     def can_spare(self):
         return False
 

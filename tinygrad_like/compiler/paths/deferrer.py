@@ -35,7 +35,7 @@ from ..ledger import ledger
 from . import gradients
 from .changes import can_change, free_targets
 from .cuts import reason_to_cut
-from .economy import GLANCE, OFFER, PRIMITIVE, Economy
+from .economy import OFFER, PRIMITIVE, Economy
 from .episodes import reconsider
 from .families import FEWEST_MEMBERS
 from .learning import DRAWS, SEEN, Repertoire
@@ -119,15 +119,15 @@ class Deferrer:
             return self._skipped(function, args, kwargs)
         if function is segment.place.opens:
             return NotImplemented
-        if function in ON_BASE:
+        if not self.modes["grad_enabled"] and function in ON_BASE:
             given = call_on_base(self.call, function, args, kwargs)
             if given is not NotImplemented or self.skip is not None:
                 return given
         if function is multinomial:  # which checks its weights, so there is nothing to look up
             return self._refused(DRAWS, "", function, args, kwargs)
         is_wanted = self.paths.curiosity or function is limit_norm
-        if not is_wanted and self._is_mere_data((*args, *kwargs.values())):
-            self.economy.add_work(PRIMITIVE, 1, -GLANCE)
+        if not is_wanted and self._is_mere_data((*args, *kwargs.values()) if kwargs else args):
+            self.economy.add_glance()
             return self.eagerly(function, *args, **kwargs)
         offer = Offer(function, args, kwargs, [], [], is_backward)
         if (answer := self.carefully(self._look_up, offer)) is NotImplemented:
@@ -328,12 +328,13 @@ class Deferrer:
 
     def eagerly(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Afterwards, defer again; or leave off for a while, if it has not been paying."""
-        state.deferrer = None
+        modes = self.modes
+        modes["deferrer"] = None
         try:
             return function(*args, **kwargs)
         finally:
             if self.economy.credit >= 0 and not vetoes:
-                state.deferrer = self if state.engine is self else None
+                modes["deferrer"] = self if modes["engine"] is self else None
             else:
                 self.economy.end_nap(state.alarm - state.ran)  # an update may overspend in one
                 state.alarm = state.ran + self.economy.take_nap()

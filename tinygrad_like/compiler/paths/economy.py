@@ -96,6 +96,12 @@ class Economy:
         self.saved += max(gain, 0)
         self.credit = min(max(MOST_CREDIT, self.credit), self.credit + WASTE * seconds + gain)
 
+    def add_glance(self) -> None:
+        """`add_work` for a call on plain data, in a third of the time."""
+        self.work += PRIMITIVE
+        self.operations += 1
+        self.credit -= GLANCE - WASTE * PRIMITIVE
+
     def add_rehearsal(self, seconds: float) -> None:
         """It prepares for machine code, so it is waste only if that is out of reach."""
         self.credit -= 0 if self.invests(seconds) else seconds

@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array, Shape
-from ...core.modes import state
 from ...core.primitive import Primitive
 from ...core.primitives.elementwise import copy
 from ...core.primitives.index import put
@@ -76,9 +75,10 @@ def call_on_base(call: Callable[..., Any], function: Any, args: Any, kwargs: Any
     """Offer a call on a view from outside as one on its base, which a program can write to.
 
     In `keys[:, t].copy_(k)` the view is taken eagerly, as nothing shows yet that it is for a model.
+    Gradients are off.
     """
     view: Any = args[0] if args else None
-    if state.grad_enabled or type(view) not in TENSORS or not _has_plain_base(view):
+    if type(view) not in TENSORS or not _has_plain_base(view):
         return NotImplemented
     is_for_model = function in _PLACING and any(map(_is_lazy, (*args[1:], *kwargs.values())))
     if not (is_for_model or type(view._cell) is Written):

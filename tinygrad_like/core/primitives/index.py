@@ -6,6 +6,7 @@ that reaches them is in [0, n), which `check_index` sees to: it alone may raise.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -44,6 +45,9 @@ def _check_index(
 
 def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
     """Add each value at its index along `axis` of a contiguous array."""
+    if out.ndim == 1:
+        np.add.at(out, index.reshape(-1), values.reshape(-1))
+        return
     if axis == 0 and index.ndim == 1 and not np.count_nonzero(index[1:] <= index[:-1]):
         out[index] += values.reshape(len(index), *out.shape[1:])  # no place comes twice
         return
@@ -81,7 +85,43 @@ def _put_by_values(g: Any, _: Any, _x: Any, _values: Any, index: Any, *, axis: i
     return where(reshape(eq(last, serial), shape=shape), take(g, index, axis=axis), 0)
 
 
-def _addresses(index: Operand, length: int) -> Any:
+def addresses(shape: Shape, axis: int, index: Any) -> Any:
+    """Positions in a flattened array: `index` along `axis`, each element's own along the rest."""
+    counts = (*index.shape[:axis], 1, *index.shape[axis + 1 :])
+    starts = (_few_starts if math.prod(counts) <= 1024 else _starts)(shape, counts)
+    stride = math.prod(shape[axis + 1 :])
+    return (index if stride == 1 else index * stride) + starts
+
+
+def _starts(shape: Shape, counts: Shape) -> Array:
+    """The flat positions of the corner of `shape` that has these sizes."""
+    starts = np.zeros((), np.int64)
+    for size, count in zip(shape, counts, strict=True):
+        starts = starts[..., None] * size + np.arange(count)
+    return starts
+
+
+_few_starts = functools.lru_cache(64)(_starts)
+
+
+def _pick(x: Any, index: Any, *, axis: int) -> Any:
+    """out[i, j] = x[i, index[i, j]] for axis 1, and likewise for others."""
+    return take(reshape(x, shape=(math.prod(x.shape),)), addresses(x.shape, axis, index), axis=0)
+
+
+def _pick_by_input(g: Any, _: Any, _x: Any, index: Any, *, axis: int) -> Any:
+    flat = put_add(g, addresses(_x.shape, axis, index), axis=0, size=math.prod(_x.shape))
+    return reshape(flat, shape=_x.shape)
+
+
+def _take(x: Array, index: Array, *, axis: int) -> Array:
+    if x.flags.c_contiguous:  # NumPy's `take` is quicker, but would copy all of any other
+        return np.asarray(x.take(index, axis))
+    key: Any = (*[slice(None)] * axis, index, ...)
+    return np.asarray(x[key], order="C")
+
+
+def _in_batch(index: Operand, length: int) -> Any:
     """Each example's indices, counted from its own start in the examples laid end to end."""
     starts = np.arange(index.size).reshape(index.size, *[1] * len(index.shape)) * length
     return Value(starts) + index.value
@@ -93,13 +133,13 @@ def _take_batch(op: Primitive, args: Operands, *, axis: int) -> Any:
         return op(x.value, index.value, axis=axis + 1)
     if not x.batched:
         return moved(op(x.value, index.value, axis=axis), axis, 0)
-    return moved(op(folded(x.value, axis), _addresses(index, x.shape[axis]), axis=axis), axis, 0)
+    return moved(op(folded(x.value, axis), _in_batch(index, x.shape[axis]), axis=axis), axis, 0)
 
 
 def _put_add_batch(op: Primitive, args: Operands, *, axis: int, size: int) -> Any:
     values, index = args
     spread = moved(values.expanded(), 0, axis)
-    total = op(spread, _addresses(index, size), axis=axis, size=index.size * size)
+    total = op(spread, _in_batch(index, size), axis=axis, size=index.size * size)
     return unfolded(total, axis, index.size, size)
 
 
@@ -109,17 +149,18 @@ def _put_batch(op: Primitive, args: Operands, *, axis: int) -> Any:
     if type(new) is Value:
         shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
         new = moved(values.expanded(shape), 0, axis)
-    result = op(folded(x.expanded(), axis), new, _addresses(index, length), axis=axis)
+    result = op(folded(x.expanded(), axis), new, _in_batch(index, length), axis=axis)
     return unfolded(result, axis, x.size, length)
 
 
 check_index = elementwise("check_index", _check_index, may_raise=True)
 take = move(
     "take",
-    lambda x, index, *, axis: np.asarray(x[(*[slice(None)] * axis, index, ...)], order="C"),
+    _take,
     lambda g, _, _x, index, *, axis: put_add(g, index, axis=axis, size=_x.shape[axis]),
     batching=_take_batch,
 )
+pick = move("pick", _pick, _pick_by_input, twin=_pick)
 put_add: Primitive = Primitive(
     "put_add",
     _put_add,

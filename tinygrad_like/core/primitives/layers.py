@@ -99,6 +99,29 @@ cross_entropy = Primitive(
     cost=24,
 )
 
+# nll(x, labels, counted): the same for x that are log-probabilities already
+
+
+def _nll(x: Array, labels: Array, counted: Array) -> Any:
+    picked = x[np.arange(len(x)), labels[:, 0]][counted[:, 0]]
+    return -np.add.reduce(picked) / len(picked)
+
+
+def _chosen(x: Any, labels: Any, counted: Any) -> Any:
+    return eq(np.arange(x.shape[1]), labels) & counted
+
+
+def _nll_twin(x: Any, labels: Any, counted: Any) -> Any:
+    picked = sum_(where(_chosen(x, labels, counted), x, 0), axes=(1,))
+    return reshape(-sum_(picked, axes=(0,)) / _count(counted, x), shape=())
+
+
+def _nll_by_input(g: Any, _: Any, _x: Any, labels: Any, counted: Any) -> Any:
+    return where(_chosen(_x, labels, counted), -g / _count(counted, _x), 0)
+
+
+nll = Primitive("nll", _nll, _nll_by_input, twin=_nll_twin, kind=Kind.REDUCTION, cost=2)
+
 # gelu_tanh(x) = x·(1 + tanh u) / 2 = x·sigmoid(2u), with u = √(2/π)·(x + 0.044715·x³)
 
 _LINEAR = 2 * math.sqrt(2 / math.pi)

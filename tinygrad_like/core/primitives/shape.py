@@ -42,12 +42,20 @@ def _broadcast_batch(op: Primitive, args: Operands, *, shape: Shape) -> Any:
 
 
 def _broadcast(x: Array, *, shape: Shape) -> Array:
-    """The gradient of a whole sum is one element, for which NumPy's way takes thrice as long."""
-    if type(x) is not np.ndarray or x.size != 1 or x.ndim > len(shape) or x.dtype.kind != "f":
+    """`np.broadcast_to`, which spends most of its time on working out the strides."""
+    if type(x) is not np.ndarray or x.dtype.kind != "f" or not (x.flags.c_contiguous and x.size):
         return np.broadcast_to(x, shape)
-    repeated: Array = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    repeated: Array = np.ndarray(shape, x.dtype, x, 0, _strides(x.shape, x.itemsize, shape))
     repeated.flags.writeable = False
     return repeated
+
+
+@functools.lru_cache(256)
+def _strides(given: Shape, itemsize: int, shape: Shape) -> Shape:
+    """Of a contiguous array, once it is broadcast."""
+    whole = np.broadcast_to(np.broadcast_to(False, given), shape)  # or it raises
+    steps = [itemsize * math.prod(given[i + 1 :]) * (n > 1) for i, n in enumerate(given)]
+    return (0,) * (whole.ndim - len(given)) + tuple(steps)
 
 
 reshape: Primitive = view(

@@ -92,7 +92,10 @@ def nll_loss(
     """
     reduction = checked_reduction("nll_loss", reduction, size_average, reduce)
     log_p = _classes_last("nll_loss", input, target, weight)
-    return _label_loss(log_p, *_labels("nll_loss", log_p, target, ignore_index), weight, reduction)
+    labels, counted = _labels("nll_loss", log_p, target, ignore_index)
+    if reduction == "mean" and weight is None and len(log_p._shape) == 2:
+        return apply(layers.nll, log_p, labels, counted)
+    return _label_loss(log_p, labels, counted, weight, reduction)
 
 
 @operation
