@@ -20,12 +20,13 @@ from ...core.tape import Op
 from ..graph import Graph
 from ..machine import Machine
 from . import convolution, placing, scans
+from .dots import dots
 from .elementwise import elementwise, first_extreme, is_elementwise, noise
 from .expressions import INT64, Access, Buffer, Lazy, allocate, cast, from_array
 from .expressions import memory_order as order_of
 from .in_place import InPlace, slice_put_back
 from .kernels import Foreign, Kernel
-from .products import matmul
+from .products import matmul, reads_formula
 from .repeats import Products
 from .statements import LARGEST_FORMULA, Statements, filled
 
@@ -259,6 +260,8 @@ class _Lowering:
     def matmul(self, a: Op, b: Op) -> Lazy:
         if a.shape[-1] == 1:  # an outer product is a formula
             return matmul(self.out, self.repeated(a), self.repeated(b), self.uses[b])
+        if reads_formula(self.out, self.values[a], self.values[b], self.uses[b]):
+            return dots(self.out, self.stored(a), self.values[b])
         is_cold = b.base.name == "input" and self.uses[b.base] == self.uses[b] == 1
         return self.products.matmul(self.stored(a), self.stored(b), self.uses[b], is_cold)
 

@@ -26,6 +26,7 @@ PACKING = 0.4  # cycles to move one element into a panel
 SWAPPING = 20000  # cycles that exchanging the operands has to save
 DOTTING = 2000  # cycles that dot products have to save, as each shape has code of its own
 COLD_DOTS = 10  # rows beyond which a tile is quicker, as it streams a cold weight more evenly
+FORMULA_ROWS, FORMULA_COST = 4, 8  # at most, for dot products with a formula; in instructions
 NEAR = 12  # panels between rows of b up to which reading it in place is quicker than packing it
 REUSED = 48  # rows of a, with which b comes from the cache most of the times that it is read
 
@@ -63,6 +64,22 @@ def _is_quicker_as_dots(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> bo
     a, b = a.reshape(a.shape[-2:]), b.reshape(b.shape[-2:])
     tiled = min(_cycles(out, a, b, uses_of_b), _cycles(out, _t(b), _t(a), 1) + SWAPPING)
     return dot_cycles(a, b, out.machine) + DOTTING < tiled
+
+
+def reads_formula(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> bool:
+    """Whether dot products should work out each element of a large b, which spares it a pass.
+
+    That is a weight which is clipped, masked or cast just before a few rows meet it.
+    """
+    if b.is_stored or len(a.shape) != 2 or len(b.shape) != 2 or a.shape[0] > FORMULA_ROWS:
+        return False
+    reads, is_large = b.expr.reads, b.size * b.dtype.itemsize > out.machine.cache / 4
+    if not (is_large and reads) or b.cost > FORMULA_COST or any(x.is_indexed for x in reads):
+        return False
+    if any(x.strides[0] not in (0, 1) for x in reads) or (a.is_stored and a.access.strides[1] != 1):
+        return False
+    widest = max(reads, key=lambda x: x.span(b.shape))
+    return _is_quicker_as_dots(out, allocate(a.shape, a.dtype), Lazy.of(b.shape, widest), uses_of_b)
 
 
 def _is_quicker_swapped(out: Statements, a: Lazy, b: Lazy, uses_of_b: int, is_cold: bool) -> bool:
