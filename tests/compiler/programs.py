@@ -268,6 +268,13 @@ MOVES = {
     "cross_entropy": lambda x, y, a, b, c: F.cross_entropy(
         fitted(x, size(a), size(b)), whole(fitted(y, size(a))) % size(b)
     ),
+    "scatter_reduce": lambda x, y, a, b, c: fitted(x, size(a), size(b)).scatter_reduce(
+        0,
+        whole(fitted(x + 1, size(c), size(b))) % size(a),
+        fitted(y, size(c), size(b)).to(x.dtype),
+        ["amax", "amin"][c % 2],
+        include_self=bool(b % 2),
+    ),
     "nll": lambda x, y, a, b, c: F.nll_loss(
         fitted(x, size(a), size(b)), whole(fitted(y, size(a))) % size(b), ignore_index=c % 3 - 1
     ).nan_to_num(),

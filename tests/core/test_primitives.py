@@ -102,8 +102,8 @@ def test_a_primitive_from_floats_to_floats_has_a_rule(calls):
         return out.dtype.kind == "f" and np.asarray(args[0]).dtype.kind == "f"
 
     without = {op.name for op in calls if not op.rules and any(needs_one(*x) for x in calls[op])}
-    # One is constant between its jumps, and `lstsq` gives the other no tensor with a history.
-    assert without == {"det_sign", "pivoted_fit"}
+    # The first is constant between its jumps, and the others are given no tensor with a history.
+    assert without == {"det_sign", "pivoted_fit", "put_extreme"}
 
 
 def awkward(op, arg):

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.tensor import Tensor, wrap
+from ..core.primitives.index import put, put_extreme
+from ..core.tensor import Tensor, apply, wrap
 from ._calls import axis_of, in_place, operation
 from .order import Picked, searchsorted
+from .positions import flat
 from .rearrange import cat
 from .reduce import require_elements
 from .scattering import elements_at, scatter_add
-from .views import atleast_1d
+from .views import atleast_1d, shaped
 
 __all__ = ["aminmax", "histc", "mode", "scatter_reduce"]
 
@@ -70,10 +72,10 @@ def scatter_reduce(
     """
     if reduce not in ("sum", "prod", "mean", "amax", "amin"):
         raise RuntimeError(f"scatter_reduce: got {reduce!r}, needs sum, prod, mean, amax or amin")
-    counts = scatter_add(index.new_zeros(input._shape), dim, index, index.new_ones(index._shape))
-    is_kept = (counts == 0) | include_self
     if reduce in ("amax", "amin"):
-        return _scattered_extreme(input, dim, index, src, reduce == "amax", is_kept)
+        return _scattered_extreme(input, dim, index, src, reduce == "amax", include_self)
+    counts = _counts(input, dim, index)
+    is_kept = (counts == 0) | include_self
     if reduce == "prod":
         return input.where(is_kept, input.new_ones(())) * _scattered_product(input, dim, index, src)
     total = scatter_add(input.where(is_kept, input.new_zeros(())), dim, index, src)
@@ -81,6 +83,11 @@ def scatter_reduce(
         return total
     counts = counts + is_kept
     return (total / counts if total.is_floating_point() else total // counts).to(input.dtype)
+
+
+def _counts(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """How often each place of x is written to."""
+    return scatter_add(index.new_zeros(x._shape), dim, index, index.new_ones(index._shape))
 
 
 def _scattered_product(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -95,21 +102,20 @@ def _scattered_product(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tenso
 
 
 def _scattered_extreme(
-    x: Tensor, dim: int, index: Tensor, src: Tensor, is_max: bool, is_kept: Tensor
+    x: Tensor, dim: int, index: Tensor, src: Tensor, is_max: bool, include_self: bool
 ) -> Tensor:
     """Elements that tie for a place share its gradient."""
     if not index.numel():
         return x.clone()
-    index = atleast_1d(index)
-    src = atleast_1d(src)[tuple(map(slice, index._shape))]
-    start = atleast_1d(x.detach().where(is_kept, x.detach().scatter(dim, index, src.detach())))
-    best, key = start._escape("scatter_reduce()").copy(), [*np.indices(index._shape, sparse=True)]
-    key[dim] = index._escape("scatter_reduce()")
-    with np.errstate(invalid="ignore"):
-        (np.maximum if is_max else np.minimum).at(best, tuple(key), src._escape("scatter_reduce()"))
-    result = wrap(best.reshape(x._shape))
+    src, places, *_ = elements_at("scatter_reduce", x, dim, index, src, adds=False)
+    start, values = flat(x.detach()), src.detach()
+    if not include_self:  # any of the values will do
+        start = apply(put, start, values, places, axis=0)
+    best = apply(put_extreme, start, values, places, combine="maximum" if is_max else "minimum")
+    result, index = shaped(best, x._shape), atleast_1d(index)
     if not (x.requires_grad or src.requires_grad):
         return result
+    is_kept = include_self or _counts(x, dim, index) == 0
     own, given = (x == result) & is_kept, src == atleast_1d(result).gather(dim, index)
     ties = scatter_add(own.to(x.dtype), dim, index, given.to(x.dtype))
     shared = scatter_add(x.where(own, 0), dim, index, src.where(given, 0)) / ties.clamp(min=1)

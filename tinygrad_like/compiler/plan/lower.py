@@ -37,6 +37,7 @@ LOWERED = {
     *(*COMBINES, "input", "constant", "argmax", "argmin", "noise"),
     *("concat", "unslice", "unslices", "put_slice", "unwindows", "check_index", "take", "put"),
     *("put_add", "reshape", "permute", "broadcast", "slice", "windows", "cumsum", "argtop"),
+    "put_extreme",
 }
 
 
@@ -244,8 +245,9 @@ class _Lowering:
                 zeros = out.copy(filled(op.shape, 0, op.dtype))
                 return placing.scatter(out, zeros, first, self.values[index], params["axis"], "add")
         whole, values = self.writable(op), self.lazy(op.args[1], op)
-        if op.name == "put":
-            return placing.scatter(out, whole, values, self.values[index], params["axis"], None)
+        if op.name in ("put", "put_extreme"):
+            where = self.values[index], params.get("axis", 0)
+            return placing.scatter(out, whole, values, *where, params.get("combine"))
         out.assign(whole.slice(params["key"]), values)
         return whole
 

@@ -77,6 +77,13 @@ def _put(x: Array, values: Any, index: Array, *, axis: int) -> Any:
     return out
 
 
+def _put_extreme(x: Array, values: Array, index: Array, *, combine: str) -> Array:
+    """Each element of a vector, or the "maximum" or "minimum" of it and the values at its index."""
+    out = x.copy()
+    getattr(np, combine).at(out, index.reshape(-1), values.reshape(-1))
+    return out
+
+
 def _put_by_values(g: Any, _: Any, _x: Any, _values: Any, index: Any, *, axis: int) -> Any:
     """Only a write that survived has an effect. Find those by writing serial numbers."""
     serial = np.arange(math.prod(index.shape)).reshape(index.shape)
@@ -167,6 +174,7 @@ put_add: Primitive = Primitive(
     lambda g, _, _values, index, *, axis, size: take(g, index, axis=axis),
     batching=_put_add_batch,
 )
+put_extreme = move("put_extreme", _put_extreme)  # `scatter_reduce` gives it no histories
 put: Primitive = move(
     "put",
     _put,
