@@ -2,10 +2,13 @@
 
 import copy
 import math
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import tinygrad_like as tl
+from tinygrad_like.ops import random
 from tinygrad_like.ops.random import uniform_noise
 
 N = 20_000
@@ -45,6 +48,23 @@ def test_a_draw_has_its_moments_and_uses_only_its_generator(name):
     assert not draw(generator).equal(x)
     assert draw(generator.manual_seed(1)).equal(x)
     assert tl.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize("count", [4096, 200_001])
+def test_many_normal_draws_are_normal_and_unrelated(count):
+    draws = tl.randn(count, generator=tl.Generator().manual_seed(1)).double().numpy()
+    ranks = [(1 + math.erf(x / math.sqrt(2))) / 2 for x in sorted(draws)]
+    assert np.abs(ranks - np.linspace(0, 1, count)).max() < 1.7 / math.sqrt(count)
+    for series in (draws, draws**2 - 1):  # at every distance, as the draws are made in pairs
+        spectrum = np.abs(np.fft.rfft(series / series.std(), 2 * count)) ** 2
+        assert np.abs(np.fft.irfft(spectrum)[1:count] / count).max() < 5.5 / math.sqrt(count)
+
+
+@pytest.mark.parametrize("word", [0, 2**64 - 1])
+def test_normal_draws_are_finite_for_any_bits(word):
+    stream = mock.Mock()
+    stream.bit_generator.random_raw.return_value = np.full(2, word, np.uint64)
+    assert np.abs(random._pairs(2, stream)).max() < 6.6
 
 
 def test_a_saved_state_resumes_the_stream():

@@ -100,7 +100,7 @@ class Primitive:
                 then a shortcut, or, if it is written in primitives, its own twin.
     batching    its rule for `vmap`: see `batching.py`. Without one, the twin runs, or a loop.
     cost        roughly the vector instructions for an element, or for a term of a sum
-    c_function  the function of the C library that machine code calls for each element
+    c_function  its name in the C library, which machine code calls if it has no vector code
     may_raise   whether `forward` raises for some of the values that its arrays can hold
     terms       of a product, its multiply-adds: a function of its output and its two factors
     """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -41,6 +42,8 @@ __all__ = [
     "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
     "randperm", "seed", "set_rng_state",
 ]  # fmt: skip
+
+MANY = 4096  # draws
 
 default_generator = Generator()
 default_generator.seed()
@@ -91,16 +94,43 @@ def uniform_noise(shape: Shape) -> Tensor:
     return apply(noise, wrap(default_generator._draw(_key)), shape=tuple(shape))
 
 
-def _floats(name: str, method: str, shape: Shape, generator: Any = None, **options: Any) -> Tensor:
-    """A draw by this method of NumPy's generator."""
+def _uniform(shape: Shape, dtype: NumpyType, stream: np.random.Generator) -> Array:
+    return np.asarray(stream.random(shape, dtype))
+
+
+def _exponential(shape: Shape, dtype: NumpyType, stream: np.random.Generator) -> Array:
+    return np.asarray(stream.standard_exponential(shape, dtype))
+
+
+def _normal(shape: Shape, dtype: NumpyType, stream: np.random.Generator) -> Array:
+    """NumPy draws one at a time, which for many float32 takes four times as long as `_pairs`."""
+    if dtype != np.float32 or math.prod(shape) < MANY:
+        return np.asarray(stream.standard_normal(shape, dtype))
+    draws = np.empty(shape, dtype)
+    for start in range(0, draws.size, 8 * MANY):  # so that the steps stay in the cache
+        piece = draws.reshape(-1)[start : start + 8 * MANY]
+        piece[...] = _pairs((len(piece) + 1) // 2, stream)[: len(piece)]
+    return draws
+
+
+def _pairs(count: int, stream: np.random.Generator) -> Array:
+    """Box and Muller's: for u and v uniform, √(-2 log u) times the cosine and the sine of 2πv."""
+    bits = stream.bit_generator.random_raw(count).view(np.uint32) >> 1
+    u, v = bits.view(np.int32).astype(np.float32).reshape(2, count)
+    radius, angle = np.sqrt(-2 * np.log((u + 1) * 2.0**-31)), v * (math.tau * 2.0**-31)
+    return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
+
+
+def _floats(name: str, method: Any, shape: Shape, generator: Any = None, **options: Any) -> Tensor:
+    """A draw by one of the three methods above."""
 
     def make(dtype: NumpyType) -> Array:
         if dtype.kind not in FLOATS:
             raise RuntimeError(f"{name}: got {dtype}, needs a floating-point dtype")
-        draw = operator.methodcaller(method, shape, working_type(dtype))
+        draw = functools.partial(method, shape, working_type(dtype))
         source = generator or default_generator
         if dtype in HALVES:
-            return source._draw(lambda stream: _as_half(draw(stream), dtype, method == "random"))
+            return source._draw(lambda stream: _as_half(draw(stream), dtype, method is _uniform))
         return source._draw(draw)
 
     return made(name, make, None, shape, **options)
@@ -120,12 +150,12 @@ def _working(x: Tensor) -> DType:
 
 def rand(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
     """Uniform in [0, 1)."""
-    return _floats("rand", "random", shape_of("rand", sizes, size), **options)
+    return _floats("rand", _uniform, shape_of("rand", sizes, size), **options)
 
 
 def randn(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
     """Standard normal."""
-    return _floats("randn", "standard_normal", shape_of("randn", sizes, size), **options)
+    return _floats("randn", _normal, shape_of("randn", sizes, size), **options)
 
 
 @overridable
@@ -237,7 +267,7 @@ def multinomial(
         f"multinomial: needs {num_samples} weights above 0 in a row",
     )
     # Each index waits for an exponential time at the rate of its weight; the first to come win.
-    waits = _floats("multinomial", "standard_exponential", input._shape, generator, dtype=float64)
+    waits = _floats("multinomial", _exponential, input._shape, generator, dtype=float64)
     return (waits.log() - weights.log()).topk(num_samples, largest=False).indices
 
 
@@ -278,7 +308,7 @@ def exponential_(
     if not lambd > 0:
         raise RuntimeError(f"exponential_: got the rate {lambd}, needs one above 0")
     options = like(input, {"dtype": _working(input)})
-    draws = _floats("exponential_", "standard_exponential", input._shape, generator, **options)
+    draws = _floats("exponential_", _exponential, input._shape, generator, **options)
     # Samplers divide by these, and one float32 draw in millions is exactly 0.
     return assign("exponential_", input, draws.clamp(min=finfo(draws.dtype).eps / 2) / lambd)
 

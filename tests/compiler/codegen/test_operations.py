@@ -17,8 +17,10 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -7.0, np.inf, -np.inf, np.nan]
 UNARY = (
     *("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "sin", "cos", "sqrt", "rsqrt"),
     *("relu", "abs", "sign", "round", "floor", "square", "reciprocal"),
+    *("log2", "log10", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh"),
 )
 BINARY = ("div", "maximum", "minimum", "remainder", "floor_divide", "pow", "lt", "ge", "ne")
+BINARY += ("atan2", "hypot")
 
 
 def assert_within_ulps(function, names, *arrays):
@@ -42,6 +44,28 @@ def test_functions_of_one_argument(dtype):
 def test_functions_of_two_arguments():
     a, b = np.array(list(itertools.product(SPECIAL, SPECIAL)), np.float32).T
     assert_within_ulps(lambda a, b: [getattr(tl, name)(a, b) for name in BINARY], BINARY, a, b)
+
+
+def test_functions_of_two_arguments_over_the_whole_range():
+    sizes = np.concatenate([np.geomspace(1e-45, 3e38, 90), np.linspace(0.01, 4, 70), range(9)])
+    a, b = np.array(list(itertools.product([*sizes, *-sizes], repeat=2)), np.float32).T
+    names = ("pow", "atan2", "hypot")
+    assert_within_ulps(lambda a, b: [getattr(tl, name)(a, b) for name in names], names, a, b)
+
+
+def test_the_logarithm_of_gamma_keeps_its_digits_near_its_zeros():
+    near = [zero + sign * np.geomspace(1e-7, 0.5, 300) for zero in (1, 2) for sign in (1, -1)]
+    x = np.concatenate([SPECIAL, np.geomspace(1e-45, 1e36, 2000), *near, range(-3, 40)])
+    assert_within_ulps(lambda x: [x.lgamma()], ["lgamma"], x.astype(np.float32))
+
+
+def test_whole_logarithms_and_powers_are_exact():
+    twos, tens = tl.arange(-126.0, 128), tl.arange(11.0)
+    powers = tl.compile(lambda a, b: (2**a, 10**b), fullgraph=True)(twos, tens)
+    assert powers[0].tolist() == [2.0**n for n in range(-126, 128)]
+    assert powers[1].tolist() == [10**n for n in range(11)]
+    back = tl.compile(lambda a, b: (a.log2(), b.log10()), fullgraph=True)(*powers)
+    assert [each.tolist() for each in back] == [twos.tolist(), tens.tolist()]
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64])
@@ -77,6 +101,7 @@ def test_zeros_have_their_signs():
     a, b = np.array(list(itertools.product(SPECIAL, SPECIAL)), np.float32).T
     assert_same_zeros(lambda x: [getattr(tl, name)(x) for name in UNARY], a)
     assert_same_zeros(lambda a, b: [a // b, a % b, tl.fmod(a, b), a / b, a * b], a, b)
+    assert_same_zeros(lambda a, b: [a**b, tl.atan2(a, b), tl.hypot(a, b)], a, b)
     assert_same_zeros(lambda x: [x[:, None].sum(1), tl.stack([x, x]).sum(0), x.clamp(0, 1)], a)
 
 

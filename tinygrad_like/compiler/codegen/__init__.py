@@ -3,6 +3,7 @@
 builder      writes one function: instructions, loops, variables and vectors
 operations   an elementwise operation on vectors
 functions    exp, log, tanh and their kin, as polynomials
+rarer        pow, atan and others of the C library, made from those
 memory       how a kernel is called, and reaches its buffers
 kernels      a kernel of any kind -> functions, and the numbers that they are told
 forms        what the code of a `Loop` depends on

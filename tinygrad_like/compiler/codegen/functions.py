@@ -26,6 +26,7 @@ SERIES: dict[str, tuple[Callable[[int], float], tuple[float, float]]] = {
     "log": (lambda k: 2 / (2 * k + 3), (0, 0.03)),  # (2·atanh r - 2r) / r³, in s
     "sin": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 3), (0, 0.62)),  # (sin r - r) / r³
     "cos": (lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 2), (0, 0.62)),  # (cos r - 1) / r²
+    "atan": (lambda k: (-1) ** (k + 1) / (2 * k + 3), (0, 0.172)),  # (atan r - r) / r³
 }
 # erfc(x) ≈ (1 + x·P(x))⁻⁸ for x ≥ 0. P, lowest power first, gives erf a relative error of 2e-8.
 ERFC_ROOT = (
@@ -55,7 +56,8 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return total
 
 
-def _series(name: str, x: Vector) -> Vector:
+def series(name: str, x: Vector) -> Vector:
+    """One of SERIES."""
     return _polynomial(x, _coefficients(name, x.dtype))
 
 
@@ -87,7 +89,7 @@ def _exponential(x: Vector) -> tuple[Vector, Vector]:
     """eˣ = (1 + p)·2ⁿ. Returns p, and n where a float has its exponent."""
     digits = np.finfo(x.dtype).nmant
     r, n = _reduced(x, LN2, digits // 2, 2)
-    return (r * r).fma(_series("exp", r), r), n.binary("shl", digits)
+    return (r * r).fma(series("exp", r), r), n.binary("shl", digits)
 
 
 def _power_of_two(n: Vector, like: Vector) -> Vector:
@@ -153,7 +155,7 @@ def log(x: Vector) -> Vector:
     whole = n.converted("sitofp", x.dtype) - x.like(0).unless(subnormal, digits)
     r = (m - 1) / (m + 1)
     square = r * r
-    result = whole.fma(float(LN2), (r * square).fma(_series("log", square), r + r))
+    result = whole.fma(float(LN2), (r * square).fma(series("log", square), r + r))
     result = x.unless(x < math.inf, result)  # infinity and NaN are their own logarithms
     return result.unless(x.compare("eq", 0), -math.inf).unless(x < 0, math.nan)
 
@@ -172,15 +174,12 @@ def _sine(name: str, x: Vector, quarter_turns: int) -> Vector:
         r, n = r.converted("fptrunc", x.dtype), n.converted("trunc", np.dtype(np.int32))
     n, square = n + quarter_turns, r * r
     sine, cosine = (
-        (r * square).fma(_series("sin", square), r),
-        square.fma(_series("cos", square), 1),
+        (r * square).fma(series("sin", square), r),
+        square.fma(series("cos", square), 1),
     )
     value = sine.unless((n & 1).compare("ne", 0), cosine)
-    result = x.code.variable(value.unless((n & 2).compare("ne", 0), -value))
     huge = abs(x) > 1e6  # here the reduction is no longer exact
-    with x.code.when(any_lane(huge)):
-        result.set(result.get().unless(huge, library(name, x)))
-    return result.get()
+    return or_library(value.unless((n & 2).compare("ne", 0), -value), huge, name, x)
 
 
 def sin(x: Vector) -> Vector:
@@ -193,6 +192,14 @@ def cos(x: Vector) -> Vector:
 
 def any_lane(mask: Vector) -> str:
     return mask.code.call("i1", f"llvm.vector.reduce.or.v{mask.width}i1", (mask.type, mask.name))
+
+
+def or_library(value: Vector, is_wrong: Vector, name: str, *args: Vector) -> Vector:
+    """The value, but the C library's in the lanes where it is wrong."""
+    result = value.code.variable(value)
+    with value.code.when(any_lane(is_wrong)):
+        result.set(value.unless(is_wrong, library(name, *args)))
+    return result.get()
 
 
 def library(name: str, x: Vector, *others: Vector) -> Vector:

@@ -16,7 +16,7 @@ import numpy as np
 from ...core.dtypes import HALVES
 from ...core.primitive import PRIMITIVES
 from ...core.primitives.elementwise import FLUSH_BELOW
-from . import functions, halves
+from . import functions, halves, rarer
 from .builder import BOOL, DType, Vector
 
 
@@ -133,7 +133,7 @@ def operate(name: str, dtype: DType, *args: Vector) -> Vector:
         return OPERATIONS[name](*args)
     c_function = PRIMITIVES[name].c_function
     assert c_function is not None
-    return functions.library(c_function, *args)
+    return rarer.c_function(c_function, *args)
 
 
 def identity(combine: str, dtype: DType) -> float:
