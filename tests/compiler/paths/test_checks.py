@@ -19,6 +19,16 @@ def shared(labels):
     return tl.from_numpy(LABELS)
 
 
+def moved(positions, n):
+    positions[0].add_(n)
+    return positions
+
+
+def overwritten(positions, n):
+    positions.view(tl.float64).fill_(n - 1)
+    return positions
+
+
 # Each takes a lazy x (2, 3) and a number, which is good if it is 1 and bad if it is 7.
 RISKS = {
     "label": lambda x, n: F.cross_entropy(x, tl.tensor([0, n])),
@@ -35,6 +45,10 @@ RISKS = {
     "gather": lambda x, n: x.gather(1, tl.tensor([[0], [n]])),
     "scatter": lambda x, n: x.clone().scatter_(1, tl.tensor([[0], [n]]), 1.0),
     "one hot": lambda x, n: F.one_hot(x.argmin(1) + n, 3) * x,
+    "best of too many": lambda x, n: x.gather(1, x.repeat(1, n).cumsum(1).argmax(1, True)),
+    "best, moved": lambda x, n: x.gather(1, x.argmin(1, True).add_(n)),
+    "best, moved by a view": lambda x, n: x.gather(1, moved(x.argmin(1, True), n)),
+    "best, moved as floats": lambda x, n: x.gather(1, overwritten(x.argmin(1, True), n)),
     "cholesky": lambda x, n: tl.linalg.cholesky(x @ x.T + (2 - n) * 100 * tl.eye(2)),
     "probability": lambda x, n: F.binary_cross_entropy(x.sigmoid() * n, tl.ones(2, 3)),
     "division": lambda x, n: x * (x.argmin(1, True) // tl.tensor(7 - n)),
@@ -75,6 +89,51 @@ def test_a_good_label_does_not_cut_a_step(hot, programs):
     assert hot.is_native()
     assert not programs
     hot.assert_goes_on_as_eager()
+
+
+PICKS = {
+    "argmax": lambda x: x.gather(1, x.flip(0).argmax(1).unsqueeze(1)),
+    "max": lambda x: F.cross_entropy(x, x.detach().max(1).indices),
+    "topk": lambda x: x[x[:, 0].topk(2).indices],
+    "argsort": lambda x: x.index_select(1, x[0].argsort()[:2]),
+}
+
+
+@pytest.mark.parametrize("name", PICKS)
+def test_positions_that_must_be_in_range_do_not_cut_a_step(name):
+    def run():
+        w = tl.arange(9.0).view(3, 3).sin().requires_grad_()
+        optimizer, were_lazy = tl.optim.SGD([w], 0.1), []
+        for _ in range(12):
+            optimizer.zero_grad()
+            picked = PICKS[name](x := w * 0.5)
+            were_lazy.append(x._slot is not None and x._slot.is_lazy)
+            picked.square().sum().backward()
+            optimizer.step()
+        return w, were_lazy
+
+    with tl.eager():
+        wanted, _ = run()
+    with deferring():
+        found, were_lazy = run()
+    assert all(were_lazy[-3:])
+    tl.testing.assert_close(found, wanted)
+
+
+def test_positions_along_a_length_that_changes_are_checked_at_each_length():
+    w = tl.ones(40, requires_grad=True)
+
+    def turn(length):
+        with tl.no_grad():
+            best = (tl.arange(float(length)) * w[0]).argmax(0, True)
+            return (w * 2)[best]
+
+    with deferring():
+        for length in [*range(5, 41)] * 3:
+            assert turn(length).item() == 2
+        for length in range(41, 48):
+            with pytest.raises(IndexError):
+                turn(length)
 
 
 def test_a_native_backward_pass_raises_the_eager_error(mode):

@@ -1,7 +1,8 @@
 """Errors that depend on values have to be raised at their lines, so they cannot be deferred.
 
 A bad label or index shows in the integer tensors that a call is given. Those few steps of the call
-are run before it is written down, and all the rest can then wait.
+are run before it is written down, and all the rest can then wait. Positions that `argmax` and its
+kin have yet to give need not be there for that, as their range is known.
 """
 
 from __future__ import annotations
@@ -13,7 +14,11 @@ import numpy as np
 
 from ...core.dtypes import Array
 from ...core.primitive import PRIMITIVES, Primitive
+from ...core.primitives.elementwise import copy
 from ...core.primitives.index import check_index, outside
+from ...core.primitives.reduce import argmax, argmin
+from ...core.primitives.scan import argsort
+from ...core.primitives.shape import reshape, slice_
 from ...core.tape import Op, Tape, ordered
 from ...core.tensor import Tensor
 from ..stretching.lines import at
@@ -42,6 +47,22 @@ class IndexTape(Tape):
         return True
 
 
+class Bounds:
+    """Notes which arrays of a call hold positions along an axis, and the size of that."""
+
+    def __init__(self) -> None:
+        self.known: dict[int, tuple[Array, int]] = {}  # the array, so that its id stays its own
+
+    def note(self, op: Primitive, args: Sequence[Any], params: dict[str, Any], out: Array) -> None:
+        if op in (argmax, argmin, argsort):
+            self.known[id(out)] = out, args[0].shape[params["axis"]]
+        elif op in (copy, reshape, slice_) and (bound := self.of(args[0])) is not None:
+            self.known[id(out)] = out, bound
+
+    def of(self, array: Array) -> int | None:
+        return self.known[id(array)][1] if id(array) in self.known else None
+
+
 class Range(NamedTuple):
     """The elements of one operand are to be in [low, high), or else `ignored`."""
 
@@ -65,6 +86,8 @@ class Checks:
         if self.ranges is None:
             return self._take_steps(operands)
         for position, low, high, ignored in self.ranges if size is None else at(self.ranges, size):
+            if (slot := operands[position]._slot) and slot.is_lazy and _fits(slot, high, operands):
+                continue
             index = operands[position]._read().astype(np.int64, copy=False)
             unsigned = index.view(_UNSIGNED)  # in which a negative index is huge
             if unsigned.item(unsigned.argmax()) >= high:
@@ -84,6 +107,17 @@ class Checks:
             else:
                 values[op] = args[0]
         return True
+
+
+def _fits(slot: Any, high: int, operands: list[Tensor]) -> bool:
+    """Whether these are positions that will be in range, for picking from a lazy tensor.
+
+    Looking a chosen token up in a table is where a turn of a loop ends, so that still flushes.
+    """
+    if slot.bound is None or slot.bound > high:
+        return False
+    picks_from_lazy = any(x._dtype.kind == "f" and x._slot and x._slot.is_lazy for x in operands)
+    return picks_from_lazy and not slot.trie.segment.place.changes_integers
 
 
 def _range(check: Op, inputs: dict[Op, int]) -> Range | None:

@@ -21,7 +21,7 @@ from ...core.primitive import Primitive
 from ...core.storage import Cell
 from ...core.tensor import Tensor, apply
 from . import foresight
-from .checks import Checks, IndexTape
+from .checks import Bounds, Checks, IndexTape
 from .economy import IN_PLACE, LEARNING, MISS, PRIMITIVE, Economy, eager_seconds
 from .kinds import LEAF, NO_HISTORY, Kind, Kinds
 from .parts import writes_to_part
@@ -146,7 +146,7 @@ class Learner(Watcher):
         self.has_new_history = False
         self.needs_values = False  # midway, so that little would be gained by deferring its parts
         self.backward_nodes = 0
-        self.indices = IndexTape(operands)
+        self.indices, self.bounds = IndexTape(operands), Bounds()
         self.refusal: Refusal | None = None
 
     def refuse(self, reason: str, opens: bool = True) -> None:
@@ -162,6 +162,7 @@ class Learner(Watcher):
     ) -> None:
         self.signature.primitives += 1
         foresight.note(op, args, params, out)
+        self.bounds.note(op, args, params, out)
         self.signature.seconds += self.seconds_of(op, args, out)
         if not self.indices.takes(op, args, params, out) and op.may_raise:
             self.refuse("may raise an error for some values, and has to do so at its line")
@@ -245,7 +246,7 @@ class Learner(Watcher):
         freed = signature.is_backward and repr(signature.args)  # `retain_graph` is among them
         histories = [self._number(x._node) for x in (*self.operands, *items) if x is not None]
         changes = [(x.position, x.kind.history, x.writes) for x in signature.changes]
-        aliases = [x[1:] for x in signature.results]
+        aliases = [(x.source, x.follows) for x in signature.results]
         return hash((call, freed, *self.graph, *histories, *changes, *aliases))
 
     def _result(self, item: Tensor | None, items: list[Any]) -> Result:
@@ -260,7 +261,7 @@ class Learner(Watcher):
             self.refuse("gives a view of a NumPy array", opens=False)
         elif kind.history == LEAF or type(item) is not Tensor or (source is None and sharers > 1):
             self.refuse("gives a new leaf, or results that share new memory")
-        return Result(kind, source, item._origin is not None)
+        return Result(kind, source, item._origin is not None, self.bounds.of(item._read()))
 
     def _change(self, position: int) -> Change | None:
         operand, before = self.operands[position], self.before[position]

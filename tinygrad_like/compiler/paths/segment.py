@@ -50,7 +50,7 @@ class Late:
     """The slot of a tensor that even the flush has left lazy. `make` computes it, or raises."""
 
     __slots__ = ("make", "number", "kind")
-    is_lazy = True
+    is_lazy, bound = True, None
 
     def __init__(self, make: Callable[[int], Tensor], slot: Slot) -> None:
         self.make, self.number, self.kind = make, slot.number, slot.kind

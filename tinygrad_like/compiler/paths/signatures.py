@@ -145,6 +145,7 @@ class Result(NamedTuple):
     kind: Kind | None  # None if it is None, or an operand itself
     source: int | None  # the operand that it is, or whose memory it looks into
     follows: bool = False  # whether its history follows that operand's, as a view's does
+    bound: int | None = None  # for positions, as `argmax` gives: they are all in [0, bound)
 
 
 class Change(NamedTuple):
@@ -214,7 +215,7 @@ class Signature:
 
     @functools.cached_property
     def shapes(self) -> list[Shape | None]:
-        return [kind.shape if kind else None for kind, _, _ in self.results]
+        return [x.kind.shape if x.kind else None for x in self.results]
 
     @functools.cached_property
     def gives_bools(self) -> bool:

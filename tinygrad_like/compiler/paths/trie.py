@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from ...core.tensor import Tensor
 from ..stretching.lines import at
 from .kinds import Kind
-from .signatures import Change, Signature
+from .signatures import Change, Result, Signature
 
 if TYPE_CHECKING:
     from ..stretching.route import Route
@@ -38,6 +38,7 @@ class Slot:
     root: Slot | None = None  # for a lazy view, the tensor whose history it follows
     maker: tuple[Exit, int]  # of a lazy one: the call, and which of its results this is
     has_views = has_aliases = False  # in some log
+    bound: int | None = None  # as its `Result` has it, unless the log `changes_integers`
 
     def __init__(self, trie: Trie, number: int, kind: Kind) -> None:
         self.trie, self.number, self.kind = trie, number, kind
@@ -82,6 +83,7 @@ class Place:
     seconds = 0.0  # that NumPy would take, by an estimate
     first: Signature | None = None
     update: Signature | None = None  # an optimizer's, if it has one
+    changes_integers = False  # whether it may write to any
 
     def __init__(self) -> None:
         self.edges: dict[Any, Any] = {}
@@ -97,6 +99,7 @@ class Place:
         self.size, self.externals, self.seconds = parent.size, parent.externals, parent.seconds
         self.backward_passes, self.held_bytes = parent.backward_passes, parent.held_bytes
         self.first, self.update = parent.first, parent.update
+        self.changes_integers = parent.changes_integers
         self.largest_held, self.cache_bytes = parent.largest_held, parent.cache_bytes
         self.operations, self.primitives = parent.operations, parent.primitives
 
@@ -184,8 +187,8 @@ class Exit(Place):
             self.cache_bytes += sum(x.held for x in self.entrances(None) if x.slot is slots[0])
         # A slot for a new tensor, the position of an operand, or None.
         self.results = [
-            source if kind is None else self._new_slot(trie, kind, source, follows, slots)
-            for kind, source, follows in signature.results
+            x.source if x.kind is None else self._new_slot(trie, x.kind, x, slots)
+            for x in signature.results
         ]
         for position, result in enumerate(self.results):
             if type(result) is Slot:
@@ -196,6 +199,7 @@ class Exit(Place):
         trie.size += 1 + len(slots) // 8
 
     def _note_changes(self, changes: list[tuple[Slot, Change]]) -> None:
+        self.changes_integers |= any(_may_hold_integers(slot.kind) for slot, _ in changes)
         self.writes = [slot.memory for slot, _ in changes if slot.memory is not None]
         self.moves = [(x, _as_kind(slot, x.kind)) for slot, x in changes if slot.memory is None]
 
@@ -207,17 +211,23 @@ class Exit(Place):
             place = place.parent
         return found[::-1]
 
-    def _new_slot(
-        self, trie: Trie, kind: Kind, source: int | None, follows: bool, slots: list[Slot]
-    ) -> Slot:
+    def _new_slot(self, trie: Trie, kind: Kind, result: Result, slots: list[Slot]) -> Slot:
         slot = Slot(trie, self.size, kind)
         self.size += 1
-        if source is not None:
-            slot.memory, slots[source].has_aliases = slots[source].memory, True
-            if follows:
-                slot.root = slots[source].root or slots[source]
+        slot.bound = result.bound
+        if result.source is not None:
+            source = slots[result.source]
+            slot.memory, source.has_aliases = source.memory, True
+            slot.bound = source.bound if kind.dtype == source.kind.dtype else None
+            if result.follows:
+                slot.root = source.root or source
                 slot.root.has_views = True
         return slot
+
+
+def _may_hold_integers(kind: Kind) -> bool:
+    """A view may show them as floats."""
+    return kind.dtype.kind != "f" or kind.view is not None
 
 
 def _as_kind(slot: Slot, kind: Kind) -> Slot:

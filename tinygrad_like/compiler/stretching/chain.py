@@ -44,6 +44,7 @@ class Chain:
             raise Crooked("only the operands of a call that was not deferred differ")
         self.entrances = [x for x in self.places if type(x) is Entrance]
         self._refuse_what_zeros_cannot_show()
+        _refuse_changing_bounds(columns)
         first = [next(x for x in stem[count:] if type(x) is Exit) for stem in stems]
         self.function = first[0].signature.function
         self.opening = fit(self.sizes, [*map(_opening, first)])
@@ -115,6 +116,13 @@ class Chain:
             (_sized(x.signature, size), *x.entry[1:]) if type(x) is Exit else x.entry
             for x in places
         ]
+
+
+def _refuse_changing_bounds(columns: list[tuple[Any, ...]]) -> None:
+    """The copies know the middle log's, which then would not show that an index is in range."""
+    for column in columns:
+        if type(column[0]) is Exit and column[0].signature.checks is not None:
+            same([[slot.bound for slot in call.operands] for call in column])
 
 
 def _sized(signature: Signature, size: int | None) -> Signature:
