@@ -8,6 +8,7 @@ has the pending work done. So the rest of the library can be read as if all were
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -68,7 +69,7 @@ class updating:
 
     def __init__(self, optimizer: object) -> None:
         self.optimizer, self.engine, self.deferrer = optimizer, state.engine, state.deferrer
-        self.grad_enabled = state.grad_enabled
+        self.grad_enabled, self.alarm = state.grad_enabled, state.alarm
 
     def __enter__(self) -> None:
         if self.engine is not None and not (vetoes or state.eager_depth or state.watchers):
@@ -80,6 +81,8 @@ class updating:
         state.grad_enabled = self.grad_enabled
         if self.deferrer is None:
             state.deferrer = None
+            if state.alarm == math.inf:  # it went off inside, and has to do so again
+                state.alarm = self.alarm
         if self.engine is not None:
             self.engine.end_update(self.optimizer)
 

@@ -78,7 +78,7 @@ class Cell:
     addressed: weakref.ref[Array] | None = None  # the array whose address has been given out
     turned = False  # whether it was computed from a transposed tensor, and is not contiguous
     strides_shown = False  # whether the program has asked for them; see `ops/memory.py` for both
-    is_weight = False  # whether it has been a parameter's; deferral goes by that for `p.data`
+    is_weight = False  # whether it has been a parameter's or its state; deferral goes by that
     pending: Any = None  # the deferred work that uses this memory
 
     def writable(self, partly: bool = False) -> Array:

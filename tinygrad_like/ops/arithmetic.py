@@ -194,17 +194,21 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return input + weight * gap if abs(weight) < 0.5 else end - (1 - weight) * gap
 
 
+def _times(x: Tensor, value: Operand) -> Tensor:
+    return x if not isinstance(value, Tensor) and value == 1 else x * value
+
+
 @operation
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """input + value·tensor1·tensor2."""
     x, a, b = promote("addcmul", input, tensor1, tensor2)
-    return add(x, mul(a if value == 1 else a * (value if x.is_floating_point() else int(value)), b))
+    return add(x, mul(_times(a, value if x.is_floating_point() else int(value)), b))
 
 
 @operation
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """input + value·tensor1 / tensor2."""
-    return input + (tensor1 if value == 1 else tensor1 * value) / tensor2
+    return input + _times(tensor1, value) / tensor2
 
 
 @operation

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.storage import Cell
 from ...core.tensor import Tensor, wrap
+from ...ops import inplace
 from .kinds import LEAF, Kind, is_dense
 from .learning import Repertoire
 from .segment import Segment
@@ -32,6 +33,28 @@ def can_change(segment: Segment, signature: Signature, slots: list[Slot]) -> boo
         if rewrites_history or cell in segment.viewed or not is_dense(cell):
             return False
     return True
+
+
+def decays_state(offer: Offer, segment: Segment) -> bool:
+    """Whether this is `m.mul_(0.9)` after a backward pass, while the last update has yet to read m.
+
+    Made at once, it would flush the gradients, so that the next update was left behind again.
+    """
+    is_scaling = offer.function is inplace.mul_ and segment.place.backward_passes > 0
+    return is_scaling and bool(offer.operands) and offer.operands[0]._slot is not None
+
+
+def mark_state(segment: Segment, signature: Signature, slots: list[Slot]) -> None:
+    """What is written after a backward pass, and has a weight's shape, counts as a weight too.
+
+    So in an optimizer of the user's, `m.mul_(0.9)` is deferred like the `m.add_(g)` after it.
+    """
+    if not segment.place.backward_passes or signature.is_partial or signature.is_update:
+        return
+    shapes = {leaf._shape for leaf, _ in segment.leaves}
+    for slot in [slots[change.position] for change in signature.changes]:
+        if not slot.is_lazy and slot.kind.shape in shapes:
+            segment.externals[slot.memory or 0]._cell.is_weight = True
 
 
 def free_targets(

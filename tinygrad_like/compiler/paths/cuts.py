@@ -19,8 +19,8 @@ def reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str |
     place = segment.place
     if is_next_turn(place, signature, offer.operands):
         return "the next turn of a recurrence"
-    if place.backward_passes and place.first and place.first.changes:
-        # It began with an update by hand. A cut before the next would part that from its gradients.
+    if place.backward_passes and place.begins_with_update:
+        # That was by hand. A cut before the next would part it from its gradients.
         if signature.records and type(place) is Exit and place.signature.changes:
             return "the loop's next turn"
     elif signature is place.first:

@@ -33,7 +33,7 @@ from ...optim.rule import update_tensors
 from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from . import gradients
-from .changes import can_change, free_targets
+from .changes import can_change, decays_state, free_targets, mark_state
 from .cuts import reason_to_cut
 from .economy import OFFER, PRIMITIVE, Economy
 from .episodes import reconsider
@@ -178,6 +178,7 @@ class Deferrer:
         is_noise = offer.function is apply and offer.args[0] is noise
         # Gradients that a pass has computed already look like any other data.
         is_models = offer.function is limit_norm or self.attract(offer.operands)
+        is_models = is_models or decays_state(offer, self.segment)
         if is_noise or (is_models and not (Ranks.are_many and tends_weights(offer))):
             return self._defer(start, offer)
         self.economy.add_work(PRIMITIVE, 1, -OFFER)
@@ -243,6 +244,7 @@ class Deferrer:
                 slots = [x._slot or slot for x, slot in zip(operands, slots, strict=True)]
                 if not can_change(segment, signature, slots):
                     return NotImplemented
+                mark_state(segment, signature, slots)
         if segment.is_closed:
             return NotImplemented
         edges, key = segment.place.edges, (signature, *slots)
@@ -270,10 +272,12 @@ class Deferrer:
                 self.segment.flush("the amount that has been learnt")
             was_cut = self.paths.was_cut  # which holds for what comes after the call, too
             given = self.eagerly(self.repertoire.meet, known, offer, self.segment)
+            if given is NotImplemented:
+                self._open_from_now_on(function)
             self.paths.was_cut = was_cut and given is not NotImplemented and not offer.is_backward
             return given
-        if known is DRAWS and self.segment.place.parent is not None:
-            self.segment.place.opens = function
+        if known is DRAWS:
+            self._open_from_now_on(function)
         if type(known) is Refusal and known.opens:
             if function is apply and any(x._slot and x._slot.is_lazy for x in offer.operands):
                 self.segment.flush(f"{(state.call or offer.args[0]).name}, which {known.reason}")
@@ -285,6 +289,10 @@ class Deferrer:
             self.sits_out = known, state.ran
             return NotImplemented
         return self.eagerly(offer.make)
+
+    def _open_from_now_on(self, function: Callable[..., Any]) -> None:
+        if self.segment.place.parent is not None:
+            self.segment.place.opens = function
 
     def _refused(self, why: Refusal, name: str, function: Any, args: Any, kwargs: Any) -> Any:
         ledger.count_eager()

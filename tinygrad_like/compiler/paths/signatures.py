@@ -41,6 +41,8 @@ EXACT = 2**53  # smaller integers are floats too
 _TAKE_NUMBERS = frozenset(
     [binary, apply, arithmetic.add, arithmetic.sub, arithmetic.mul, arithmetic.div]
     + [inplace.add_, inplace.sub_, inplace.mul_, inplace.div_]
+    + [arithmetic.lerp, arithmetic.addcmul, arithmetic.addcdiv]
+    + [Tensor.lerp_, Tensor.addcmul_, Tensor.addcdiv_]
 )
 
 
@@ -222,7 +224,7 @@ class Signature:
         """And does nothing else."""
         return not self.changes and all(x.kind and x.kind.dtype == bool for x in self.results)
 
-    @property
+    @functools.cached_property
     def records(self) -> bool:
         """Whether it gives a new tensor with a history."""
         return any(x.kind and x.kind.history for x in self.results)

@@ -72,7 +72,7 @@ class Place:
     entry: tuple[Any, ...] = ()  # the last of the log
     path: Path | None = None  # if a segment has ended here
     route: Route | None = None  # which it is a part of, in place of the trie
-    opens: Any = None  # a function that draws numbers here, so that its parts are written down
+    opens: Any = None  # a function whose parts are written down here: it draws, or its floats change
     visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
@@ -83,6 +83,7 @@ class Place:
     seconds = 0.0  # that NumPy would take, by an estimate
     first: Signature | None = None
     update: Signature | None = None  # an optimizer's, if it has one
+    records = begins_with_update = False  # the latter if it wrote before it recorded
     changes_integers = False  # whether it may write to any
 
     def __init__(self) -> None:
@@ -99,6 +100,7 @@ class Place:
         self.size, self.externals, self.seconds = parent.size, parent.externals, parent.seconds
         self.backward_passes, self.held_bytes = parent.backward_passes, parent.held_bytes
         self.first, self.update = parent.first, parent.update
+        self.records, self.begins_with_update = parent.records, parent.begins_with_update
         self.changes_integers = parent.changes_integers
         self.largest_held, self.cache_bytes = parent.largest_held, parent.cache_bytes
         self.operations, self.primitives = parent.operations, parent.primitives
@@ -196,6 +198,8 @@ class Exit(Place):
         self.shapes: Sequence[Any] = signature.shapes
         if signature.changes:
             self._note_changes([(slots[change.position], change) for change in signature.changes])
+        self.records |= signature.records
+        self.begins_with_update |= bool(self.writes) and not self.records
         trie.size += 1 + len(slots) // 8
 
     def _note_changes(self, changes: list[tuple[Slot, Change]]) -> None:
