@@ -42,7 +42,7 @@ _TAKE_NUMBERS = frozenset(
     [binary, apply, arithmetic.add, arithmetic.sub, arithmetic.mul, arithmetic.div]
     + [inplace.add_, inplace.sub_, inplace.mul_, inplace.div_]
     + [arithmetic.lerp, arithmetic.addcmul, arithmetic.addcdiv]
-    + [Tensor.lerp_, Tensor.addcmul_, Tensor.addcdiv_]
+    + [getattr(Tensor, name) for name in ("lerp_", "addcmul_", "addcdiv_")]
 )
 
 

@@ -72,7 +72,7 @@ class Place:
     entry: tuple[Any, ...] = ()  # the last of the log
     path: Path | None = None  # if a segment has ended here
     route: Route | None = None  # which it is a part of, in place of the trie
-    opens: Any = None  # a function whose parts are written down here: it draws, or its floats change
+    opens: Any = None  # a function that draws here, or whose floats change: its parts are noted
     visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
