@@ -42,6 +42,8 @@ MOVES = [
     lambda x: x[tl.tensor([1, 1, 0])].tril(),
     lambda x: x.masked_fill(x > 2, 7) * 3 - x,
     lambda x: x.index_put((tl.tensor([2, 0]),), x[:2]),
+    lambda x: x.scatter_reduce(0, x[:9].abs().long() % 3, -x, "amax"),
+    lambda x: x.scatter_reduce(1, x.abs().long() % 5, x, "amin", include_self=False),
     lambda x: (x // 3 + x % 5).abs().clamp(1, 9),
     lambda x: x.max(1).values + x.argmin(1) + x.sum(1),
     lambda x: x.sort(1).values[:, :3] + x.topk(3).values,

@@ -174,7 +174,8 @@ put_add: Primitive = Primitive(
     lambda g, _, _values, index, *, axis, size: take(g, index, axis=axis),
     batching=_put_add_batch,
 )
-put_extreme = move("put_extreme", _put_extreme)  # `scatter_reduce` gives it no histories
+# Not a move, which would leave halves as bits that machine code compares as integers.
+put_extreme = Primitive("put_extreme", _put_extreme)  # `scatter_reduce` gives it no histories
 put: Primitive = move(
     "put",
     _put,
