@@ -51,6 +51,8 @@ CASES = {
     r"setitem: shape \(2,\)": lambda T, x, i: x.__setitem__(0, x[:, 0].clone()),
     r"gather: index 3 is out of range": lambda T, x, i: x.gather(1, i),
     r"scatter: index -1 is out of range": lambda T, x, i: x.scatter(1, i * 0 - 1, x),
+    r"scatter_reduce: got dim 2": lambda T, x, i: x.scatter_reduce(2, i[:0], x, "amax"),
+    r"got float, needs a tensor": lambda T, x, i: x.scatter_reduce(1, i * 0, 2.0, "amax"),
     r"index_select: index 2": lambda T, x, i: x.index_select(0, i[0]),
     r"add_: the result is float32": lambda T, x, i: i.add_(x),
     r"mul_: the result \(2, 3\) does not fit": lambda T, x, i: x[0].mul_(x.clone()),

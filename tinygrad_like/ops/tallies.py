@@ -105,9 +105,9 @@ def _scattered_extreme(
     x: Tensor, dim: int, index: Tensor, src: Tensor, is_max: bool, include_self: bool
 ) -> Tensor:
     """Elements that tie for a place share its gradient."""
+    src, places, *_ = elements_at("scatter_reduce", x, dim, index, atleast_1d(src), adds=False)
     if not index.numel():
         return x.clone()
-    src, places, *_ = elements_at("scatter_reduce", x, dim, index, src, adds=False)
     start, values = flat(x.detach()), src.detach()
     if not include_self:  # any of the values will do
         start = apply(put, start, values, places, axis=0)
