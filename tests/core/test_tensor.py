@@ -57,6 +57,14 @@ def test_a_frozen_leaf_may_change_its_shape():
     assert w.grad.tolist() == [2, 2, 2]
 
 
+def test_a_leaf_keeps_its_hooks_when_it_is_converted_while_it_is_frozen():
+    w = tl.ones(1, requires_grad=True)
+    w.register_hook(lambda g: 5 * g)
+    w.requires_grad_(False).data = w.data.double()
+    w.requires_grad_().sum().backward()
+    assert (w.grad.dtype, w.grad.item()) == (tl.float64, 5)
+
+
 def test_a_view_keeps_its_history_while_its_base_is_frozen():
     w = tl.ones(3, requires_grad=True)
     view = w[:2]

@@ -160,12 +160,14 @@ class Tensor(Methods):
         """Become a leaf: the same as before, as graphs and hooks from then still count."""
         if not self.dtype.is_floating_point:
             raise RuntimeError(f"requires_grad: got {self.dtype}, needs a floating-point tensor")
-        leaf = getattr(self, "_frozen", None)
+        leaf = frozen = getattr(self, "_frozen", None)
         if leaf is None and self._slot and state.deferrer and state.deferrer.track(self):
             return
         self._announce_change("requires_grad")
         if leaf is None or (leaf.shape, leaf.dtype) != (self._shape, self._dtype):
             leaf = self._new_leaf()
+            if frozen is not None:
+                leaf.hooks = frozen.hooks
         self._node, self._origin, leaf.owner = leaf, None, weakref.ref(self)
 
     def _freeze(self) -> None:
