@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from unittest import mock
 
 import pytest
 
@@ -9,6 +10,7 @@ import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.compiler.support import assert_same, assert_trains_alike, training_step
 from tinygrad_like import nn
+from tinygrad_like.compiler.plan import convolution
 
 LAYOUTS = [
     {},
@@ -35,6 +37,31 @@ def test_the_result_and_both_gradients(convolve, layout):
         args[which].view(-1)[place] = value
         args = [args[0].requires_grad_(), args[1].requires_grad_(), args[2]]
         assert_same(compiled(*args), function(*args))
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "layout"),
+    [
+        ((3, 1, 9, 20), (5, 1, 4, 20), {}),
+        ((2, 6, 5, 5), (1, 6, 5, 5), {}),
+        ((1, 4, 7, 1), (6, 2, 7, 1), {"groups": 2}),
+        ((1, 1, 4, 4), (1, 1, 3, 4), {}),
+        ((2, 3, 6, 9), (4, 3, 7, 4), {"padding": (1, 0), "dilation": (1, 2)}),
+        ((2, 3, 12, 11), (3, 1, 9, 9), {"stride": (2, 3), "groups": 3}),
+    ],
+)
+def test_a_filter_that_nearly_spans_its_image_multiplies_no_border(image, filters, layout):
+    def function(x, w, g):
+        x = x.detach().requires_grad_()
+        return tl.autograd.grad(F.conv2d(x, w, **layout), x, g)
+
+    x, w = tl.randn(image), tl.randn(filters)
+    g, compiled = tl.randn_like(F.conv2d(x, w, **layout)), tl.compile(function, fullgraph=True)
+    with mock.patch.object(convolution, "_windows_of", wraps=convolution._windows_of) as spy:
+        for value in (1, math.inf, math.nan):
+            w[0, 0, 1, 0] = value
+            assert_same(compiled(x, w, g), function(x, w, g))
+    assert spy.called
 
 
 def test_a_step_with_an_infinite_weight_still_trains():

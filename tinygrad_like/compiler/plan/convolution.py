@@ -15,11 +15,12 @@ from typing import NamedTuple
 from ...core.dtypes import Shape
 from . import narrow, winograd
 from .expressions import Lazy, allocate
-from .placing import CHANNELS_LAST, padded_image
+from .placing import CHANNELS_LAST, padded_image, unwindows
 from .products import contract
 from .statements import Statements, filled
 
 FEW_TAPS = 9  # terms of a sum so short that a product would spend most of its time between tiles
+MOST_PASSES = 64  # over windows that overlap; each is a kernel, and an image's worth of memory
 
 
 def conv(
@@ -107,6 +108,8 @@ def conv_input_grad(
     axes = [
         _phases(*axis) for axis in zip(size, w.shape[2:], stride, padding, dilation, strict=True)
     ]
+    if _is_mostly_zeros(axes, g.shape[2:], w.shape[2:]):  # as when a filter spans its image
+        return _added_up(out, _windows_of(out, g, w, groups), size, stride, padding, dilation)
     borders = [
         (max([0, *(-p.first for p in phases)]), max([0, *(p.stop - length for p in phases)]))
         for phases, length in zip(axes, g.shape[2:], strict=True)
@@ -135,6 +138,39 @@ def conv_input_grad(
     return whole
 
 
+def _is_mostly_zeros(axes: list[list[_Phase]], counts: Shape, taps: Shape) -> bool:
+    """Whether the phases would mostly read the border of g, and few passes can add up windows."""
+    terms = [sum(len(range(x.places.stop)[x.places]) * len(x.taps) for x in each) for each in axes]
+    passes = math.prod(map(min, counts, taps))
+    waste = math.prod(terms) / math.prod(counts + taps)
+    return waste > max(2, passes / 8) and passes <= MOST_PASSES
+
+
+def _windows_of(out: Statements, g: Lazy, w: Lazy, groups: int) -> Lazy:
+    """What each element of g adds to x: (N, groups, C / groups, OH, OW, KH, KW).
+
+    The axes of the product are (n, y, x, group, o, ijc).
+    """
+    (n, outputs, *counts), (_, c, *taps) = g.shape, w.shape
+    filters = out.copy(w, CHANNELS_LAST).permute(CHANNELS_LAST)
+    filters = filters.reshape((groups, o := outputs // groups, w.size // outputs))
+    shape, steps = (n, *counts, *filters.shape), [(0, 1), (2, 1), (3, 1), (1, o), (1, 1), None]
+    a = padded_image(out, g, [(0, 0)] * 2).view(shape, steps)
+    columns = out.stored(contract(out, a, filters.broadcast(shape), "mmmbkn"))
+    return out.reshape(columns, (n, *counts, groups, *taps, c)).permute((0, 3, 6, 1, 2, 4, 5))
+
+
+def _added_up(
+    out: Statements, windows: Lazy, size: Shape, stride: Shape, padding: Shape, dilation: Shape
+) -> Lazy:
+    """(N, C, H, W), from `_windows_of`."""
+    (n, groups, c), axes = windows.shape[:3], list(zip(size, padding, strict=True))
+    padded = (n, groups, c, *[length + 2 * border for length, border in axes])
+    inside = (*[slice(None)] * 3, *[slice(border, border + length) for length, border in axes])
+    whole = unwindows(out, windows, padded, stride, dilation)
+    return out.reshape(whole.slice(inside), (n, groups * c, *size))
+
+
 def _phases(length: int, kernel: int, stride: int, padding: int, dilation: int) -> list[_Phase]:
     """x[p] reads g[(p + padding - i·dilation) / stride] for each tap i that makes it whole."""
     phases, step = [], stride // math.gcd(stride, dilation)
@@ -144,7 +180,7 @@ def _phases(length: int, kernel: int, stride: int, padding: int, dilation: int) 
             first, last = ((place + padding - i * dilation) // stride for i in (taps[-1], taps[0]))
             stop = last + len(range(place, length, stride))
             phases.append(
-                _Phase(slice(place, None, stride), range(taps[-1], -1, -step), first, stop)
+                _Phase(slice(place, length, stride), range(taps[-1], -1, -step), first, stop)
             )
     return phases
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.dtypes import Array, Shape
-from ...core.primitives.shape import Key, along
+from ...core.primitives.shape import Key, along, disjoint_parts
 from .expressions import INT64, Lazy, allocate, cast
 from .statements import Statements, filled
 
@@ -108,20 +108,18 @@ def unwindows(out: Statements, x: Lazy, shape: Shape, stride: Shape, dilation: S
     rank, size = len(shape), x.shape[len(shape) :]
     whole = allocate(shape, x.dtype, [axis for axis in x.order() if axis < rank])
     places = whole.windows(x.shape, stride, dilation)
-    apart = all(d * (k - 1) < s for k, s, d in zip(size, stride, dilation, strict=True))
+    counts = x.shape[rank - len(size) : rank]
+    axes = zip(counts, size, stride, dilation, strict=True)
+    apart = all(count == 1 or d * (k - 1) < s for count, k, s, d in axes)
     if not apart or x.size < whole.size:
         out.assign(whole, filled((), 0, x.dtype))
     if apart:
         out.assign(places, x)
         return whole
-    for offsets in np.ndindex(*size):
-        place = places.slice(_tap(rank, offsets))
-        out.assign(place, out.apply("add", place, x.slice(_tap(rank, offsets))))
+    for part in disjoint_parts(counts, size):
+        key = (*[slice(None)] * (rank - len(size)), *part)
+        out.assign(places.slice(key), out.apply("add", places.slice(key), x.slice(key)))
     return whole
-
-
-def _tap(rank: int, offsets: Shape) -> Key:
-    return (*[slice(None)] * rank, *offsets)
 
 
 def indexed(out: Statements, x: Lazy, index: Lazy, axis: int) -> Lazy:

@@ -87,7 +87,18 @@ def _is_quicker_swapped(out: Statements, a: Lazy, b: Lazy, uses_of_b: int, is_co
     penalty: float = SWAPPING + a.shape[-2] * b.shape[-1]
     if is_cold and b.access.strides[-1] != 1:  # no gradient will mind the layout, and b is far
         penalty = penalty / 2 - b.shape[-2] * b.shape[-1] * PACKING
+    if b.access.strides[-1] == 1 and _is_vast(out, a, b):
+        penalty -= b.shape[-2] * b.shape[-1] * PACKING
     return _cycles(out, _t(b), _t(a), 1) + penalty < _cycles(out, a, b, uses_of_b)
+
+
+def _is_vast(out: Statements, a: Lazy, b: Lazy) -> bool:
+    """Whether b outgrows the cache, a and the result, as the scores of a long attention do.
+
+    Its rows are then far apart, so it would be packed for a few rows of a.
+    """
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    return min(k, n) >= 8 * m and k * n * b.dtype.itemsize > out.machine.cache / 2
 
 
 def _cycles(out: Statements, a: Lazy, b: Lazy, uses_of_b: int) -> float:

@@ -25,7 +25,7 @@ from ..batching import (
 from ..dtypes import Array, Shape
 from ..primitive import Primitive
 from .kinds import product
-from .shape import windows
+from .shape import add_windows, windows
 
 BAND = 1 << 17  # elements of columns made at a time, so that they are used while in the cache
 
@@ -97,7 +97,7 @@ def _conv_input_grad(
     g: Array, w: Array, *, size: Shape, stride: Shape, padding: Shape, dilation: Shape, groups: int
 ) -> Array:
     """The gradient of x. `size` is (H, W)."""
-    channels, (down, across) = w.shape[1] * groups, stride
+    channels = w.shape[1] * groups
     whole, inside = _padded_zeros((len(g), channels, *size), padding, g)
     g, filters = np.ascontiguousarray(_batch_last(g)), _grouped(w, groups).mT
     for rows in _bands((channels, *w.shape[2:], *g.shape[1:])):
@@ -105,10 +105,8 @@ def _conv_input_grad(
         columns = (filters @ _grouped(band, groups)).reshape(
             channels, *w.shape[2:], *band.shape[1:]
         )
-        for i, j in np.ndindex(w.shape[2:]):
-            top, left = rows.start * down + i * dilation[0], j * dilation[1]
-            places = _batch_last(whole)[:, top::down, left::across]
-            places[:, : band.shape[1], : band.shape[2]] += columns[:, i, j]
+        below = whole[:, :, rows.start * stride[0] :]
+        add_windows(below, columns.transpose(5, 0, 3, 4, 1, 2), stride, dilation)
     return inside
 
 

@@ -7,7 +7,9 @@ that ends in `...`, so that NumPy returns an array even for one element.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -213,7 +215,9 @@ concat = Variadic(
 # Sliding windows over the last len(size) axes
 
 
-def _windows(x: Array, *, size: Shape, stride: Shape, dilation: Shape) -> Array:
+def _windows(
+    x: Array, *, size: Shape, stride: Shape, dilation: Shape, writes: bool = False
+) -> Array:
     """(..., H, W) -> (..., OH, OW, KH, KW): out[y, x, i, j] = in[y·s + i·d, x·s + j·d]."""
     lead = x.ndim - len(size)
     axes = list(zip(x.shape[lead:], x.strides[lead:], size, stride, dilation, strict=True))
@@ -221,20 +225,38 @@ def _windows(x: Array, *, size: Shape, stride: Shape, dilation: Shape) -> Array:
     between = [step * s for _, step, _, s, _ in axes]
     within = [step * d for _, step, _, _, d in axes]
     shape, strides = (*x.shape[:lead], *counts, *size), (*x.strides[:lead], *between, *within)
-    return as_strided(x, shape, strides, writeable=False)
+    return as_strided(x, shape, strides, writeable=writes)
+
+
+def disjoint_parts(counts: Shape, size: Shape) -> Iterator[Key]:
+    """Keys that cut windows (..., *counts, *size) into few parts, none of which has a place twice.
+
+    Along each axis, a part is one tap of all windows, or if those are fewer, one whole window.
+    """
+    every, axes = slice(None), []
+    for count, taps in zip(counts, size, strict=True):
+        by_taps = [(every, tap) for tap in range(taps)]
+        axes.append(by_taps if taps <= count else [(each, every) for each in range(count)])
+    for pairs in itertools.product(*axes):
+        yield (*[window for window, _ in pairs], *[tap for _, tap in pairs])
+
+
+def add_windows(out: Array, x: Array, stride: Shape, dilation: Shape) -> None:
+    """Add windows (..., OH, OW, KH, KW) to the places that they came from, from the corner on."""
+    counts, size = x.shape[out.ndim - len(stride) : out.ndim], x.shape[out.ndim :]
+    places = _windows(out, size=size, stride=stride, dilation=dilation, writes=True)
+    used: Key = (..., *map(slice, counts + size))
+    places = places[used]
+    for key in disjoint_parts(counts, size):
+        part = places[(..., *key)]
+        part += x[(..., *key)]
 
 
 def _unwindows(x: Array, *, shape: Shape, stride: Shape, dilation: Shape) -> Array:
     """Add windows (..., OH, OW, KH, KW) back into the places of `shape` that they came from."""
-    counts, size = x.shape[len(shape) - len(stride) : len(shape)], x.shape[len(shape) :]
-    corner: Key = (..., *[0] * len(size))
+    corner: Key = (..., *[0] * len(stride))
     out: Array = np.zeros_like(x[corner], working_type(x.dtype), shape=shape)  # laid out as x is
-    for offsets in np.ndindex(*size):
-        axes = zip(offsets, counts, stride, dilation, strict=True)
-        places = [slice(i * d, i * d + count * s, s) for i, count, s, d in axes]
-        target: Key = (..., *places)
-        source: Key = (..., *offsets)
-        out[target] += x[source]
+    add_windows(out, x, stride, dilation)
     return out.astype(x.dtype, copy=False)
 
 
