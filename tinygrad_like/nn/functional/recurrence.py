@@ -24,7 +24,7 @@ from ...core.tensor import Tensor, apply, wrap
 from .linear import linear
 from .recurrent import KINDS, State, Step
 
-CHUNK, LONG = 8, 128  # steps
+CHUNK, LONG, LONG_CHUNK = 8, 128, 32  # steps; a longer chunk is worth compiling for long sequences
 NARROWER, WORTH = 4, 1 << 19  # a chunk has a quarter of the rows, if a step saves so many products
 
 
@@ -87,8 +87,9 @@ def _in_chunks(
     mode: str, data: Tensor, sizes: list[int], first: State, weights: Sequence[Any], reverse: bool
 ) -> tuple[Tensor, ...]:
     """Rows of zeros fill up each step to its chunk's width. Only the chunks are deferred."""
-    counts = np.array([*(sizes[::-1] if reverse else sizes), *[0] * (-len(sizes) % CHUNK)])
-    chunks, cost = counts.reshape(-1, CHUNK, 1), weights[1].numel()
+    steps = LONG_CHUNK if len(sizes) > LONG else CHUNK
+    counts = np.array([*(sizes[::-1] if reverse else sizes), *[0] * (-len(sizes) % steps)])
+    chunks, cost = counts.reshape(-1, steps, 1), weights[1].numel()
     masks = [np.arange(_width(each.max(), sizes[0], cost)) < each for each in chunks]
     edges = list(itertools.accumulate([mask.size for mask in masks], initial=0))
     places = np.flatnonzero(np.concatenate(masks, axis=None))
