@@ -87,7 +87,8 @@ def _in_chunks(
     mode: str, data: Tensor, sizes: list[int], first: State, weights: Sequence[Any], reverse: bool
 ) -> tuple[Tensor, ...]:
     """Rows of zeros fill up each step to its chunk's width. Only the chunks are deferred."""
-    steps = LONG_CHUNK if len(sizes) > LONG else CHUNK
+    are_most_long = len(sizes) > LONG and 2 * sizes[LONG] > sizes[0]
+    steps = LONG_CHUNK if are_most_long else CHUNK
     counts = np.array([*(sizes[::-1] if reverse else sizes), *[0] * (-len(sizes) % steps)])
     chunks, cost = counts.reshape(-1, steps, 1), weights[1].numel()
     masks = [np.arange(_width(each.max(), sizes[0], cost)) < each for each in chunks]
