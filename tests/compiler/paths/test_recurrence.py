@@ -72,6 +72,19 @@ def test_narrower_chunks_give_the_same(monkeypatch, kind):
     np.testing.assert_allclose(seen, tl.eager(train)(kind, True, bidirectional=True)[0], atol=1e-10)
 
 
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_the_longer_chunks_of_long_sequences_give_the_same(monkeypatch, is_packed):
+    steps, chunk = set(), recurrence._chunk
+    monkeypatch.setattr(recurrence, "LONG", 10)
+    monkeypatch.setattr(recurrence, "LONG_CHUNK", 12)
+    monkeypatch.setattr(recurrence, "_chunk", lambda *a: steps.add(len(a[2])) or chunk(*a))
+    with deferring(native=False):
+        seen, _ = train(nn.LSTM, is_packed, bidirectional=True)
+    assert steps == {8, 12}
+    expected, _ = tl.eager(train)(nn.LSTM, is_packed, bidirectional=True)
+    np.testing.assert_allclose(seen, expected, atol=1e-10)
+
+
 def test_one_long_sequence_does_not_make_the_others_as_long(monkeypatch):
     rows, chunk = [], recurrence._chunk
     monkeypatch.setattr(recurrence, "_chunk", lambda *a: rows.append(len(a[1])) or chunk(*a))
