@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from ..core.calls import composite
-from ..core.dtypes import FLOATS, Shape
+from ..core.dtypes import FLOATS, Array, Shape
 from ..core.modes import state
 from ..core.primitive import DETOURS
 from ..core.primitives.elementwise import cast
@@ -99,11 +99,19 @@ def require_of(
         require(test(*values), message, error)
 
 
+def _arrays_to_check(values: Sequence[Tensor]) -> list[Array]:
+    """If it can be helped, a check does not have all pending work done."""
+    lazy = [x for x in values if x._slot is not None and x._slot.is_lazy]
+    glimpsed = state.engine.glimpse(lazy, is_check=True) if lazy and state.engine else None
+    arrays = dict(zip(map(id, lazy), glimpsed or (), strict=False))
+    return [arrays[id(x)] if id(x) in arrays else x._read() for x in values]
+
+
 def _is_plainly_true(test: Callable[..., Any], *values: Tensor) -> bool:
     """False also if primitives have to decide: for a watcher, halves or the meta device."""
     if state.watchers or DETOURS:
         return False
-    answers = test(*[x._read() for x in values])
+    answers = test(*_arrays_to_check(values))
     return bool(np.count_nonzero(answers) == answers.size)
 
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.deferral import Ranks, set_unison, vetoes
+from ...core.dtypes import Array
 from ...core.modes import state
 from ...core.node import Node
 from ...core.primitive import Primitive
@@ -38,7 +39,8 @@ from .cuts import reason_to_cut
 from .economy import OFFER, PRIMITIVE, Economy
 from .episodes import reconsider
 from .families import FEWEST_MEMBERS
-from .learning import DRAWS, SEEN, Repertoire
+from .glimpses import pin, question_for
+from .learning import CHECKS, DRAWS, SEEN, Repertoire
 from .parts import ON_BASE, call_on_base
 from .paths import Paths
 from .rehearsal import Rehearsals
@@ -276,6 +278,9 @@ class Deferrer:
                 self._open_from_now_on(function)
             self.paths.was_cut = was_cut and given is not NotImplemented and not offer.is_backward
             return given
+        if known == CHECKS and function is not apply and any(self.segment.place.previews.values()):
+            self._open_from_now_on(function)  # as its checks no longer cut the step
+            return NotImplemented
         if known is DRAWS:
             self._open_from_now_on(function)
         if type(known) is Refusal and known.opens:
@@ -355,6 +360,19 @@ class Deferrer:
         """`tensor.requires_grad = True`. False if that is left to the caller."""
         return tensor._slot.is_lazy and self.call(Tensor._track, (tensor,)) is None
 
+    def glimpse(self, tensors: Sequence[Tensor], is_check: bool) -> list[Array] | None:
+        """The values of lazy tensors, if they can be had without a flush: see `glimpses.py`."""
+        question = question_for(segment := self.segment, tensors, is_check)
+        if question is None or state.watchers or self.is_writing:
+            return None
+        values = self.carefully(self.paths.glimpses.answer, segment, question)
+        if values is None or values is NotImplemented or segment.is_closed:
+            return None
+        pair = () if is_check else (tensors[0], wrap(values[0]))
+        if pair and (state.deferrer is None or self.call(pin, pair) is NotImplemented):
+            pin(*pair)
+        return values  # type: ignore[no-any-return]
+
     def is_rare(self, sizes: Hashable) -> bool:
         """Note the sizes of a call that can be made in pieces. Have they been seldom, of late?
 
@@ -383,6 +401,7 @@ class Deferrer:
     def begin_update(self, optimizer: object) -> None:
         """An update that follows ever new paths is run apart from them, to get hot itself."""
         place, self.skip = self.segment.place, None
+        self.paths.glimpses.note_update()
         if self.sits_out:
             reconsider(self.sits_out[0], state.ran - self.sits_out[1])
             state.alarm = 0

@@ -31,7 +31,8 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
     segment = deferrer.segment
     if deferrer.skip is not None and deferrer.skip.ends_with(_leaf_gradients):
         deferrer.skip = None
-    if create or not _are_lazy(deferrer, outputs):
+    deferrer.paths.glimpses.note_backward(segment, is_lazy := _are_lazy(deferrer, outputs))
+    if create or not is_lazy:
         return False
     pairs = list(segment.leaves)  # read once, as a flush from elsewhere may empty them
     leaves, owners = [x for x, _ in pairs], [x and x() for _, x in pairs]

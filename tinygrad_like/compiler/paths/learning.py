@@ -33,6 +33,7 @@ Key = tuple[Any, ...]
 SEEN, LITERAL = object(), object()  # in place of a signature: seen once; its numbers are in its key
 MOST_FLOATS = 4  # values of a composite's floats, beyond which they count as changing
 DRAWS = Refusal("draws random numbers")
+CHECKS = Refusal("may raise an error for some values, and has to do so at its line", False)
 WHOLE = Refusal("writes to a part of a large tensor, all of which machine code would copy", False)
 _OLD_GRAPH = "remove the hook, read or check values after backward, or detach what is carried over"
 
@@ -165,7 +166,7 @@ class Learner(Watcher):
         self.bounds.note(op, args, params, out)
         self.signature.seconds += self.seconds_of(op, args, out)
         if not self.indices.takes(op, args, params, out) and op.may_raise:
-            self.refuse("may raise an error for some values, and has to do so at its line")
+            self.refuse(CHECKS.reason)
             self.needs_values = True
 
     def seconds_of(self, op: Primitive, args: Sequence[Any], out: Array) -> float:

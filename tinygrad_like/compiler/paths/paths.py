@@ -24,6 +24,7 @@ from .economy import (
 )
 from .episodes import Episodes
 from .families import FEWEST_MEMBERS, SAMPLES, Family
+from .glimpses import Glimpses
 from .interpreter import run_eagerly
 from .segment import Segment
 from .trie import Place
@@ -46,6 +47,7 @@ class Path(Warmth):
 
     plan: Plan | None = None
     waiting: Plan | None = None  # one that has no program yet
+    continued = 0  # how often a step has gone on after it: see `glimpses.py`
     row: LineReport
 
     def __init__(self, end: Place, numbers: list[float], families: Families) -> None:
@@ -64,7 +66,7 @@ class Paths:
         self.economy, self.arenas, self.flushes = economy, Blocks(), 0
         self.families = Families()
         self.was_cut = True  # whether the next segment is the rest of one that ended too soon
-        self.episodes, self.turns = Episodes(), Turns()
+        self.episodes, self.turns, self.glimpses = Episodes(), Turns(), Glimpses(self)
         # Whether `p.data` counts as a weight: until that gives segments which are too small to pay,
         # as `ema.data = 0.9 * ema.data + 0.1 * p.data` does.
         self.takes_aliases = True
@@ -92,6 +94,7 @@ class Paths:
             self.turns.note_way(end, self.flushes, segment.trie)
         if path.visits == 1:
             self.turns.note_length(end, segment.trie)
+        self.glimpses.note_flush(segment, path, why is LEARN or why is MEET)
         if path.plan is not None and not path.plan.draft.still_serves(end.seconds):
             path.plan = None
         plan, gain = None if why is LEARN else path.plan, path.gain
@@ -139,9 +142,11 @@ class Paths:
         self._warm_family(family, path.visits == 1, seconds)
         if segment.is_whole and path.gain > 0 and not (family.route or family.has_had_route):
             self._look_for_route(family, segment, alive)
-        if not self.is_worth_tracing(path, family, path.waiting is not None):
-            return None
         try:
+            if self.glimpses.takes_over(segment, path, seconds):
+                return None
+            if not self.is_worth_tracing(path, family, path.waiting is not None):
+                return None
             if path.waiting is None or not path.waiting.serves(alive, segment.numbers):
                 path.waiting = self._plan(path, segment, alive)
             plan, heat = path.waiting, path.heat

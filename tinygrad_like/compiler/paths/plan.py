@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,10 +48,40 @@ class Script(NamedTuple):
     calls: dict[int, Call]
 
 
+class Numbers:
+    """Those that have been seen to be `varying` are an input, and the others are literals."""
+
+    def __init__(self, numbers: list[float], varying: Array) -> None:
+        self.array, self.varying = np.array(numbers, float), varying.copy()
+        self.fixed, self.are_input = np.flatnonzero(~varying), bool(varying.any())
+        self.literals = self.array[self.fixed].tobytes()
+
+    def fit(self, numbers: list[float]) -> bool:
+        return not self.literals or np.array(numbers, float)[self.fixed].tobytes() == self.literals
+
+
+class Preview:
+    """Gives the values in some slots, and leaves the segment as it is: see `glimpses.py`."""
+
+    draft: Draft
+    score = 0  # hits less misses
+
+    def __init__(self, script: Script, slots: Sequence[int], varying: Array) -> None:
+        tape, self.numbers = Sketch(), Numbers(script.numbers, varying)
+        externals, inputs = stand_ins(script.externals, tape)
+        ops = [op for op, _ in inputs] + [tape.new_input(self.numbers.array)]
+        values = _trace(script._replace(externals=externals), tape, slots, self.numbers, None)
+        self.graph = Graph(ops, [tape.op_of(values[slot]._read()) for slot in slots], [], {}, [])
+
+    def run(self, arrays: list[Array], numbers: list[float]) -> list[Array] | None:
+        if self.draft.program is None or not self.numbers.fit(numbers):
+            return None
+        return self.draft.program.run([*arrays, np.array(numbers, float)])[0]
+
+
 class Plan:
     """Serves the segments of one path in which at most its `slots` are alive.
 
-    The numbers that have been seen to be `varying` are an input, and the others are literals.
     Without `passes`, it is a plan for many sizes, which leaves nothing to be computed later.
     """
 
@@ -66,17 +96,15 @@ class Plan:
         look: Callable[[int, Tensor], None] | None = None,
     ) -> None:
         self.slots, self.passes = frozenset(slots), passes
-        self.fixed, self.takes_numbers = np.flatnonzero(~varying), bool(varying.any())
-        numbers = np.array(script.numbers, float)
-        self.literals = numbers[self.fixed].tobytes()
+        self.numbers = numbers = Numbers(script.numbers, varying)
         tape = Sketch()
         if passes is None:  # or sizes would decide how many constants there are
             tape.table = np.inf
         externals, inputs = stand_ins(script.externals, tape)
         self.inputs = inputs
-        ops = [op for op, _ in inputs] + [tape.new_input(numbers)] * self.takes_numbers
+        ops = [op for op, _ in inputs] + [tape.new_input(numbers.array)] * numbers.are_input
         script = script._replace(externals=externals)
-        values = _trace(script, tape, self.slots, numbers, varying, look)
+        values = _trace(script, tape, self.slots, numbers, look)
         writes = self._find_writes(tape, externals, inputs)
         outside = {x._node: i for i, x in enumerate(externals) if x._node is not None}
         self.histories = Histories(tape, roots_of(values.values(), externals), outside, self.passes)
@@ -117,14 +145,12 @@ class Plan:
         return [op for op in dict.fromkeys(needs) if op not in lasting]
 
     def serves(self, alive: Collection[int], numbers: list[float]) -> bool:
-        if self.literals and np.array(numbers, float)[self.fixed].tobytes() != self.literals:
-            return False
-        return self.slots.issuperset(alive)
+        return self.numbers.fit(numbers) and self.slots.issuperset(alive)
 
     def run(self, segment: Segment, alive: dict[int, Tensor], program: Any) -> None:
         arrays, externals = segment.arrays, segment.externals
         self.writes.prepare(arrays, externals)
-        if self.takes_numbers:
+        if self.numbers.are_input:
             arrays.append(np.array(segment.numbers, float))
         results, block = program.run(arrays)
         kept = Kept(program.kept, block, {op: arrays[i] for op, i in self.held.items()})
@@ -143,20 +169,18 @@ def _trace(
     script: Script,
     tape: Tape,
     wanted: Collection[int],
-    numbers: Array,
-    varying: Array,
+    numbers: Numbers,
     look: Callable[[int, Tensor], None] | None,
 ) -> dict[int, Tensor]:
     def number(position: int, dtype: Any) -> Any:
-        if not varying[position]:
+        if not numbers.varying[position]:
             return script.numbers[position]
-        return wrap(
-            elementwise.cast(slice_(Value(numbers), key=(position, ...)), dtype=dtype).array
-        )
+        chosen = slice_(Value(numbers.array), key=(position, ...))
+        return wrap(elementwise.cast(chosen, dtype=dtype).array)
 
     ran = state.ran
     with watched_by((tape,)):
-        values = interpret(script.log, script.externals, sorted(wanted), number, script.calls, look)
+        values = interpret(script.log, script.externals, sorted({*wanted}), number, script.calls, look)
         for value in values.values():
             value._history()
     state.ran = ran

@@ -65,6 +65,9 @@ class Segment:
     """`finish(segment, alive, why)` computes it, and fills in the lazy tensors that are alive."""
 
     rehearses = False  # see `rehearsal.py`
+    # See `glimpses.py`. Each is a place and a question: those answered, and the last if it was not.
+    glimpsed: tuple[tuple[Place, Any], ...] = ()
+    asked: tuple[Place, Any] | None = None
     is_whole: bool  # and not what was left after a call that had to be learnt
     end: Place  # where it was when it was flushed
     late: Callable[[int], Tensor]  # makes a tensor that `finish` has left lazy

@@ -12,7 +12,7 @@ place is made. So a call that has been made at this place before has next to not
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ from .signatures import Change, Result, Signature
 if TYPE_CHECKING:
     from ..stretching.route import Route
     from .paths import Path
+    from .plan import Preview
     from .segment import Segment
 
 MOST_PLACES = 100_000  # of those that have been made since the tree was last pruned
@@ -73,6 +74,7 @@ class Place:
     path: Path | None = None  # if a segment has ended here
     route: Route | None = None  # which it is a part of, in place of the trie
     opens: Any = None  # a function that draws here, or whose floats change: its parts are noted
+    previews: Mapping[Any, Preview | None] = {}  # by question: see `glimpses.py`
     visits = 0  # without a shortcut
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
