@@ -292,6 +292,7 @@ class Deferrer:
         if type(known) is Signature:  # see `episodes.py`
             state.deferrer, state.alarm = None, state.ran + known.sits_out
             self.sits_out = known, state.ran
+            self.paths.episodes.drop_crumbs()
             return NotImplemented
         return self.eagerly(offer.make)
 
@@ -401,7 +402,6 @@ class Deferrer:
     def begin_update(self, optimizer: object) -> None:
         """An update that follows ever new paths is run apart from them, to get hot itself."""
         place, self.skip = self.segment.place, None
-        self.paths.glimpses.note_update()
         if self.sits_out:
             reconsider(self.sits_out[0], state.ran - self.sits_out[1])
             state.alarm = 0

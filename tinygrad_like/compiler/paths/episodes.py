@@ -16,6 +16,7 @@ from .trie import Entrance, Place
 
 GATHERED = 16  # steps, from which they count as an episode
 SMALL_STEP, TINY_STEP = 12 * FLUSH, 4 * FLUSH  # seconds: with gradients on, and with them off
+CRUMB = 6 * FLUSH  # seconds
 EPISODE = 20  # the operations of a whole episode, for each one that has been counted
 
 
@@ -26,6 +27,7 @@ class Episodes:
         self.starts: dict[Signature, Place] = {}  # of such segments without gradients, with an end
         self.steps = self.operations = 0
         self.acting = self.learning = 0.0  # the seconds of those, and of the ones with gradients
+        self.crumbs: list[Place] = []  # small segments in a row that each leave a graph behind
 
     def note(self, end: Place, is_recent: bool, is_native: bool, is_whole: bool) -> None:
         """A segment has been computed."""
@@ -39,10 +41,27 @@ class Episodes:
             if len(self.starts) < GATHERED:
                 self.starts[end.first] = end
         was_cut = not is_whole or end.first.piece is not None  # by us, and not by a read
+        if not was_cut:
+            self._note_crumb(end, is_recent)
         if is_recent or is_native or was_cut:
             return
         if max(self.usual, end.seconds / end.length * GATHERED) < SMALL_STEP and _gathers(end):
             _sit_out(end, end.operations, EPISODES)
+
+    def _note_crumb(self, end: Place, is_recent: bool) -> None:
+        """A graph costs more to leave behind than these save, though other paths may hide that."""
+        if end.backward_passes or end.update or end.seconds > CRUMB or not end.records:
+            self.crumbs = []
+        elif is_recent:
+            self.crumbs.append(end)
+        if len(self.crumbs) == GATHERED:
+            self.drop_crumbs()
+
+    def drop_crumbs(self) -> None:
+        """They sit out from now on, as they are many, or have led to a call that sits out."""
+        for crumb in self.crumbs:
+            _sit_out(crumb, EPISODE * GATHERED * crumb.operations, EPISODES)
+        self.crumbs = []
 
     def end_with_update(self) -> bool:
         """Whether what came since the last one was a rollout, which sits out from now on.

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from .plan import Preview
 
 Question = tuple[bool, tuple[int, ...]]  # whether it is a check, and the slots that it reads
-MOST = 8  # in one step, as each starts from the beginning
+# In one step, as each starts from the beginning. After a cut, more reads would have cost nothing.
+MOST, MOST_READS = 8, 4
 EVIDENCE = 2  # times that a step has gone on after a cut, before that gets a glimpse
 MISSES = 16  # more than hits, after which a glimpse is given up
 CUT = 3 * FLUSH  # seconds that a cut costs, besides those for each weight
@@ -47,7 +48,7 @@ class Glimpses:
         """The values. None if the segment has to be flushed for them."""
         place, arrays, numbers = segment.place, [*segment.arrays], [*segment.numbers]
         preview = place.previews.get(question)
-        if preview is None or segment.is_closed or len(segment.glimpsed) >= MOST:
+        if preview is None or segment.is_closed:
             values = None
         elif (values := preview.run(arrays, numbers)) is not None:
             segment.glimpsed += ((place, question),)
@@ -58,7 +59,7 @@ class Glimpses:
         """Judge the glimpses that it had, and see whether one more could have kept it whole."""
         end = segment.end
         for place, question in () if is_for_learning else segment.glimpsed:
-            _judge(place, question, _progress(end) > _progress(place))
+            _judge(place, question, end.backward_passes > place.backward_passes)
         if segment.asked is None or segment.asked[0] is not end:
             self.first = None
         elif self.first is not None and not self.has_gradients:
@@ -69,15 +70,8 @@ class Glimpses:
 
     def note_backward(self, segment: Segment, is_lazy: bool) -> None:
         """One is about to run. If it leaves the segment, the cut has parted it from its graph."""
-        if self.first is not None:
-            self._note_rest(not is_lazy or any(node.op for node in [*segment.nodes]))
-
-    def note_update(self) -> None:
-        self._note_rest(self.has_gradients)
-
-    def _note_rest(self, was_parted: bool) -> None:
-        if self.first is not None and was_parted and self.count <= MOST:
-            self.first.continued += 1
+        if self.first is not None and self.count <= MOST:
+            self.first.continued += not is_lazy or any(node.op for node in [*segment.nodes])
         self.first = None
 
     def takes_over(self, segment: Segment, path: Path, seconds: float) -> bool:
@@ -131,12 +125,9 @@ def _would_pay(segment: Segment, path: Path) -> bool:
         return False
     is_usual = path.continued >= EVIDENCE and 2 * (path.continued + EVIDENCE) >= path.visits
     again = (1 - SAVED) * (end.seconds - PRIMITIVE * end.primitives)
-    is_steady = path.family.members < FEWEST_MEMBERS and len(segment.glimpsed) < MOST
-    return is_usual and is_steady and again < CUT + LEFTOVER * end.externals
-
-
-def _progress(place: Place) -> int:
-    return place.backward_passes + (place.update is not None)
+    is_early = len(segment.glimpsed) < (MOST if question[0] else MOST_READS)
+    is_steady = path.family.members < FEWEST_MEMBERS
+    return is_usual and is_early and is_steady and again < CUT + LEFTOVER * end.externals
 
 
 def _judge(place: Place, question: Question, is_hit: bool) -> None:
