@@ -282,6 +282,23 @@ def test_an_episode_is_left_to_numpy_only_if_its_steps_are_small(width, is_nativ
     assert (2 * native > after.eager_operations - before.eager_operations) == is_native
 
 
+def test_many_small_reads_are_left_to_numpy_though_another_part_of_the_step_pays():
+    model, moves = nn.MLP([64, 256, 256, 5]), nn.Parameter(tl.zeros(5, 5))
+    optimizer = tl.optim.SGD([*model.parameters(), moves], lr=1e-3)
+    for step in range(80):
+        if step == 60:
+            before = tl.report().native_operations, state.engine.paths.flushes
+        scores = model(tl.ones(256, 64)).mean(0)
+        for _ in range(100):
+            best = scores.argmax().item()
+            scores = (scores + moves[0] - scores[best]).tanh()
+        optimizer.zero_grad()
+        scores.sum().backward()
+        optimizer.step()
+    assert tl.report().native_operations > before[0]
+    assert state.engine.paths.flushes - before[1] < 20 * 5
+
+
 def test_training_between_rollouts_is_native():
     policy, table = nn.MLP([4, 64, 64, 2]), tl.zeros(300)
     optimizer = tl.optim.Adam(policy.parameters())

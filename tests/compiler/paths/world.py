@@ -22,7 +22,7 @@ OPTIMIZERS = {
 HABITS = [
     *("dropout", "batch norm", "in place", "carry", "penalty", "two optimizers", "accumulate"),
     *("clip", "average", "schedule", "branch", "read", "by hand", "gather", "fill", "metrics"),
-    *("cache", "target", "normal"),
+    *("cache", "target", "normal", "chances"),
 ]
 
 
@@ -102,6 +102,11 @@ class World:
         if "normal" in habits:
             normal = tl.distributions.Normal(self.scores, self.scores.square() + 1)
             self.loss = self.loss - 0.1 * normal.log_prob(self.h[:, :3]).mean()
+        if "chances" in habits:
+            chances = self.scores.sigmoid()
+            self.loss = self.loss + F.binary_cross_entropy(
+                chances, self.h[:, :3].sigmoid().detach()
+            )
         if "gather" in habits:
             self.loss = (
                 self.loss + self.scores.gather(1, self.scores.argmin(1, True)).square().sum()

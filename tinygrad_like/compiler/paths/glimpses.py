@@ -123,7 +123,7 @@ def _would_pay(segment: Segment, path: Path) -> bool:
     (place, question), end = segment.asked, segment.end
     if place is not end or end.previews.get(question, True) is None:
         return False
-    is_usual = path.continued >= EVIDENCE and 2 * (path.continued + EVIDENCE) >= path.visits
+    is_usual = path.continued >= max(EVIDENCE, path.visits // 2 - 2)
     again = (1 - SAVED) * (end.seconds - PRIMITIVE * end.primitives)
     is_early = len(segment.glimpsed) < (MOST if question[0] else MOST_READS)
     is_steady = path.family.members < FEWEST_MEMBERS

@@ -180,7 +180,9 @@ def _trace(
 
     ran = state.ran
     with watched_by((tape,)):
-        values = interpret(script.log, script.externals, sorted({*wanted}), number, script.calls, look)
+        values = interpret(
+            script.log, script.externals, sorted({*wanted}), number, script.calls, look
+        )
         for value in values.values():
             value._history()
     state.ran = ran
