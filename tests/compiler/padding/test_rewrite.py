@@ -118,6 +118,13 @@ PADDABLE = {
     "a write to a block": lambda x, _: written(x @ x.mT, np.s_[0, 2:, :-1], x[1, 2:] @ x[2, 1:].T),
     "a write to runs": lambda x, _: written(x.flatten(0, 1), np.s_[-x.shape[1] :], x[0].exp()),
     "a write by numbers": lambda x, y: written(x, (..., y[0, :2]), x[..., :2].exp()),
+    "writes to the same places": lambda x, y: written(x, (0, y[0]), x[1]),
+    "a table of writes": lambda x, y: written(TABLE, y.T * 3, x.transpose(0, 1)),
+    "runs of writes": lambda x, y: written(TABLE, (y.view(-1), 1), x[..., 0].flatten()),
+    "writes of one row": lambda x, y: written(TABLE, y + x.shape[1], x[0, 0]),
+    "writes of a column": lambda x, y: written(TABLE, y[1], x[0, :, :1]),
+    "writes of a number": lambda x, y: written(x, (slice(None), y[0] + 2), 0.5),
+    "writes along rows": lambda x, y: x.scatter(2, y[..., None], x[..., :1].exp()).detach(),
 }
 
 
@@ -153,7 +160,6 @@ def test_a_nan_that_no_window_reaches_stays_out_of_the_gradient_of_the_filter(op
     [
         (lambda x, _: tl.linalg.inv(x[0] @ x[0].T + tl.eye(len(x[0]))), "works on a size that"),
         (lambda x, _: F.conv1d(x.mT, x.mT), "a window whose size changes"),
-        (lambda x, y: written(x, (0, y[0]), x[1]), "a number of places that changes"),
         (lambda x, _: x.flatten().argmax(), "counts along several sizes"),
         (lambda x, _: x.flatten() + x.transpose(0, 1).flatten(), "different orders"),
         (lambda x, _: x.view(-1, 3, 4), "cuts through|different orders"),

@@ -98,7 +98,9 @@ class Axes:
             (_, values, index), after = op.args, len(op.shape) - axis - 1
             yield from _from_the_right(first, op)
             for i in range(1, len(np.shape(values)) + 1):  # the values broadcast from the right
-                if not after < i <= after + len(index.shape):
+                if after < i <= after + len(index.shape):
+                    yield (values, -i), (index, after - i)
+                else:
                     yield (values, -i), (op, -i if i <= after else len(index.shape) - 1 - i)
         elif op.name in SLIDING:
             yield from self._sliding_ties(op)

@@ -63,6 +63,11 @@ def repeating(axis: Layout) -> Array:
     return axis.pad(axis.places(), 0)
 
 
+def echoing(axis: Layout) -> Array:
+    """For each place, itself if it is real, or else the last real one before it."""
+    return np.maximum.accumulate(repeating(axis))
+
+
 def unsliced(whole: Layout, part: Layout, run: Run) -> Array:
     """For each place of the whole, where in the part it is, or else 0."""
     sources = np.zeros(whole.padded, np.int64)

@@ -123,9 +123,8 @@ class Rewriter(Sliding):
             last = _neutral("max", x.dtype) if op.params["descending"] else largest
             return [self._without(x, axes, last)]
         if op.name == "put":
-            if op.args[2] in self.layouts:
-                raise Unpaddable(f"{op.label} writes to a number of places that changes")
-            return [*args[:2], self._relocated(args[2], op, op.params["axis"])]
+            values, index = self._echoed(op, *args[1:])
+            return [args[0], values, self._relocated(index, op, op.params["axis"])]
         if op.name in ("take", "put_add"):
             (x, index), axis = op.args, op.params["axis"]
             places = self._without(index, range(len(index.shape)))
@@ -134,6 +133,17 @@ class Rewriter(Sliding):
             values = self._without(x, range(axis, axis + len(index.shape)))
             return [values, self._relocated(places, op, axis)]
         return args
+
+    def _echoed(self, put: Op, values: Any, index: Op) -> tuple[Any, Op]:
+        """Each added place makes the write before it again, so the last real one still stays."""
+        real, after = put.args[2], len(put.shape) - put.params["axis"] - 1
+        for axis in [axis for axis in range(len(real.shape)) if self._changes(axis, real)]:
+            places = self._extra(extras.echoing, self._layout(self._factors(real)[axis]))
+            index = self._take(index, axis, places)
+            own = len(np.shape(put.args[1])) - after - len(real.shape) + axis
+            if own >= 0 and self._changes(own, put.args[1]):
+                values = self._take(values, own, places)
+        return values, index
 
     def _relocated(self, index: Op, table: Op, axis: int) -> Op:
         """Real positions along an axis of the table, as padded ones."""
