@@ -13,7 +13,9 @@ from tinygrad_like import nn
 from tinygrad_like.compiler.ledger import ledger
 from tinygrad_like.compiler.paths import deferrer, trie
 from tinygrad_like.compiler.paths.drafts import Draft
+from tinygrad_like.compiler.paths.learning import Repertoire
 from tinygrad_like.core.modes import state
+from tinygrad_like.ops import indexing
 
 pytestmark = pytest.mark.not_at_once
 
@@ -297,6 +299,19 @@ def test_many_small_reads_are_left_to_numpy_though_another_part_of_the_step_pays
         optimizer.step()
     assert tl.report().native_operations > before[0]
     assert state.engine.paths.flushes - before[1] < 20 * 5
+
+
+def test_slices_that_move_through_the_labels_are_not_learnt_for_long(monkeypatch):
+    """To learn a call runs what is pending, so the step would not get hot as a whole."""
+    trainer, labels, learnt, learn = Trainer(), tl.arange(300) % 3, [], Repertoire.learn
+    monkeypatch.setattr(Repertoire, "learn", lambda *a: learnt.append(a[2].function) or learn(*a))
+    for start in range(200):
+        trainer.optimizer.zero_grad()
+        scores = trainer.model(trainer.x)
+        nn.functional.cross_entropy(scores, labels[start : start + 5]).backward()
+        trainer.optimizer.step()
+    assert nn.functional.cross_entropy in learnt
+    assert learnt.count(indexing.index) < 6
 
 
 def test_training_between_rollouts_is_native():
