@@ -96,7 +96,14 @@ def test_a_loss_keeps_the_very_value_that_was_read(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "choose", [lambda x: x.max(), lambda x: x[1, 2] * 1, lambda x: (x > 0).double().sum()]
+    "choose",
+    [
+        lambda x: x.max(),
+        lambda x: x[1, 2] * 1,
+        lambda x: (x @ x.T)[1, 2] * 1,
+        lambda x: (x > 0).double().sum(),
+        lambda x: tl.minimum(x.sum(), x.square().sum()),
+    ],
 )
 def test_a_number_that_could_be_sought_among_others_comes_from_the_same_program(choose):
     def criterion(scores, y, seen):
@@ -105,6 +112,27 @@ def test_a_number_that_could_be_sought_among_others_comes_from_the_same_program(
 
     with hot(criterion) as trainer:
         assert not trainer.is_whole()
+
+
+@pytest.mark.parametrize(
+    ("use", "is_whole"),
+    [
+        (lambda a, b: tl.stack([a, b]).min(), False),
+        (lambda a, b: tl.minimum(a, b), False),
+        (lambda a, b: a.clone(), False),
+        (lambda a, b: a + 2 * b, True),
+        (lambda a, b: a.div_(2), True),
+    ],
+)
+def test_a_loss_that_has_been_copied_comes_from_the_same_program_as_its_copy(use, is_whole):
+    def criterion(scores, y, seen):
+        first = F.cross_entropy(scores, y)
+        loss = use(first, scores.square().mean())
+        seen.append(first.item())
+        return loss
+
+    with hot(criterion) as trainer:
+        assert trainer.is_whole() == is_whole
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@
 
 A flush at `item()` would leave a graph and gradients to be built in Python, which takes longer
 than a small forward pass. The two programs may round differently, so a glimpse serves only where
-nobody can tell: for a check, as of a distribution's arguments; and for a sum with a history, which
-is then given the very value that was read.
+nobody can tell: for a check, as of a distribution's arguments; and for a sum with a history that
+has no copy yet, which is then given the very value that was read.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ MOST, MOST_READS = 8, 4
 EVIDENCE = 2  # times that a step has gone on after a cut, before that gets a glimpse
 MISSES = 16  # more than hits, after which a glimpse is given up
 CUT = 3 * FLUSH  # seconds that a cut costs, besides those for each weight
+CHOICES = frozenset({"maximum", "minimum", "where"})
 
 
 class Glimpses:
@@ -98,7 +99,9 @@ class Glimpses:
         is_check, slots = question
         script = Script(segment.log(), segment.externals, segment.numbers, segment.calls)
         preview = Preview(script, slots, path.family.varying)
-        if not (is_check or all(map(_is_total, preview.graph.results))):
+        if not is_check and (
+            any(map(_copies, preview.uses)) or not _is_total(*preview.graph.results)
+        ):
             return None
         preview.draft = Draft(preview.graph, path, path.family, self.paths)
         return preview
@@ -137,14 +140,19 @@ def _judge(place: Place, question: Question, is_hit: bool) -> None:
             place.previews, place.opens = {**place.previews, question: None}, None
 
 
+def _copies(op: Op) -> bool:
+    """Whether it may pass on an operand as it is, as `stack` does. `pin` would miss that copy."""
+    return op.kind is not Kind.ELEMENTWISE or op.name in CHOICES or op.name in ("copy", "cast")
+
+
 def _is_total(op: Op) -> bool:
     """Whether a number comes from larger tensors only by adding up. A maximum could be sought."""
     seen, stack = {op}, [op]
     while stack:
         op = stack.pop()
-        if op.name in ("sum", "matmul"):
+        if op.kind is None or (op.name in ("sum", "matmul") and op.size == 1):
             continue
-        if op.kind is not None and (op.size > 1 or op.kind not in (Kind.ELEMENTWISE, Kind.VIEW)):
+        if op.size > 1 or op.name in CHOICES or op.kind not in (Kind.ELEMENTWISE, Kind.VIEW):
             return False
         stack += [x for x in op.sources if x not in seen]
         seen.update(op.sources)

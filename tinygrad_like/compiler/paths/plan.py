@@ -60,6 +60,18 @@ class Numbers:
         return not self.literals or np.array(numbers, float)[self.fixed].tobytes() == self.literals
 
 
+class _Listing(Sketch):
+    """Keeps every operation, also those that no result comes from."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ops: list[Op] = []
+
+    def record(self, *args: Any, **kwargs: Any) -> Op:
+        self.ops.append(op := super().record(*args, **kwargs))
+        return op
+
+
 class Preview:
     """Gives the values in some slots, and leaves the segment as it is: see `glimpses.py`."""
 
@@ -67,11 +79,12 @@ class Preview:
     score = 0  # hits less misses
 
     def __init__(self, script: Script, slots: Sequence[int], varying: Array) -> None:
-        tape, self.numbers = Sketch(), Numbers(script.numbers, varying)
+        tape, self.numbers = _Listing(), Numbers(script.numbers, varying)
         externals, inputs = stand_ins(script.externals, tape)
         ops = [op for op, _ in inputs] + [tape.new_input(self.numbers.array)]
         values = _trace(script._replace(externals=externals), tape, slots, self.numbers, None)
         self.graph = Graph(ops, [tape.op_of(values[slot]._read()) for slot in slots], [], {}, [])
+        self.uses = [op for op in tape.ops if any(x in self.graph.results for x in op.sources)]
 
     def run(self, arrays: list[Array], numbers: list[float]) -> list[Array] | None:
         if self.draft.program is None or not self.numbers.fit(numbers):
