@@ -102,7 +102,7 @@ def require_of(
 def _arrays_to_check(values: Sequence[Tensor]) -> list[Array]:
     """If it can be helped, a check does not have all pending work done."""
     lazy = [x for x in values if x._slot is not None and x._slot.is_lazy]
-    glimpsed = state.engine.glimpse(lazy, is_check=True) if lazy and state.engine else None
+    glimpsed = state.engine.glimpse(lazy) if lazy and state.engine else None
     arrays = dict(zip(map(id, lazy), glimpsed or (), strict=False))
     return [arrays[id(x)] if id(x) in arrays else x._read() for x in values]
 

@@ -162,8 +162,8 @@ def item(input: Tensor) -> Any:
 
 
 def only_element(x: Tensor, how: str, error: type[Exception] = RuntimeError) -> Any:
-    deferrer = x._slot and x._slot.kind.history and math.prod(x._shape) == 1 and state.deferrer
-    if deferrer and (glimpsed := deferrer.glimpse([x], is_check=False)):
+    deferrer = x._slot and math.prod(x._shape) == 1 and state.deferrer
+    if deferrer and (glimpsed := deferrer.glimpse([x])):
         return glimpsed[0].item()
     array = x._escape(how)
     if array.size != 1:

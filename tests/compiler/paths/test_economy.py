@@ -303,13 +303,14 @@ def test_many_small_reads_are_left_to_numpy_though_another_part_of_the_step_pays
 
 def test_slices_that_move_through_the_labels_are_not_learnt_for_long(monkeypatch):
     """To learn a call runs what is pending, so the step would not get hot as a whole."""
-    trainer, labels, learnt, learn = Trainer(), tl.arange(300) % 3, [], Repertoire.learn
+    model, labels = nn.MLP([64, 512, 512, 3]), tl.arange(400) % 3
+    optimizer, learnt, learn = tl.optim.SGD(model.parameters(), 0.01), [], Repertoire.learn
     monkeypatch.setattr(Repertoire, "learn", lambda *a: learnt.append(a[2].function) or learn(*a))
-    for start in range(200):
-        trainer.optimizer.zero_grad()
-        scores = trainer.model(trainer.x)
-        nn.functional.cross_entropy(scores, labels[start : start + 5]).backward()
-        trainer.optimizer.step()
+    for start in range(60):
+        optimizer.zero_grad()
+        scores = model(tl.ones(256, 64))
+        nn.functional.cross_entropy(scores, labels[start : start + 256]).backward()
+        optimizer.step()
     assert nn.functional.cross_entropy in learnt
     assert learnt.count(indexing.index) < 6
 

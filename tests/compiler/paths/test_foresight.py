@@ -37,13 +37,13 @@ def test_the_graph_is_the_same_as_from_real_values(programs, monkeypatch):
 
 
 def test_a_trace_computes_no_convolution(programs):
-    conv, trace = PRIMITIVES["conv"], plan._trace
+    conv, trace = PRIMITIVES["conv"], plan.trace
 
     def without_convolutions(*args):
         with mock.patch.object(conv, "forward", side_effect=AssertionError):
             return trace(*args)
 
-    with deferring(), mock.patch.object(plan, "_trace", without_convolutions):
+    with deferring(), mock.patch.object(plan, "trace", without_convolutions):
         train()
     assert any(op.name == "conv" for graph in programs for op in graph.ops)
 

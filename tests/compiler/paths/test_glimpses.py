@@ -2,17 +2,17 @@
 
 import contextlib
 import itertools
+import signal
 
 import numpy as np
 import pytest
 
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
-from tests.compiler.paths.support import Trainer, deferring
-from tests.compiler.paths.test_interruptions import at_call, at_line
+from tests.compiler.paths.support import Interpreted, Trainer, deferring
+from tests.compiler.paths.test_interruptions import at_call, at_line, ctrl_c  # noqa: F401
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths import glimpses
-from tinygrad_like.compiler.paths.plan import Preview
 from tinygrad_like.core.deferral import start_afresh
 from tinygrad_like.core.modes import state
 from tinygrad_like.distributions import Categorical, Normal
@@ -29,6 +29,13 @@ def read_the_parts(scores, y, seen):
     parts = [F.cross_entropy(scores, y), scores.square().mean() / (1 + len(seen))]
     seen += [float(parts[0]), float(f"{parts[1]:.17g}")]
     return sum(parts)
+
+
+def count_and_test(scores, y, seen):
+    loss = F.cross_entropy(scores, y)
+    assert loss.isfinite()
+    seen.append((scores.argmax(1) == y).sum().item())
+    return loss
 
 
 def chances(scores, y, seen):
@@ -53,6 +60,12 @@ class Asking(Trainer):
         self.optimizer.step()
         return self.loss
 
+    def twin_with(self, criterion):
+        """The loss and the weights that eager code would have after the next step."""
+        twin = Asking(criterion)
+        twin.model.load_state_dict(self.model.state_dict())
+        return tl.eager(twin.steps)(1), twin.weights()
+
     def is_whole(self):
         """Whether a step is one run of machine code."""
         native, flushes = tl.report().native_operations, state.engine.paths.flushes
@@ -69,7 +82,9 @@ def hot(criterion, native=False):
         yield trainer
 
 
-@pytest.mark.parametrize("criterion", [read, read_the_parts, chances, distributions])
+@pytest.mark.parametrize(
+    "criterion", [read, read_the_parts, count_and_test, chances, distributions]
+)
 def test_by_default_a_small_step_becomes_one_program_with_the_values_of_eager_code(criterion):
     def train():
         tl.manual_seed(0)
@@ -87,52 +102,69 @@ def test_by_default_a_small_step_becomes_one_program_with_the_values_of_eager_co
     np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-10)
 
 
-def test_a_loss_keeps_the_very_value_that_was_read(monkeypatch):
-    with hot(read) as trainer:
-        run = Preview.run
-        monkeypatch.setattr(Preview, "run", lambda *a: [x + np.full((), 1e-9) for x in run(*a)])
-        assert trainer.is_whole()
-        assert trainer.loss.item() == trainer.seen[-1]
+@pytest.fixture
+def other_rounding(monkeypatch):
+    """A glimpse's program gives slightly more than the step's."""
+
+    def run(self, inputs, run=Interpreted.run):
+        results, block = run(self, inputs)
+        more = 0 if self.graph.writes else 1e-9
+        return [np.asarray(x + more) if x.dtype.kind == "f" else x for x in results], block
+
+    monkeypatch.setattr(Interpreted, "run", run)
 
 
 @pytest.mark.parametrize(
-    "choose",
+    "make",
     [
-        lambda x: x.max(),
-        lambda x: x[1, 2] * 1,
-        lambda x: (x @ x.T)[1, 2] * 1,
-        lambda x: (x > 0).double().sum(),
-        lambda x: tl.minimum(x.sum(), x.square().sum()),
+        lambda x: x * 2,
+        lambda x: (x * 2).t(),
+        lambda x: x.t() * 2,
+        lambda x: (x * 2)[1:, 1].expand(2, 4),
+        lambda x: tl.stack([x.sum(), x.square().sum()]),
+        lambda x: x.view(5, 3, 1).detach().exp(),
     ],
 )
-def test_a_number_that_could_be_sought_among_others_comes_from_the_same_program(choose):
+def test_a_value_that_was_read_is_found_again_in_the_tensors_that_are_held(other_rounding, make):
     def criterion(scores, y, seen):
-        seen.append(choose(scores).item())
-        return scores.sum()
+        made = make(scores)
+        seen[:] = made, (largest := made.max()), largest.item(), (made == largest).sum()
+        return scores.sum() + made.sum()
 
     with hot(criterion) as trainer:
-        assert not trainer.is_whole()
+        loss, weights = trainer.twin_with(criterion)
+        assert trainer.is_whole()
+        made, largest, value, count = trainer.seen
+        assert made.max().item() == largest.item() == value
+        assert count > 0
+        assert made.stride() == tl.eager(make)(trainer.scores).stride()
+        np.testing.assert_allclose([trainer.loss.item()], loss, atol=1e-7)
+        np.testing.assert_allclose(trainer.weights(), weights, atol=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("use", "is_whole"),
-    [
-        (lambda a, b: tl.stack([a, b]).min(), False),
-        (lambda a, b: tl.minimum(a, b), False),
-        (lambda a, b: a.clone(), False),
-        (lambda a, b: a + 2 * b, True),
-        (lambda a, b: a.div_(2), True),
-    ],
-)
-def test_a_loss_that_has_been_copied_comes_from_the_same_program_as_its_copy(use, is_whole):
+def test_what_has_passed_a_check_is_what_the_step_goes_on_with(other_rounding):
     def criterion(scores, y, seen):
-        first = F.cross_entropy(scores, y)
-        loss = use(first, scores.square().mean())
-        seen.append(first.item())
+        nearly = scores.view(-1) * 0 - 1e-10  # which the glimpse finds to be above 0
+        return F.binary_cross_entropy(nearly + shift, tl.zeros_like(nearly))
+
+    shift = tl.tensor(0.5, dtype=tl.float64)
+    with hot(criterion) as trainer:
+        shift.zero_()
+        assert trainer.is_whole()
+        assert trainer.loss.isfinite()
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_a_copy_in_an_older_tensor_comes_from_the_same_program_as_what_is_read(is_copy):
+    def criterion(scores, y, seen):
+        loss = F.cross_entropy(scores, y)
+        record.copy_(loss.detach() if is_copy else weight.detach()[0])
+        loss.item()
         return loss
 
+    record, weight = tl.zeros((), dtype=tl.float64), nn.Parameter(tl.ones(1, dtype=tl.float64))
     with hot(criterion) as trainer:
-        assert trainer.is_whole() == is_whole
+        assert trainer.is_whole() != is_copy
 
 
 @pytest.mark.parametrize(
@@ -173,18 +205,13 @@ def test_a_step_of_much_arithmetic_is_not_computed_twice():
         assert not trainer.is_whole()
 
 
-def expected_of(trainer):
-    twin = trainer.twin()
-    return twin.steps(1), twin.weights()
-
-
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_debugger_may_look_at_any_line(stride):
     with hot(read) as trainer:
         for number in itertools.count(0, stride):
             trainer.steps(2)
             assert trainer.is_whole()
-            loss, weights = expected_of(trainer)
+            loss, weights = trainer.twin_with(read)
             if not at_line(number, lambda: state.engine.segment.flush("a debugger"), trainer.step):
                 break
             np.testing.assert_allclose([trainer.seen[-1], trainer.loss.item()], loss * 2)
@@ -193,18 +220,15 @@ def test_a_debugger_may_look_at_any_line(stride):
 
 
 def test_ctrl_c_during_a_read_loses_nothing():
-    def interrupt():
-        raise KeyboardInterrupt
-
     with hot(read, native=True) as trainer:
         for number in itertools.count():
             trainer.steps(2)
             assert trainer.is_whole()
-            expected, weights = expected_of(trainer)
+            expected, weights = trainer.twin_with(read)
             trainer.optimizer.zero_grad()
             loss = F.cross_entropy(trainer.model(trainer.x), trainer.y)
             with contextlib.suppress(KeyboardInterrupt):
-                if not at_call(number, interrupt, loss.item):
+                if not at_call(number, lambda: signal.raise_signal(signal.SIGINT), loss.item):
                     break
             loss.backward()
             trainer.optimizer.step()

@@ -23,6 +23,7 @@ turns        a recurrence that is long or keeps changing, which is cut up
 economy      what deferring and compiling may cost
 interpreter  NumPy computes a log
 plan         machine code computes a log
+preview      machine code computes a glimpse
 sketch       the tape that it is traced on, which copies what repeats
 foresight    zeros in place of the large results on that tape
 drafts       when that code is made, and whether it is padded

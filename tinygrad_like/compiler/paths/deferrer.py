@@ -361,18 +361,20 @@ class Deferrer:
         """`tensor.requires_grad = True`. False if that is left to the caller."""
         return tensor._slot.is_lazy and self.call(Tensor._track, (tensor,)) is None
 
-    def glimpse(self, tensors: Sequence[Tensor], is_check: bool) -> list[Array] | None:
+    def glimpse(self, tensors: Sequence[Tensor]) -> list[Array] | None:
         """The values of lazy tensors, if they can be had without a flush: see `glimpses.py`."""
-        question = question_for(segment := self.segment, tensors, is_check)
+        question = question_for(segment := self.segment, tensors)
         if question is None or state.watchers or self.is_writing:
             return None
-        values = self.carefully(self.paths.glimpses.answer, segment, question)
-        if values is None or values is NotImplemented or segment.is_closed:
+        found = self.carefully(
+            self.paths.glimpses.answer, segment, question, state.deferrer is self
+        )
+        if found is None or found is NotImplemented or segment.is_closed:
             return None
-        pair = () if is_check else (tensors[0], wrap(values[0]))
-        if pair and (state.deferrer is None or self.call(pin, pair) is NotImplemented):
-            pin(*pair)
-        return values  # type: ignore[no-any-return]
+        values: list[Array] = found[0]
+        if found[1][0] and self.call(pin, found[1]) is NotImplemented:
+            pin(*found[1])
+        return values
 
     def is_rare(self, sizes: Hashable) -> bool:
         """Note the sizes of a call that can be made in pieces. Have they been seldom, of late?

@@ -7,7 +7,7 @@ from ..history.template import Pass
 from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from .drafts import Draft
-from .economy import LEFTOVER, PRIMITIVE, SAVED, Warmth, likely_cost
+from .economy import FLUSH, LEFTOVER, PRIMITIVE, SAVED, Warmth, likely_cost
 from .families import Family
 from .paths import Paths
 
@@ -43,7 +43,7 @@ class Passes:
             economy.add_work(seconds, operations)
             return each.with_numpy(inputs)
         saved = SAVED * max(0, seconds - QUICKER * operations)
-        economy.add_work(seconds, operations, saved - 2 * LEFTOVER * each.rebuilt)
+        economy.add_work(seconds, operations, saved - FLUSH - 2 * LEFTOVER * each.rebuilt)
         ledger.native += operations
         return each.with_program(note.draft.program, inputs)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,38 +60,6 @@ class Numbers:
         return not self.literals or np.array(numbers, float)[self.fixed].tobytes() == self.literals
 
 
-class _Listing(Sketch):
-    """Keeps every operation, also those that no result comes from."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.ops: list[Op] = []
-
-    def record(self, *args: Any, **kwargs: Any) -> Op:
-        self.ops.append(op := super().record(*args, **kwargs))
-        return op
-
-
-class Preview:
-    """Gives the values in some slots, and leaves the segment as it is: see `glimpses.py`."""
-
-    draft: Draft
-    score = 0  # hits less misses
-
-    def __init__(self, script: Script, slots: Sequence[int], varying: Array) -> None:
-        tape, self.numbers = _Listing(), Numbers(script.numbers, varying)
-        externals, inputs = stand_ins(script.externals, tape)
-        ops = [op for op, _ in inputs] + [tape.new_input(self.numbers.array)]
-        values = _trace(script._replace(externals=externals), tape, slots, self.numbers, None)
-        self.graph = Graph(ops, [tape.op_of(values[slot]._read()) for slot in slots], [], {}, [])
-        self.uses = [op for op in tape.ops if any(x in self.graph.results for x in op.sources)]
-
-    def run(self, arrays: list[Array], numbers: list[float]) -> list[Array] | None:
-        if self.draft.program is None or not self.numbers.fit(numbers):
-            return None
-        return self.draft.program.run([*arrays, np.array(numbers, float)])[0]
-
-
 class Plan:
     """Serves the segments of one path in which at most its `slots` are alive.
 
@@ -117,7 +85,7 @@ class Plan:
         self.inputs = inputs
         ops = [op for op, _ in inputs] + [tape.new_input(numbers.array)] * numbers.are_input
         script = script._replace(externals=externals)
-        values = _trace(script, tape, self.slots, numbers, look)
+        values = trace(script, tape, self.slots, numbers, look)
         writes = self._find_writes(tape, externals, inputs)
         outside = {x._node: i for i, x in enumerate(externals) if x._node is not None}
         self.histories = Histories(tape, roots_of(values.values(), externals), outside, self.passes)
@@ -178,7 +146,7 @@ class Plan:
             self.survivors.fill_in(externals, alive, results, nodes)
 
 
-def _trace(
+def trace(
     script: Script,
     tape: Tape,
     wanted: Collection[int],

@@ -65,9 +65,9 @@ class Segment:
     """`finish(segment, alive, why)` computes it, and fills in the lazy tensors that are alive."""
 
     rehearses = False  # see `rehearsal.py`
-    # See `glimpses.py`. Each is a place and a question: those answered, and the last if it was not.
-    glimpsed: tuple[tuple[Place, Any], ...] = ()
-    asked: tuple[Place, Any] | None = None
+    # See `glimpses.py`: the questions that were answered, and the last one that was not.
+    glimpsed: tuple[tuple[Place, tuple[int, ...]], ...] = ()
+    asked: tuple[Place, tuple[int, ...], set[int]] | None = None  # with the slots then alive
     is_whole: bool  # and not what was left after a call that had to be learnt
     end: Place  # where it was when it was flushed
     late: Callable[[int], Tensor]  # makes a tensor that `finish` has left lazy
@@ -209,6 +209,10 @@ class Segment:
         pack = place.signature.pack
         return items[0] if pack is None else pack(items)
 
+    def alive(self) -> dict[int, Tensor]:
+        """The lazy tensors that somebody still holds, by slot."""
+        return {i: x for i, reference in self.lazies.items() if (x := reference()) is not None}
+
     def log(self) -> list[tuple[Any, ...]]:
         """Of a segment that is closed."""
         return self.end.log() if self.end.route is None else self.end.route.log(self.end, self.size)
@@ -234,7 +238,7 @@ class Segment:
         if was_closed:
             return
         self.end, self.leaves = self.place, []  # leaves would count as alive
-        alive = {i: x for i, reference in self.lazies.items() if (x := reference()) is not None}
+        alive = self.alive()
         outer = state.deferrer, state.alarm, state.watchers, state.grad_enabled, state.call
         state.deferrer, state.alarm, state.watchers, state.call = None, np.inf, (), None
         self.late = _never

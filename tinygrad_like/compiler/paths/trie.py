@@ -24,7 +24,7 @@ from .signatures import Change, Result, Signature
 if TYPE_CHECKING:
     from ..stretching.route import Route
     from .paths import Path
-    from .plan import Preview
+    from .preview import Preview
     from .segment import Segment
 
 MOST_PLACES = 100_000  # of those that have been made since the tree was last pruned
