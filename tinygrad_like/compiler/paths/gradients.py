@@ -29,9 +29,7 @@ if TYPE_CHECKING:
 def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create: bool) -> bool:
     """`autograd.backward`. False if that is left to the caller."""
     segment = deferrer.segment
-    deferrer.paths.curiosity = (
-        0  # or learning each turn's `labels[i : i + n]` would go on cutting it
-    )
+    deferrer.paths.curiosity = 0  # or each turn would be cut, to learn its `labels[i : i + n]`
     if deferrer.skip is not None and deferrer.skip.ends_with(_leaf_gradients):
         deferrer.skip = None
     deferrer.paths.glimpses.note_backward(segment, is_lazy := _are_lazy(deferrer, outputs))
