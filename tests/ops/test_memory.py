@@ -108,3 +108,16 @@ def test_frombuffer_and_asarray_share_memory():
 
 def test_getsizeof_counts_the_bytes_of_a_storage():
     assert 4000 < sys.getsizeof(tl.ones(1000)[:1].untyped_storage()) < 4200
+
+
+@pytest.mark.parametrize("join", [tl.cat, tl.stack])
+def test_a_batch_of_views_is_joined_with_what_has_been_written_since(join):
+    table, weight = tl.zeros(20, 3), tl.ones(3, requires_grad=True)
+    rows = [table[i : i + 1] for i in range(20)]
+    table += 1
+    joined = join(rows)
+    table[4] = 2 * weight
+    assert joined.sum().item() == 60
+    assert not joined.requires_grad
+    join(rows).sum().backward()
+    assert weight.grad.tolist() == [2, 2, 2]

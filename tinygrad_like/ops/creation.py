@@ -223,11 +223,15 @@ def plain_arrays(tensors: Sequence[Any]) -> list[Array] | None:
 
     NumPy can then put many small ones together, without an operation for each.
     """
-    if state.watchers or not all(isinstance(x, Tensor) and not x.requires_grad for x in tensors):
+    arrays: list[Any] = [
+        x._cell.array if x._view is None else x._view.array  # `_read`, without its calls
+        for x in (() if state.watchers else tensors)
+        if isinstance(x, Tensor) and x._slot is None and x._node is None
+        if x._origin is None or x._origin.base._node is None  # or it may yet follow that
+    ]
+    if len(arrays) < len(tensors) or (DETOURS and any(map(is_meta, tensors))):
         return None
-    if DETOURS and any(map(is_meta, tensors)):
-        return None
-    return [x._read() for x in tensors]
+    return [x._read() for x in tensors] if type(None) in map(type, arrays) else arrays
 
 
 def shape_of(name: str, sizes: tuple[Any, ...], size: Sequence[int] | None) -> Shape:

@@ -10,9 +10,10 @@ import numpy as np
 
 from ..core.primitives import elementwise, index
 from ..core.primitives import shape as prim
-from ..core.tensor import Tensor, apply, take_view
+from ..core.tensor import Tensor, apply, take_view, wrap
 from ._calls import Dims, axes_in_order, axis_of, integers, operation, sizes_of
 from ._promotion import constant, converted, widest
+from .creation import plain_arrays
 from .views import atleast_1d, atleast_2d, part
 
 __all__ = [
@@ -20,6 +21,8 @@ __all__ = [
     "flip", "hstack", "repeat_interleave", "roll", "stack", "tile", "trace", "tril", "triu",
     "vstack",
 ]  # fmt: skip
+
+BATCH = 16  # pieces
 
 
 def _pieces(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -35,6 +38,15 @@ def _pieces(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return [converted(x, dtype) for x in tensors]
 
 
+def _joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
+    """A batch of samples, as from a replay buffer, is joined in half the time of `apply`."""
+    if len(pieces) >= BATCH and (arrays := plain_arrays(pieces)):
+        joined, _ = prim.concat.run(arrays, [None] * len(arrays), {"axis": axis})
+        if joined.flags.c_contiguous:  # or `apply` has to say whether it is turned
+            return wrap(joined)
+    return apply(prim.concat, *pieces, axis=axis)
+
+
 @operation
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension. Those of shape (0,) are skipped."""
@@ -44,7 +56,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         pieces, dim = list(given), 0
     axis = axis_of("cat", dim, len(pieces[0]._shape))
     try:
-        return apply(prim.concat, *pieces, axis=axis)
+        return _joined(pieces, axis)
     except ValueError:
         shapes = list(dict.fromkeys(x._shape for x in pieces))
         raise RuntimeError(f"cat: shapes {shapes} cannot be joined along dim {dim}") from None
@@ -63,7 +75,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
             prim.concat, *[apply(prim.reshape, x, shape=(*shape, 1)) for x in pieces], axis=axis
         )
     # Joined end to end, the pieces already lie in the right order.
-    joined = apply(prim.concat, *pieces, axis=axis)
+    joined = _joined(pieces, axis)
     return apply(prim.reshape, joined, shape=(*shape[:axis], len(pieces), *shape[axis:]))
 
 
