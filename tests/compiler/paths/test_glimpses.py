@@ -154,17 +154,25 @@ def test_what_has_passed_a_check_is_what_the_step_goes_on_with(other_rounding):
         assert trainer.loss.isfinite()
 
 
-@pytest.mark.parametrize("is_copy", [False, True])
-def test_a_copy_in_an_older_tensor_comes_from_the_same_program_as_what_is_read(is_copy):
+@pytest.mark.parametrize(
+    ("change", "is_whole"),
+    [
+        (lambda weight, loss: weight.copy_(loss), False),
+        (lambda weight, loss: weight.cos_(), False),
+        (lambda weight, loss: weight.clamp_(0, 0.5), True),
+    ],
+)
+def test_what_is_rounded_into_an_older_tensor_is_read_from_one_program(change, is_whole):
     def criterion(scores, y, seen):
         loss = F.cross_entropy(scores, y)
-        record.copy_(loss.detach() if is_copy else weight.detach()[0])
+        with tl.no_grad():
+            change(weight, loss)
         loss.item()
         return loss
 
-    record, weight = tl.zeros((), dtype=tl.float64), nn.Parameter(tl.ones(1, dtype=tl.float64))
+    weight = nn.Parameter(tl.ones((), dtype=tl.float64))
     with hot(criterion) as trainer:
-        assert trainer.is_whole() != is_copy
+        assert trainer.is_whole() == is_whole
 
 
 @pytest.mark.parametrize(

@@ -135,13 +135,15 @@ def _would_pay(segment: Segment, path: Path) -> bool:
 
 
 def _gives_away(call: Place) -> bool:
-    """Whether it may copy a result into an older tensor, which cannot be pinned.
+    """Whether it writes what may be rounded into an older tensor, which cannot be pinned.
 
-    A layer's running statistics are no copies.
+    A layer's running statistics are let through, as no step looks for a value among them.
     """
-    if type(call) is not Exit or ".nn.functional." in str(call.signature.function.__module__):
+    if type(call) is not Exit or not call.writes:
         return False
-    return bool(call.writes) and any(x.is_lazy and x.memory is None for x in call.operands)
+    function = call.signature.function
+    is_exact = function.__name__ in ("zero_", "clamp_") and len(call.operands) == 1
+    return not is_exact and ".nn.functional." not in str(function.__module__)
 
 
 def _judge(place: Place, question: Question, is_hit: bool) -> None:
