@@ -102,6 +102,17 @@ def test_by_default_a_small_step_becomes_one_program_with_the_values_of_eager_co
     np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-10)
 
 
+def test_small_steps_that_add_up_their_gradients_are_not_taken_for_an_agents():
+    trainer = Trainer()
+    for step in range(1500):
+        read(trainer.model(trainer.x), trainer.y, []).backward()
+        if step % 50 == 49:
+            trainer.optimizer.step()
+            trainer.optimizer.zero_grad()
+    loss = read(trainer.model(trainer.x), trainer.y, [])
+    assert loss._slot is not None
+
+
 @pytest.fixture
 def other_rounding(monkeypatch):
     """A glimpse's program gives slightly more than the step's."""

@@ -366,15 +366,14 @@ class Deferrer:
         question = question_for(segment := self.segment, tensors)
         if question is None or state.watchers or self.is_writing:
             return None
-        found = self.carefully(
-            self.paths.glimpses.answer, segment, question, state.deferrer is self
-        )
+        can_pin = state.deferrer is self  # and not inside a call that is made eagerly
+        found = self.carefully(self.paths.glimpses.answer, segment, question, can_pin)
         if found is None or found is NotImplemented or segment.is_closed:
             return None
-        values: list[Array] = found[0]
-        if found[1][0] and self.call(pin, found[1]) is NotImplemented:
-            pin(*found[1])
-        return values
+        values, held, pinned = found
+        if held and self.call(pin, (held, pinned)) is NotImplemented:
+            pin(held, pinned)
+        return list(values)
 
     def is_rare(self, sizes: Hashable) -> bool:
         """Note the sizes of a call that can be made in pieces. Have they been seldom, of late?

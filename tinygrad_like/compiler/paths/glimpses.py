@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from .preview import Preview
 
 Question = tuple[int, ...]  # the slots whose values are needed
-Pins = tuple[list[Tensor], list[Tensor]]  # the arguments of `pin`
 MOST = 6  # in one step, as each starts from the beginning
 MOST_PINS = 10
 EVIDENCE = 2  # times that a step has gone on after a cut, before that gets a glimpse
@@ -44,20 +43,20 @@ class Glimpses:
         self.count = 0  # of the questions in that step
 
     def answer(
-        self, segment: Segment, question: Question, may_go_on: bool
-    ) -> tuple[list[Array], Pins] | None:
-        """The values, and what to pin. None if the segment has to be flushed for them."""
+        self, segment: Segment, question: Question, can_pin: bool
+    ) -> tuple[list[Array], list[Tensor], list[Tensor]] | None:
+        """The values, and the arguments of `pin`. None if they need a flush."""
         place, arrays, numbers = segment.place, [*segment.arrays], [*segment.numbers]
         if (preview := place.previews.get(question)) is None and question in place.previews:
             return None  # it has been given up
         may_get_one = place.records and not (place.path and place.path.plan)
         alive = segment.alive() if preview or may_get_one else {}
-        if not (preview and may_go_on and preview.serves(alive, numbers)) or segment.is_closed:
+        if not (preview and can_pin and preview.serves(alive, numbers)) or segment.is_closed:
             segment.asked = place, question, {*alive, *question}
             return None
         values, pinned = preview.run(arrays, numbers, alive)
         segment.glimpsed += ((place, question),)
-        return values, ([alive[slot] for slot in pinned], [*map(wrap, pinned.values())])
+        return values, [alive[slot] for slot in pinned], [*map(wrap, pinned.values())]
 
     def note_flush(self, segment: Segment, path: Path, is_for_learning: bool) -> None:
         """Judge the glimpses that it had, and see whether one more could have kept it whole."""

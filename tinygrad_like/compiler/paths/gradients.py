@@ -29,10 +29,9 @@ if TYPE_CHECKING:
 def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create: bool) -> bool:
     """`autograd.backward`. False if that is left to the caller."""
     segment = deferrer.segment
-    deferrer.paths.curiosity = 0  # or each turn would be cut, to learn its `labels[i : i + n]`
     if deferrer.skip is not None and deferrer.skip.ends_with(_leaf_gradients):
         deferrer.skip = None
-    deferrer.paths.glimpses.note_backward(segment, is_lazy := _are_lazy(deferrer, outputs))
+    deferrer.paths.note_backward(segment, is_lazy := _are_lazy(deferrer, outputs))
     if create or not is_lazy:
         return False
     pairs = list(segment.leaves)  # read once, as a flush from elsewhere may empty them

@@ -122,6 +122,12 @@ class Paths:
             gain = min(gain, 0) * (plan is None)
         self.economy.add_work(end.seconds, path.operations, gain)
 
+    def note_backward(self, segment: Segment, is_lazy: bool) -> None:
+        """One is about to run, from tensors that are all in this segment if `is_lazy`."""
+        self.curiosity = 0  # or each turn would be cut, to learn its `labels[i : i + n]`
+        self.episodes.crumbs = []  # which count only if many share one pass
+        self.glimpses.note_backward(segment, is_lazy)
+
     def _waste(self, path: Path, end: Place) -> float:
         """Of deferring a segment that NumPy runs in the end."""
         return path.overhead + end.length * (INTERPRETING + GROWING * (path.visits == 1))
