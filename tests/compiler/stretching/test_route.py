@@ -72,7 +72,8 @@ def trained(function):
 
 # Sizes or tables that no line fits, and writes that give an older tensor a history.
 NOT_STRETCHED = {"steps", "convolution with a stride", "pooling", "the largest of pairs"}
-NOT_STRETCHED |= {"a write that moves", "a write that grows"}
+NOT_STRETCHED |= {"a write that moves", "a write that grows", "a table of writes"}
+NOT_STRETCHED |= {"runs of writes", "writes of one row", "writes of a column"}
 
 
 @pytest.mark.parametrize("name", PADDABLE)

@@ -27,7 +27,7 @@ class Episodes:
         self.starts: dict[Signature, Place] = {}  # of such segments without gradients, with an end
         self.steps = self.operations = 0
         self.acting = self.learning = 0.0  # the seconds of those, and of the ones with gradients
-        self.crumbs: list[Place] = []  # small segments in a row that each leave a graph behind
+        self.crumbs: list[Place] = []  # small segments in a row that each add to an older graph
 
     def note(self, end: Place, is_recent: bool, is_native: bool, is_whole: bool) -> None:
         """A segment has been computed."""
@@ -52,7 +52,7 @@ class Episodes:
         """A graph costs more to leave behind than these save, though other paths may hide that."""
         if end.backward_passes or end.update or end.seconds > CRUMB or not end.records:
             self.crumbs = []
-        elif is_recent:
+        elif is_recent and _results_taken_in(end):
             self.crumbs.append(end)
         if len(self.crumbs) == GATHERED:
             self.drop_crumbs()
@@ -87,8 +87,11 @@ def reconsider(first: Signature, operations: int) -> None:
 
 def _gathers(end: Place) -> bool:
     """Whether it takes in the results of many steps, each of which needs a backward pass."""
-    stem = end.stem() if end.externals >= GATHERED else []
-    return sum(type(x) is Entrance and x.slot.kind.history == RESULT for x in stem) >= GATHERED
+    return end.externals >= GATHERED and _results_taken_in(end) >= GATHERED
+
+
+def _results_taken_in(end: Place) -> int:
+    return sum(type(x) is Entrance and x.slot.kind.history == RESULT for x in end.stem())
 
 
 def _sit_out(end: Place, operations: int, note: str) -> None:
