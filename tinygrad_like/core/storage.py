@@ -71,15 +71,22 @@ class Cell:
     written in place, so whoever needs its values to last takes a copy.
     """
 
-    array: Array
-    shared = False
-    views: list[weakref.ref[View]] | None = None  # those that hold an array now
-    piecemeal = False  # whether a write to a part has had to copy the whole
-    addressed: weakref.ref[Array] | None = None  # the array whose address has been given out
-    turned = False  # whether it was computed from a transposed tensor, and is not contiguous
-    strides_shown = False  # whether the program has asked for them; see `ops/memory.py` for both
-    is_weight = False  # whether it has been a parameter's or its state; deferral goes by that
-    pending: Any = None  # the deferred work that uses this memory
+    __slots__ = (
+        *("array", "shared", "views", "piecemeal", "addressed", "turned", "strides_shown"),
+        *("is_weight", "pending", "shadows", "__weakref__"),
+    )
+    shadows: Any  # set only by `debug`
+
+    def __init__(self, array: Array, shared: bool = False) -> None:
+        self.array = array
+        self.shared = shared
+        self.views: list[weakref.ref[View]] | None = None  # those that hold an array now
+        self.piecemeal = False  # whether a write to a part has had to copy the whole
+        self.addressed: weakref.ref[Array] | None = None  # the array whose address was given out
+        self.turned = False  # whether it comes from a transposed tensor, and is not contiguous
+        self.strides_shown = False  # whether the program has asked; see `ops/memory.py` for both
+        self.is_weight = False  # whether it has been a parameter's or its state, for deferral
+        self.pending: Any = None  # the deferred work that uses this memory
 
     def writable(self, partly: bool = False) -> Array:
         """The array, ready to be changed in place."""
@@ -125,12 +132,6 @@ class Cell:
             if (view := each()) is not None:
                 view.array = None
         self.views = None
-
-
-def cell_of(array: Array) -> Cell:
-    cell = Cell()
-    cell.array = array
-    return cell
 
 
 def _mostly_dead(views: list[weakref.ref[View]]) -> bool:

@@ -274,10 +274,8 @@ def _copied(value: Value) -> Value:
 def wrap(array: Array, node: Node | None = None, *, shared: bool = False) -> Tensor:
     """A new tensor of an array that nobody will change, or of the user's array if `shared`."""
     tensor = object.__new__(Tensor)
-    tensor._cell = cell = Cell()
-    cell.array, tensor._shape, tensor._dtype, tensor._node = array, array.shape, array.dtype, node
-    if shared:
-        cell.shared = True
+    tensor._cell, tensor._node = Cell(array, shared), node
+    tensor._shape, tensor._dtype = array.shape, array.dtype
     tensor._view = tensor._origin = tensor._grad = tensor._slot = None
     for watcher in state.watchers:
         watcher.on_new(tensor)

@@ -17,10 +17,10 @@ from tinygrad_like.compiler.paths import (
     paths,
     plan,
     rehearsal,
-    shortcuts,
     signatures,
 )
 from tinygrad_like.compiler.paths.interpreter import interpret
+from tinygrad_like.compiler.paths.kinds import stored
 from tinygrad_like.compiler.runtime.image import Placed
 from tinygrad_like.compiler.stretching import route
 from tinygrad_like.core import deferral
@@ -90,7 +90,7 @@ class Rehearsing(learning.Repertoire):
             return None
         if offer.is_backward and any(x._node and (x._node.op or x._node.hooks) for x in outside):
             return None
-        if any(vars(x._cell)["array"].size > parts.LARGE for x in outside):
+        if any(stored(x._cell).size > parts.LARGE for x in outside):
             return None
         outer = state.grad_enabled, state.call, state.ran
         try:
@@ -137,7 +137,6 @@ def deferring(at_once=False, native=True):
     if at_once:
         patches += [(deferrer, "Repertoire", Rehearsing), (rehearsal, "TRIES", 0)]  # it does that
         patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
-        patches += [(shortcuts, "MANY", 8)]  # so that small models have crowds too
     if not native:
         patches += [(drafts, "Program", Interpreted), (route, "Program", Interpreted)]
     with ExitStack() as stack:

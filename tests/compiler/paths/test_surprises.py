@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 import tinygrad_like as tl
 from tests.compiler.paths.support import deferring, unseen
 from tests.compiler.paths.world import HABITS, OPTIMIZERS, SURPRISES, World, attempt, everything
-from tinygrad_like.compiler.paths import glimpses, shortcuts
+from tinygrad_like.compiler.paths import glimpses
 from tinygrad_like.ops.random import default_generator
 
 pytestmark = pytest.mark.not_at_once
@@ -50,12 +50,10 @@ class Loops(RuleBasedStateMachine):
     @initialize(
         habits=st.sets(st.sampled_from(HABITS), max_size=5),
         optimizer=st.sampled_from(sorted(OPTIMIZERS)),
-        many=st.sampled_from([shortcuts.MANY, 1]),
         evidence=st.sampled_from([glimpses.EVIDENCE, 0]),
     )
-    def warm_up(self, habits, optimizer, many, evidence):
+    def warm_up(self, habits, optimizer, evidence):
         self.stack.enter_context(mock.patch.object(glimpses, "EVIDENCE", evidence))
-        self.stack.enter_context(mock.patch.object(shortcuts, "MANY", many))
         for _ in range(2):
             default_generator.manual_seed(0)
             with unseen():

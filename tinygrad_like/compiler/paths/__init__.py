@@ -9,7 +9,6 @@ trie         the logs of calls that have been seen
 segment      the calls that are written down now
 deferrer     decides, for each call, whether to write it down
 shortcuts    the same decision, for a call that keeps coming
-crowds       the same, for one of very many tensors
 cuts         where a segment ends though no value is needed
 glimpses     values that are needed midway, without ending it
 skips        turns of a loop that are left to NumPy

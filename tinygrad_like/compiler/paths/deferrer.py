@@ -45,7 +45,6 @@ from .parts import ON_BASE, call_on_base
 from .paths import Paths
 from .rehearsal import Rehearsals
 from .segment import Segment, Written
-from .shortcuts import shortcut_for
 from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
 from .skips import UNISON, Skip, applies_weights, tends_weights
 from .trie import MOST_PLACES, Exit, Place, Trie
@@ -114,7 +113,7 @@ class Deferrer:
             return NotImplemented
         for shortcut in segment.place.shortcuts:
             if shortcut.function is function:
-                given = shortcut.run(self, segment, args, kwargs, shortcut.constants)
+                given = shortcut.run(shortcut.steps, self, segment, args, kwargs, None)
                 if given is not NotImplemented:  # and a hot loop does no more
                     return given
         if self.skip is not None:  # a route has asked for that
@@ -251,13 +250,15 @@ class Deferrer:
             return NotImplemented
         edges, key = segment.place.edges, (signature, *slots)
         place = edges[key] = edges.get(key) or Exit(self.trie, segment.place, signature, slots)
-        place.visits += 1
+        place.visits += self.paths.has_program  # as shortcuts need LLVM too
         if place.visits > 1 and place.visits.bit_count() == 1 and not moved:
             self._add_shortcut(start, place)
         return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
 
     def _add_shortcut(self, start: Place, end: Exit) -> None:
         with Undisturbed(), _unless_flushed(self.segment):
+            from .shortcuts import shortcut_for
+
             made = shortcut_for(start, end)
             if not self.segment.is_closed:
                 routes = [x for x in start.shortcuts if x.end.route is not None]

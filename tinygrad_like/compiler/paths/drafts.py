@@ -91,4 +91,5 @@ class Draft:
     def _compile(self, graph: Graph, warmth: Warmth) -> Program:
         self.paths.economy.add_compilation(warmth.cost)
         self.paths.economy.kinds |= kinds_in(graph)
-        return Program(graph, self.paths.arenas)
+        program, self.paths.has_program = Program(graph, self.paths.arenas), True
+        return program

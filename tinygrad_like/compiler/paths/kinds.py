@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ...core.dtypes import Shape
+from ...core.dtypes import Array, Shape
 from ...core.node import Node
 from ...core.storage import Cell, steps_between
 from ...core.tape import fills_memory
@@ -23,6 +24,8 @@ from ...ops.memory import has_no_gaps, is_in_order_by_chance
 from ...ops.views import as_if_in_order
 
 NO_HISTORY, LEAF, RESULT = range(3)
+# A cell's array as it is now. To ask the cell would first do a write that is pending.
+stored: Callable[[Cell], Array] = vars(Cell)["array"].__get__
 
 
 @dataclass(eq=False)
@@ -74,7 +77,7 @@ class Kinds:
         cell, node = tensor._cell, tensor._node
         if tensor._view is None:
             view = None
-            strides = (cell.array if cell.pending is None else vars(cell)["array"]).strides
+            strides = stored(cell).strides
         else:
             strides, node, view = tensor._read().strides, tensor._history(), _as_view(tensor)
         history = NO_HISTORY if node is None else LEAF if node.op is None else RESULT
@@ -87,7 +90,7 @@ class Kinds:
 
 
 def is_dense(cell: Cell) -> bool:
-    array = vars(cell)["array"]
+    array = stored(cell)
     return array.flags.c_contiguous or has_no_gaps(array)
 
 

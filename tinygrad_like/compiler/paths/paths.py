@@ -70,6 +70,7 @@ class Paths:
         # Whether `p.data` counts as a weight: until that gives segments which are too small to pay,
         # as `ema.data = 0.9 * ema.data + 0.1 * p.data` does.
         self.takes_aliases = True
+        self.has_program = False
         self.curiosity = 0  # how many more calls on data to learn: see `deferrer.py`
 
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:

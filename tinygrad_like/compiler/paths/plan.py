@@ -176,6 +176,7 @@ class _Unchanging(Cell):
     New values would be a second copy of all the weights, and of the optimizer's state.
     """
 
+    __slots__ = ("tape",)
     tape: Tape
 
     def replace(self, array: Array) -> None:
@@ -187,8 +188,8 @@ class _Unchanging(Cell):
 def _unchanging(array: Array, tape: Tape) -> Tensor:
     tensor = wrap(array)
     if array.dtype.kind == "f":
-        tensor._cell = cell = _Unchanging()
-        cell.array, cell.tape = array, tape
+        tensor._cell = cell = _Unchanging(array)
+        cell.tape = tape
     return tensor
 
 

@@ -24,7 +24,7 @@ from ...core.tensor import Tensor, take_view, wrap
 from ...nn.parameter import Parameter
 from ..interrupts import Undisturbed
 from .economy import LEARNING, PRIMITIVE
-from .kinds import LEAF, RESULT, Kind, Kinds
+from .kinds import LEAF, RESULT, Kind, Kinds, stored
 from .learning import DRAWS, WHOLE, Key, Learner, Repertoire
 from .parts import LARGE, Blanks, untouched, writes_to_part
 from .segment import Segment
@@ -151,7 +151,7 @@ def _stand_in(real: Any, slot: Slot | None, segment: Segment, made: dict[int, Te
 
 
 def _like_external(real: Tensor) -> Tensor:
-    array, origin = vars(real._cell)["array"], real._origin
+    array, origin = stored(real._cell), real._origin
     tensor = wrap(zeros(array.shape, array.dtype, array.strides), shared=real._cell.shared)
     if (node := (real if origin is None else origin.base)._node) is not None:
         tensor._node = tensor._new_leaf() if node.op is None else _result(tensor._read())

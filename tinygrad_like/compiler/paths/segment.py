@@ -23,7 +23,7 @@ from ...nn.parameter import Parameter
 from ..interrupts import Undisturbed, lock
 from ..stretching.lines import at
 from .interpreter import move, run_eagerly
-from .kinds import Kind, Kinds
+from .kinds import Kind, Kinds, stored
 from .signatures import Signature
 from .trie import Entrance, Exit, Place, Slot, Trie
 
@@ -34,16 +34,17 @@ ROOM = 500  # frames, so that a flush near the limit of recursion does not lose 
 class Written(Cell):
     """What a cell turns into while a write to it is pending."""
 
+    __slots__ = ()
+
     @property
     def array(self) -> Array:
         if self.pending is not None:
             self.pending.flush("a read of a tensor that it writes to")
-        array: Array = vars(self)["array"]
-        return array
+        return stored(self)
 
     @array.setter
     def array(self, array: Array) -> None:
-        vars(self)["array"] = array
+        vars(Cell)["array"].__set__(self, array)
 
 
 class Late:
@@ -64,6 +65,10 @@ class Late:
 class Segment:
     """`finish(segment, alive, why)` computes it, and fills in the lazy tensors that are alive."""
 
+    __slots__ = (  # which shortcuts read and write
+        *("place", "is_closed", "size", "numbers", "calls", "lazies", "externals", "arrays"),
+        *("cells", "nodes", "viewed", "leaves", "__dict__", "__weakref__"),
+    )
     rehearses = False  # see `rehearsal.py`
     # See `glimpses.py`: the questions that were answered, and the last one that was not.
     glimpsed: tuple[tuple[Place, tuple[int, ...]], ...] = ()

@@ -1,68 +1,62 @@
-"""For a call that keeps coming at one place of the trie: a function that does only what it needs.
+"""For a call that keeps coming at one place of the trie: steps that do only what it needs.
 
-It tests that the call is the same as before, and writes it down. For `relu(y)`:
+They test that the call is the same as before, and write it down. For `relu(y)` they amount to:
 
-    def run(deferrer, segment, args, kwargs, constants):
-        [k0, k1, k2, k3, k4, k5, k6] = constants; modes = deferrer.modes
-        if not (modes["grad_enabled"] is True and ... and len(args) == 1): return MISS
-        [a0] = args
-        if not (type(a0) in TENSORS and a0._slot is k0): return MISS
-        r0 = new(Tensor); r0._shape = k1; r0._dtype = k2; r0._grad = None; r0._slot = k3
-        r0w = reference(r0)
-        if segment.place is k5 and not segment.is_closed: segment.lazies[k4] = r0w; ...; return r0
-        return MISS
+    if not (state.grad_enabled and state.call is None and not kwargs): return NotImplemented
+    [y] = args
+    if not (type(y) in TENSORS and y._slot is its_slot): return NotImplemented
+    r = new(Tensor); r._shape, r._dtype, r._grad, r._slot = shape, dtype, None, new_slot
+    if segment.place is not start or segment.is_closed: return NotImplemented
+    segment.place = end; segment.lazies[number] = weakref.ref(r)
+    return r
 
-Calls of one form share the function, and differ in the constants k. Those are one tuple: a closure
-takes a cache line for each, and a step of thousands of calls would no longer fit in the cache.
-
-All that a shortcut changes is on one line without a call, so no signal, debugger or other thread
-can come between the changes.
+Machine code takes them (`runtime/stepper.py`), as they are most of a small step. It runs no Python
+between its last test and its last change, so no signal, debugger or other thread comes between.
 """
 
 from __future__ import annotations
 
-import functools
 import sys
-import weakref
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
+from ...core.modes import state
+from ...core.node import Node
+from ...core.storage import Cell
 from ...core.tensor import Tensor
 from ..interrupts import lock
+from ..runtime.stepper import stepper
+from ..runtime.steps import EQUAL, GREATER, LESS, Register, Steps
 from ..stretching.lines import Line, Made, parts_of
-from .crowds import MANY, Crowd
 from .kinds import LEAF, NO_HISTORY, Kind
 from .segment import Segment, Written
 from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
 from .trie import Entrance, Exit, Place, Shortcut, Slot
 
 _THREADS_TAKE_TURNS = getattr(sys, "_is_gil_enabled", lambda: True)()
-_OR_MISS = "): return MISS"
-_SCOPE = {"is_same": is_same, "MISS": NotImplemented, "lock": lock}
-_SCOPE |= {"new": object.__new__, "reference": weakref.ref, "TENSORS": TENSORS}
-_SCOPE |= {"Tensor": Tensor, "Written": Written}
+_LOCKING = lock.acquire, lock.release
+_TENSORS = tuple(sorted(TENSORS, key=lambda kind: len(kind.__mro__)))
+DEFERRER, SEGMENT, ARGS, KWARGS, SIZE = Steps.arguments[:5]  # the last for a route's first call
 
 
 def shortcut_for(start: Place, end: Exit) -> Shortcut:
-    """For the call that leads from `start` to `end`, by way of the externals that it brings in."""
-    text = _Text(is_crowded=len(end.operands) > MANY)
-    text.lines += ["n = segment.size"] * (start.route is not None)
-    text.match_call(end.signature)
-    new = {} if text.is_crowded else text.match_slots(start, end)
+    """For the call that leads from `start` to `end`, by way of the externals that it brings in.
+
+    It is for this thread alone, as the trie is.
+    """
+    writer = _Writer(start, end)
+    if not _THREADS_TAKE_TURNS:
+        writer.hold(*_LOCKING)
+    writer.match_call(end.signature)
+    new = writer.match_slots()
     written = [end.operands[change.position] for change in end.signature.changes]
     through_views = any(slot.is_lazy and slot.memory is not None for slot in written)
-    if text.is_crowded:
-        text.hand_over(Crowd(start, end).write_down)
-    elif not through_views and all(_is_simple(x, start) for x in new.values()):
-        text.enter(new, start, end)
-        text.add_call(end)
+    if through_views or not all(_is_simple(x, start) for x in new.values()):
+        writer.retrace()
     else:
-        text.hand_over(Segment.retrace, start, end)
-    lines = text.lines
-    if new or not _THREADS_TAKE_TURNS:  # another thread may want the same externals
-        lines = ["with lock:", *[f"    {line}" for line in lines]]
-    run = _function(len(text.constants), "\n    ".join(lines))
-    return Shortcut(end.signature.function, run, tuple(text.constants), end)
+        writer.enter(new)
+        writer.add_call()
+    return Shortcut(end.signature.function, stepper(), writer.finished(), end)
 
 
 def _is_simple(entrance: Entrance, start: Place) -> bool:
@@ -70,233 +64,237 @@ def _is_simple(entrance: Entrance, start: Place) -> bool:
     return entrance.is_plain or is_alias or entrance.is_view_after(start)
 
 
-@functools.lru_cache(maxsize=1024)
-def _function(constants: int, body: str) -> Callable[..., Any]:
-    names = ", ".join(f"k{i}" for i in range(constants))
-    head = "def run(deferrer, segment, args, kwargs, constants, n=None):"
-    text = f"{head}\n    [{names}] = constants; modes = deferrer.modes\n    {body}"
-    made: dict[str, Callable[..., Any]] = {}
-    exec(compile(text, __file__ + " (written)", "exec"), _SCOPE, made)
-    return made["run"]
+class _Writer(Steps):
+    def __init__(self, start: Place, end: Exit) -> None:
+        super().__init__()
+        self.start, self.end = start, end
+        self.tensors: list[Register] = []
+        self.numbers: list[Register] = []
+        self.n = SIZE if start.route is None else self.of_segment("size")
 
+    def of_segment(self, name: str) -> Register:
+        return self.field(SEGMENT, Segment, name)
 
-class _Text:
-    """The body of a shortcut. It has names for the arguments, and nothing else of the user's."""
-
-    def __init__(self, is_crowded: bool) -> None:
-        self.is_crowded = is_crowded
-        self.lines: list[str] = []
-        self.constants: list[Any] = []
-        self.tensors: list[str] = []
-        self.numbers: list[str] = []
-        self.count = 0
-
-    def k(self, constant: Any) -> str:
-        if constant is None or type(constant) is bool:
-            return repr(constant)
-        self.constants.append(constant)
-        return f"k{len(self.constants) - 1}"
-
-    def value(self, item: Any) -> str:
+    def value(self, item: Any) -> Any:
         """An int or a shape, which on a route may depend on its size n."""
         if type(item) is Line:
-            return f"{self.k(item.slope)} * n + {self.k(item.offset)}"
-        if type(item) is Made:
-            return _listed("{}", [*map(self.value, item.parts)])
-        return self.k(item)
-
-    def require(self, *tests: str) -> None:
-        """Tests that follow each other share a line, which Python compiles in less memory."""
-        if self.lines and self.lines[-1].endswith(_OR_MISS):
-            tests = (self.lines.pop().removeprefix("if not (").removesuffix(_OR_MISS), *tests)
-        if tests:
-            self.lines.append(f"if not ({' and '.join(tests)}{_OR_MISS}")
+            product = self.make("PyNumber_Multiply", item.slope, self.n)
+            return self.make("PyNumber_Add", product, item.offset)
+        return self.tuple_of([*map(self.value, item.parts)]) if type(item) is Made else item
 
     # Is it the same call?
 
     def match_call(self, signature: Signature) -> None:
-        name, names = signature.within, signature.names
-        call = 'modes["call"]'
-        self.require(
-            f'modes["grad_enabled"] is {self.k(signature.grad_enabled)}',
-            f"{call} and {call}.name == {self.k(name)}" if name else f"{call} is None",
-            f"[*kwargs] == {self.k(names)}" if names else "not kwargs",
-        )
-        self._unpack("args", parts_of(signature.args)[1])
-        if names:
-            self._unpack("kwargs.values()", parts_of(signature.values)[1])
+        grad_enabled = self.make("PyObject_GetItem", vars(state), "grad_enabled")
+        self.require_identical(grad_enabled, signature.grad_enabled)
+        self.within = self.make("PyObject_GetItem", vars(state), "call")
+        if signature.within:
+            self.require_distinct(self.within, None)
+            self.require_relation(self.attribute(self.within, "name"), EQUAL, signature.within)
+        else:
+            self.require_identical(self.within, None)
+        self.require_size(KWARGS, len(signature.names))
+        self._match_all(ARGS, parts_of(signature.args)[1])
+        if signature.names:
+            self.require_relation(self.make("PySequence_List", KWARGS), EQUAL, signature.names)
+            self._match_all(self.make("PyDict_Values", KWARGS), parts_of(signature.values)[1])
 
-    def _unpack(self, source: str, items: Any) -> None:
-        self.require(f"len({source}) == {len(items)}")
-        if self.is_crowded and all(item is Blank.TENSOR for item in items):
-            self.require(f"TENSORS.issuperset(map(type, {source}))")
-            self.tensors.append(f"*{source}")
-            return
-        names = [f"a{self.count + i}" for i in range(len(items))]
-        self.count += len(items)
-        self.lines.append(f"[{', '.join(names)}] = {source}")
-        for name, item in zip(names, items, strict=True):
-            self._match(name, item)
+    def _match_all(self, sequence: Register, items: Sequence[Any]) -> None:
+        for arg, item in zip(self.items(sequence, len(items)), items, strict=True):
+            self._match(arg, item)
 
-    def _match(self, name: str, item: Any) -> None:
+    def _match(self, arg: Register, item: Any) -> None:
         """Test an argument as `describe` would tell it apart."""
-        kind, parts = parts_of(item)
         if item is Blank.TENSOR:
-            self.require(f"type({name}) in TENSORS")
-            self.tensors.append(name)
-        elif kind is Blank:
-            self.require(f"type({name}) is {item.value.__name__}")
-            self.require(*[f"-{EXACT} < {name} < {EXACT}"] * (item is Blank.INT))
-            self.numbers.append(name)
+            self.require_type_among(arg, _TENSORS)
+            self.tensors.append(arg)
+            return
+        kind, parts = parts_of(item)
+        if kind is Blank:
+            self.require_type(arg, item.value)
+            if item is Blank.INT:
+                self.require_relation(arg, GREATER, -EXACT)
+                self.require_relation(arg, LESS, EXACT)
+            self.numbers.append(arg)
         elif kind in SEQUENCES:
-            self.require(f"type({name}) is {self.k(kind)}")
-            self._unpack(name, parts)
+            self.require_type(arg, kind)
+            self._match_all(arg, parts)
         elif kind is slice:
-            self.require(f"type({name}) is slice")
-            for field, part in zip(("start", "stop", "step"), parts, strict=True):
-                self._match(f"{name}.{field}", part)
-        elif kind in (int, Line) or (kind is float and abs(item) > 0):
-            exact = "float" if kind is float else "int"
-            self.require(f"type({name}) is {exact}", f"{name} == {self.value(item)}")
+            self.require_type(arg, slice)
+            for name, part in zip(("start", "stop", "step"), parts, strict=True):
+                self._match(self.attribute(arg, name), part)
+        elif kind in (int, Line, str) or (kind is float and abs(item) > 0):
+            self.require_type(arg, int if kind is Line else kind)
+            self.require_relation(arg, EQUAL, self.value(item))
         else:
-            self.require(f"({name} is {(k := self.k(item))} or is_same({name}, {k}))")
+            with self.unless_identical(arg, item):
+                self.require_truth(self.call(is_same, arg, item))
 
-    def match_slots(self, start: Place, end: Exit) -> dict[str, Entrance]:
+    def match_slots(self) -> dict[Register, Entrance]:
         """Each tensor is in the slot that it was in. Returns those that come in from outside."""
-        entrances, names = {x.slot: x for x in end.entrances(start)}, dict[Slot, str]()
-        for name, slot in zip(self.tensors, end.operands, strict=True):
-            if slot not in entrances:
-                self.require(f"{name}._slot is {self.k(slot)}")
-            elif names.setdefault(slot, name) != name:
-                self.require(f"{name} is {names[slot]}")
+        entrances = {x.slot: x for x in self.end.entrances(self.start)}
+        if entrances and _THREADS_TAKE_TURNS:  # another may want the same externals
+            self.hold(*_LOCKING)
+        firsts: dict[Slot, Register] = {}
+        for x, slot in zip(self.tensors, self.end.operands, strict=True):
+            if slot in entrances and firsts.setdefault(slot, x) != x:
+                self.require_identical(x, firsts[slot])
             else:
-                self.require(f"{name}._slot is None")
-        return {name: entrances[slot] for slot, name in names.items()}
+                self.require_field(x, Tensor, "_slot", None if slot in entrances else slot)
+        return {x: entrances[slot] for slot, x in firsts.items()}
 
-    def _match_external(self, a: str, entrance: Entrance) -> None:
+    def _match_cell(self, x: Register, entrance: Entrance) -> Register:
         kind, memory, _ = entrance.entry
-        self.lines.append(f"{a}c = {a}._cell")
+        cell = self.field(x, Tensor, "_cell")
         if memory is None:
-            self.require(f"{a}c.pending is None", f"not {a}c.shared")
+            self.require_field(cell, Cell, "pending", None)
+            self.require_field(cell, Cell, "shared", False)
         else:
-            self.require(f"segment.cells.get({a}c) == {self.k(memory)}")
-        if kind.view is not None:  # to read it while a write is pending would flush
-            self.require(f"type({a}c) is not Written", f"segment.kinds.of({a}) is {self.k(kind)}")
-            self.lines.append(f"{a}a = {a}._read()")
+            self.require_answer(True, "PyDict_Contains", cells := self.of_segment("cells"), cell)
+            self.require_relation(self.make("PyObject_GetItem", cells, cell), EQUAL, memory)
+        if kind.view is None:
+            self.require_field(x, Tensor, "_view", None)
         else:
-            self.require(f"{a}._view is None")
-        if entrance.is_plain:
-            self._match_layout(a, entrance)
-        self.lines.append(f"{a}n = {a}._node")
-        self._match_history(a, kind)
+            self.require_type(cell, Cell)  # to read it while a write is pending would flush
+            kind_of = self.attribute(self.attribute(SEGMENT, "kinds"), "of")
+            self.require_identical(self.call(kind_of, x), kind)
+        return cell
 
-    def _match_layout(self, a: str, entrance: Entrance) -> None:
+    def _match_array(self, x: Register, cell: Register, entrance: Entrance) -> Register:
         kind = entrance.slot.kind
-        self.lines.append(f"{a}a = {a}c.array")
-        layout = "flags.c_contiguous" if entrance.changes else f"strides == {self.k(kind.strides)}"
-        self.require(
-            *(f"{a}a.shape == {self.value(entrance.shape)}", f"{a}a.{layout}"),
-            f"({a}a.dtype is {(dtype := self.k(kind.dtype))} or {a}a.dtype == {dtype})",
-        )
-
-    def _match_history(self, a: str, kind: Kind) -> None:
-        if kind.history == NO_HISTORY:
-            self.require(f"{a}n is None")
+        if kind.view is not None:
+            return self.call(Tensor._read, x)
+        self.require_dtype(array := self.field(cell, Cell, "array"), kind.dtype)
+        if entrance.changes:
+            self.require_relation(self.attribute(array, "shape"), EQUAL, self.value(entrance.shape))
+            self.require_truth(self.attribute(self.attribute(array, "flags"), "c_contiguous"))
         else:
-            is_leaf = f"{a}n.op is {'' if kind.history == LEAF else 'not '}None"
-            hooks = f"{'' if kind.has_hooks else 'not '}{a}n.hooks"
-            self.require(f"{a}n is not None", is_leaf, hooks, f"{a}n not in segment.nodes")
+            self.require_layout(array, kind.shape, kind.strides)
+        return array
+
+    def _match_history(self, x: Register, kind: Kind, nodes: Register) -> Register:
+        self.require_distinct(node := self.field(x, Tensor, "_node"), None)
+        if kind.history == LEAF:
+            self.require_field(node, Node, "op", None)
+        else:
+            self.require_distinct(self.field(node, Node, "op"), None)
+        self.require_truth(self.field(node, Node, "hooks"), kind.has_hooks)
+        self.require_answer(False, "PyDict_Contains", nodes, node)
+        return node
 
     # Writing it down
 
-    def _change(self, start: Any, end: Any, changes: list[str], *tests: str) -> None:
-        """All at once, unless something else has happened to the segment in the meantime."""
-        still = [f"segment.place is {self.k(start)}", "not segment.is_closed", *tests]
-        moved = [f"segment.place = {self.k(end)}", *changes]
-        moved += ["segment.size = n"] * (end.route is not start.route)
-        self.lines += [f"if {' and '.join(still)}: {'; '.join(moved)}", "else: return MISS"]
+    def _move(self, start: Any, end: Any) -> None:
+        """Unless something else has happened to the segment in the meantime.
 
-    def enter(self, new: dict[str, Entrance], start: Place, end: Exit) -> None:
+        Python may run whenever an object is made, so the changes that follow must make none.
+        """
+        self.require_field(SEGMENT, Segment, "place", start)
+        self.require_field(SEGMENT, Segment, "is_closed", False)
+        self.set_field(SEGMENT, Segment, "place", end)
+        if end.route is not start.route:
+            self.set_field(SEGMENT, Segment, "size", self.n)
+
+    def _extend(self, name: str, items: Sequence[Any]) -> None:
+        """A list of the segment."""
+        if items:
+            held = self.of_segment(name)
+            for item in items:
+                self.do("PyList_Append", held, item)
+
+    def _update(self, name: str, pairs: Sequence[tuple[Any, Any]]) -> None:
+        """A dict of the segment."""
+        if pairs:
+            held = self.of_segment(name)
+            for key, value in pairs:
+                self.do("PyDict_SetItem", held, key, value)
+
+    def enter(self, new: dict[Register, Entrance]) -> None:
         """What `Segment.enter` does, for externals that are simple."""
         if not new:
             return
-        for name, entrance in new.items():
-            self._match_external(name, entrance)
-        slots = {name: entrance.slot for name, entrance in new.items()}
-        owners = [name for name, entrance in new.items() if entrance.entry[1] is None]
-        inputs = [name for name, entrance in new.items() if entrance.alias_of(start) is None]
-        views = [name for name in new if slots[name].kind.view is not None]
-        recorded = [name for name in new if slots[name].kind.history != NO_HISTORY]
-        leaves = [name for name in new if slots[name].kind.history == LEAF]
-        self._require_distinct([f"{a}c" for a in owners])
-        self._require_distinct([f"{a}n" for a in recorded])
-        changes = [
-            f"segment.externals += {_listed('{}', list(new))}",
-            *[f"segment.arrays += {_listed('{}a', inputs)}"] * bool(inputs),
-            *[f"segment.leaves += {_listed('({0}, {0}n.owner)', leaves)}"] * bool(leaves),
-            *[f"segment.cells[{a}c] = {self.k(slots[a].memory)}" for a in owners],
-            *[f"segment.nodes[{a}n] = {self.k(slots[a].memory)}" for a in recorded],
-            *[f"segment.viewed |= {{{a}c}}" for a in views],
-            *[f"{a}c.pending = segment" for a in owners],
-            *[f"{a}._slot = {self.k(slots[a])}" for a in new],
-        ]
-        self._change(start, end.parent, changes)
+        cells, arrays, nodes, leaves, viewed = [], [], [], [], []
+        known_nodes = self.of_segment("nodes")
+        for x, entrance in new.items():
+            cell, kind, memory = self._match_cell(x, entrance), *entrance.entry[:2]
+            cells += [(cell, entrance.slot.memory)] * (memory is None)
+            viewed += [cell] * (kind.view is not None)
+            if entrance.alias_of(self.start) is None:
+                arrays.append(self._match_array(x, cell, entrance))
+            if kind.history == NO_HISTORY:
+                self.require_field(x, Tensor, "_node", None)
+                continue
+            nodes.append((node := self._match_history(x, kind, known_nodes), entrance.slot.memory))
+            if kind.history == LEAF:
+                leaves.append(self.tuple_of([x, self.field(node, Node, "owner")]))
+        self.require_distinct(*[cell for cell, _ in cells])
+        self.require_distinct(*[node for node, _ in nodes])
+        self._move(self.start, self.end.parent)
+        self._extend("externals", [*new])
+        self._extend("arrays", arrays)
+        self._extend("leaves", leaves)
+        self._update("cells", cells)
+        self._update("nodes", nodes)
+        for cell in viewed:
+            self.do("PySet_Add", self.of_segment("viewed"), cell)
+        for cell, _ in cells:
+            self.set_field(cell, Cell, "pending", SEGMENT)
+        for x, entrance in new.items():
+            self.set_field(x, Tensor, "_slot", entrance.slot)
 
-    def _require_distinct(self, names: list[str]) -> None:
-        if len(names) == 2:
-            self.require(" is not ".join(names))
-        elif len(names) > 2:
-            self.require(f"len({{{', '.join(names)}}}) == {len(names)}")
-
-    def add_call(self, end: Exit) -> None:
+    def add_call(self) -> None:
         """What `Segment.add_call` does, for a call that writes through no lazy view."""
-        if end.signature.checks is not None:
-            operands = ", ".join(self.tensors)
-            self.require(f"{self.k(end.signature.checks)}([{operands}], n)")
-        changes: list[str] = []
-        items = [self._result(end, i, changes) for i in range(len(end.results))]
-        tests = self._note_changes(end, changes)
-        if self.numbers:
-            changes.append(f"segment.numbers += {_listed('{}', self.numbers)}")
-        if end.signature.within:
-            changes.append(f'segment.calls[{self.k(end.length - 1)}] = modes["call"]')
-        self._change(end.parent, end, changes, *tests)
-        pack = end.signature.pack
-        given = items[0] if pack is None else f"{self.k(pack)}([{', '.join(items)}])"
-        self.lines.append(f"return {given}")
-
-    def _result(self, end: Exit, position: int, changes: list[str]) -> str:
-        r, slot = f"r{position}", end.results[position]
-        if not isinstance(slot, Slot):
-            return "None" if slot is None else self.tensors[slot]
-        shape, dtype = self.value(end.shapes[position]), self.k(slot.kind.dtype)
-        self.lines.append(f"{r} = new(Tensor); {r}._shape = {shape}; {r}._dtype = {dtype}")
-        self.lines.append(f"{r}._grad = None; {r}._slot = {self.k(slot)}; {r}w = reference({r})")
-        changes.append(f"segment.lazies[{self.k(slot.number)}] = {r}w")
-        return r
-
-    def _note_changes(self, end: Exit, changes: list[str]) -> list[str]:
-        """Adds to `changes` what the call does to its operands. Returns the tests for that."""
-        tests = []
-        for change in end.signature.changes:
-            if not end.operands[change.position].is_lazy:
-                a = self.tensors[change.position]
-                self.lines += [f"{a}c = {a}._cell", f"if {a}c.views: {a}c.release_views()"]
-                tests.append(f"not {a}c.views")
-                changes.append(f"{a}c.__class__ = Written")
+        end, signature = self.end, self.end.signature
+        if signature.checks is not None:
+            self.require_truth(self.call(signature.checks, self.list_of(self.tensors), self.n))
+        items = [*map(self._result, end.results, end.shapes)]
+        pairs = zip(end.results, items, strict=True)
+        lazies = [(slot.number, self._reference(x)) for slot, x in pairs if type(slot) is Slot]
+        tracked = [self.tensors[change.position] for change, _ in end.moves if not change.writes]
+        leaves = [self.tuple_of([x, self._reference(x)]) for x in tracked]
+        written = self._released_cells()
+        self._move(end.parent, end)
+        self._update("lazies", lazies)
+        self._extend("leaves", leaves)
+        self._extend("numbers", self.numbers)
+        self._update("calls", [(end.length - 1, self.within)] * bool(signature.within))
         for change, slot in end.moves:
-            changes.append(f"{(a := self.tensors[change.position])}._slot = {self.k(slot)}")
-            if not change.writes:
-                self.lines.append(f"{a}w = reference({a})")
-                changes.append(f"segment.leaves += (({a}, {a}w),)")
-        return tests
+            self.set_field(self.tensors[change.position], Tensor, "_slot", slot)
+        for cell in written:
+            self.do("PyObject_SetAttr", cell, "__class__", Written)
+        self.give(items[0] if signature.pack is None else self._packed(signature.pack, items))
 
-    def hand_over(self, work: Callable[..., Any], *places: Place) -> None:
-        """Leave the rest to `work(segment, *places, operands, numbers, size)`."""
-        operands, numbers = ", ".join(self.tensors), ", ".join(self.numbers)
-        first = ", ".join([self.k(work), "segment", *map(self.k, places)])
-        self.lines.append(f"return deferrer.carefully({first}, [{operands}], [{numbers}], n)")
+    def _result(self, slot: Slot | int | None, shape: Any) -> Register | None:
+        if not isinstance(slot, Slot):
+            return None if slot is None else self.tensors[slot]
+        shape, result = self.value(shape), self.make("PyType_GenericAlloc", Tensor)
+        self.set_field(result, Tensor, "_shape", shape)
+        self.set_field(result, Tensor, "_dtype", slot.kind.dtype)
+        self.set_field(result, Tensor, "_grad", None)
+        self.set_field(result, Tensor, "_slot", slot)
+        return result
 
+    def _reference(self, tensor: Any) -> Register:
+        return self.make("PyWeakref_NewRef", tensor)
 
-def _listed(form: str, names: list[str]) -> str:
-    return f"({''.join(form.format(name) + ', ' for name in names)})"
+    def _packed(self, pack: Any, items: Sequence[Any]) -> Register:
+        if pack is tuple:
+            return self.tuple_of(items)
+        return self.list_of(items) if pack is list else self.call(pack, self.list_of(items))
+
+    def _released_cells(self) -> list[Register]:
+        """Those of the externals that the call writes to. No view of them holds an array."""
+        positions = [change.position for change in self.end.signature.changes]
+        targets = [self.tensors[i] for i in positions if not self.end.operands[i].is_lazy]
+        cells = [self.field(x, Tensor, "_cell") for x in targets]
+        for cell in cells:
+            with self.unless_identical(self.field(cell, Cell, "views"), None):
+                self.call(Cell.release_views, cell)
+        for cell in cells:
+            self.require_field(cell, Cell, "views", None)
+        return cells
+
+    def retrace(self) -> None:
+        """Leave the rest to `Segment.retrace`."""
+        args = self.start, self.end, self.list_of(self.tensors), self.list_of(self.numbers), self.n
+        self.give(self.call(self.attribute(DEFERRER, "carefully"), Segment.retrace, SEGMENT, *args))

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.node import Node
-from ...core.storage import Cell, View, cell_of
+from ...core.storage import Cell, View
 from ...core.tape import Op, Tape
 from ...core.tensor import Origin, Tensor
 from ..graph import in_memory_order
@@ -104,7 +104,7 @@ class Survivors:
     ) -> None:
         for i, axes in self.transposed:
             results[i] = results[i].transpose(axes)
-        cells = [externals[i]._cell if outer else cell_of(results[i]) for outer, i in self.cells]
+        cells = [externals[i]._cell if outer else Cell(results[i]) for outer, i in self.cells]
         for i in self.turned:
             cells[i].turned = not cells[i].array.flags.c_contiguous
         views = self._build_views(externals) if self.views else []

@@ -59,8 +59,8 @@ class Shortcut:
     """Writes down a call of `function` that leads to `end`: see `shortcuts.py`."""
 
     function: Callable[..., Any]
-    run: Callable[..., Any]
-    constants: tuple[Any, ...]
+    run: Callable[..., Any]  # of the steps, the deferrer, its segment, args, kwargs and a size
+    steps: tuple[Any, ...]
     end: Exit
 
 
@@ -75,7 +75,7 @@ class Place:
     route: Route | None = None  # which it is a part of, in place of the trie
     opens: Any = None  # a function that draws here, or whose floats change: its parts are noted
     previews: Mapping[Any, Preview | None] = {}  # by question: see `glimpses.py`
-    visits = 0  # without a shortcut
+    visits = 0  # without a shortcut, since there has been machine code
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
     length = size = externals = backward_passes = operations = primitives = 0

@@ -18,9 +18,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..codegen.builder import Code, Int
+from ..codegen.builder import Int
 from ..codegen.jit import host_triple
 from ..plan.schedule import MOST_PARTS
+from .words import Words
 
 MOST_THREADS, MOST_POINTERS = 64, 512
 THREADS, ARRAYS, SCRATCH_START, SCRATCH_SIZE, STAGES = range(5)
@@ -45,23 +46,13 @@ CALL_TABLE, CALL_TIMED, CALL_ARRAYS = range(3)
 SPINS, YIELDS = 128, 1000
 
 
-class _Words(Code):
-    """Code over arrays of words. An address is held as an integer."""
+class _Words(Words):
+    """With the pool, whose words the threads share."""
 
     pool = "ptrtoint (ptr @pool to i64)"
 
-    def op(self, instruction: str, a: Int, b: Int) -> str:
-        return self.value(f"{instruction} i64 {a}, {b}")
-
-    def word(self, base: Int, index: Int) -> str:
-        return self.value(f"inttoptr i64 {self.linear(base, [(index, 8)])} to ptr")
-
     def get(self, base: Int, index: Int = 0) -> str:
         return self.value(f"load atomic i64, ptr {self.word(base, index)} acquire, align 8")
-
-    def fixed(self, base: Int, index: Int = 0) -> str:
-        """A word that no thread changes meanwhile."""
-        return self.value(f"load i64, ptr {self.word(base, index)}")
 
     def set(self, base: Int, index: Int, value: Int) -> None:
         self.do(f"store atomic i64 {value}, ptr {self.word(base, index)} release, align 8")
@@ -70,24 +61,9 @@ class _Words(Code):
         """Change a word of the pool atomically. Returns what it was."""
         return self.value(f"atomicrmw {how} ptr {self.word(self.pool, index)}, i64 {value} seq_cst")
 
-    def local(self, first: Int) -> str:
-        pointer = self.stack("i64")
-        self.put(pointer, first)
-        return pointer
-
-    def put(self, local: str, value: Int) -> None:
-        self.do(f"store i64 {value}, ptr {local}")
-
-    def read(self, local: str) -> str:
-        return self.value(f"load i64, ptr {local}")
-
-    def invoke(self, address: Int, *args: str) -> None:
-        self.do(f"call void {self.value(f'inttoptr i64 {address} to ptr')}({', '.join(args)})")
-
     def ask(self, function: int, *args: str) -> str:
         """Call one of the pool's functions, which returns an address."""
-        pointer = self.value(f"inttoptr i64 {self.get(self.pool, function)} to ptr")
-        return self.value(f"call i64 {pointer}({', '.join(args)})")
+        return self.invoke(self.get(self.pool, function), *args, returns="i64")
 
     def own(self, function: str, *args: Int) -> None:
         self.do(f"call void @{function}({', '.join(f'i64 {arg}' for arg in args)})")

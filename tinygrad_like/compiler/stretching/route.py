@@ -97,7 +97,9 @@ class Route(Chain):
 
     # Taking it
 
-    def _take(self, deferrer: Any, segment: Segment, args: Any, kwargs: Any, _: object) -> Any:
+    def _take(
+        self, _: Any, deferrer: Any, segment: Segment, args: Any, kwargs: Any, __: Any
+    ) -> Any:
         size = self.size_of(args, kwargs)
         if size is None or deferrer.skip or not self._admits(size):
             return NotImplemented
@@ -105,7 +107,7 @@ class Route(Chain):
             deferrer.carefully(self._wait, deferrer, size)
         if deferrer.skip or self._span_for(size) is None:
             return NotImplemented
-        return self.first.run(deferrer, segment, args, kwargs, self.first.constants, size)
+        return self.first.run(self.first.steps, deferrer, segment, args, kwargs, size)
 
     def _admits(self, size: int) -> bool:
         self.comes_back, self.last = self.comes_back or size < self.last, size
@@ -260,6 +262,7 @@ class Route(Chain):
         economy.kinds |= kinds_in(graph)
         self.cost = compile_cost(graph, economy.kinds) + 3 * padding_cost(graph)
         span.padded.adopt(Program(graph, self.paths.arenas))
+        self.paths.has_program = True
         if self.first is None:
             self._add_shortcuts()
         return range(low, high + 1), span

@@ -77,7 +77,8 @@ class Keeper:
         for key, (reference, shadow) in list(self.held.items()):
             array, cell = reference(), self.cells.get(key)
             if array is not None and cell is not None:
-                _hold(vars(cell).setdefault("shadows", {}), array, shadow)
+                cell.shadows = getattr(cell, "shadows", {})
+                _hold(cell.shadows, array, shadow)
         self.held.clear()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .....core.dtypes import Array
 from .....core.modes import Watcher
 from .....core.source import Line, user_line
-from .....core.storage import Cell, cell_of
+from .....core.storage import Cell
 from .....core.tensor import Tensor
 from ...recording import nudged
 
@@ -23,7 +23,7 @@ class Nudge(Watcher):
 
     def on_new(self, tensor: Tensor) -> None:
         if tensor._node is None and self._applies(tensor):
-            tensor._move_to(cell_of(nudged(tensor._read(), self.share)), None)
+            tensor._move_to(Cell(nudged(tensor._read(), self.share)), None)
             tensor._origin = None
 
     def on_escape(self, tensor: Tensor, how: str) -> None:

@@ -14,7 +14,7 @@ from .....core.node import Node
 from .....core.primitive import Primitive
 from .....core.primitives.elementwise import cast
 from .....core.primitives.memory import reinterpret
-from .....core.storage import Cell, cell_of, steps_between
+from .....core.storage import Cell, steps_between
 from .....core.tensor import Tensor
 from ...subject import DOUBLE, SINGLE
 
@@ -74,7 +74,7 @@ class Sandbox(Watcher):
 
     def _become(self, tensor: Tensor, array: Array, hooks: list[Any] | None) -> Node:
         self._protect(tensor)
-        tensor._move_to(cell_of(array), None)
+        tensor._move_to(Cell(array), None)
         tensor._origin = tensor._grad = None
         tensor._node = leaf = tensor._new_leaf()
         leaf.hooks = hooks and list(hooks)
