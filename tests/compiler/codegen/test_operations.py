@@ -11,7 +11,7 @@ from tests.compiler.support import planned_for, training_step
 from tinygrad_like import nn
 from tinygrad_like.compiler.codegen import jit
 from tinygrad_like.compiler.machine import AVX512, NEON
-from tinygrad_like.compiler.runtime import driver, image, libraries
+from tinygrad_like.compiler.runtime import driver, image, libraries, stepper
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -7.0, np.inf, -np.inf, np.nan]
 UNARY = (
@@ -144,6 +144,8 @@ def test_the_code_builds_for_other_processors(
     monkeypatch.setattr(driver, "host_triple", lambda: triple)
     module = jit.optimized(binding.parse_assembly(driver.driver_text()), target)
     assert counter in target.emit_assembly(module).lower()
+    module = jit.optimized(binding.parse_assembly(stepper.stepper_text()), target)
+    assert "known" in target.emit_assembly(module)
 
 
 @pytest.mark.parametrize("dtype", [tl.float32, tl.float64])

@@ -62,16 +62,17 @@ class Layout(NamedTuple):
         return self.pad_into(np.full(self.padded, fill, array.dtype), array)
 
     def pad_into(self, padded: Array, array: Array) -> Array:
-        self._corner_of(padded)[...] = array.reshape(self.corner)
+        _, _, corner, box = self
+        padded.reshape(box)[_key_of(corner)] = array.reshape(corner)
         return padded
 
     def crop(self, padded: Array) -> Array:
-        array = np.empty(self.real, padded.dtype)
-        array.reshape(self.corner)[...] = self._corner_of(padded)
+        real, _, corner, box = self
+        if corner == real:
+            return padded.reshape(box)[_key_of(corner)].copy()
+        array = np.empty(real, padded.dtype)  # which has to own its memory, and be no view
+        array.reshape(corner)[...] = padded.reshape(box)[_key_of(corner)]
         return array
-
-    def _corner_of(self, padded: Array) -> Array:
-        return padded.reshape(self.box)[_key_of(self.corner)]
 
     def places(self) -> Array:
         """For one axis: the padded position of each real one."""

@@ -39,18 +39,21 @@ class Made:
     parts: list[Any]
 
 
+_FITTED, _HOLDERS = (Line, Made), (tuple, list, dict, slice, Made)
+
+
 def at(item: Any, size: Any) -> Any:
     """What a fitted item is at this size."""
     if type(item) is Line:
         return item.slope * size + item.offset
     if type(item) is Made:
-        return _built(item.kind, [at(part, size) for part in item.parts])
+        return _built(item.kind, [at(x, size) if type(x) in _FITTED else x for x in item.parts])
     return item
 
 
 def made(kind: Any, *parts: Any) -> Any:
     """A `Made`, or its value if that never changes."""
-    changes = any(type(part) in (Line, Made) for part in parts)
+    changes = any(type(part) in _FITTED for part in parts)
     return Made(kind, list(parts)) if changes else _built(kind, list(parts))
 
 
@@ -72,8 +75,12 @@ def parts_of(item: Any) -> tuple[Any, Any]:
 
 def leaves(item: Any) -> list[Any]:
     """All that is in an item and no container, in order."""
-    parts = parts_of(item)[1]
-    return [item] if parts is None else [leaf for part in parts for leaf in leaves(part)]
+    if (parts := parts_of(item)[1]) is None:
+        return [item]
+    found = []
+    for part in parts:
+        found += leaves(part) if isinstance(part, _HOLDERS) else (part,)
+    return found
 
 
 def same(items: Sequence[Any]) -> Any:

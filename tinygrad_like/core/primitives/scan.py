@@ -57,11 +57,16 @@ def _choose(weights: Array, draws: Array) -> Any:
     """For weights (..., n), the classes (..., m) that draws from [0, 1) fall into."""
     edges = weights.cumsum(-1, np.float64)
     totals = edges[..., -1:]
-    if weights.size and not (weights.min() >= 0 and totals.max() < np.inf):
+    # `argmin` takes a fifth of the time of `min` on a small array, and finds a NaN too.
+    if weights.size and not (
+        weights.item(weights.argmin()) >= 0 and totals.item(totals.argmax()) < np.inf
+    ):
         raise RuntimeError("multinomial: a weight is inf, nan or below 0")
-    if not totals.all():
+    if totals.size and totals.item(totals.argmin()) == 0:
         raise RuntimeError("multinomial: needs 1 weights above 0 in a row")
     edges = edges / totals
+    if totals.size == 1:
+        return edges.reshape(-1).searchsorted(draws, "right").astype(np.int64, copy=False)
     if draws.shape[-1] > 8:
         return _searchsorted(edges, draws, right=True)
     return (edges[..., None, :] <= draws[..., None]).sum(-1, np.int64)

@@ -247,7 +247,9 @@ class Tree:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers, with their names."""
-        return self._named_members(lambda m: m._buffers, prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda m: m._buffers if m._buffer_is_saved else {}, prefix, recurse, remove_duplicate
+        )
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """The tensors that `register_buffer` added."""
@@ -271,7 +273,9 @@ class Tree:
         """The module at a path such as "blocks.0.norm"."""
         module = cast("Module", self)
         for name in target.split(".") if target else ():
-            module = _member(module, module._modules, name, "submodule")
+            if not isinstance(child := vars(module).get(name), Tree):
+                raise AttributeError(f"{type(module).__name__} has no submodule {name!r}")
+            module = cast("Module", child)
         return module
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
