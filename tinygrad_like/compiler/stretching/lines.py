@@ -77,7 +77,7 @@ def leaves(item: Any) -> list[Any]:
     """All that is in an item and no container, in order."""
     if (parts := parts_of(item)[1]) is None:
         return [item]
-    found = []
+    found: list[Any] = []
     for part in parts:
         found += leaves(part) if isinstance(part, _HOLDERS) else (part,)
     return found
