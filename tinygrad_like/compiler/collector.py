@@ -7,11 +7,12 @@ planner makes so many objects, none of them in a cycle, that it would search all
 from __future__ import annotations
 
 import gc
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_lock = threading.RLock()
+from .interrupts import Lock
+
+_lock = Lock()
 _holders: list[bool] = []  # whether each found it running
 
 

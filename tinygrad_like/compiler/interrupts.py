@@ -7,13 +7,31 @@ the model must not find it half written.
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` spends microseconds on enums
+import _thread
 import gc
 import os
+import sys
 import threading
 from typing import Any
 
+
+class Lock(_thread.RLock):  # type: ignore[misc]
+    """One that Ctrl-C cannot leave held."""
+
+    # That version may run a handler after an `__enter__` in C, and before the block protects it.
+    if sys.version_info[:2] == (3, 14):
+
+        def __enter__(self) -> bool:
+            try:
+                return self.acquire()
+            except BaseException:
+                if self._is_owned():  # or else it was still waiting
+                    self.release()
+                raise
+
+
 # Held while calls are written down or run, as any thread may come to need their results.
-lock = threading.RLock()
+lock = Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lock.acquire,

@@ -228,6 +228,25 @@ def test_a_handler_that_raises_while_handlers_are_swapped_leaves_them_whole():
     assert number > 10
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
+def test_a_handler_that_raises_never_leaves_the_lock_held():
+    outer = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(300):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 1e-4)
+                while True:
+                    take_the_lock()
+            assert not lock._is_owned()
+    finally:
+        signal.signal(signal.SIGALRM, outer)
+
+
+def take_the_lock():
+    with lock:
+        pass
+
+
 def test_a_handlers_error_is_never_taken_for_a_bad_label(hot):
     def time_is_up():
         raised.append(number)
