@@ -1,8 +1,11 @@
 """What a tensor keeps, and what it drops, when its history changes."""
 
+import numpy as np
 import pytest
 
 import tinygrad_like as tl
+from tinygrad_like.core.storage import Cell
+from tinygrad_like.core.tensor import wrap
 
 
 def test_a_given_gradient_takes_the_dtype_of_its_output():
@@ -125,3 +128,9 @@ def test_windows_are_a_view():
     assert w.grad.tolist() == [0, 3, 8, 9, 4]
     with pytest.raises(RuntimeError, match="one place in memory"):
         overlapping.mul_(2)
+
+
+def test_wrap_makes_the_cell_that_its_class_would():
+    made, wrapped = Cell(array := np.ones(2)), wrap(array)._cell
+    for name in Cell.__slots__:
+        assert getattr(wrapped, name, ...) is getattr(made, name, ...)

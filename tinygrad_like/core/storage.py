@@ -77,9 +77,9 @@ class Cell:
     )
     shadows: Any  # set only by `debug`
 
-    def __init__(self, array: Array, shared: bool = False) -> None:
+    def __init__(self, array: Array) -> None:
         self.array = array
-        self.shared = shared
+        self.shared = False
         self.views: list[weakref.ref[View]] | None = None  # those that hold an array now
         self.piecemeal = False  # whether a write to a part has had to copy the whole
         self.addressed: weakref.ref[Array] | None = None  # the array whose address was given out

@@ -274,8 +274,11 @@ def _copied(value: Value) -> Value:
 def wrap(array: Array, node: Node | None = None, *, shared: bool = False) -> Tensor:
     """A new tensor of an array that nobody will change, or of the user's array if `shared`."""
     tensor = object.__new__(Tensor)
-    tensor._cell, tensor._node = Cell(array, shared), node
-    tensor._shape, tensor._dtype = array.shape, array.dtype
+    tensor._cell = cell = object.__new__(Cell)  # `Cell(array)`, less a call for each operation
+    cell.array, cell.shared = array, shared
+    cell.views = cell.addressed = cell.pending = None
+    cell.piecemeal = cell.turned = cell.strides_shown = cell.is_weight = False
+    tensor._shape, tensor._dtype, tensor._node = array.shape, array.dtype, node
     tensor._view = tensor._origin = tensor._grad = tensor._slot = None
     for watcher in state.watchers:
         watcher.on_new(tensor)
