@@ -27,6 +27,7 @@ PROBABILITIES = tensors(2, min_value=0.01, max_value=0.99)
 SQUARE = tensors((2, 2), min_value=-1, max_value=1)
 TALL, MODERATE = tensors((3, 2), min_value=-1, max_value=1), tensors(2, min_value=0.3, max_value=8)
 APART = tl.tensor([[4.0, -4.0], [9.0, 0.0], [2.0, 12.0]])  # keeps signs and pivots from jumping
+MOVES = tl.tensor([[[0.0], [0.5], [-1.0]], [[-tl.inf], [0.0], [0.3]]])
 
 
 def run(name, *args, **params):
@@ -88,6 +89,10 @@ PRIMITIVE_ROWS = dict([
     row("put_add", MATRIX, indices(2, 3), axis=1, size=2),
     row("put", tensors((3, 2)), tensors((3, 1)), indices(3, 3), axis=0),
     row("cumsum", MATRIX, st.integers(0, 1), call=lambda op, x, axis: op(x, axis=axis)),
+    row("trellis", tensors((3, 3, 1), min_value=-4, max_value=4),
+        call=lambda op, x: op(x, MOVES.type_as(x))[2:]),
+    row("flow", tensors((3, 2, 1), min_value=-4, max_value=4), tensors((2, 2, 2, 1)), st.booleans(),
+        call=lambda op, x, shares, backwards: op(x, shares, backwards=backwards)),
     row("matmul", matmul_operands(), call=lambda _, a, b: tl.matmul(a, b)),
     row("linear", tensors((2, 1, 2)), tensors((2, 2)), tensors(2)),
     row("cross_entropy", MATRIX, indices(3, (2, 1)), COUNTED),

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.tensor import Tensor, wrap
+from ...core.primitives.trellis import trellis
+from ...core.tensor import Tensor, apply, wrap
 from ...ops import stack
 from ...ops._calls import operation, require
 from ...ops.creation import as_tensor
@@ -41,7 +42,10 @@ def ctc_loss(
         )
     frames = log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1)
     times, sizes = (_lengths(each, frames._shape[1]) for each in (input_lengths, target_lengths))
-    losses = ctc(frames, _padded(targets.long(), sizes, target_lengths), times, sizes, blank)
+    steps, _, classes = frames._shape
+    require(times <= steps, f"ctc_loss: needs input lengths of at most {steps}")
+    states = _states(_padded(targets.long(), sizes, target_lengths), sizes, blank, classes)
+    losses = ctc(frames, states, times, sizes)
     if zero_infinity:
         losses = losses.masked_fill(losses == math.inf, 0)
     if reduction == "mean":
@@ -76,22 +80,26 @@ def _padded(targets: Tensor, sizes: Tensor, given: Lengths) -> Tensor:
     return targets[places.clamp(max=len(targets) - 1)]
 
 
-@operation
-def ctc(frames: Tensor, targets: Tensor, times: Tensor, sizes: Tensor, blank: int) -> Tensor:
-    """The forward algorithm. Its 2S + 1 states are the labels, with blanks around and between."""
-    (steps, count, classes), longest = frames._shape, targets._shape[1]
-    require(times <= steps, f"ctc_loss: needs input lengths of at most {steps}")
+def _states(targets: Tensor, sizes: Tensor, blank: int, classes: int) -> Tensor:
+    """The labels, with blanks around and between them: (N, 2S + 1)."""
+    longest = targets._shape[1]
     require(sizes <= longest, f"ctc_loss: needs target lengths of at most {longest}")
     labels = targets.where(wrap(np.arange(longest)) < sizes.unsqueeze(1), blank)
     require((labels >= 0) & (labels < classes), f"ctc_loss: needs labels below {classes}")
     pairs = stack([labels.new_full(labels._shape, blank), labels], 2).flatten(1)
-    states = filled(pairs, [(0, 1)], blank)
-    may_skip = states != filled(states, [(2, 0)], blank)[:, :-2]  # the blank between two labels
-    emissions = frames.gather(2, states.expand(steps, *states._shape))
-    alpha = filled(frames.new_zeros(count, 1), [(0, 2 * longest)], -math.inf)
-    for t, emitted in enumerate(emissions.unbind(0)):
-        before = filled(alpha, [(2, 0)], -math.inf)
-        ways = stack([alpha, before[:, 1:-1], before[:, :-2].where(may_skip, -math.inf)])
-        alpha = (ways.logsumexp(0) + emitted).where(times.unsqueeze(1) > t, alpha)
-    ends = 2 * sizes.unsqueeze(1) + wrap(np.arange(2))  # the last label, and the blank after it
-    return -filled(alpha, [(1, 0)], -math.inf).gather(1, ends).logsumexp(1)
+    return filled(pairs, [(0, 1)], blank)
+
+
+@operation
+def ctc(frames: Tensor, states: Tensor, times: Tensor, sizes: Tensor) -> Tensor:
+    """The forward algorithm. A way may stay, go on, or skip the blank between unlike labels."""
+    steps, (count, size) = frames._shape[0], states._shape
+    may_go_on = wrap(np.arange(size) > 0).expand(count, size)
+    may_skip = filled(states[:, 2:] != states[:, :-2], [(min(2, size), 0)])
+    is_open = stack([may_go_on.new_ones(count, size), may_go_on, may_skip]).transpose(1, 2)
+    moves = frames.new_zeros(()).where(is_open, -math.inf)
+    emitted = frames.gather(2, states.expand(steps, count, size)).transpose(1, 2)
+    emitted = emitted.where(wrap(np.arange(steps)).view(steps, 1, 1) < times, 0)
+    alpha = apply(trellis, emitted, moves).gather(0, times.expand(1, size, count))[0]
+    behind = 2 * sizes - wrap(np.arange(size)).unsqueeze(1)  # the blank after the last label
+    return -alpha.where((behind == 0) | (behind == 1), -math.inf).logsumexp(0)
