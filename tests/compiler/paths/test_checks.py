@@ -96,12 +96,16 @@ PICKS = {
     "max": lambda x: F.cross_entropy(x, x.detach().max(1).indices),
     "topk": lambda x: x[x[:, 0].topk(2).indices],
     "argsort": lambda x: x.index_select(1, x[0].argsort()[:2]),
+    "one_hot": lambda x: x * F.one_hot(x.argmax(1), 3),
+    "scatter_": lambda x: x * tl.zeros(3, 3).scatter_(1, x.argmin(1, True), 1),
+    "gumbel_softmax": lambda x: x * F.gumbel_softmax(x, hard=True),
 }
 
 
 @pytest.mark.parametrize("name", PICKS)
 def test_positions_that_must_be_in_range_do_not_cut_a_step(name):
     def run():
+        tl.manual_seed(0)
         w = tl.arange(9.0).view(3, 3).sin().requires_grad_()
         optimizer, were_lazy = tl.optim.SGD([w], 0.1), []
         for _ in range(12):

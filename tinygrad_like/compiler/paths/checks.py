@@ -62,6 +62,11 @@ class Bounds:
     def of(self, array: Array) -> int | None:
         return self.known[id(array)][1] if id(array) in self.known else None
 
+    def rule_out(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> bool:
+        """Whether this is a check that such positions cannot fail."""
+        bound = self.of(args[0]) if op is check_index else None
+        return bound is not None and params["low"] <= 0 and bound <= params["high"]
+
 
 class Range(NamedTuple):
     """The elements of one operand are to be in [low, high), or else `ignored`."""
@@ -110,14 +115,16 @@ class Checks:
 
 
 def _fits(slot: Any, high: int, operands: list[Tensor]) -> bool:
-    """Whether these are positions that will be in range, for picking from a lazy tensor.
+    """Whether these are positions that will be in range, in the middle of a step.
 
     Looking a chosen token up in a table is where a turn of a loop ends, so that still flushes.
     """
     if slot.bound is None or slot.bound > high:
         return False
-    picks_from_lazy = any(x._dtype.kind == "f" and x._slot and x._slot.is_lazy for x in operands)
-    return picks_from_lazy and not slot.trie.segment.place.changes_integers
+    place, floats = slot.trie.segment.place, [x for x in operands if x._dtype.kind == "f"]
+    picks_from_lazy = any(x._slot and x._slot.is_lazy for x in floats)
+    is_midway = picks_from_lazy or (place.records and not any(x._node for x in floats))
+    return is_midway and not place.changes_integers
 
 
 def _range(check: Op, inputs: dict[Op, int]) -> Range | None:

@@ -165,7 +165,8 @@ class Learner(Watcher):
         foresight.note(op, args, params, out)
         self.bounds.note(op, args, params, out)
         self.signature.seconds += self.seconds_of(op, args, out)
-        if not self.indices.takes(op, args, params, out) and op.may_raise:
+        may_raise = op.may_raise and not self.bounds.rule_out(op, args, params)
+        if not self.indices.takes(op, args, params, out) and may_raise:
             self.refuse(CHECKS.reason)
             self.needs_values = True
 
