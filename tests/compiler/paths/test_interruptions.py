@@ -16,6 +16,7 @@ import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import Trainer, deferring
 from tinygrad_like.compiler.interrupts import Undisturbed, lock
+from tinygrad_like.compiler.paths.deferrer import Deferrer
 from tinygrad_like.core.deferral import wake
 
 pytestmark = pytest.mark.not_at_once
@@ -134,6 +135,42 @@ def test_a_signal_handler_finds_whole_weights(hot):
     states = np.array([twin.weights()] + [(twin.step(), twin.weights())[1] for _ in range(steps)])
     assert all(np.abs(states - weights).max(1).min() < 1e-9 for weights in seen)
     np.testing.assert_allclose(hot.weights(), states[-1], rtol=1e-8)
+
+
+CHANGES = {
+    "a write": lambda x, weight, rows: x.add_(1),
+    "other memory": lambda x, weight, rows: setattr(x, "data", x + 1),
+    "a write to a view's base": lambda x, weight, rows: rows.add_(1),
+    "a new leaf": lambda x, weight, rows: x.requires_grad_(),
+    "a hook": lambda x, weight, rows: weight.register_hook(lambda g: g * 2),
+}
+
+
+@pytest.mark.parametrize("has_shortcuts", [False, True])
+@pytest.mark.parametrize("name", CHANGES)
+def test_later_calls_see_what_a_handler_did_to_an_operand(name, has_shortcuts, monkeypatch):
+    def turn(number):
+        x, weight, rows = tl.zeros(3), tl.nn.Parameter(tl.ones(3)), tl.zeros(2, 3)
+        row, made = rows[0], []
+        has_changed = at_call(
+            number,
+            lambda: CHANGES[name](x, weight, rows),
+            lambda: made.append(tl.addcmul(x, weight, row)),
+        )
+        (loss := (made[0] * 0 + x + weight + row).sum()).backward()
+        return has_changed, loss.item(), weight.grad.tolist(), x.grad is None
+
+    if not has_shortcuts:
+        monkeypatch.setattr(Deferrer, "_add_shortcut", lambda *_: None)
+    wanted = tl.eager(turn)(0)
+    with deferring(native=False):
+        for _ in range(12):
+            turn(10**6)
+        for number in itertools.count():
+            if not (found := turn(number))[0]:
+                break
+            assert found == wanted
+    assert number > 15
 
 
 @pytest.fixture

@@ -43,6 +43,10 @@ class Kind:
     def __post_init__(self) -> None:
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
 
+    def fits_history(self, node: Node | None) -> bool:
+        has_hooks = node is not None and bool(node.hooks)
+        return self.history == _history_of(node) and self.has_hooks == has_hooks
+
     @property
     def is_in_order_by_chance(self) -> bool:
         """Then `contiguous()` copies it, though not a whole tensor with the same strides."""

@@ -94,7 +94,9 @@ class Segment:
 
     def enter(self, tensor: Tensor, expected: Entrance | None = None) -> Slot | None:
         """Take in a tensor from outside, unless one of another kind is `expected`."""
-        kind, cell, node = self.kind_of(tensor), tensor._cell, tensor._node
+        cell, view = tensor._cell, tensor._view
+        array = stored(cell)  # held, so that a write replaces it
+        kind, node = self.kind_of(tensor), tensor._node
         entry = kind, self.cells.get(cell), node and self.nodes.get(node)
         if expected is not None and not expected.accepts(entry, self.size):
             return None
@@ -104,8 +106,12 @@ class Segment:
         self.is_adding = True
         if kind.is_shared:  # the user may refill the array before the work is done
             self._hold(cell, -1)
-            tensor = wrap(np.array(tensor._read(), order="K"), node)
-        self._add_external(tensor, place.slot)
+            self._add_external(wrap(np.array(tensor._read(), order="K"), node), place.slot)
+        else:
+            self._add_external(tensor, place.slot)
+        has_moved = tensor._cell is not cell or tensor._view is not view
+        if has_moved or stored(cell) is not array or not kind.fits_history(tensor._node):
+            self.flush("an interruption")  # which came before the cell knew of this segment
         self.place, self.is_adding = place, False
         slot: Slot = place.slot
         return slot

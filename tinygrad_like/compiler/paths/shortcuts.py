@@ -172,6 +172,15 @@ class _Writer(Steps):
             self.require_layout(array, kind.shape, kind.strides)
         return array
 
+    def _memory_of(self, x: Register) -> list[tuple[Register, type, str, Register]]:
+        """Fields, with what they are now. A write replaces an array that a register holds."""
+        cell = self.field(x, Tensor, "_cell")
+        return [
+            (x, Tensor, "_cell", cell),
+            (x, Tensor, "_view", self.field(x, Tensor, "_view")),
+            (cell, Cell, "array", self.field(cell, Cell, "array")),
+        ]
+
     def _match_history(self, x: Register, kind: Kind, nodes: Register) -> Register:
         self.require_distinct(node := self.field(x, Tensor, "_node"), None)
         if kind.history == LEAF:
@@ -215,13 +224,18 @@ class _Writer(Steps):
             return
         cells, arrays, nodes, leaves, viewed = [], [], [], [], []
         known_nodes = self.of_segment("nodes")
+        runs_python = any(entrance.slot.kind.view is not None for entrance in new.values())
+        memories = [field for x in new for field in self._memory_of(x)] if runs_python else []
         for x, entrance in new.items():
             cell, kind, memory = self._match_cell(x, entrance), *entrance.entry[:2]
             cells += [(cell, entrance.slot.memory)] * (memory is None)
             viewed += [cell] * (kind.view is not None)
             if entrance.alias_of(self.start) is None:
                 arrays.append(self._match_array(x, cell, entrance))
-            if kind.history == NO_HISTORY:
+        for field in memories:  # which a signal handler or another thread may have changed since
+            self.require_field(*field)
+        for x, entrance in new.items():
+            if (kind := entrance.slot.kind).history == NO_HISTORY:
                 self.require_field(x, Tensor, "_node", None)
                 continue
             nodes.append((node := self._match_history(x, kind, known_nodes), entrance.slot.memory))
