@@ -80,6 +80,29 @@ def test_lookup_by_path(lib):
         model.get_submodule("stem.nope")
 
 
+def test_a_path_may_lead_through_a_property_or_a_wrapper(lib):
+    class Wrapper(lib.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model_in(lib)
+
+        @property
+        def base(self):
+            return self.model
+
+        def __getattr__(self, name):
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                return getattr(self.model, name)
+
+    wrapper = Wrapper()
+    assert wrapper.get_submodule("base.stem") is wrapper.model.stem
+    assert wrapper.get_parameter("stem.conv.bias") is wrapper.model.stem.conv.bias
+    with pytest.raises(AttributeError, match="nope"):
+        wrapper.get_submodule("nope")
+
+
 def test_a_member_is_replaced_only_by_its_kind(lib):
     model = model_in(lib)
     for name, wrong in (("scale", lib.ones(2)), ("stem", 3), ("mask", [1])):

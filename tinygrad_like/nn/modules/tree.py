@@ -273,7 +273,7 @@ class Tree:
         """The module at a path such as "blocks.0.norm"."""
         module = cast("Module", self)
         for name in target.split(".") if target else ():
-            if not isinstance(child := vars(module).get(name), Tree):
+            if not isinstance(child := getattr(module, name, None), Tree):
                 raise AttributeError(f"{type(module).__name__} has no submodule {name!r}")
             module = cast("Module", child)
         return module
