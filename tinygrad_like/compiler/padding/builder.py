@@ -54,7 +54,8 @@ class Builder:
 
     def _where(self, mask: Op, x: Op, axis: int, fill: Any) -> Op:
         mask = self._reshaped(mask, mask.shape + (1,) * (len(x.shape) - axis - 1))
-        return self._op("where", [mask, x, x.dtype.type(fill).item()], x.shape, x.dtype)
+        other = fill if type(fill) is Op else x.dtype.type(fill).item()
+        return self._op("where", [mask, x, other], x.shape, x.dtype)
 
     def _require_one_run(self, op: Op, x: Op, axes: Sequence[int]) -> None:
         """Along these axes of x the real places come first, so their numbers stay the same."""

@@ -24,11 +24,31 @@ class Cropped(NamedTuple):
         return self.layout.crop(self.placed.view(block))
 
 
+class Spare:
+    """What the last run has left. While an array is held here, a write to it goes to a copy."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[int, Array] = {}  # padded, by position
+        self.results: dict[int, tuple[Array, Layout, Array]] = {}  # real and padded, by the id
+
+    def clear(self) -> None:
+        self.inputs, self.results = {}, {}
+
+    def padded(self, position: int, array: Array, layout: Layout) -> Array:
+        """A result that comes back, as a cache of keys does, needs no copy."""
+        if (last := self.results.get(id(array))) is not None and last[1] == layout:
+            return last[2]
+        if position in self.inputs:
+            return layout.pad_into(self.inputs[position], array)
+        self.inputs[position] = made = layout.pad(array)
+        return made
+
+
 class Padded:
     """Runs as a `Program` of the real graph would, once it has adopted one of its `graph`."""
 
     kept: dict[Op, Placed | Cropped]
-    spare: dict[int, Array] | None = None  # the last run's padded inputs, if runs never overlap
+    spare: Spare | None = None  # if runs never overlap
 
     def __init__(self, real: Graph, others: Sequence[Graph], added: Additions = additions) -> None:
         rewritten = Rewriter(real, others, added)
@@ -37,6 +57,7 @@ class Padded:
         self.recipes = [(each.make, each.args) for each in rewritten.extras.values()]
         self.inputs = [(i, layouts[op]) for i, op in enumerate(real.inputs) if op in layouts]
         self.results = [(i, layouts[op]) for i, op in enumerate(real.results) if op in layouts]
+        self.growing = rewritten.growing
         self.kept_layouts = [(op, layouts.get(op)) for op in real.kept]
 
     def adopt(self, program: Program) -> Padded:
@@ -48,11 +69,13 @@ class Padded:
         return self
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], Array]:
-        inputs, spare = inputs + self.extras, {} if self.spare is None else self.spare
+        inputs, spare = inputs + self.extras, self.spare or Spare()
         for i, layout in self.inputs:
-            made = layout.pad_into(spare[i], inputs[i]) if i in spare else layout.pad(inputs[i])
-            inputs[i] = spare[i] = made
+            inputs[i] = spare.padded(i, inputs[i], layout)
         results, block = self.program.run(inputs)
+        spare.results = {}
         for i, layout in self.results:
-            results[i] = layout.crop(results[i])
+            results[i] = real = layout.crop(padded := results[i])
+            if i in self.growing:
+                spare.results[id(real)] = real, layout, padded
         return results, block

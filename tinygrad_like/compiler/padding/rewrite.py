@@ -6,6 +6,7 @@ combined, and whatever tells the kin apart becomes an input, so that it is not i
     x.mean(1)      ->    where(is_real, x, 0).sum(1) / count      with the inputs is_real and count
     x[:, :n]       ->    x[:, :48]                                where the rest counts as added
     x[:, n]        ->    take(x, places, axis=1)                  with the input places
+    cat([x, y])  ->    where(is_older, take(x, places), y)        for a y of one place
     x[:, n] = y    ->    put(x, y, places, axis=1)                which can be done in place
 """
 
@@ -38,6 +39,7 @@ class Rewriter(Sliding):
         super().__init__(Axes(real, others), additions)
         if self.layouts.keys() & real.writes:
             raise Unpaddable("it writes to an older tensor whose size changes")
+        self.growing = {i for i, op in enumerate(real.results) if self._pad_alike(op, real)}
         for op in real.ops:
             self.label = op.label
             self.new[op] = self._input(op, real) if op.name == "input" else self._rewrite(op)
@@ -45,6 +47,17 @@ class Rewriter(Sliding):
         roots = real.replaced(self.new)
         writes = {self.new[target]: op for target, op in roots.writes.items()}
         self.graph = Graph(inputs, roots.results, roots.kept, writes, roots.checks)
+
+    def _pad_alike(self, result: Op, real: Graph) -> bool:
+        """If this is an input with one more place, pad that as far, so that it can follow it."""
+        older = self._lengthened(result)
+        if older is None or older.name != "input" or real.uses[older] > 1:
+            return False
+        if any(len(self._factors(op)[result.params["axis"]]) > 1 for op in (result, older)):
+            return False
+        _, padded, _, box = self.layouts[result]
+        self.layouts[older] = self.layouts[older]._replace(padded=padded, box=box)
+        return True
 
     def _input(self, op: Op, real: Graph) -> Op:
         """One whose strides change is copied too, though it needs no padding."""
@@ -70,7 +83,8 @@ class Rewriter(Sliding):
             if op.name == "noise":
                 return self._noise(op)
             if op.name == "concat" and self._changes(params["axis"], *op.args):
-                return self._concat(op)
+                older = self._lengthened(op)
+                return self._concat(op) if older is None else self._append(op, older)
             args, params = self._guarded(op, args), self._resized(op)
         return self._op(op.name, args, self._shape(op), op.dtype, **params)
 
@@ -238,6 +252,24 @@ class Rewriter(Sliding):
         joined = self._op("concat", [self.new[x] for x in op.args], shape, op.dtype, axis=axis)
         places = self._extra(extras.joined, whole, *pieces, key=("joined", factors))
         return self._take(joined, axis, places)
+
+    def _lengthened(self, op: Op) -> Op | None:
+        """For a concat that adds one place to the end of a size that changes, the first piece."""
+        if op.name != "concat" or len(op.args) != 2 or op not in self.axes.touched:
+            return None
+        (older, last), axis = op.args, op.params["axis"]
+        adds_one = last.shape[axis] == 1 and not self._changes(axis, last)
+        return older if adds_one and older.size and self._changes(axis, older) else None
+
+    def _append(self, op: Op, older: Op) -> Op:
+        """Its readers can pick from the two pieces, with no joined copy in between."""
+        axis = op.params["axis"]
+        factors = self._factors(op)[axis], self._factors(older)[axis]
+        (whole, part), run = map(self._layout, factors), (0, 1, older.shape[axis])
+        places = self._extra(extras.unsliced, whole, part, run, key=("older", factors))
+        is_older = self._extra(extras.is_in, whole, run, key=("is older", factors))
+        taken = self._take(self.new[older], axis, places)
+        return self._where(is_older, taken, axis, self.new[op.args[1]])
 
     def _noise(self, op: Op) -> Op:
         """Each real element gets the number that its position in the real array would draw."""

@@ -25,6 +25,7 @@ from ..interrupts import Undisturbed
 from ..ledger import WARMING, ledger
 from ..padding.axes import Unpaddable
 from ..padding.layouts import rounded
+from ..padding.program import Spare
 from ..paths.economy import ENTRY, FLUSH, INTERPRETING, LOADING, SAVED, Warmth, likely_cost
 from ..paths.families import Family
 from ..paths.interpreter import run_eagerly
@@ -78,7 +79,7 @@ class Route(Chain):
         self.spans: dict[int, tuple[range, Span | None]] = {}  # by that size
         self.waiting: defaultdict[int, Waiting] = defaultdict(lambda: Waiting(0))
         self.smallest: dict[tuple[Any, ...], Plan] = {}
-        self.spare: dict[int, Any] = {}
+        self.spare = Spare()
         self.recent, self.alone = Counter[int](), set[int]()
         self.visits = self.failures = self.last = 0
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others

@@ -22,7 +22,7 @@ from ...core.primitive import outline_of
 from ...core.tape import Op
 from ..padding.axes import structure
 from ..padding.layouts import Layout, up_to_the_last
-from ..padding.program import Padded
+from ..padding.program import Padded, Spare
 from ..paths.plan import Plan
 from ..runtime.saved import fingerprint
 from .lines import Crooked, at, fit, fit_floats, made, same
@@ -42,7 +42,7 @@ class Span:
         padded = [Padded(graph, graphs, up_to_the_last) for graph in graphs]
         if len({fingerprint(each.graph, None) or id(each) for each in padded}) > 1:
             raise Crooked("an operation's settings change with the size")
-        self.padded, self.spare = padded[-1], dict[int, Array]()
+        self.padded, self.spare = padded[-1], Spare()
         self.padded.spare = self.spare  # which all its sizes share
         recipes = zip(*[each.recipes for each in padded], strict=True)
         self.extras = made(list, *map(self._extra, recipes))
