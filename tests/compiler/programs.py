@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tinygrad_like.core.primitives.elementwise import flush
+from tinygrad_like.core.primitives.trellis import flow
 from tinygrad_like.core.tensor import apply
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33, 65)  # round the widths of vectors
@@ -280,6 +281,19 @@ MOVES = {
     ).nan_to_num(),
     "binary_cross_entropy": binary(
         lambda x, y: F.binary_cross_entropy(*[z.nan_to_num().tanh().sigmoid() for z in (x, x + y)])
+    ),
+    "ctc": lambda x, y, a, b, c: F.ctc_loss(
+        fitted(x, 5 + a % 4, 2, 3).nan_to_num().tanh(),
+        whole(fitted(y, 2, 2)) % 2 + 1,
+        [5, 4],
+        [2, b % 3],
+        reduction="none",
+    ),
+    "flow": lambda x, y, a, b, c: apply(
+        flow,
+        fitted(x, 4, size(a), 2).nan_to_num().tanh(),
+        fitted(y, 3, 1 + b % 3, size(a), 2).nan_to_num().tanh(),
+        backwards=bool(c % 2),
     ),
     "solve": lambda x, y, a, b, c: tl.linalg.solve(spd(x), tl.linalg.cholesky(spd(y))),
     "det": unary(lambda x: tl.det(spd(x)) + sum(tl.slogdet(spd(x)))),

@@ -8,6 +8,7 @@ import tinygrad_like as tl
 from tests.compiler.stretching.test_route import Writer, compared
 from tinygrad_like.compiler.padding.layouts import Layout
 
+pytestmark = pytest.mark.not_at_once
 POSITIONS, LATER = [*range(20), *range(48)], set(range(20, 48))
 CHANGES = {
     "write": lambda keys: keys.mul_(0.5),
