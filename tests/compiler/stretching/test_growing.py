@@ -10,19 +10,21 @@ from tinygrad_like.compiler.padding.layouts import Layout
 
 pytestmark = pytest.mark.not_at_once
 POSITIONS, LATER = [*range(20), *range(48)], set(range(20, 48))
-CHANGES = {
-    "write": lambda keys: keys.mul_(0.5),
-    "write to data": lambda keys: (keys.data.add_(1), keys)[1],
-    "write to a view": lambda keys: (keys[:, -1].zero_(), keys)[1],
-    "optimizer": lambda keys: stepped(keys),
-    "other order": lambda keys: keys.flip(0),
-}
 
 
 def stepped(keys):
     keys.grad = tl.ones_like(keys)
     tl.optim.SGD([keys], 0.1).step()
     return keys
+
+
+CHANGES = {
+    "write": lambda keys: keys.mul_(0.5),
+    "write to data": lambda keys: (keys.data.add_(1), keys)[1],
+    "write to a view": lambda keys: (keys[:, -1].zero_(), keys)[1],
+    "optimizer": stepped,
+    "other order": lambda keys: keys.flip(0),
+}
 
 
 @pytest.mark.parametrize("name", CHANGES)

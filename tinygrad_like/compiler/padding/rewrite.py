@@ -6,13 +6,13 @@ combined, and whatever tells the kin apart becomes an input, so that it is not i
     x.mean(1)      ->    where(is_real, x, 0).sum(1) / count      with the inputs is_real and count
     x[:, :n]       ->    x[:, :48]                                where the rest counts as added
     x[:, n]        ->    take(x, places, axis=1)                  with the input places
-    cat([x, y])  ->    where(is_older, take(x, places), y)        for a y of one place
+    cat([x, y])    ->    where(is_in, take(x, places), y)         for a y of one place
     x[:, n] = y    ->    put(x, y, places, axis=1)                which can be done in place
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -194,10 +194,17 @@ class Rewriter(Sliding):
     def _unslice(self, op: Op) -> Op:
         (key, moved), shape = self._fixed_cuts(op, op, op.args[0]), self._shape(op)
         x = self._reshaped(self.new[op.args[0]], _shape_of_part(shape, key, moved))
-        for axis, whole, part, run in moved:
-            taken = self._take(x, axis, self._extra(extras.unsliced, whole, part, run))
-            x = self._where(self._extra(extras.is_in, whole, run), taken, axis, 0)
+        for move in moved:
+            x = self._spread(x, move, 0)
         return self._op("unslice", [x], shape, x.dtype, key=key, shape=shape)
+
+    def _spread(self, x: Op, move: Move, fill: Any, key: Hashable = None) -> Op:
+        """A part, at its places in the whole, with `fill` in the others."""
+        axis, whole, part, run = move
+        places = self._extra(extras.unsliced, whole, part, run, key=key and ("places", key))
+        taken = self._take(x, axis, places)
+        is_in = self._extra(extras.is_in, whole, run, key=key and ("is in", key))
+        return self._where(is_in, taken, axis, fill)
 
     def _put_slice(self, op: Op, x: Op, values: Any) -> Op:
         is_array = type(values) is Op
@@ -265,11 +272,9 @@ class Rewriter(Sliding):
         """Its readers can pick from the two pieces, with no joined copy in between."""
         axis = op.params["axis"]
         factors = self._factors(op)[axis], self._factors(older)[axis]
-        (whole, part), run = map(self._layout, factors), (0, 1, older.shape[axis])
-        places = self._extra(extras.unsliced, whole, part, run, key=("older", factors))
-        is_older = self._extra(extras.is_in, whole, run, key=("is older", factors))
-        taken = self._take(self.new[older], axis, places)
-        return self._where(is_older, taken, axis, self.new[op.args[1]])
+        whole, part = map(self._layout, factors)
+        move = axis, whole, part, extras.run_of(range(older.shape[axis]))
+        return self._spread(self.new[older], move, self.new[op.args[1]], key=factors)
 
     def _noise(self, op: Op) -> Op:
         """Each real element gets the number that its position in the real array would draw."""

@@ -48,6 +48,11 @@ def _logsumexp(x: Any, *, axes: Shape) -> Any:
     return log(sum_(exp(x - shift), axes=axes)) + shift
 
 
+def shares_of(x: Any, total: Any) -> Any:
+    """Of each term in its `logsumexp`. A row that is all -∞ has none, where -∞ - -∞ is NaN."""
+    return exp(x - where(total > -math.inf, total, 0))
+
+
 softmax = Primitive(
     "softmax", _softmax, _softmax_by_input, twin=_softmax, batching=along_axes, cost=24
 )
@@ -62,8 +67,7 @@ log_softmax = Primitive(
 logsumexp = reduction(
     "logsumexp",
     _logsumexp,
-    # A row that is all -∞ gets no gradient, where -∞ - -∞ would give it NaN.
-    lambda g, out, x, *, axes: g * exp(x - where(out > -math.inf, out, 0)),
+    lambda g, out, x, *, axes: g * shares_of(x, out),
     twin=_logsumexp,
     cost=20,
 )

@@ -13,9 +13,8 @@ import numpy as np
 
 from ..dtypes import Array, Shape
 from ..primitive import Primitive
-from .elementwise import exp, where
 from .shape import along, concat, reshape, slice_, unslice
-from .stable import logsumexp
+from .stable import logsumexp, shares_of
 
 EARLIER, LATER = along(0, slice(None, -1)), along(0, slice(1, None))
 
@@ -55,8 +54,7 @@ def _trellis(emitted: Array, moves: Array) -> Array:
 def _trellis_by_emitted(g: Any, out: Any, _emitted: Any, moves: Any) -> Any:
     """The gradient flows back along each move, in proportion to that move's share of the sum."""
     ways = _sources(out, moves.shape[0]) + moves
-    total = logsumexp(ways, axes=(1,))
-    shares = exp(ways - where(total > -math.inf, total, 0))
+    shares = shares_of(ways, logsumexp(ways, axes=(1,)))
     return slice_(flow(g, shares, backwards=True), key=LATER)
 
 
