@@ -121,3 +121,28 @@ def test_a_batch_of_views_is_joined_with_what_has_been_written_since(join):
     assert not joined.requires_grad
     join(rows).sum().backward()
     assert weight.grad.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("dim", [0, 1, -1, -2, 2])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        lambda lib: lib.ones(2, 3),
+        lambda lib: lib.ones(2, 3, dtype=lib.float64),
+        lambda lib: lib.ones(2, 3, dtype=lib.int64),
+        lambda lib: lib.ones(2, 3, requires_grad=True),
+        lambda lib: lib.ones(0),
+        lambda lib: lib.ones(1, 3),
+    ],
+)
+def test_one_odd_sample_in_a_large_batch_is_joined_as_in_pytorch(torch, odd, dim):
+    def join(lib):
+        samples = [lib.full((2, 3), float(i)) for i in range(40)]
+        samples[7] = odd(lib)
+        try:
+            joined = lib.cat(samples, dim)
+        except (RuntimeError, IndexError) as error:
+            return type(error)
+        return joined.tolist(), joined.element_size(), joined.requires_grad
+
+    assert join(tl) == join(torch)

@@ -1,6 +1,7 @@
 """Training steps as machine code. There are two front ends: `paths`, and `compile`'s `function`.
 
 paths      deferred execution, which needs no decorator: hot loops -> graphs
+quick      machine code for the Python round an operation that is not deferred
 function   replays a captured call whose guards hold, or captures another
 ration     how often it may capture
 capture    a real eager call -> a graph

@@ -30,6 +30,7 @@ class Lock(_thread.RLock):  # type: ignore[misc]
                 raise
 
 
+THREADS_TAKE_TURNS = getattr(sys, "_is_gil_enabled", lambda: True)()
 # Held while calls are written down or run, as any thread may come to need their results.
 lock = Lock()
 if hasattr(os, "register_at_fork"):

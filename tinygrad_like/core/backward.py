@@ -10,7 +10,7 @@ import numpy as np
 
 from .modes import graph_is_kept, state
 from .node import Node, history
-from .primitive import Value
+from .primitive import Primitive, Value
 from .primitives.shape import put_slice, slice_, unbroadcast
 from .storage import is_only_holder
 
@@ -65,9 +65,14 @@ class Sweep:
         goals = set(targets or ())
         useful = None if targets is None else self._leading_to(goals, list(self.pending))
         watchers, found = state.watchers, {}
+        quick = None if self.lifted or keep or useful is not None else state.quick
         while self.heap:
             node = heappop(self.heap)[1]
             gradient = self.pending.pop(node)
+            if quick and type(op := node.op) is Primitive and node.hub is None:
+                done = quick.pass_on[op, len(node.parents)](self, node, gradient)
+                if done is not NotImplemented:
+                    continue
             for hook in node.hooks or ():
                 gradient = hook(gradient)
             if node.owner is not None if useful is None else node in goals:
@@ -103,7 +108,7 @@ class Sweep:
                 "give that one retain_graph=True, or compute the result again"
             )
         state.ran += 1
-        if node.op is slice_ and self._add_to_slice(node, gradient):
+        if node.op is slice_ and self.add_to_slice(node, gradient):
             return
         gradients = node.op.backward(node, gradient, wanted, self.lifted)
         if self.lifted:
@@ -122,7 +127,7 @@ class Sweep:
             gradient[key] = 0
             self.send(whole, gradient)
 
-    def _add_to_slice(self, node: Node, gradient: Any) -> bool:
+    def add_to_slice(self, node: Node, gradient: Any) -> bool:
         """Add in place if nobody else holds the sum: n slices of one tensor cost n, not n²."""
         parent, key = node.parents[0], node.params["key"]
         assert parent is not None

@@ -37,7 +37,7 @@ def wake() -> None:
 def start_afresh() -> None:
     """Forget what is hot, so that what follows is computed as a new process would compute it."""
     settle("a new start")
-    state.engine = state.deferrer = None
+    state.engine = state.deferrer = state.quick = None
     state.alarm = state.ran + NAP
 
 
@@ -102,8 +102,12 @@ def not_offered() -> Iterator[None]:
 @contextmanager
 def _eagerly() -> Iterator[None]:
     settle("tl.eager()")
-    with not_offered():
-        yield
+    quick, state.quick = state.quick, None
+    try:
+        with not_offered():
+            yield
+    finally:
+        state.quick = quick
 
 
 def eager(function: Callable[..., Any] | None = None) -> Any:

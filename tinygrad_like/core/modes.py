@@ -16,6 +16,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from ..compiler.paths.deferrer import Deferrer
+    from ..compiler.quick import Quick
     from .dtypes import Array
     from .node import Node
     from .primitive import Primitive
@@ -151,6 +152,7 @@ class _State(threading.local):
         # For `deferral.py`:
         self.engine: Deferrer | None = None
         self.deferrer: Deferrer | None = None  # the engine, while calls are to be offered to it
+        self.quick: type[Quick] | None = None  # machine code for the Python round an operation
         self.eager_depth = 0  # how many blocks of `eager()` are open
         self.in_unison = False
         self.ran = self.reported = 0  # operations that NumPy has computed

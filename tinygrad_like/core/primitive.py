@@ -185,7 +185,7 @@ class Primitive:
         try:
             plan = self._plans[tracked]
         except KeyError:
-            plan = self._plans[tracked] = self._plan(tracked)
+            plan = self._plans[tracked] = self.plan(tracked)
         if plan is None or out.dtype.kind not in FLOATS:
             return None
         node = Node(self, args, parents, params, out)
@@ -199,7 +199,7 @@ class Primitive:
                 node.out = out.copy()
         return node
 
-    def _plan(self, tracked: tuple[bool, ...]) -> tuple[bool, list[int]] | None:
+    def plan(self, tracked: tuple[bool, ...]) -> tuple[bool, list[int]] | None:
         """Whether the output is read, and which arguments are not. None if no rule will run."""
         if not any(rule is not None and tracked[i] for i, rule in enumerate(self.rules)):
             return None

@@ -19,6 +19,7 @@ from .dtypes import Array, Shape
 from .modes import state
 from .primitive import Primitive, Value
 
+PRUNED_EVERY = 64  # views that a cell remembers
 LARGE = 1 << 14  # bytes; the first tensor of this size is the sign of a program with large steps
 
 
@@ -123,7 +124,7 @@ class Cell:
         """Note a view that holds an array, to make it let go before the next write."""
         if self.views is None:
             self.views = []
-        elif len(self.views) % 64 == 0 and _mostly_dead(self.views):
+        elif len(self.views) % PRUNED_EVERY == 0 and _mostly_dead(self.views):
             self.views = [each for each in self.views if each() is not None]
         self.views.append(weakref.ref(view))
 

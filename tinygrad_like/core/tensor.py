@@ -314,6 +314,10 @@ def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
         deferred: Tensor = deferrer.call(apply, (op, *operands), params)
         if deferred is not NotImplemented:
             return deferred
+    if (quick := state.quick) is not None:
+        done: Tensor = quick.apply[op, len(operands)](operands, params)
+        if done is not NotImplemented:
+            return done
     args: list[Any] = []
     parents: list[Node | None] = []
     shared, watched = False, state.watchers
@@ -339,8 +343,13 @@ def apply(op: Primitive, *operands: Any, **params: Any) -> Tensor:
     else:
         result = wrap(*op.run(args, parents, params))
     if not result._cell.array.flags.c_contiguous:
-        result._cell.turned = any(map(_is_turned, operands))
+        note_layout(result, operands)
     return result
+
+
+def note_layout(result: Tensor, operands: tuple[Any, ...]) -> None:
+    """Of a result that is not contiguous."""
+    result._cell.turned = any(map(_is_turned, operands))
 
 
 def _is_turned(x: Any) -> bool:
@@ -379,6 +388,10 @@ def take_view(op: Primitive, x: Tensor, **params: Any) -> Tensor:
         deferred: Tensor = deferrer.call(take_view, (op, x), params)
         if deferred is not NotImplemented:
             return deferred
+    if (quick := state.quick) is not None:
+        done: Tensor = quick.take_view[op, 1](x, params)
+        if done is not NotImplemented:
+            return done
     array, node = x._read(), x._history()
     if node is None and not (state.watchers or DETOURS):  # data, which loops index very often
         array = op.forward(array, **params)

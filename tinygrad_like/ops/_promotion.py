@@ -152,21 +152,13 @@ def binary(op: Primitive, a: Any, b: Any, floats: bool = False) -> Tensor:
             return deferred
         return broadcasting(op, op.name, *promote(op.name, a, b, floats=floats))
     x, y = (a, b) if isinstance(a, Tensor) else (b, a)
-    # Most calls are on whole tensors of one float dtype, and need nothing that `apply` adds.
-    if isinstance(x, Tensor) and x._view is None and not (x._cell.shared or state.watchers):
-        array = x._cell.array
-        other: Any
-        if type(y) is float or type(y) is int:
-            other, node = y, None
-        elif isinstance(y, Tensor) and y._view is None and y._dtype is array.dtype:
-            other, node = None if y._cell.shared else y._cell.array, y._node
-        else:
-            other = node = None
-        if other is not None and array.dtype.kind in FLOATS:
-            try:
-                if x is a:
-                    return wrap(*op.run([array, other], [x._node, node], {}))
-                return wrap(*op.run([other, array], [node, x._node], {}))
-            except ValueError:
-                pass  # the general way gives a better message
+    if (  # as in most calls
+        isinstance(x, Tensor)
+        and (dtype := x._dtype).kind in FLOATS
+        and (type(y) is float or type(y) is int or (isinstance(y, Tensor) and y._dtype is dtype))
+    ):
+        try:
+            return apply(op, a, b)
+        except ValueError:
+            pass  # the general way gives a better message
     return broadcasting(op, op.name, *promote(op.name, a, b, floats=floats))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ..core.dtypes import HALVES
 from ..core.primitives import elementwise, index
 from ..core.primitives import shape as prim
 from ..core.tensor import Tensor, apply, take_view, wrap
@@ -27,7 +29,7 @@ BATCH = 16  # pieces
 
 def _pieces(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """The tensors in one dtype."""
-    if isinstance(tensors, Tensor) or not isinstance(tensors, Sequence):
+    if not isinstance(tensors, (list, tuple, Sequence)):  # the last alone is slow to test
         raise TypeError(f"{name}: got {type(tensors).__name__}, needs a list or tuple of tensors")
     dtypes = {x._dtype for x in tensors}
     if not dtypes:
@@ -38,25 +40,28 @@ def _pieces(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return [converted(x, dtype) for x in tensors]
 
 
-def _joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
-    """A batch of samples, as from a replay buffer, is joined in half the time of `apply`."""
-    if len(pieces) >= BATCH and (arrays := plain_arrays(pieces)):
-        joined, _ = prim.concat.run(arrays, [None] * len(arrays), {"axis": axis})
-        if joined.flags.c_contiguous:  # or `apply` has to say whether it is turned
-            return wrap(joined)
-    return apply(prim.concat, *pieces, axis=axis)
+def _batch(samples: Any, dim: int) -> Tensor | None:
+    """Many samples, as from a replay buffer, in one pass over them. None if they are not alike."""
+    if type(samples) in (list, tuple) and len(samples) >= BATCH and type(dim) is int:
+        with contextlib.suppress(TypeError, ValueError):
+            if (arrays := plain_arrays(samples)) and arrays[0].dtype not in HALVES:
+                joined = np.concatenate(arrays, dim, dtype=arrays[0].dtype, casting="no")
+                return wrap(joined) if joined.flags.c_contiguous else None  # or it may be turned
+    return None
 
 
 @operation
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension. Those of shape (0,) are skipped."""
+    if (batch := _batch(tensors, dim)) is not None:
+        return batch
     given = _pieces("cat", tensors)
     pieces = [x for x in given if x._shape != (0,)]
     if not pieces:
         pieces, dim = list(given), 0
     axis = axis_of("cat", dim, len(pieces[0]._shape))
     try:
-        return _joined(pieces, axis)
+        return apply(prim.concat, *pieces, axis=axis)
     except ValueError:
         shapes = list(dict.fromkeys(x._shape for x in pieces))
         raise RuntimeError(f"cat: shapes {shapes} cannot be joined along dim {dim}") from None
@@ -75,7 +80,8 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
             prim.concat, *[apply(prim.reshape, x, shape=(*shape, 1)) for x in pieces], axis=axis
         )
     # Joined end to end, the pieces already lie in the right order.
-    joined = _joined(pieces, axis)
+    if (joined := _batch(pieces, axis)) is None:
+        joined = apply(prim.concat, *pieces, axis=axis)
     return apply(prim.reshape, joined, shape=(*shape[:axis], len(pieces), *shape[axis:]))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tinygrad_like import nn
+from tinygrad_like.compiler import quick
 from tinygrad_like.compiler.paths import (
     deferrer,
     drafts,
@@ -132,6 +133,8 @@ def deferring(at_once=False, native=True):
         (deferrer, "Economy", Generous),
         (paths.Paths, "fail", fail),
         (route, "LOADING", -np.inf),
+        (deferrer, "MANY_OPERATIONS", -1),
+        (quick, "PATIENCE", 0),
         (paths, "FEWEST_VISITS", 0 if at_once else 2),
     ]
     if at_once:

@@ -89,6 +89,26 @@ def test_a_block_is_skipped_for_the_very_object():
     assert calls == [[1.5, 5]]
 
 
+def test_ways_part_and_join():
+    def write(steps):
+        def by_type():
+            return steps.choose_by_type(X, (int, str), lambda: [X, "known"], lambda: [Y, "other"])
+
+        return steps.tuple_of(steps.choose(X, Y, lambda: [None, "same"], by_type))
+
+    pairs = [(2.5, 2.5), (1, 2), ("a", 2), (1.5, 2)]
+    found = [taking(write)(*pair) for pair in pairs]
+    assert found == [(None, "same"), (1, "known"), ("a", "known"), (2, "other")]
+
+
+@pytest.mark.parametrize("count", [240, 247, 248, 249, 5000])
+def test_registers_may_be_more_than_the_stack_takes(count):
+    items = [Pair() for _ in range(count)]
+    before = sys.getrefcount(items[-1])
+    assert taking(lambda steps: steps.items(X, count)[-1])(items) is items[-1]
+    assert before == sys.getrefcount(items[-1])
+
+
 @pytest.mark.parametrize("ending", ["gives", "fails", "raises"])
 def test_however_a_run_ends_it_lets_go_of_its_lock_and_its_objects(ending):
     lock, item, constant = threading.Lock(), Pair(), Pair()

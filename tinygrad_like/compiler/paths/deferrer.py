@@ -60,6 +60,7 @@ _NO_KEYWORDS: dict[str, Any] = {}
 CURIOSITY = 200
 OUTLINE = 24  # nodes
 SMALL_TEST = 5 * PRIMITIVE
+MANY_OPERATIONS = 100_000  # eager ones, after which quicker ones are worth loading LLVM for
 MOST_SHORTCUTS = 4  # for one function at one place
 MOST_NEW_PATHS = 4  # that may end with an optimizer's update, since one of them ran natively
 
@@ -88,6 +89,8 @@ class Deferrer:
         if not vetoes:
             state.deferrer, state.alarm, self.paths.was_cut = self, math.inf, True
             self.sits_out = None
+            if self.paths.has_program or self.economy.operations > MANY_OPERATIONS:
+                _quicken()
 
     def _new_segment(self) -> Segment:
         trie = self.trie
@@ -260,6 +263,7 @@ class Deferrer:
             from .shortcuts import shortcut_for
 
             made = shortcut_for(start, end)
+            _quicken()
             if not self.segment.is_closed:
                 routes = [x for x in start.shortcuts if x.end.route is not None]
                 others = start.shortcuts[len(routes) :]
@@ -327,7 +331,10 @@ class Deferrer:
         return False
 
     def _is_mere_data(self, args: Iterable[Any]) -> bool:
-        """A quick way to see that a call is not part of a model's work, for the usual arguments."""
+        """A quick way to see that a call is not part of a model's work, for the usual arguments.
+
+        A batch of samples is judged by three of them.
+        """
         for x in args:
             if type(x) is Tensor:
                 if x._slot is not None or x._node is not None or type(cell := x._cell) is Written:
@@ -335,7 +342,7 @@ class Deferrer:
                 if cell.is_weight and self.paths.takes_aliases:
                     return False
             elif type(x) is tuple or type(x) is list:
-                if not self._is_mere_data(x):
+                if not self._is_mere_data(x if len(x) < 32 else (x[0], x[len(x) // 2], x[-1])):
                     return False
             elif (type(x) not in _INERT and not isinstance(x, _NUMPYS)) or x is noise:
                 return False
@@ -408,7 +415,8 @@ class Deferrer:
             reconsider(self.sits_out[0], state.ran - self.sits_out[1])
             state.alarm = 0
         goes_on = place.is_compiled and (place.path is None or place.path.plan is None)
-        if self.new_paths.get(optimizer, 0) > MOST_NEW_PATHS and not goes_on:
+        is_over = place.route is not None and place is place.route.end
+        if is_over or (self.new_paths.get(optimizer, 0) > MOST_NEW_PATHS and not goes_on):
             self.segment.flush("optimizer.step()")
 
     def end_update(self, optimizer: object) -> None:
@@ -425,6 +433,14 @@ class Deferrer:
             self.skip = UNISON
 
     backward, grad = gradients.backward, gradients.grad
+
+
+def _quicken() -> None:
+    if state.quick is None and not state.eager_depth:
+        with lock, Undisturbed():
+            from ..quick import switch_on
+
+            switch_on()
 
 
 @atexit.register

@@ -16,7 +16,6 @@ between its last test and its last change, so no signal, debugger or other threa
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +23,7 @@ from ...core.modes import state
 from ...core.node import Node
 from ...core.storage import Cell
 from ...core.tensor import Tensor
-from ..interrupts import lock
+from ..interrupts import THREADS_TAKE_TURNS, lock
 from ..runtime.stepper import stepper
 from ..runtime.steps import EQUAL, GREATER, LESS, Register, Steps
 from ..stretching.lines import Line, Made, parts_of
@@ -33,7 +32,6 @@ from .segment import Segment, Written
 from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
 from .trie import Entrance, Exit, Place, Shortcut, Slot
 
-_THREADS_TAKE_TURNS = getattr(sys, "_is_gil_enabled", lambda: True)()
 _LOCKING = lock.acquire, lock.release
 _TENSORS = tuple(sorted(TENSORS, key=lambda kind: len(kind.__mro__)))
 DEFERRER, SEGMENT, ARGS, KWARGS, SIZE = Steps.arguments[:5]  # the last for a route's first call
@@ -45,7 +43,7 @@ def shortcut_for(start: Place, end: Exit) -> Shortcut:
     It is for this thread alone, as the trie is.
     """
     writer = _Writer(start, end)
-    if not _THREADS_TAKE_TURNS:
+    if not THREADS_TAKE_TURNS:
         writer.hold(*_LOCKING)
     writer.match_call(end.signature)
     new = writer.match_slots()
@@ -133,7 +131,7 @@ class _Writer(Steps):
     def match_slots(self) -> dict[Register, Entrance]:
         """Each tensor is in the slot that it was in. Returns those that come in from outside."""
         entrances = {x.slot: x for x in self.end.entrances(self.start)}
-        if entrances and _THREADS_TAKE_TURNS:  # another may want the same externals
+        if entrances and THREADS_TAKE_TURNS:  # another may want the same externals
             self.hold(*_LOCKING)
         firsts: dict[Slot, Register] = {}
         for x, slot in zip(self.tensors, self.end.operands, strict=True):

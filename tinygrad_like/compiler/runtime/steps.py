@@ -16,7 +16,7 @@ import array
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Register(int):
 
 
 RAW = Register(0)
+Way = Callable[[], Sequence[Any]]  # writes some steps, and returns the objects that they give
 
 
 @functools.cache
@@ -95,18 +96,32 @@ class Steps:
         self._add(Kind.LOAD, _offset(owner, name), item, then=(found := self._fresh()))
         return found
 
-    def make(self, function: str, a: Any, b: Any = RAW, raw: int = 0) -> Register:
+    def make(self, function: str, a: Any, b: Any = RAW, raw: int = 0, c: Any = RAW) -> Register:
         """What a function of Python's C interface gives. Its last argument may be `raw`."""
-        self._add(Kind.MAKE, _POSITIONS[function], a, b, RAW, raw, made := self._fresh())
+        self._add(Kind.MAKE, _POSITIONS[function], a, b, c, raw, made := self._fresh())
+        return made
+
+    def new(self, kind: type, /, **fields: Any) -> Register:
+        """An object with these of its `__slots__` set, and no `__init__` run."""
+        made = self.make("PyType_GenericAlloc", kind)
+        for name, value in fields.items():
+            self.set_field(made, kind, name, value)
         return made
 
     def attribute(self, item: Any, name: str) -> Register:
         return self.make("PyObject_GetAttr", item, name)
 
+    def dtype_of(self, array: Any) -> Register:
+        self._add(Kind.LOAD, _DTYPE, array, then=(found := self._fresh()))
+        return found
+
     def call(self, function: Any, *args: Any) -> Register:
         if not args:
             return self.make("PyObject_CallNoArgs", function)
         return self.make("PyObject_CallObject", function, self.tuple_of(args))
+
+    def call_with(self, function: Any, args: Sequence[Any], kwargs: Any) -> Register:
+        return self.make("PyObject_Call", function, self.tuple_of(args), c=kwargs)
 
     def tuple_of(self, items: Sequence[Any]) -> Register:
         made = self.make("PyTuple_New", RAW, raw=len(items))
@@ -131,7 +146,8 @@ class Steps:
         self._add(Kind.HOLDS, TYPE, item, kind)
 
     def require_type_among(self, item: Any, kinds: tuple[type, ...]) -> None:
-        self._add(Kind.AMONG, 0, item, kinds)
+        self._add(Kind.AMONG, 0, item, kinds, then=1)
+        self.give(NotImplemented)
 
     def require_identical(self, a: Any, b: Any) -> None:
         self._add(Kind.SKIP, 0, a, b, then=1)
@@ -163,8 +179,7 @@ class Steps:
     def require_dtype(self, item: Any, dtype: np.dtype[Any]) -> None:
         """And that it is an array."""
         self.require_type(item, np.ndarray)
-        self._add(Kind.LOAD, _DTYPE, item, then=(found := self._fresh()))
-        self.require_relation(found, EQUAL, dtype)
+        self.require_relation(self.dtype_of(item), EQUAL, dtype)
 
     def require_layout(self, item: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
         """Of an array."""
@@ -185,9 +200,43 @@ class Steps:
     @contextlib.contextmanager
     def unless_identical(self, a: Any, b: Any) -> Iterator[None]:
         """No later step may use what those in the block give."""
-        self._add(Kind.SKIP, 0, a, b)
-        start = len(self.rows)
+        start = self._begin_leap(Kind.SKIP, a, b)
         yield
+        self._end_leap(start)
+
+    @contextlib.contextmanager
+    def unless_of_type(self, item: Any, kinds: tuple[type, ...]) -> Iterator[None]:
+        start = self._begin_leap(Kind.AMONG, item, kinds)
+        yield
+        self._end_leap(start)
+
+    def choose(self, a: Any, b: Any, same: Way, other: Way) -> list[Register]:
+        """What one way gives, by whether a is b."""
+        return self._join(self._begin_leap(Kind.SKIP, a, b), same, other)
+
+    def choose_by_type(
+        self, item: Any, kinds: tuple[type, ...], among: Way, other: Way
+    ) -> list[Register]:
+        return self._join(self._begin_leap(Kind.AMONG, item, kinds), among, other)
+
+    def _join(self, fork: int, leaping: Way, staying: Way) -> list[Register]:
+        found = staying()
+        joined = [self._fresh() for _ in found]
+        self._copy(found, joined)
+        with self.unless_identical(None, None):
+            self._end_leap(fork)
+            self._copy(leaping(), joined)
+        return joined
+
+    def _copy(self, items: Sequence[Any], registers: Sequence[Register]) -> None:
+        for item, register in zip(items, registers, strict=True):
+            self._add(Kind.COPY, 0, item, then=register)
+
+    def _begin_leap(self, kind: Kind, a: Any, b: Any) -> int:
+        self._add(kind, 0, a, b)
+        return len(self.rows)
+
+    def _end_leap(self, start: int) -> None:
         self.rows[start - 1] = (len(self.rows) - start) // ROW
 
     def hold(self, acquire: Any, release: Any) -> None:

@@ -23,5 +23,5 @@ max_ = reduction(
 min_ = reduction(
     "min", lambda x, *, axes: np.minimum.reduce(x, axes, keepdims=True), _share_among_ties
 )
-argmax = reduction("argmax", lambda x, *, axis: x.argmax(axis, keepdims=True).astype(np.int64))
-argmin = reduction("argmin", lambda x, *, axis: x.argmin(axis, keepdims=True).astype(np.int64))
+argmax = reduction("argmax", lambda x, *, axis: np.asarray(x.argmax(axis, keepdims=True), np.int64))
+argmin = reduction("argmin", lambda x, *, axis: np.asarray(x.argmin(axis, keepdims=True), np.int64))
