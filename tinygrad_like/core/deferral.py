@@ -102,12 +102,12 @@ def not_offered() -> Iterator[None]:
 @contextmanager
 def _eagerly() -> Iterator[None]:
     settle("tl.eager()")
-    quick, state.quick = state.quick, None
+    engine, quick, state.quick = state.engine, state.quick, None
     try:
         with not_offered():
             yield
     finally:
-        state.quick = quick
+        state.quick = quick if engine is state.engine else None
 
 
 def eager(function: Callable[..., Any] | None = None) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from .dtypes import Array, DType, Shape, dtype_of
 from .modes import state
 from .node import Node
-from .primitive import DETOURS, Primitive, Value
+from .primitive import Primitive, Value
 from .primitives.elementwise import copy
 from .primitives.memory import strided
 from .primitives.shape import permute, reshape, windows
@@ -393,8 +393,8 @@ def take_view(op: Primitive, x: Tensor, **params: Any) -> Tensor:
         if done is not NotImplemented:
             return done
     array, node = x._read(), x._history()
-    if node is None and not (state.watchers or DETOURS):  # data, which loops index very often
-        array = op.forward(array, **params)
+    if node is None and not state.watchers and type(array) is np.ndarray and array.itemsize != 2:
+        array = op.forward(array, **params)  # of data, which loops index very often
     else:
         array, node = op.run([array], [node], params)
     view = View(x._view, op, params, array)
