@@ -3,6 +3,7 @@
 import collections
 import operator
 
+import numpy as np
 import pytest
 
 import tinygrad_like as tl
@@ -198,3 +199,34 @@ def test_the_gradient_of_a_fit_below_full_rank():
         return [*a.grad.flatten().tolist(), *b.grad.tolist()]
 
     assert gradients(tl, None) == pytest.approx(gradients(torch, "gelsd"))
+
+
+@pytest.mark.parametrize("n", [191, 192, 250])
+def test_the_gradient_of_a_large_cholesky_factor(n):
+    def gradient(T):
+        root = T.linspace(0, 1e4, 2 * n * n, dtype=T.float64).sin().view(2, n, n).requires_grad_()
+        T.linalg.cholesky(root @ root.mT + T.eye(n, dtype=T.float64)).cos().sum().backward()
+        return root.grad.numpy()
+
+    np.testing.assert_allclose(gradient(tl), gradient(torch), rtol=1e-7, atol=1e-9)
+
+
+def test_a_large_matrix_that_is_nearly_or_quite_a_triangle_is_solved_or_found_singular():
+    a = tl.ones(200, 200, dtype=tl.float64).triu() + tl.eye(200, dtype=tl.float64)
+    b = tl.linspace(0, 1e3, 3 * 200 * 100, dtype=tl.float64).sin().view(3, 200, 100)
+    for below in (0, 1):
+        a[150, 20] = below
+        np.testing.assert_allclose((a @ tl.linalg.solve(a, b)).numpy(), b.numpy(), atol=1e-10)
+    a[150, 20] = a[7, 7] = 0
+    with pytest.raises(RuntimeError, match=r"linalg.solve of shape \(200, 200\): Singular"):
+        tl.linalg.solve(a, b)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("unit", [False, True])
+def test_a_triangle_is_solved_alike_for_one_column_and_for_two(upper, unit):
+    a, b = tl.arange(1.0, 19).view(2, 3, 3), tl.arange(6.0).view(3, 2)
+    one, two = (
+        tl.linalg.solve_triangular(a, x, upper=upper, unitriangular=unit) for x in (b[:, :1], b)
+    )
+    np.testing.assert_allclose(one.numpy(), two[..., :1].numpy(), rtol=1e-5)

@@ -82,13 +82,14 @@ def grad(
     """
     if not only_inputs:
         raise TypeError("grad: only_inputs=False is not supported; use backward()")
+    inputs = _each(inputs)  # which may be `parameters()`, or the values of a dict
     if (deferrer := state.deferrer) is not None:
         args = outputs, inputs, grad_outputs, retain_graph, create_graph, True, allow_unused
         deferred: tuple[Any, ...] = deferrer.grad(args, {"materialize_grads": materialize_grads})
         if deferred is not NotImplemented:
             return deferred
     roots = roots_of("grad", outputs, grad_outputs)
-    targets = [_node("grad", "input", x) for x in _each(inputs)]
+    targets = [_node("grad", "input", x) for x in inputs]
     retain = create_graph if retain_graph is None else retain_graph
     found = backpropagate(roots, targets, create_graph=create_graph, retain_graph=retain)
     gradients: list[Tensor | None] = []

@@ -40,10 +40,14 @@ def _substitute(a: Array, b: Array, *, upper: bool, unit: bool = False) -> Array
     """A⁻¹·B, from one triangle of A. With `unit` its diagonal counts as ones."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
-    out, trsm = np.empty(b.shape, b.dtype), scipy("linalg").get_blas_funcs("trsm", (a, b))
+    out = np.empty(b.shape, b.dtype)
+    trsm, trsv = scipy("linalg").get_blas_funcs(("trsm", "trsv"), (a, b))
+    # As Xᵀ·Aᵀ = Bᵀ, since the transposes are in the order of memory that BLAS wants.
     for i in np.ndindex(batch) if out.size else ():
-        # As Xᵀ·Aᵀ = Bᵀ, since the transposes are in the order of memory that BLAS wants.
-        out[i] = trsm(1, a[i].T, b[i].T, side=1, lower=upper, diag=unit).T
+        if b.shape[-1] == 1:  # `trsm` would wake SciPy's threads, which then spin beside NumPy's
+            out[i][:, 0] = trsv(a[i].T, b[i][:, 0], lower=upper, trans=1, diag=unit)
+        else:
+            out[i] = trsm(1, a[i].T, b[i].T, side=1, lower=upper, diag=unit).T
     return out
 
 

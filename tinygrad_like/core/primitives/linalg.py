@@ -13,6 +13,8 @@ from .elementwise import eq, where
 from .matmul import matmul, transposed
 from .shape import along, reshape, slice_
 
+BAND = 96  # rows
+
 
 class LinAlgError(RuntimeError):
     """A matrix is singular, or is not positive definite."""
@@ -45,9 +47,22 @@ def _cholesky_by_input(g: Any, low: Any, _a: Any) -> Any:
     return solve(up, transposed(solve(up, half + transposed(half))))
 
 
+def _solve(a: Array, b: Array) -> Array:
+    """A large upper triangle goes by bands of rows, as LAPACK would do thrice the work."""
+    n = a.shape[-1]
+    if n < 2 * BAND or b.shape[-1] < BAND or a[..., -1, 0].any() or np.tril(a, -1).any():
+        return np.linalg.solve(a, b)
+    x = np.empty(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:], b.dtype)
+    for start in reversed(range(0, n, BAND)):
+        band, below = slice(start, start + BAND), slice(start + BAND, None)
+        known = a[..., band, below] @ x[..., below, :]
+        x[..., band, :] = np.linalg.solve(a[..., band, band], b[..., band, :] - known)
+    return x
+
+
 solve: Primitive = Primitive(
     "solve",
-    lapack(np.linalg.solve),
+    lapack(_solve),
     lambda g, out, a, _b: -matmul(solve(transposed(a), g), transposed(out)),
     lambda g, _, a, _b: solve(transposed(a), g),
     may_raise=True,
