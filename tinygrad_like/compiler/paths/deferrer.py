@@ -61,6 +61,7 @@ CURIOSITY = 200
 OUTLINE = 24  # nodes
 SMALL_TEST = 5 * PRIMITIVE
 MANY_OPERATIONS = 100_000  # eager ones, after which quicker ones are worth loading LLVM for
+VISITS = 8  # to a place that leads to no program, which lose what a shortcut takes to write
 MOST_SHORTCUTS = 4  # for one function at one place
 MOST_NEW_PATHS = 4  # that may end with an optimizer's update, since one of them ran natively
 
@@ -254,7 +255,8 @@ class Deferrer:
         edges, key = segment.place.edges, (signature, *slots)
         place = edges[key] = edges.get(key) or Exit(self.trie, segment.place, signature, slots)
         place.visits += self.paths.has_program  # as shortcuts need LLVM too
-        if place.visits > 1 and place.visits.bit_count() == 1 and not moved:
+        is_due = place.visits >= (2 if place.is_compiled else VISITS)
+        if is_due and place.visits.bit_count() == 1 and not moved:
             self._add_shortcut(start, place)
         return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
 
