@@ -136,6 +136,11 @@ def _mask_shape(view: Tensor, axis: int, mask: Tensor) -> Shape:
     return covered
 
 
+def _positions(mask: Tensor, shape: Shape) -> list[Tensor]:
+    found = mask._escape("indexing with a mask").reshape(shape).nonzero()
+    return [wrap(each.astype(np.int64)) for each in found]
+
+
 class _Selection:
     """Index tensors for some axes of a view, as positions along one axis made of those."""
 
@@ -144,8 +149,7 @@ class _Selection:
         self.indices: dict[int, Tensor] = {}
         for axis, item in picks:
             if _is_mask(item):
-                mask = item._escape("indexing with a mask").reshape(_mask_shape(view, axis, item))
-                found = [wrap(each.astype(np.int64)) for each in mask.nonzero()]
+                found = _positions(item, _mask_shape(view, axis, item))
                 self.indices.update(enumerate(found, axis))
             else:
                 self.indices[axis] = checked("index", item, shape[axis], IndexError, negative=True)
@@ -182,9 +186,14 @@ def _sliced(x: Tensor, basic: Key) -> Tensor:
 @composite
 def index(input: Tensor, key: Any) -> Tensor:
     """`input[key]`, as in NumPy. A key without tensors, arrays or lists gives a view."""
-    if type(key) is Tensor and key._dtype.kind == "i" and key._shape and input._shape:
-        rows = checked("index", key, input._shape[0], IndexError, negative=True)
-        return apply(prim.take, input, rows, axis=0)  # a batch, for which the rest takes as long
+    key = _item(key) if type(key) is np.ndarray else key
+    if type(key) is Tensor and key._shape and input._shape:
+        # A batch of rows, for which the rest would take as long as NumPy does.
+        if key._dtype.kind == "i":
+            rows = checked("index", key, input._shape[0], IndexError, negative=True)
+            return apply(prim.take, input, rows, axis=0)
+        if key._dtype.kind == "b" and key._shape == input._shape[:1]:
+            return apply(prim.take, input, *_positions(key, key._shape), axis=0)
     basic, picks = _parse(input._shape, key)
     if not picks:
         return take_view(slice_, input, key=basic)

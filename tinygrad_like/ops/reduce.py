@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import FLOATS, DType, Shape, bool_, uint8
+from ..core.dtypes import FLOATS, DType, Shape, uint8
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise, moments, stable
 from ..core.primitives.reduce import max_, min_
@@ -206,7 +206,8 @@ def _quantify(op: Primitive, name: str, x: Tensor, dim: Dims, keepdim: bool) -> 
     else:
         shape = [1 if axis in axes else size for axis, size in enumerate(x._shape)]
         result = wrap(np.full(shape, op is min_))
-    return dropped(result, axes, keepdim).to(uint8 if x.dtype is uint8 else bool_)
+    result = dropped(result, axes, keepdim)
+    return converted(result, x._dtype) if x.dtype is uint8 else result
 
 
 @operation

@@ -9,8 +9,10 @@ from ..graph import Graph
 from ..ledger import UNPADDED, ledger
 from ..padding.axes import Unpaddable, structure
 from ..padding.program import Padded
+from ..runtime.jobs import started
 from ..runtime.program import Program
 from ..runtime.saved import fingerprint
+from ..runtime.stepper import stepper
 from .economy import PADDING, Warmth
 from .families import FEWEST_MEMBERS, MOST_REFUSALS, SAMPLES, VISITS_ALONE, Bucket, Family
 
@@ -91,5 +93,7 @@ class Draft:
     def _compile(self, graph: Graph, warmth: Warmth) -> Program:
         self.paths.economy.add_compilation(warmth.cost)
         self.paths.economy.kinds |= kinds_in(graph)
+        if not self.paths.has_program:
+            started(stepper)  # for the shortcuts that come next
         program, self.paths.has_program = Program(graph, self.paths.arenas), True
         return program

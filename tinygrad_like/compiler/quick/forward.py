@@ -13,6 +13,8 @@ from ...core.modes import quiet
 from ...core.node import Node, next_sequence_number
 from ...core.primitive import DETOURS, Kind, Primitive, Variadic
 from ...core.primitives.elementwise import cast
+from ...core.primitives.index import take
+from ...core.primitives.layers import linear
 from ...core.storage import PRUNED_EVERY, Cell, View
 from ...core.tensor import Origin, Tensor, note_layout
 from ...nn.parameter import Buffer, Parameter
@@ -116,7 +118,11 @@ class Apply(_Forward):
     """A function of the operands and the parameters."""
 
     def write(self) -> Register:
-        args, parents = zip(*map(self.operand, self.items(OPERANDS, self.count)), strict=True)
+        operands = map(self.operand, self.items(OPERANDS, self.count))
+        args, parents, shared = zip(*operands, strict=True)
+        for each in shared:
+            with self.unless_identical(each, False):
+                self.require_nothing_kept(parents)
         self.count_operation()
         out = self.forward(args)
         result = self.tensor(out, self.cell(out.array), None, self.node(args, parents, out), None)
@@ -126,20 +132,28 @@ class Apply(_Forward):
         return result
 
     def operand(self, x: Register) -> Sequence[Any]:
-        """Its array and its history."""
+        """Its array, its history, and whether it shares the user's memory."""
 
         def of_tensor() -> Sequence[Any]:
-            self.require_field(cell := self.cell_of(x), Cell, "shared", False)
+            cell = self.cell_of(x)
             with self.unless_identical(view := self.field(x, Tensor, "_view"), None):
                 self.require_field(cell, Cell, "piecemeal", False)
-            return self.array_of(cell, view), self.history_of(x)
+            return self.array_of(cell, view), self.history_of(x), self.field(cell, Cell, "shared")
 
         def of_other() -> Sequence[Any]:
             with self.unless_of_type(x, _PLAIN):
                 self.require_no_detour(x)
-            return x, None
+            return x, None, False
 
         return self.choose_by_type(x, _TENSORS, of_tensor, of_other)
+
+    def require_nothing_kept(self, parents: Sequence[Any]) -> None:
+        """Neither in a graph nor in the result, which is in new memory if NumPy has computed it."""
+        if not (isinstance(self.op.forward, np.ufunc) or self.op in (cast, take, linear)):
+            self.give(NotImplemented)
+        with self.unless_identical(self.grad_enabled, False):
+            for parent in parents:
+                self.require_identical(parent, None)
 
     def cell(self, array: Register) -> Register:
         blank = Cell(np.empty(0))

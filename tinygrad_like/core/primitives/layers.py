@@ -14,7 +14,7 @@ import numpy as np
 
 from ..dtypes import Array
 from ..primitive import Kind, Primitive
-from .elementwise import cast, eq, exp, log, log1p, maximum, sigmoid, where
+from .elementwise import absolute, cast, eq, exp, log, log1p, maximum, sigmoid, sign, where
 from .kinds import elementwise, product
 from .matmul import matmul
 from .reduce import max_
@@ -158,6 +158,23 @@ def _gelu_tanh_by_input(g: Any, _: Any, x: Any) -> Any:
 
 
 gelu_tanh = elementwise("gelu_tanh", _gelu_tanh, _gelu_tanh_by_input, twin=_gelu_tanh, cost=24)
+
+# huber(d, δ) = d²/2 where |d| < δ, and δ·(|d| - δ/2) elsewhere
+
+
+def _huber(d: Any, delta: Any) -> Any:
+    size = absolute(d)
+    return where(size < delta, d * d * 0.5, (size - delta / 2) * delta)
+
+
+huber = elementwise(
+    "huber",
+    _huber,
+    lambda g, _, d, delta: g * where(absolute(d) < delta, d, sign(d) * delta),
+    lambda g, _, d, delta: g * maximum(absolute(d) - delta, 0),
+    twin=_huber,
+    cost=7,
+)
 
 # binary_cross_entropy(p, t) = -t·log p - (1 - t)·log(1 - p). The logarithms are held above -100,
 # but a prediction that is certain and wrong must still get a gradient, and a finite one.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from ...core.tensor import Tensor
+from ...core.primitives.layers import huber
+from ...core.tensor import Tensor, apply
 from ...ops._calls import operation, require
 from ._checks import check_floats, check_shape, check_tensors, expandable
 from ._reduction import checked_reduction, reduced
@@ -69,8 +70,7 @@ def l1_loss(
 
 
 def _huber(difference: Tensor, delta: float) -> Tensor:
-    near, size = difference.clamp(-delta, delta), difference.abs()
-    return (near * near * 0.5).where(size < delta, (size - delta / 2) * delta)
+    return apply(huber, difference, float(delta))
 
 
 @operation
@@ -87,7 +87,8 @@ def smooth_l1_loss(
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: got beta {beta}, needs 0 or more")
     difference = _difference("smooth_l1_loss", input, target)
-    return reduced(_huber(difference, beta) / beta if beta else difference.abs(), reduction)
+    losses = _huber(difference, beta) if beta else difference.abs()
+    return reduced(losses if beta in (0, 1) else losses / beta, reduction)
 
 
 @operation
