@@ -186,7 +186,7 @@ class Exit(Place):
         self.seconds += signature.seconds * scale
         self.operations += signature.operations
         self.primitives += signature.primitives
-        self.backward_passes += signature.is_backward
+        self.backward_passes += signature.is_backward and not signature.records  # or more follows
         if signature.is_partial:
             self.cache_bytes += sum(x.held for x in self.entrances(None) if x.slot is slots[0])
         # A slot for a new tensor, the position of an operand, or None.
