@@ -11,6 +11,7 @@ from typing import Any
 from ..core.tensor import Tensor
 from ._calls import operation, require_one_dtype
 from .convert import promote_types
+from .views import shaped
 
 __all__ = ["einsum"]
 
@@ -31,14 +32,19 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     sizes = _sizes(terms)
     terms = [_distinct(x, labels, sizes) for x, labels in terms]
     while len(terms) > 1:
-        pairs = itertools.combinations(range(len(terms)), 2)
-        pair = min(pairs, key=lambda pair: _cost(terms, pair, output, sizes))
+        pair, *others = itertools.combinations(range(len(terms)), 2)
+        if others:
+            pair = min(pair, *others, key=lambda pair: _cost(terms, pair, output, sizes))
         needed = _needed(terms, pair, output)
         product = _contract(terms[pair[0]], terms[pair[1]], needed, sizes)
         terms = [product, *[term for i, term in enumerate(terms) if i not in pair]]
     x, labels = _summed(terms[0], output)
-    ordered = x.permute([labels.index(label) for label in output if label in labels])
+    ordered = _in_order(x, labels, [label for label in output if label in labels])
     return ordered.view([sizes[label] for label in output])
+
+
+def _in_order(x: Tensor, labels: list[str], wanted: list[str]) -> Tensor:
+    return x if labels == wanted else x.permute([*map(labels.index, wanted)])
 
 
 def _labels(text: str, dots: int) -> list[str]:
@@ -87,7 +93,7 @@ def _distinct(x: Tensor, labels: list[str], sizes: dict[str, int]) -> Term:
         x = x.diagonal(0, *axes)
         labels = [*(label for axis, label in enumerate(labels) if axis not in axes), twice[0]]
     kept = [label for label, size in zip(labels, x._shape, strict=True) if size == sizes[label]]
-    return x.view([sizes[label] for label in kept]), kept
+    return x if kept == labels else x.view([sizes[label] for label in kept]), kept
 
 
 def _needed(terms: list[Term], pair: tuple[int, int], output: list[str]) -> set[str]:
@@ -119,11 +125,12 @@ def _contract(first: Term, second: Term, needed: set[str], sizes: dict[str, int]
     columns = [label for label in theirs if label not in mine]
 
     def grouped(x: Tensor, labels: list[str], *groups: list[str]) -> Tensor:
-        ordered = x.permute([labels.index(label) for group in groups for label in group])
-        return ordered.reshape([math.prod([sizes[label] for label in group]) for group in groups])
+        ordered = _in_order(x, labels, [label for group in groups for label in group])
+        shape = tuple([math.prod([sizes[label] for label in group]) for group in groups])
+        return shaped(ordered, shape if batch else shape[1:])
 
     a, b = grouped(a, mine, batch, rows, inner), grouped(b, theirs, batch, inner, columns)
     dtype = promote_types(a.dtype, b.dtype)  # a sum has made small integers int64
     a, b = a.to(dtype), b.to(dtype)
     labels = batch + rows + columns
-    return (a @ b if inner else a * b).view([sizes[label] for label in labels]), labels
+    return shaped(a @ b if inner else a * b, tuple([sizes[label] for label in labels])), labels
