@@ -33,7 +33,8 @@ TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 DEEPEST = 4  # times what that takes to earn, for a nap in a training loop that does not repeat
 # A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
 # likely to go on for long. Of one path among many nothing is known, and its time may soon be over.
-PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.3, 1.5
+PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.15, 0.6
+FIRST_PATIENCE = 0.3  # before LLVM is loaded, as the whole program may be a short one
 UNSEEN = 4  # turns that a thread's first loop may have taken while its calls were being learnt
 MAIN = 0.4  # the share of the work from which a path counts as a main loop
 # Compiling may take so many seconds, or this share of the work, beyond half of what it has saved.
@@ -156,7 +157,7 @@ class Economy:
         `since` is what `work` was when that began.
         """
         share = self.share(heat, since)
-        if not self.is_loaded and self.interpreted < PATIENCE * (LOADING + cost):
+        if not self.is_loaded and self.interpreted < FIRST_PATIENCE * (LOADING + cost):
             return False
         patience = min(PATIENCE_FOR_ONE_OF_MANY, PATIENCE * max(1, MAIN / max(share, 1e-9)))
         return heat >= patience * cost and self.can_afford(cost + LOADING * (not self.is_loaded))
