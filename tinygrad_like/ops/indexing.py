@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..core.calls import composite
-from ..core.dtypes import FLOATS, Shape
+from ..core.dtypes import FLOATS, Array, Shape
 from ..core.modes import quiet, state
 from ..core.primitives import index as prim
 from ..core.primitives.elementwise import add, mul
@@ -32,14 +32,17 @@ from .scattering import Placement
 
 __all__ = ["index_put"]
 
-Picks = list[tuple[int, "Tensor"]]  # indices and masks, each with the first axis that it covers
+Picks = list[tuple[int, Any]]  # indices and masks, each with the first axis that it covers
 ALL = slice(None)
 _BOUNDS = frozenset({int, type(None)})
 _NESTED = (Tensor, np.ndarray, Sequence, slice, type(None), type(...))
 
 
 def _item(item: Any) -> Any:
-    """One item of a key as an int, a slice, None, `...`, or a tensor of integers or bools."""
+    """One item of a key as an int, a slice, None, `...`, or a tensor of integers or bools.
+
+    Positions that come as a list or from NumPy give an array.
+    """
     if type(item) in (int, slice) or item is None or item is ...:
         return item
     if isinstance(item, (Sequence, np.ndarray, bool, np.bool_)) and not isinstance(item, str):
@@ -47,8 +50,8 @@ def _item(item: Any) -> Any:
         if array.dtype == np.uint8 and isinstance(item, np.ndarray):
             raise IndexError("index: a uint8 array is ambiguous; convert it to int64 or bool")
         if array.dtype.kind in "iu" or (array.size == 0 and array.dtype.kind != "b"):
-            array = array.astype(np.int64)
-        item = wrap(array) if array.dtype.kind in "ib" else array.flat[0]
+            return array.astype(np.int64, copy=False) if array.ndim else int(array)
+        item = wrap(array) if array.dtype.kind == "b" else array.flat[0]
     if isinstance(item, Tensor):
         kind = item._dtype.kind
         if kind in FLOATS:
@@ -141,6 +144,16 @@ def _positions(mask: Tensor, shape: Shape) -> list[Tensor]:
     return [wrap(each.astype(np.int64)) for each in found]
 
 
+def _within(index: Tensor | Array, size: int) -> Tensor:
+    """An array is checked here and now, so that no record of the call has a step that may fail."""
+    if isinstance(index, Tensor):
+        return checked("index", index, size, IndexError, negative=True)
+    if np.count_nonzero(prim.outside(index, 0, size)):
+        message = f"index: index {{}} is out of range for size {size}"
+        index = prim.check_index.forward(index, low=-size, high=size, message=message) % size
+    return wrap(index)
+
+
 class _Selection:
     """Index tensors for some axes of a view, as positions along one axis made of those."""
 
@@ -152,7 +165,7 @@ class _Selection:
                 found = _positions(item, _mask_shape(view, axis, item))
                 self.indices.update(enumerate(found, axis))
             else:
-                self.indices[axis] = checked("index", item, shape[axis], IndexError, negative=True)
+                self.indices[axis] = _within(item, shape[axis])
         axes = list(self.indices)
         rest = [axis for axis in range(len(shape)) if axis not in axes]
         # As in NumPy: picked dimensions stay in place if they are neighbours, or else come first.
@@ -187,13 +200,12 @@ def _sliced(x: Tensor, basic: Key) -> Tensor:
 def index(input: Tensor, key: Any) -> Tensor:
     """`input[key]`, as in NumPy. A key without tensors, arrays or lists gives a view."""
     key = _item(key) if type(key) is np.ndarray else key
-    if type(key) is Tensor and key._shape and input._shape:
-        # A batch of rows, for which the rest would take as long as NumPy does.
-        if key._dtype.kind == "i":
-            rows = checked("index", key, input._shape[0], IndexError, negative=True)
-            return apply(prim.take, input, rows, axis=0)
-        if key._dtype.kind == "b" and key._shape == input._shape[:1]:
-            return apply(prim.take, input, *_positions(key, key._shape), axis=0)
+    is_tensor = type(key) is Tensor and bool(key._shape)
+    # For a batch of rows, the general way would take as long again as NumPy does.
+    if input._shape and (type(key) is np.ndarray or (is_tensor and key._dtype.kind == "i")):
+        return apply(prim.take, input, _within(key, input._shape[0]), axis=0)
+    if is_tensor and key._dtype.kind == "b" and key._shape == input._shape[:1]:
+        return apply(prim.take, input, *_positions(key, key._shape), axis=0)
     basic, picks = _parse(input._shape, key)
     if not picks:
         return take_view(slice_, input, key=basic)

@@ -19,13 +19,21 @@ from ._promotion import OPERANDS, binary
 from .convert import numpy, only_element
 
 Operator = Callable[[Tensor, Any], Tensor]
+_USUAL = frozenset({Tensor, float, int})
+
+
+def _operand(other: Any) -> Any:
+    """None for an unknown type. NumPy's floats become Python's, which a hot loop can look up."""
+    if type(other) is np.float64 or type(other) is np.float32:
+        return float(other)
+    return other if isinstance(other, OPERANDS) else None
 
 
 def operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Operator:
     """A method such as `__add__`, which leaves unknown types to the other operand."""
 
     def method(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, OPERANDS):
+        if type(other) not in _USUAL and (other := _operand(other)) is None:
             return NotImplemented
         return function(other, self) if reflected else function(self, other)
 
@@ -41,10 +49,14 @@ def arithmetic_operators(op: Primitive, floats: bool = False) -> tuple[Operator,
     """The same for a primitive, with the fewest calls between the operator and NumPy."""
 
     def method(self: Tensor, other: Any) -> Any:
-        return binary(op, self, other, floats) if isinstance(other, OPERANDS) else NotImplemented
+        if type(other) not in _USUAL and (other := _operand(other)) is None:
+            return NotImplemented
+        return binary(op, self, other, floats)
 
     def reflected(self: Tensor, other: Any) -> Any:
-        return binary(op, other, self, floats) if isinstance(other, OPERANDS) else NotImplemented
+        if type(other) not in _USUAL and (other := _operand(other)) is None:
+            return NotImplemented
+        return binary(op, other, self, floats)
 
     return method, reflected
 

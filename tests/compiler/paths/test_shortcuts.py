@@ -65,6 +65,22 @@ def test_a_call_that_differs_gives_what_eager_code_does(name):
         assert (found.tolist(), found.requires_grad) == (wanted.tolist(), wanted.requires_grad)
 
 
+@pytest.mark.parametrize(
+    "idle", [lambda y: y.to("cpu"), lambda y: y.contiguous(), lambda y: y.flatten(1).type_as(y)]
+)
+def test_a_call_that_does_nothing_has_a_shortcut_for_that_tensor_alone(idle):
+    w = nn.Parameter(table())
+    with deferring(native=False):
+        for step in range(21):
+            with mock.patch.object(Deferrer, "_defer", Deferrer._defer if step < 20 else None):
+                y, z = w * np.sqrt(2), (w * np.float32(2)).T[None]
+                assert idle(y) is y
+                y[:, [2, -3]].tolist()
+        y, z = w * np.sqrt(2), (w * np.float32(2)).T[None]
+        assert idle(z).tolist() == tl.eager(lambda: idle((w * 2).T[None]).tolist())()
+        assert z.contiguous() is not z
+
+
 def test_an_update_of_hundreds_of_tensors_has_a_shortcut():
     def train(steps):
         weights = [nn.Parameter(tl.full((2,), i / 300)) for i in range(300)]

@@ -47,7 +47,7 @@ from .rehearsal import Rehearsals
 from .segment import Segment, Written
 from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
 from .skips import UNISON, Skip, applies_weights, tends_weights
-from .trie import MOST_PLACES, Exit, Place, Trie
+from .trie import MOST_PLACES, Exit, Place, Slot, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
 _INERT = frozenset({int, float, bool, str, slice, type(None), type(...), dtypes.DType, Primitive})
@@ -226,6 +226,7 @@ class Deferrer:
                 self.paths.curiosity, self.paths.was_cut = CURIOSITY, True
                 return key, NotImplemented
             if is_idle:
+                self._note_idle(known, offer.operands)
                 return known, offer.operands[0]
             if known.sits_out and segment.place.first is None:
                 return known, NotImplemented
@@ -252,13 +253,25 @@ class Deferrer:
                 mark_state(segment, signature, slots)
         if segment.is_closed:
             return NotImplemented
-        edges, key = segment.place.edges, (signature, *slots)
-        place = edges[key] = edges.get(key) or Exit(self.trie, segment.place, signature, slots)
+        place = self._visit(None if moved else start, signature, slots)
+        return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
+
+    def _note_idle(self, signature: Signature, operands: list[Tensor]) -> None:
+        """A call that does nothing is not written down, but may get a shortcut."""
+        start, slots = self.segment.place, [x._slot for x in operands]
+        if start.route is None and all(type(slot) is Slot for slot in slots):
+            self._visit(start, signature, slots)
+
+    def _visit(self, start: Place | None, signature: Signature, slots: list[Slot]) -> Exit:
+        """The place after a call. If that keeps coming, it gets a shortcut from `start`."""
+        edges, key = (before := self.segment.place).edges, (signature, *slots)
+        place: Exit = edges.get(key) or Exit(self.trie, before, signature, slots)
+        edges[key] = place
         place.visits += self.paths.has_program  # as shortcuts need LLVM too
         is_due = place.visits >= (2 if place.is_compiled else VISITS)
-        if is_due and place.visits.bit_count() == 1 and not moved:
+        if start is not None and is_due and place.visits.bit_count() == 1:
             self._add_shortcut(start, place)
-        return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
+        return place
 
     def _add_shortcut(self, start: Place, end: Exit) -> None:
         with Undisturbed(), _unless_flushed(self.segment):

@@ -93,7 +93,7 @@ class Draft:
     def _compile(self, graph: Graph, warmth: Warmth) -> Program:
         self.paths.economy.add_compilation(warmth.cost)
         self.paths.economy.kinds |= kinds_in(graph)
-        if not self.paths.has_program:
-            started(stepper)  # for the shortcuts that come next
+        wait = started(stepper)  # for the shortcuts that come next
         program, self.paths.has_program = Program(graph, self.paths.arenas), True
+        wait()  # or a fork might find LLVM's lock held
         return program

@@ -49,7 +49,9 @@ def shortcut_for(start: Place, end: Exit) -> Shortcut:
     new = writer.match_slots()
     written = [end.operands[change.position] for change in end.signature.changes]
     through_views = any(slot.is_lazy and slot.memory is not None for slot in written)
-    if through_views or not all(_is_simple(x, start) for x in new.values()):
+    if end.signature.does_nothing:
+        writer.give(writer.tensors[0])
+    elif through_views or not all(_is_simple(x, start) for x in new.values()):
         writer.retrace()
     else:
         writer.enter(new)
