@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from time import sleep
 from unittest import mock
 
 import numpy as np
@@ -11,7 +12,7 @@ import tinygrad_like as tl
 from tests.compiler.paths.support import Trainer, deferring
 from tinygrad_like import nn
 from tinygrad_like.compiler.ledger import ledger
-from tinygrad_like.compiler.paths import deferrer, trie
+from tinygrad_like.compiler.paths import deferrer, drafts, trie
 from tinygrad_like.compiler.paths.drafts import Draft
 from tinygrad_like.compiler.paths.learning import Repertoire
 from tinygrad_like.core.modes import state
@@ -54,6 +55,16 @@ def test_one_seed_gives_the_same_bits_in_any_process_and_from_any_cache(
     assert int(cold[2]) > 0
     monkeypatch.setenv("TINYGRAD_LIKE_EAGER", "1")
     assert python("-c", SCRIPT).stdout.split()[2] == "0"
+
+
+def test_no_thread_is_left_compiling_for_a_fork_to_interrupt(monkeypatch):
+    begun, ended = [], []
+    monkeypatch.setattr(drafts, "stepper", lambda: (begun.append(1), sleep(0.5), ended.append(1)))
+    with deferring(native=False):
+        trainer = Trainer()
+        while not begun:
+            trainer.step()
+        assert ended == begun
 
 
 def test_a_plain_loop_becomes_native_and_a_short_one_does_not(programs):

@@ -41,7 +41,7 @@ def test_an_inner_loop_of_recorded_passes_is_one_program_with_the_outer_step():
     def train():
         for each in weights.values():
             each.data.fill_(0.1)
-        for _ in range(30):
+        for _ in range(60):
             step()
         return weights["w"].detach().clone().numpy()
 
@@ -56,3 +56,14 @@ def test_an_inner_loop_of_recorded_passes_is_one_program_with_the_outer_step():
         step()
         assert state.engine.paths.flushes == flushes + 1
         assert tl.report().eager_operations == before.eager_operations
+
+
+def test_a_loop_of_recorded_passes_that_reads_nothing_is_cut_at_each_turn():
+    weight, total = tl.ones(3, 3, requires_grad=True), tl.zeros(3)
+    with deferring(native=False):
+        for turn in range(20):
+            before = tl.report().native_operations
+            x = tl.full((2, 3), turn / 20, requires_grad=True)
+            total += tl.autograd.grad((x @ weight).sin().sum(), x, create_graph=True)[0][0].detach()
+        assert tl.report().native_operations > before
+    np.testing.assert_allclose(total.numpy(), 3 * np.cos(0.15 * np.arange(20)).sum(), rtol=1e-5)

@@ -7,10 +7,11 @@ from .parts import dropped_bytes
 from .segment import Segment
 from .signatures import Offer, Signature
 from .trie import Exit
-from .turns import is_next_turn
+from .turns import AFTER_RECORDING, is_next_turn
 
 # A segment is cut at any of these.
 LONGEST, LONGEST_SECONDS, MOST_BACKWARD_PASSES = 16_384, 1.0, 4
+MOST_OF_TASKS = 128  # recorded backward passes
 MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, besides a graph's batch
 
 
@@ -27,6 +28,8 @@ def reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str |
         is_long = place.length > 4096 or (place.seconds > 2e-3 and not state.grad_enabled)
         if is_long or place.backward_passes or place.cache_bytes > MOST_BYTES:
             return "the loop's next turn"
+        if place.recorded_passes > MOST_OF_TASKS * signature.begins_task:
+            return AFTER_RECORDING
     is_full = place.length > LONGEST or place.seconds > LONGEST_SECONDS
     held = place.held_bytes - place.cache_bytes  # caches are likely to live on anyway
     if signature.is_partial and place.cache_bytes > MOST_BYTES:

@@ -94,6 +94,8 @@ class Draft:
         self.paths.economy.add_compilation(warmth.cost)
         self.paths.economy.kinds |= kinds_in(graph)
         wait = started(stepper)  # for the shortcuts that come next
-        program, self.paths.has_program = Program(graph, self.paths.arenas), True
-        wait()  # or a fork might find LLVM's lock held
+        try:
+            program, self.paths.has_program = Program(graph, self.paths.arenas), True
+        finally:
+            wait()  # or a fork might find LLVM's lock held
         return program

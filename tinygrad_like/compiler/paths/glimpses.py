@@ -71,10 +71,10 @@ class Glimpses:
             self.first, self.count = path, len(segment.glimpsed) + 1
             self.has_gradients = end.backward_passes > 0
 
-    def note_backward(self, segment: Segment, is_lazy: bool) -> None:
+    def note_backward(self, reaches_older_graph: bool) -> None:
         """One is about to run. If it leaves the segment, the cut has parted it from its graph."""
         if self.first is not None and self.count <= MOST:
-            self.first.continued += not is_lazy or any(node.op for node in [*segment.nodes])
+            self.first.continued += reaches_older_graph
         self.first = None
 
     def takes_over(self, segment: Segment, path: Path, seconds: float) -> bool:

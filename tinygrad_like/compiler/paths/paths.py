@@ -28,7 +28,7 @@ from .glimpses import Glimpses
 from .interpreter import run_eagerly
 from .segment import Segment
 from .trie import Place
-from .turns import Turns
+from .turns import AFTER_RECORDING, Turns
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -78,6 +78,7 @@ class Paths:
         end = segment.end
         segment.is_whole, self.was_cut = not self.was_cut, False
         self.turns.is_inside = end.first is not None and end.first.piece is not None
+        self.turns.parted = end.first if why is AFTER_RECORDING else self.turns.parted
         if end.route is not None:
             end.route.finish(segment, alive)
             return
@@ -127,7 +128,9 @@ class Paths:
         """One is about to run, from tensors that are all in this segment if `is_lazy`."""
         self.curiosity = 0  # or each turn would be cut, to learn its `labels[i : i + n]`
         self.episodes.crumbs = []  # which count only if many share one pass
-        self.glimpses.note_backward(segment, is_lazy)
+        reaches_older_graph = not is_lazy or any(node.op for node in [*segment.nodes])
+        self.turns.note_backward(reaches_older_graph)
+        self.glimpses.note_backward(reaches_older_graph)
 
     def _waste(self, path: Path, end: Place) -> float:
         """Of deferring a segment that NumPy runs in the end."""

@@ -79,6 +79,7 @@ class Place:
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
     length = size = externals = backward_passes = operations = primitives = 0
+    recorded_passes = 0  # with `create_graph`, which are not among the `backward_passes`
     structure = 0  # a hash that is the same for logs which differ in sizes and constants only
     held_bytes = largest_held = 0  # of the data from outside
     cache_bytes = 0  # of that data: what came in to have a part of it written to
@@ -104,6 +105,7 @@ class Place:
         self.first, self.update = parent.first, parent.update
         self.records, self.begins_with_update = parent.records, parent.begins_with_update
         self.changes_integers = parent.changes_integers
+        self.recorded_passes = parent.recorded_passes
         self.largest_held, self.cache_bytes = parent.largest_held, parent.cache_bytes
         self.operations, self.primitives = parent.operations, parent.primitives
 
@@ -186,7 +188,8 @@ class Exit(Place):
         self.seconds += signature.seconds * scale
         self.operations += signature.operations
         self.primitives += signature.primitives
-        self.backward_passes += signature.is_backward and not signature.records  # or more follows
+        self.backward_passes += signature.is_backward and not signature.records
+        self.recorded_passes += signature.is_backward and signature.records
         if signature.is_partial:
             self.cache_bytes += sum(x.held for x in self.entrances(None) if x.slot is slots[0])
         # A slot for a new tensor, the position of an operand, or None.

@@ -25,11 +25,13 @@ from .trie import Exit, Place, Slot, Trie
 NEW_WAYS, WITHIN = 8, 1024  # so many logs of a new structure, within so many flushes
 LONG, PIECE = 1536, 256  # entries of a log: a recurrence that spans more is cut into pieces
 FEWEST_TURNS = 16  # of a long one; weights are also used again by a second pass through a model
+AFTER_RECORDING = "the next turn after a recorded backward pass"
 CALLS_PER_ENTRY = 16  # that are left to NumPy in the time that it takes to compile one entry
 
 
 class Turns:
     is_inside = False  # whether the last segment began with a turn
+    parted: Signature | None = None  # began a segment that ended AFTER_RECORDING, in this step
 
     def __init__(self) -> None:
         # Which call comes round first depends on where a log begins, so all count together.
@@ -66,6 +68,12 @@ class Turns:
         if length > LONG and signature.piece is None and signature not in self.calls_left:
             signature.piece, self.calls_left[signature] = PIECE, CALLS_PER_ENTRY * length
             trie.drop_shortcuts(signature)
+
+    def note_backward(self, reaches_older_graph: bool) -> None:
+        """Tasks that each take a recorded pass and share this one, as in MAML, stay together."""
+        if self.parted is not None and reaches_older_graph:
+            self.parted.begins_task = True
+        self.parted = None
 
     def leaves_out(self, offer: Offer, first: Signature | None) -> bool:
         """Whether this call picks a part of an older tensor by a number, within a recurrence."""
