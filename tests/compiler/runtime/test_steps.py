@@ -105,8 +105,10 @@ def test_ways_part_and_join():
 def test_registers_may_be_more_than_the_stack_takes(count):
     items = [Pair() for _ in range(count)]
     before = sys.getrefcount(items[-1])
-    assert taking(lambda steps: steps.items(X, count)[-1])(items) is items[-1]
-    assert before == sys.getrefcount(items[-1])
+    is_last = taking(lambda steps: steps.items(X, count)[-1])(items) is items[-1]
+    after = sys.getrefcount(items[-1])
+    assert is_last
+    assert after == before
 
 
 @pytest.mark.parametrize("ending", ["gives", "fails", "raises"])

@@ -71,10 +71,11 @@ class _Forward(Writer):
         return self.field(x, Tensor, "_node")
 
     def forward(self, args: Sequence[Any]) -> _Result:
+        forward = self.attribute(self.op, "forward")
         if self.op.kind is Kind.VIEW:  # of which NumPy never warns
-            given = self.call_with(self.op.forward, args, PARAMS)
+            given = self.call_with(forward, args, PARAMS)
         else:
-            call = [self.call(quiet), self.op.forward, *args]
+            call = [self.call(quiet), forward, *args]
             given = self.call_with(contextvars.Context.run, call, PARAMS)
         [array] = self.choose_by_type(
             given, (np.ndarray,), lambda: [given], lambda: [self.call(np.asarray, given)]
