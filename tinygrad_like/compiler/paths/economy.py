@@ -27,7 +27,9 @@ IN_PLACE = 0.25  # what an eager update takes, as a share of the primitives that
 LOADING = 0.12  # of LLVM, before the first program
 
 SAVED = 0.75  # the share of NumPy's time that machine code is taken to save
-PADDING = 0.15  # the share of that time which a padded program is taken to lose again
+# The share of that time which still counts as heat with a padded program. Padding loses about 0.15,
+# but a size that has machine code can wait longer for its own.
+PADDING = 0.06
 WASTE = 0.05  # the share of the work that may go on deferring to no end
 TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 DEEPEST = 4  # times what that takes to earn, for a nap in a training loop that does not repeat
