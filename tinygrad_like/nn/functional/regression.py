@@ -69,10 +69,6 @@ def l1_loss(
     return _weighted_mean("l1_loss", _difference("l1_loss", input, target).abs(), weight, reduction)
 
 
-def _huber(difference: Tensor, delta: float) -> Tensor:
-    return apply(huber, difference, float(delta))
-
-
 @operation
 def smooth_l1_loss(
     input: Tensor,
@@ -87,7 +83,7 @@ def smooth_l1_loss(
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: got beta {beta}, needs 0 or more")
     difference = _difference("smooth_l1_loss", input, target)
-    losses = _huber(difference, beta) if beta else difference.abs()
+    losses = apply(huber, difference, float(beta)) if beta else difference.abs()
     return reduced(losses if beta in (0, 1) else losses / beta, reduction)
 
 
@@ -103,7 +99,7 @@ def huber_loss(
     reduction = checked_reduction("huber_loss", reduction)
     if delta <= 0:
         raise RuntimeError(f"huber_loss: got delta {delta}, needs more than 0")
-    losses = _huber(_difference("huber_loss", input, target), delta)
+    losses = apply(huber, _difference("huber_loss", input, target), float(delta))
     check_shape("huber_loss", "weight", weight, losses._shape)
     return reduced(losses if weight is None else losses * weight, reduction)
 
