@@ -66,6 +66,7 @@ PRIMITIVE_ROWS = dict([
     *map(reduction, ["sum", "max", "min", "softmax", "log_softmax", "logsumexp", "norm"]),
     reduction("standardize", eps=1e-2),
     reduction("mean"),
+    reduction("prod"),
     *[reduction(name, freedom=1.0) for name in ("variance", "deviation")],
     *[row(name, POSITIVE) for name in ("log2", "log10")],
     row("pow", tensors((2, 1), min_value=1e-3, max_value=9), tensors(2, min_value=-3, max_value=3)),

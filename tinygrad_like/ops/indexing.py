@@ -29,6 +29,7 @@ from .arithmetic import masked_fill, storable
 from .inplace import assign, unaliased
 from .positions import checked
 from .scattering import Placement
+from .views import shaped
 
 __all__ = ["index_put"]
 
@@ -80,28 +81,31 @@ def _plain_slice(item: slice) -> slice:
     return slice(*[None if each is None else operator.index(each) for each in parts])
 
 
-def _is_plain(shape: Shape, items: tuple[Any, ...]) -> bool:
-    """Whether `slice` takes them as they are: None, slices of integers, and integers in range."""
-    axis = 0
+def _plain_key(shape: Shape, items: tuple[Any, ...]) -> Key | None:
+    """The usual keys, quickly: of None, slices of integers, and integers that are in range."""
+    key, axis = [], 0
     for item in items:
         if type(item) is slice:
             if not _BOUNDS.issuperset((type(item.start), type(item.stop), type(item.step))):
-                return False
-        elif type(item) is int:
-            if axis >= len(shape) or not 0 <= item < shape[axis]:
-                return False
+                return None
         elif item is not None:
-            return False
+            if type(item) is Tensor and not (item._shape or item._slot or state.watchers):
+                item = _item(item) if item._dtype.kind == "i" else None
+            size = shape[axis] if axis < len(shape) else 0
+            if type(item) is not int or not -size <= item < size:
+                return None
+            item %= size
+        key.append(item)
         axis += item is not None
-    return axis <= len(shape)
+    return (*key, ...) if axis <= len(shape) else None
 
 
 def _parse(shape: Shape, key: Any) -> tuple[Key, Picks]:
     """The key that gives the view, and what is then picked from it."""
     if type(key) is int and shape and -shape[0] <= key < shape[0]:
         return (key % shape[0], ...), []
-    if _is_plain(shape, given := key if type(key) is tuple else (key,)):
-        return (*given, ...), []
+    if plain := _plain_key(shape, key if type(key) is tuple else (key,)):
+        return plain, []
     if type(key) is list and len(key) < 32 and any(isinstance(x, _NESTED) for x in key):
         key = tuple(key)  # PyTorch reads x[[rows, columns]] so
     items = [_item(item) for item in key] if isinstance(key, tuple) else [_item(key)]
@@ -204,8 +208,10 @@ def index(input: Tensor, key: Any) -> Tensor:
     # For a batch of rows, the general way would take as long again as NumPy does.
     if input._shape and (type(key) is np.ndarray or (is_tensor and key._dtype.kind == "i")):
         return apply(prim.take, input, _within(key, input._shape[0]), axis=0)
-    if is_tensor and key._dtype.kind == "b" and key._shape == input._shape[:1]:
-        return apply(prim.take, input, *_positions(key, key._shape), axis=0)
+    if is_tensor and key._dtype.kind == "b" and key._shape == input._shape[: len(key._shape)]:
+        rows = math.prod(key._shape)
+        merged = shaped(input, (rows, *input._shape[len(key._shape) :]))
+        return apply(prim.take, merged, *_positions(key, (rows,)), axis=0)
     basic, picks = _parse(input._shape, key)
     if not picks:
         return take_view(slice_, input, key=basic)
@@ -253,7 +259,7 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
 
 def _is_set_directly(x: Tensor, key: Key, value: Any) -> bool:
     """Write with NumPy alone, if nobody needs to know. Loops that fill data do this."""
-    is_number = type(value) in (int, float)
+    is_number = type(value) in (int, float, bool)
     if not (is_number or (type(value) is Tensor and value._dtype is x._dtype)):
         return False
     if needs_recording(x, value) or (x._view and may_repeat(steps_between(None, x._view))):

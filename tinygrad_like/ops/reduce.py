@@ -14,13 +14,11 @@ import numpy as np
 from ..core.dtypes import FLOATS, DType, Shape, uint8
 from ..core.primitive import Primitive
 from ..core.primitives import elementwise, moments, stable
-from ..core.primitives.reduce import max_, min_
+from ..core.primitives.reduce import max_, min_, prod_
 from ..core.primitives.shape import reshape, sum_
 from ..core.tensor import Tensor, apply, wrap
 from ._calls import Dims, axes_of, axis_of, operation, require_floats
 from ._promotion import BOOL, INT64, converted, floating, requested
-from .rearrange import cat
-from .views import part
 
 __all__ = [
     "all", "amax", "amin", "any", "count_nonzero", "log_softmax", "logsumexp", "mean", "nanmean",
@@ -96,16 +94,11 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """The product. Halves are multiplied together, so every derivative is right at zeros too."""
+    """The product. Every derivative is right at zeros too."""
     axes, x = axes_of("prod", dim, len(input._shape)), totalled("prod", input, dtype)
     if count_of(x, axes) == 0:
         x = apply(elementwise.add, apply(sum_, x, axes=axes), True)
-    for axis in axes:
-        while (size := x._shape[axis]) > 1:
-            half = size // 2
-            pairs = part(x, axis, slice(half)) * part(x, axis, slice(half, 2 * half))
-            x = cat([pairs, part(x, axis, slice(-1, None))], axis) if size % 2 else pairs
-    return dropped(x.clone(), axes, keepdim)
+    return dropped(apply(prod_, x, axes=axes), axes, keepdim)
 
 
 def _spread(
