@@ -8,7 +8,6 @@ from ...core.devices import refuse
 from ...core.dtypes import int32, int64
 from ...core.primitives.index import check_index, put_add, take
 from ...core.tensor import Tensor, apply, wrap
-from ...ops import searchsorted
 from ...ops._calls import operation, require
 from ._checks import check_floats, check_shape, check_tensors
 
@@ -81,7 +80,8 @@ def embedding_bag(
         return rows.sum(0) + rows.new_zeros(max(count, 0), 1)
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.reshape(-1, 1)
-    bags = searchsorted(starts, wrap(np.arange(len(index))), right=True) - 1
+    ones = wrap(np.ones(len(starts), np.int64))
+    bags = apply(put_add, ones, starts, axis=0, size=len(index) + 1)[:-1].cumsum(0) - 1
     counts = bags < count  # what follows an offset that marks the end is in no bag
     if padding_idx is not None:
         counts = counts & (index != padding_row(padding_idx, len(weight)))
