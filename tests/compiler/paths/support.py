@@ -23,7 +23,7 @@ from tinygrad_like.compiler.paths import (
 from tinygrad_like.compiler.paths.interpreter import interpret
 from tinygrad_like.compiler.paths.kinds import stored
 from tinygrad_like.compiler.runtime.image import Placed
-from tinygrad_like.compiler.stretching import route
+from tinygrad_like.compiler.stretching import spans
 from tinygrad_like.core import deferral
 from tinygrad_like.core.modes import settle, state, watched_by
 from tinygrad_like.core.tape import Tape, evaluate
@@ -132,7 +132,7 @@ def deferring(at_once=False, native=True):
         (deferral, "NAP", -1),
         (deferrer, "Economy", Generous),
         (paths.Paths, "fail", fail),
-        (route, "LOADING", -np.inf),
+        (spans, "LOADING", -np.inf),
         (deferrer, "MANY_OPERATIONS", -1),
         (quick, "PATIENCE", 0),
         (paths, "FEWEST_VISITS", 0 if at_once else 2),
@@ -141,7 +141,7 @@ def deferring(at_once=False, native=True):
         patches += [(deferrer, "Repertoire", Rehearsing), (rehearsal, "TRIES", 0)]  # it does that
         patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
     if not native:
-        patches += [(drafts, "Program", Interpreted), (route, "Program", Interpreted)]
+        patches += [(drafts, "Program", Interpreted), (spans, "Program", Interpreted)]
     with ExitStack() as stack:
         stack.callback(deferral.start_afresh)
         for patch in patches:

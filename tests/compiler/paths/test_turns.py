@@ -120,10 +120,10 @@ def test_pieces_that_leave_much_to_numpy_give_way_to_the_whole(monkeypatch, ends
     for name, value in {"LONG": 200, "PIECE": 50, "CALLS_PER_ENTRY": 1}.items():
         monkeypatch.setattr(turns, name, value)
     with deferring(native=False):
-        found = unroll([20] * 24)
+        found = unroll([20] * 28)
     is_long = [end.length > 200 for end in ends]
     assert "0" * 100 in "".join(str(int(each)) for each in is_long) and any(is_long[-2:])
-    np.testing.assert_allclose(found, tl.eager(unroll)([20] * 24), rtol=1e-8, atol=1e-10)
+    np.testing.assert_allclose(found, tl.eager(unroll)([20] * 28), rtol=1e-8, atol=1e-10)
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from tests.compiler.paths.support import deferring
 from tests.compiler.stretching.test_route import compared
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths import cuts
-from tinygrad_like.compiler.stretching import route
+from tinygrad_like.compiler.stretching import spans
 from tinygrad_like.core.primitives.elementwise import copy
 from tinygrad_like.core.primitives.index import put
 from tinygrad_like.core.primitives.shape import put_slice
@@ -90,8 +90,8 @@ def kernels(monkeypatch):
         sizes.append(max(math.prod(step.kernel.shape) for x in stages for step in x.steps))
         return made
 
-    sizes, program = [], route.Program
-    monkeypatch.setattr(route, "Program", noting)
+    sizes, program = [], spans.Program
+    monkeypatch.setattr(spans, "Program", noting)
     return sizes
 
 

@@ -16,7 +16,7 @@ from tests.compiler.padding.test_rewrite import PADDABLE, STEPS
 from tests.compiler.paths.support import Trainer, deferring
 from tests.compiler.paths.test_interruptions import at_call, at_line, ctrl_c, look  # noqa: F401
 from tinygrad_like import nn
-from tinygrad_like.compiler.stretching import route
+from tinygrad_like.compiler.stretching import ranges, route, spans
 from tinygrad_like.core.modes import state
 
 pytestmark = pytest.mark.not_at_once
@@ -70,10 +70,8 @@ def trained(function):
     return make_turn
 
 
-# Sizes or tables that no line fits, and writes that give an older tensor a history.
+# Sizes or tables that no line fits.
 NOT_STRETCHED = {"steps", "convolution with a stride", "pooling", "the largest of pairs"}
-NOT_STRETCHED |= {"a write that moves", "a write that grows", "a table of writes"}
-NOT_STRETCHED |= {"runs of writes", "writes of one row", "writes of a column"}
 
 
 @pytest.mark.parametrize("name", PADDABLE)
@@ -198,8 +196,8 @@ def test_fifty_lengths_of_sentences_take_a_few_programs(monkeypatch):
 
         return turn
 
-    made, program = [], route.Program
-    monkeypatch.setattr(route, "Program", lambda *args: made.append(0) or program(*args))
+    made, program = [], spans.Program
+    monkeypatch.setattr(spans, "Program", lambda *args: made.append(0) or program(*args))
     lengths = np.random.default_rng(0).permutation(range(15, 65)).tolist()
     native = compared(make_turn, lengths, native=True)
     assert 0 < len(made) <= 4
@@ -293,10 +291,10 @@ def test_a_debugger_or_ctrl_c_may_come_at_any_point_of_a_route(where, ctrl_c):  
 
 @pytest.mark.parametrize("name", sorted(PADDABLE.keys() - NOT_STRETCHED))
 def test_smaller_sizes_borrow_a_span_until_their_own_pays(name):
-    def pays(self, waiting, sizes, size):
-        return not self.spans
+    def pays(self, waiting, box, sizes):
+        return not self.made
 
     sizes = [51, 47, 54, 49, 52, 48, 55, 50, 53, 46, 56, 57, 58, 59, 60, 12, 30, 17, 23]
-    with mock.patch.multiple(route.Route, _pays=pays), mock.patch.object(route, "WIDER", 0):
+    with mock.patch.multiple(spans.Spans, _pays=pays), mock.patch.object(ranges, "WIDER", 0):
         native = compared(trained(PADDABLE[name]), sizes)
     assert native >= {12, 30, 17, 23}

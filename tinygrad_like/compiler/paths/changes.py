@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from sys import getrefcount
+from typing import Any, cast
 
 import numpy as np
 
 from ...core.storage import Cell
 from ...core.tensor import Tensor, wrap
 from ...ops import inplace
+from ..interrupts import Undisturbed
 from .kinds import LEAF, Kind, is_dense
 from .learning import Repertoire
 from .segment import Segment
 from .signatures import Offer, Result, Signature
-from .trie import Slot
+from .trie import Exit, Place, Slot
 
 _probe = wrap(np.empty(0))
 _ONE_HOLDER = getrefcount(_probe._cell) + 1  # with a segment
@@ -59,18 +63,54 @@ def mark_state(segment: Segment, signature: Signature, slots: list[Slot]) -> Non
 
 def free_targets(
     segment: Segment, signature: Signature, operands: list[Tensor], repertoire: Repertoire
-) -> bool:
+) -> None:
     """Make lazy the externals that get a new history, as `out` in `out = zeros(9); out[t] = h`."""
-    before = segment.place
     for change in signature.changes:
         x = operands[change.position]
         if change.rewrites_history and change.writes and _is_alone(x):
-            key = on_new_memory, x._slot.kind
-            if key not in repertoire.known:
-                repertoire.known[key] = Signature(Offer(on_new_memory, [x], {}, [x], []))
-                repertoire.known[key].results = [Result(x._slot.kind, None)]
-            segment.make_lazy(x, repertoire.known[key])
-    return segment.place is not before
+            before, key = segment.place, (_freeing(x, repertoire), x._slot)
+            if key not in before.edges:
+                before.edges[key] = Exit(segment.trie, before, key[0], [x._slot])
+            segment.make_lazy(x, before.edges[key])
+
+
+def _freeing(x: Tensor, repertoire: Repertoire) -> Signature:
+    if (signature := repertoire.known.get(key := (on_new_memory, x._slot.kind))) is None:
+        signature = repertoire.known[key] = Signature(Offer(on_new_memory, [x], {}, [x], []))
+        signature.results, signature.frees = [Result(x._slot.kind, None)], True
+    return cast(Signature, signature)
+
+
+def retrace(
+    segment: Segment, start: Place, end: Exit, operands: list[Tensor], numbers: Any, sizes: Any
+) -> Any:
+    """Write down a call if its operands lead the way that they did before."""
+    if segment.place is not start or segment.is_closed:
+        return NotImplemented
+    segment.sizes, given = sizes, dict(zip(end.given_slots(start), operands, strict=True))
+    for place in end.lead_in(start):
+        if not place.frees:
+            segment.enter(given[place.slot], place)
+        elif not segment.is_closed:
+            with Undisturbed(), unless_flushed(segment):
+                if _is_alone(x := given[place.operands[0]]):
+                    segment.make_lazy(x, place)
+        if segment.place is not place:
+            return NotImplemented
+    checks = end.signature.checks
+    if (checks and not checks(operands, sizes)) or segment.is_closed:
+        return NotImplemented
+    return segment.add_call(end, operands, numbers)
+
+
+@contextlib.contextmanager
+def unless_flushed(segment: Segment) -> Iterator[None]:
+    """A debugger may flush the segment at any line. What was looking into it then gives up."""
+    try:
+        yield
+    except (AttributeError, LookupError):
+        if not segment.is_closed:
+            raise
 
 
 def _is_alone(x: Tensor) -> bool:

@@ -21,7 +21,7 @@ from ...core.primitives.scan import argsort
 from ...core.primitives.shape import reshape, slice_
 from ...core.tape import Op, Tape, ordered
 from ...core.tensor import Tensor
-from ..stretching.lines import at
+from ..stretching.lines import Sizes, at
 
 _UNSIGNED = np.dtype(np.uint64)
 
@@ -87,10 +87,10 @@ class Checks:
         ranges = [_range(check, tape.inputs) for check in tape.checks]
         self.ranges: Any = None if None in ranges else ranges  # which say the same more quickly
 
-    def __call__(self, operands: list[Tensor], size: int | None = None) -> bool:
+    def __call__(self, operands: list[Tensor], sizes: Sizes | None = None) -> bool:
         if self.ranges is None:
             return self._take_steps(operands)
-        for position, low, high, ignored in self.ranges if size is None else at(self.ranges, size):
+        for position, low, high, ignored in at(self.ranges, sizes):
             if (slot := operands[position]._slot) and slot.is_lazy and _fits(slot, high, operands):
                 continue
             index = operands[position]._read().astype(np.int64, copy=False)

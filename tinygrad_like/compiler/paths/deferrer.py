@@ -7,11 +7,10 @@ eagerly; or it gives NotImplemented, and the function goes on, and offers the ca
 from __future__ import annotations
 
 import atexit
-import contextlib
 import importlib.util
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -34,7 +33,7 @@ from ...optim.rule import update_tensors
 from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from . import gradients
-from .changes import can_change, decays_state, free_targets, mark_state
+from .changes import can_change, decays_state, free_targets, mark_state, unless_flushed
 from .cuts import reason_to_cut
 from .economy import OFFER, PRIMITIVE, Economy
 from .episodes import reconsider
@@ -242,18 +241,18 @@ class Deferrer:
 
     def _write_down(self, signature: Signature, offer: Offer) -> Any:
         segment, operands = self.segment, offer.operands
-        start, moved = segment.place, False
+        start = segment.place
         slots: list[Any] = [x._slot or segment.enter(x) for x in operands]
         if signature.changes and not segment.is_closed:
-            with Undisturbed(), _unless_flushed(segment):
-                moved = free_targets(segment, signature, operands, self.repertoire)
+            with Undisturbed(), unless_flushed(segment):
+                free_targets(segment, signature, operands, self.repertoire)
                 slots = [x._slot or slot for x, slot in zip(operands, slots, strict=True)]
                 if not can_change(segment, signature, slots):
                     return NotImplemented
                 mark_state(segment, signature, slots)
         if segment.is_closed:
             return NotImplemented
-        place = self._visit(None if moved else start, signature, slots)
+        place = self._visit(start, signature, slots)
         return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
 
     def _note_idle(self, signature: Signature, operands: list[Tensor]) -> None:
@@ -262,19 +261,19 @@ class Deferrer:
         if start.route is None and all(type(slot) is Slot for slot in slots):
             self._visit(start, signature, slots)
 
-    def _visit(self, start: Place | None, signature: Signature, slots: list[Slot]) -> Exit:
+    def _visit(self, start: Place, signature: Signature, slots: list[Slot]) -> Exit:
         """The place after a call. If that keeps coming, it gets a shortcut from `start`."""
         edges, key = (before := self.segment.place).edges, (signature, *slots)
         place: Exit = edges.get(key) or Exit(self.trie, before, signature, slots)
         edges[key] = place
         place.visits += self.paths.has_program  # as shortcuts need LLVM too
         is_due = place.visits >= (2 if place.is_compiled else VISITS)
-        if start is not None and is_due and place.visits.bit_count() == 1:
+        if is_due and place.visits.bit_count() == 1:
             self._add_shortcut(start, place)
         return place
 
     def _add_shortcut(self, start: Place, end: Exit) -> None:
-        with Undisturbed(), _unless_flushed(self.segment):
+        with Undisturbed(), unless_flushed(self.segment):
             from .shortcuts import shortcut_for
 
             made = shortcut_for(start, end)
@@ -438,7 +437,8 @@ class Deferrer:
         place = self.segment.place
         if place.update is not None and not self.segment.is_closed:
             if place.path is None:
-                self.new_paths[optimizer] = self.new_paths.get(optimizer, 0) + 1
+                is_sample = self.segment.rehearses  # for a route, which needs logs that are alike
+                self.new_paths[optimizer] = self.new_paths.get(optimizer, 0) + (not is_sample)
             elif place.is_compiled and place.first is not place.update and self.new_paths:
                 self.new_paths.pop(optimizer, 0)
         self.segment.flush("optimizer.step()")
@@ -462,16 +462,6 @@ def _quicken() -> None:
 def _drop_engine() -> None:
     """Or each of Python's last collections searches the whole trie. Pending work stays readable."""
     state.engine = state.deferrer = None
-
-
-@contextlib.contextmanager
-def _unless_flushed(segment: Segment) -> Iterator[None]:
-    """A debugger may flush the segment at any line. What was looking into it then gives up."""
-    try:
-        yield
-    except (AttributeError, LookupError):
-        if not segment.is_closed:
-            raise
 
 
 def _is_test(signature: Signature, offer: Offer) -> bool:

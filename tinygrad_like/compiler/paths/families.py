@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FEWEST_MEMBERS = 4  # fewer are better served by a program each
 VISITS_ALONE = 6  # before one of so many gets its own program: two in a row may be chance
 SAMPLES = 3  # graphs that show which sizes change
+MOST_FREE = 3  # sizes of a route that each go their own way, and need one more sample
 MOST_BYTES = 1 << 24  # of constants, beyond which only a main loop among them is traced
 UNPROVEN, PER_RETURN = 6, 8  # members that are traced: in any case, and for each that came again
 MOST_REFUSALS = 3  # graphs that could not be padded, beyond as many as could
@@ -34,7 +35,7 @@ class Bucket(Warmth):
 class Family(Warmth):
     """Its `members` are the paths that have come, and its heat is theirs."""
 
-    members = refusals = changes = 0
+    members = refusals = changes = meetings = 0
     returned = 0  # the members that have come more than once
     constant_bytes = 0  # in their graphs, such as a mask for each length
     last_visitor = 0  # the id of a path

@@ -35,6 +35,7 @@ MOST_FLOATS = 4  # values of a composite's floats, beyond which they count as ch
 DRAWS = Refusal("draws random numbers")
 CHECKS = Refusal("may raise an error for some values, and has to do so at its line", False)
 WHOLE = Refusal("writes to a part of a large tensor, all of which machine code would copy", False)
+NEEDS_VALUES = "needs values in Python, for {}"
 _OLD_GRAPH = "remove the hook, read or check values after backward, or detach what is carried over"
 
 
@@ -204,7 +205,7 @@ class Learner(Watcher):
             self.refuse(f"changes the {what} of a tensor")
 
     def on_escape(self, tensor: Tensor, how: str) -> None:
-        self.refuse(f"needs values in Python, for {how}")
+        self.refuse(NEEDS_VALUES.format(how))
 
     def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
         self.refusal = self.refusal or DRAWS

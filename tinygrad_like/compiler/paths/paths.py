@@ -23,7 +23,7 @@ from .economy import (
     likely_cost,
 )
 from .episodes import Episodes
-from .families import FEWEST_MEMBERS, SAMPLES, Family
+from .families import FEWEST_MEMBERS, MOST_FREE, Family
 from .glimpses import Glimpses
 from .interpreter import run_eagerly
 from .segment import Segment
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 FEWEST_VISITS = 2  # before a path is compiled
 FIRST_CHANGES = 8  # of a family's latest members, after each of which a route is looked for
+MEETINGS = 8  # with a new call at a family's end, beyond which that is where it usually ends
 RECENT = 32  # flushes; a path that comes back within so many is part of a loop
 # Why a segment is flushed before its time. The same is not likely to happen again.
 LEARN = "a backward pass that is being learnt"  # which needs the graph as eager code builds it
@@ -80,7 +81,7 @@ class Paths:
         self.turns.is_inside = end.first is not None and end.first.piece is not None
         self.turns.parted = end.first if why is AFTER_RECORDING else self.turns.parted
         if end.route is not None:
-            end.route.finish(segment, alive)
+            end.route.finish(segment, alive, why)
             return
         path = end.path = end.path or Path(end, segment.numbers, self.families)
         path.visits += 1
@@ -101,7 +102,9 @@ class Paths:
             path.plan = None
         plan, gain = None if why is LEARN else path.plan, path.gain
         if plan is None or not plan.serves(alive, segment.numbers):
-            plan = None if why is LEARN or why is MEET else self._warm(path, segment, alive)
+            family.meetings += why is MEET
+            is_chance = why is LEARN or (why is MEET and family.meetings <= MEETINGS)
+            plan = None if is_chance else self._warm(path, segment, alive)
         if plan is None:
             if gain <= 0 and is_recent and segment.is_whole and why not in (MEET, LEARN):
                 self.takes_aliases &= not any(map(_is_alias, segment.externals))
@@ -192,15 +195,16 @@ class Paths:
         """Through the latest members. A backward pass that comes later would need their sizes."""
         if segment.end in family.ends:
             return
-        family.ends, family.changes = [*family.ends[1 - SAMPLES :], segment.end], family.changes + 1
+        family.ends = [*family.ends[-MOST_FREE - 1 :], segment.end]
+        family.changes += 1
         is_time = FEWEST_MEMBERS <= family.changes <= FIRST_CHANGES or family.changes % 64 == 0
         has_graph = any(x._slot.kind.history for x in alive.values())
         if is_time and (segment.end.backward_passes or not has_graph):
             from ..stretching.lines import Crooked
-            from ..stretching.route import Route
+            from ..stretching.route import route_through
 
             try:
-                family.route = Route(family.ends, segment, alive, family, self)
+                family.route = route_through(segment, alive, family, self)
             except Crooked:
                 pass
             except Exception as error:  # the segment has still to be computed

@@ -1,7 +1,7 @@
 """Learns a call on zeros, so that its real operands can stay lazy.
 
 Learning from the real call cuts the segment. In a loop whose sizes never come again, no log would
-then be whole, and three whole ones are what `stretching` needs.
+then be whole, and a few whole ones are what `stretching` needs.
 """
 
 from __future__ import annotations
@@ -24,14 +24,16 @@ from ...core.tensor import Tensor, take_view, wrap
 from ...nn.parameter import Parameter
 from ..interrupts import Undisturbed
 from .economy import LEARNING, PRIMITIVE
+from .interpreter import interpret
 from .kinds import LEAF, RESULT, Kind, Kinds, stored
-from .learning import DRAWS, WHOLE, Key, Learner, Repertoire
+from .learning import DRAWS, NEEDS_VALUES, WHOLE, Key, Learner, Repertoire
 from .parts import LARGE, Blanks, untouched, writes_to_part
 from .segment import Segment
 from .signatures import Offer, Refusal, Signature
 from .trie import Slot
 
-FIRST, TRIES, PERIOD = 3, 12, 256  # of the times that a call is new in each period, which count
+FIRST, PERIOD = 4, 256  # of the times that one call is new: which starts some tries, in each period
+TRIES = 12  # segments, whichever of their calls is the first to be new
 
 
 class Stop(Exception):
@@ -40,6 +42,10 @@ class Stop(Exception):
 
 class Rehearsal(Learner):
     def refuse(self, reason: str, opens: bool = True) -> None:
+        raise Stop
+
+    def on_escape(self, tensor: Tensor, how: str) -> None:
+        self.refusal = Refusal(NEEDS_VALUES.format(how))
         raise Stop
 
     def before_host(self, checkpoint: Callable[[], Undo] | None) -> None:
@@ -75,11 +81,13 @@ class PartialWrite(Rehearsal):
 
 class Rehearsals:
     def __init__(self, repertoire: Repertoire) -> None:
-        self.repertoire, self.misses = repertoire, Counter[int]()
+        self.repertoire, self.misses, self.tries = repertoire, Counter[int](), 0
 
     def learn(self, key: Key, offer: Offer, segment: Segment) -> bool:
         """Whether an unknown call is known now. After one that keeps being new, all are tried."""
-        if offer.is_backward or not self._is_time(offer, segment):
+        if not (
+            _is_self_contained(segment) if offer.is_backward else self._is_time(offer, segment)
+        ):
             return False
         repertoire = self.repertoire
         key, dtype = repertoire.with_numbers(key, offer)
@@ -97,8 +105,16 @@ class Rehearsals:
                 name = hash((offer.function, segment.place.structure, *weights))
                 self.misses = self.misses if len(self.misses) < 4096 else Counter()
                 self.misses[name] += 1
-                segment.rehearses = FIRST < self.misses[name] % PERIOD <= FIRST + TRIES
+                self.tries += TRIES * (self.misses[name] % PERIOD == FIRST)
+                segment.rehearses, self.tries = self.tries > 0, max(self.tries - 1, 0)
         return segment.rehearses
+
+
+def _is_self_contained(segment: Segment) -> bool:
+    """Whether a backward pass can be rehearsed, after all the calls that lead up to it."""
+    if not segment.rehearses or any(node.op or node.hooks for node in [*segment.nodes]):
+        return False
+    return all(entry[2] is None for entry in segment.place.log() if type(entry[0]) is Kind)
 
 
 def rehearse(
@@ -113,7 +129,8 @@ def rehearse(
             known = None
         finally:
             state.watchers, state.grad_enabled, state.call, state.ran = outer
-    repertoire.economy.add_rehearsal(signature.seconds + LEARNING * (signature.primitives + 2))
+    seconds = signature.seconds + signature.seconds_before
+    repertoire.economy.add_rehearsal(seconds + LEARNING * (signature.primitives + 2))
     return known
 
 
@@ -121,6 +138,8 @@ def _on_zeros(
     offer: Offer, segment: Segment, signature: Signature, kinds: Kinds
 ) -> Signature | Refusal | None:
     within, made = state.call, dict[int, Tensor]()
+    if offer.is_backward:
+        made, signature.seconds_before = _with_graphs(offer, segment), segment.place.seconds
     operands = [_stand_in(x, x._slot, segment, made) for x in offer.operands]
     if [*map(kinds.of, operands)] != [*map(segment.kind_of, offer.operands)]:
         return None
@@ -134,9 +153,18 @@ def _on_zeros(
         return learner.refusal
 
 
+def _with_graphs(offer: Offer, segment: Segment) -> dict[int, Tensor]:
+    """Stand-ins for the operands, by their slots, with the histories that the log gives them."""
+    externals, numbers = [*map(_like_external, segment.externals)], segment.numbers
+    slots = [x._slot for x in offer.operands if x._slot is not None]
+    lazy = {slot.number for slot in slots if slot.is_lazy}
+    made = interpret(segment.place.log(), externals, lazy, lambda i, _: numbers[i], segment.calls)
+    return made | {slot.number: externals[slot.memory] for slot in slots if not slot.is_lazy}
+
+
 def _stand_in(real: Any, slot: Slot | None, segment: Segment, made: dict[int, Tensor]) -> Tensor:
     """A view is taken again as the real one was. Lazy tensors are known by their slots alone."""
-    if slot is None or not slot.is_lazy:
+    if slot is None or not (slot.is_lazy or slot.number in made):
         return _like_external(real if slot is None else segment.externals[slot.memory or 0])
     if slot.number not in made:
         call, position = slot.maker

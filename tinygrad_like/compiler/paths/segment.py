@@ -21,10 +21,9 @@ from ...core.storage import Cell
 from ...core.tensor import Tensor, alias, wrap
 from ...nn.parameter import Parameter
 from ..interrupts import Undisturbed, lock
-from ..stretching.lines import at
+from ..stretching.lines import Sizes, at
 from .interpreter import move, run_eagerly
 from .kinds import Kind, Kinds, stored
-from .signatures import Signature
 from .trie import Entrance, Exit, Place, Slot, Trie
 
 _new, _reference = object.__new__, weakref.ref
@@ -66,7 +65,7 @@ class Segment:
     """`finish(segment, alive, why)` computes it, and fills in the lazy tensors that are alive."""
 
     __slots__ = (  # which shortcuts read and write
-        *("place", "is_closed", "size", "numbers", "calls", "lazies", "externals", "arrays"),
+        *("place", "is_closed", "sizes", "numbers", "calls", "lazies", "externals", "arrays"),
         *("cells", "nodes", "viewed", "leaves", "__dict__", "__weakref__"),
     )
     rehearses = False  # see `rehearsal.py`
@@ -81,7 +80,7 @@ class Segment:
         self.trie, self.place, self.kinds, self.finish = trie, root, kinds, finish
         self.is_closed = self.is_finished = False
         self.is_adding = False  # if it is flushed meanwhile, a call has been interrupted
-        self.size: int | None = None  # on a route, what all the sizes that change follow from
+        self.sizes: Sizes = ()  # on a route, the free ones that have shown so far
         self.numbers: list[float] = []  # those that signatures leave open, in order
         self.calls: dict[int, Call] = {}  # for entries that are a part of a composite
         self.lazies: dict[int, weakref.ref[Tensor]] = {}  # by slot
@@ -98,7 +97,7 @@ class Segment:
         array = stored(cell)  # held, so that a write replaces it
         kind, node = self.kind_of(tensor), tensor._node
         entry = kind, self.cells.get(cell), node and self.nodes.get(node)
-        if expected is not None and not expected.accepts(entry, self.size):
+        if expected is not None and not expected.accepts(entry, self.sizes):
             return None
         if (place := expected or self.place.edges.get(entry)) is None:
             is_weight = node is not None or type(tensor) is Parameter
@@ -142,15 +141,11 @@ class Segment:
         if self.is_closed:
             cell.pending = None
 
-    def make_lazy(self, tensor: Tensor, copying: Signature) -> None:
+    def make_lazy(self, tensor: Tensor, place: Exit) -> None:
         """An external becomes the result of a call. A hidden alias takes its place."""
         slot, hidden = tensor._slot, alias(tensor, None, tensor._node, None)
         self.externals[slot.memory], hidden._slot = hidden, slot
-        key = copying, slot
-        if key not in self.place.edges:
-            self.place.edges[key] = Exit(self.trie, self.place, copying, [slot])
-        self.place = self.place.edges[key]
-        tensor._slot = self.place.results[0]
+        self.place, tensor._slot = place, place.results[0]
         self.lazies[tensor._slot.number] = _reference(tensor)
         del tensor._cell, tensor._view, tensor._node, tensor._origin
 
@@ -165,21 +160,6 @@ class Segment:
         if pending is not None and pending is not self:
             pending.flush("another thread")
         return self.kinds.of(tensor)
-
-    def retrace(
-        self, start: Place, end: Exit, operands: list[Tensor], numbers: Any, size: int | None
-    ) -> Any:
-        """Write down a call if its operands lead the way that they did before."""
-        if self.place is not start or self.is_closed:
-            return NotImplemented
-        self.size = size
-        for entrance in end.entrances(start):
-            if self.enter(operands[end.operands.index(entrance.slot)], entrance) is None:
-                return NotImplemented
-        checks = end.signature.checks
-        if (checks and not checks(operands, self.size)) or self.is_closed:
-            return NotImplemented
-        return self.add_call(end, operands, numbers)
 
     def add_call(self, place: Exit, operands: list[Tensor], numbers: Any) -> Any:
         """Write down the call that leads to this place, and return what it would."""
@@ -199,7 +179,7 @@ class Segment:
         for slot, shape in zip(place.results, place.shapes, strict=True):
             if type(slot) is Slot:
                 item = _new(Tensor)
-                item._shape, item._dtype = at(shape, self.size), slot.kind.dtype
+                item._shape, item._dtype = at(shape, self.sizes), slot.kind.dtype
                 item._grad, item._slot = None, slot
                 self.lazies[slot.number] = _reference(item)
                 items.append(item)
@@ -226,7 +206,8 @@ class Segment:
 
     def log(self) -> list[tuple[Any, ...]]:
         """Of a segment that is closed."""
-        return self.end.log() if self.end.route is None else self.end.route.log(self.end, self.size)
+        route = self.end.route
+        return self.end.log() if route is None else route.log(self.end, self.sizes)
 
     def flush(self, why: str) -> None:
         """Do the work. Any thread may ask for that, at any point and more than once."""

@@ -27,6 +27,7 @@ from ..interrupts import THREADS_TAKE_TURNS, lock
 from ..runtime.stepper import stepper
 from ..runtime.steps import EQUAL, GREATER, LESS, Register, Steps
 from ..stretching.lines import Line, Made, parts_of
+from .changes import retrace
 from .kinds import LEAF, NO_HISTORY, Kind
 from .segment import Segment, Written
 from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
@@ -34,24 +35,25 @@ from .trie import Entrance, Exit, Place, Shortcut, Slot
 
 _LOCKING = lock.acquire, lock.release
 _TENSORS = tuple(sorted(TENSORS, key=lambda kind: len(kind.__mro__)))
-DEFERRER, SEGMENT, ARGS, KWARGS, SIZE = Steps.arguments[:5]  # the last for a route's first call
+DEFERRER, SEGMENT, ARGS, KWARGS, SIZES = Steps.arguments[:5]  # the last for a route's gate
 
 
-def shortcut_for(start: Place, end: Exit) -> Shortcut:
+def shortcut_for(start: Place, end: Exit, is_gate: bool = False) -> Shortcut:
     """For the call that leads from `start` to `end`, by way of the externals that it brings in.
 
     It is for this thread alone, as the trie is.
     """
-    writer = _Writer(start, end)
+    writer = _Writer(start, end, is_gate)
     if not THREADS_TAKE_TURNS:
         writer.hold(*_LOCKING)
     writer.match_call(end.signature)
     new = writer.match_slots()
     written = [end.operands[change.position] for change in end.signature.changes]
     through_views = any(slot.is_lazy and slot.memory is not None for slot in written)
+    frees = any(place.frees for place in end.lead_in(start))
     if end.signature.does_nothing:
         writer.give(writer.tensors[0])
-    elif through_views or not all(_is_simple(x, start) for x in new.values()):
+    elif through_views or frees or not all(_is_simple(x, start) for x in new.values()):
         writer.retrace()
     else:
         writer.enter(new)
@@ -65,22 +67,30 @@ def _is_simple(entrance: Entrance, start: Place) -> bool:
 
 
 class _Writer(Steps):
-    def __init__(self, start: Place, end: Exit) -> None:
+    def __init__(self, start: Place, end: Exit, is_gate: bool) -> None:
         super().__init__()
-        self.start, self.end = start, end
+        self.start, self.end, self.is_gate = start, end, is_gate
         self.tensors: list[Register] = []
         self.numbers: list[Register] = []
-        self.n = SIZE if start.route is None else self.of_segment("size")
+        self.sizes = SIZES if is_gate or start.route is None else self.of_segment("sizes")
 
     def of_segment(self, name: str) -> Register:
         return self.field(SEGMENT, Segment, name)
 
     def value(self, item: Any) -> Any:
-        """An int or a shape, which on a route may depend on its size n."""
+        """An int or a shape, which on a route may depend on its sizes."""
         if type(item) is Line:
-            product = self.make("PyNumber_Multiply", item.slope, self.n)
-            return self.make("PyNumber_Add", product, item.offset)
+            return self._line(item)
         return self.tuple_of([*map(self.value, item.parts)]) if type(item) is Made else item
+
+    def _line(self, line: Line) -> Any:
+        total: Any = line.offset or None
+        for i, slope in enumerate(line.slopes):
+            if slope:
+                size = self.make("PySequence_GetItem", self.sizes, raw=i)
+                term = size if slope == 1 else self.make("PyNumber_Multiply", slope, size)
+                total = term if total is None else self.make("PyNumber_Add", term, total)
+        return total
 
     # Is it the same call?
 
@@ -136,7 +146,7 @@ class _Writer(Steps):
         if entrances and THREADS_TAKE_TURNS:  # another may want the same externals
             self.hold(*_LOCKING)
         firsts: dict[Slot, Register] = {}
-        for x, slot in zip(self.tensors, self.end.operands, strict=True):
+        for x, slot in zip(self.tensors, self.end.given_slots(self.start), strict=True):
             if slot in entrances and firsts.setdefault(slot, x) != x:
                 self.require_identical(x, firsts[slot])
             else:
@@ -201,8 +211,8 @@ class _Writer(Steps):
         self.require_field(SEGMENT, Segment, "place", start)
         self.require_field(SEGMENT, Segment, "is_closed", False)
         self.set_field(SEGMENT, Segment, "place", end)
-        if end.route is not start.route:
-            self.set_field(SEGMENT, Segment, "size", self.n)
+        if self.is_gate:
+            self.set_field(SEGMENT, Segment, "sizes", SIZES)
 
     def _extend(self, name: str, items: Sequence[Any]) -> None:
         """A list of the segment."""
@@ -260,7 +270,7 @@ class _Writer(Steps):
         """What `Segment.add_call` does, for a call that writes through no lazy view."""
         end, signature = self.end, self.end.signature
         if signature.checks is not None:
-            self.require_truth(self.call(signature.checks, self.list_of(self.tensors), self.n))
+            self.require_truth(self.call(signature.checks, self.list_of(self.tensors), self.sizes))
         items = [*map(self._result, end.results, end.shapes)]
         pairs = zip(end.results, items, strict=True)
         lazies = [(slot.number, self._reference(x)) for slot, x in pairs if type(slot) is Slot]
@@ -309,6 +319,7 @@ class _Writer(Steps):
         return cells
 
     def retrace(self) -> None:
-        """Leave the rest to `Segment.retrace`."""
-        args = self.start, self.end, self.list_of(self.tensors), self.list_of(self.numbers), self.n
-        self.give(self.call(self.attribute(DEFERRER, "carefully"), Segment.retrace, SEGMENT, *args))
+        """Leave the rest to Python."""
+        lists = self.list_of(self.tensors), self.list_of(self.numbers)
+        args = SEGMENT, self.start, self.end, *lists, self.sizes
+        self.give(self.call(self.attribute(DEFERRER, "carefully"), retrace, *args))

@@ -203,6 +203,7 @@ class Signature:
     piece: int | None = None  # after so many entries it starts a new segment: see `turns.py`
     begins_task = False  # one of several whose recorded passes share a last one: see `turns.py`
     is_partial = False  # whether it writes to a small part of a large tensor
+    frees = False  # whether it is no call, but makes an external lazy for one: see `changes.py`
     does_nothing = False  # but give back its first operand, as `x.float()` may
 
     def __init__(self, offer: Offer, number_dtype: np.dtype[Any] | None = None) -> None:

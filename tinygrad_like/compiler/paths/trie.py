@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...core.tensor import Tensor
-from ..stretching.lines import at
+from ..stretching.lines import Sizes, at
 from .kinds import Kind
 from .signatures import Change, Result, Signature
 
@@ -59,7 +59,7 @@ class Shortcut:
     """Writes down a call of `function` that leads to `end`: see `shortcuts.py`."""
 
     function: Callable[..., Any]
-    run: Callable[..., Any]  # of the steps, the deferrer, its segment, args, kwargs and a size
+    run: Callable[..., Any]  # of the steps, the deferrer, its segment, args, kwargs and sizes
     steps: tuple[Any, ...]
     end: Exit
 
@@ -76,6 +76,7 @@ class Place:
     opens: Any = None  # a function that draws here, or whose floats change: its parts are noted
     previews: Mapping[Any, Preview | None] = {}  # by question: see `glimpses.py`
     visits = 0  # without a shortcut, since there has been machine code
+    frees = False  # as its signature does
     is_compiled = False  # whether a path that has machine code comes by here
     # Of the whole log:
     length = size = externals = backward_passes = operations = primitives = 0
@@ -124,7 +125,7 @@ class Place:
 class Entrance(Place):
     """A tensor has come in from outside."""
 
-    changes = False  # on a route: whether its kind depends on the size, as its `shape` may
+    changes = False  # on a route: whether its kind depends on a size, as its `shape` may
 
     def __init__(self, trie: Trie, parent: Place, entry: tuple[Any, ...], is_weight: bool) -> None:
         self.follow(parent, entry)
@@ -165,11 +166,11 @@ class Entrance(Place):
         is_whole = kind.view is None and place.entry[0].view is None
         return memory if is_whole and not self.changes else None
 
-    def accepts(self, entry: tuple[Any, ...], size: int | None) -> bool:
+    def accepts(self, entry: tuple[Any, ...], sizes: Sizes) -> bool:
         if not self.changes:
             return entry == self.entry
         kind, own = entry[0], self.entry[0]
-        is_alike = kind.outline == own.outline and kind.shape == at(self.shape, size)
+        is_alike = kind.outline == own.outline and kind.shape == at(self.shape, sizes)
         return is_alike and entry[1:] == self.entry[1:]
 
 
@@ -182,7 +183,7 @@ class Exit(Place):
     def __init__(self, trie: Trie, parent: Place, signature: Signature, slots: list[Slot]) -> None:
         self.follow(parent, (signature, *[slot.number for slot in slots]))
         self.signature, self.operands, self.first = signature, slots, self.first or signature
-        self.update = signature if signature.is_update else self.update
+        self.update, self.frees = signature if signature.is_update else self.update, signature.frees
         self.structure = hash((parent.structure, signature.structure, self.entry[1:]))
         scale = parent.seconds / signature.seconds_before if signature.seconds_before else 1
         self.seconds += signature.seconds * scale
@@ -212,13 +213,22 @@ class Exit(Place):
         self.writes = [slot.memory for slot, _ in changes if slot.memory is not None]
         self.moves = [(x, _as_kind(slot, x.kind)) for slot, x in changes if slot.memory is None]
 
-    def entrances(self, start: Place | None) -> list[Entrance]:
-        """Those between the place where the call began and this one."""
-        found, place = [], self.parent
-        while place is not start and isinstance(place, Entrance):
+    def lead_in(self, start: Place | None) -> list[Any]:
+        """The places between that where the call began and this: its externals come in at them."""
+        found: list[Any] = []
+        place: Any = self.parent
+        while place is not start and (type(place) is Entrance or place.frees):
             found.append(place)
             place = place.parent
         return found[::-1]
+
+    def entrances(self, start: Place | None) -> list[Entrance]:
+        return [x for x in self.lead_in(start) if type(x) is Entrance]
+
+    def given_slots(self, start: Place) -> list[Slot]:
+        """Those of the operands, before any of them was made lazy for this call."""
+        freed = {x.results[0]: x.operands[0] for x in self.lead_in(start) if x.frees}
+        return [freed.get(slot, slot) for slot in self.operands]
 
     def _new_slot(self, trie: Trie, kind: Kind, result: Result, slots: list[Slot]) -> Slot:
         slot = Slot(trie, self.size, kind)

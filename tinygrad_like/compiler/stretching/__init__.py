@@ -1,10 +1,13 @@
-"""One log for a loop in which one size changes, such as a length, and others follow from it.
+"""One log for a loop in which a few sizes change, such as a length, and others follow from them.
 
 A length that was never seen is then deferred, and run by machine code, like one that is hot.
 
-lines   sizes as straight lines in that one, fitted to three samples
+lines   sizes as straight lines in the free ones, fitted to some samples
+gates   which sizes are free, and the calls that show them
 chain   the calls of the loop, with such sizes
-probes  runs those calls on zeros, at some size
-span    the padded program for a range of sizes, and the proof that the route holds there
-route   which sizes are deferred, and when one more span is compiled
+probes  runs those calls on zeros, at some sizes
+span    the padded program for ranges of sizes, and the proof that the route holds there
+ranges  how wide those are
+spans   which of them are compiled, and when
+route   which turns of the loop are deferred
 """

@@ -1,8 +1,8 @@
-"""Nested arguments and shapes whose integers lie on straight lines in one size n.
+"""Nested arguments and shapes whose integers lie on straight lines in some free sizes, as n is.
 
-    fit((3, 4, 9), [(16, 4), (16, 5), (16, 10)])    is    (16, n + 1)
+    fit([(3,), (4,), (9,)], [(16, 4), (16, 5), (16, 10)])    is    (16, n + 1)
 
-Two samples give a line, and the third tests it.
+With one free size, two samples give a line, and the third tests it. Each other takes one more.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,22 +19,23 @@ import numpy as np
 
 from ...core.size import Size
 
+Sizes = tuple[int, ...]  # a value for each free size, or for the first few
 _CONTAINERS = tuple, list, dict, Size
 
 
 class Crooked(Exception):
-    """Something changes, but not in step with the size."""
+    """Something changes, but not in step with the free sizes."""
 
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    slope: int
+    slopes: tuple[int, ...]  # for each free size, up to the last that it depends on
     offset: int
 
 
 @dataclass(frozen=True, slots=True)
 class Made:
-    """A container of `parts`, or what a function makes of them. Some part depends on the size."""
+    """A container of `parts`, or what a function makes of them. Some part depends on a size."""
 
     kind: Any
     parts: list[Any]
@@ -42,12 +44,12 @@ class Made:
 _FITTED, _HOLDERS = (Line, Made), (tuple, list, dict, slice, Made)
 
 
-def at(item: Any, size: Any) -> Any:
-    """What a fitted item is at this size."""
+def at(item: Any, sizes: Any) -> Any:
+    """What a fitted item is at these sizes."""
     if type(item) is Line:
-        return item.slope * size + item.offset
+        return sum(map(operator.mul, item.slopes, sizes), item.offset)
     if type(item) is Made:
-        return _built(item.kind, [at(x, size) if type(x) in _FITTED else x for x in item.parts])
+        return _built(item.kind, [at(x, sizes) if type(x) in _FITTED else x for x in item.parts])
     return item
 
 
@@ -83,6 +85,10 @@ def leaves(item: Any) -> list[Any]:
     return found
 
 
+def lines_in(item: Any) -> list[Line]:
+    return [x for x in leaves(item) if type(x) is Line]
+
+
 def same(items: Sequence[Any]) -> Any:
     """The one value that they all have. 0.0 is not -0.0."""
     last = items[-1]
@@ -91,7 +97,7 @@ def same(items: Sequence[Any]) -> Any:
     return last
 
 
-def fit(sizes: Sequence[int], items: Sequence[Any], other: Callable[..., Any] = same) -> Any:
+def fit(sizes: Sequence[Sizes], items: Sequence[Any], other: Callable[..., Any] = same) -> Any:
     """One item for these, which belong to those sizes. `other` fits what is not an integer."""
     last = items[-1]
     if all(item is last for item in items):
@@ -99,7 +105,7 @@ def fit(sizes: Sequence[int], items: Sequence[Any], other: Callable[..., Any] = 
     if any(type(item) is not type(last) for item in items):
         raise Crooked("the type of an argument changes with the size")
     if type(last) is int:
-        return _line(sizes, items)
+        return _line(tuple(sizes), tuple(items))
     kind, parts = parts_of(last)
     if parts is None:
         return other(items)
@@ -109,26 +115,40 @@ def fit(sizes: Sequence[int], items: Sequence[Any], other: Callable[..., Any] = 
     return made(kind, *[fit(sizes, column, other) for column in zip(*each, strict=True)])
 
 
-def _line(sizes: Sequence[int], values: Sequence[int]) -> Line | int:
-    slope = (values[1] - values[0]) // (sizes[1] - sizes[0])
-    line = Line(slope, values[0] - slope * sizes[0])
-    if [at(line, size) for size in sizes] != list(values):
-        raise Crooked("sizes change that do not follow from one")
-    return line if slope else values[0]
+@functools.lru_cache(256)
+def _line(sizes: tuple[Sizes, ...], values: tuple[int, ...]) -> Line | int:
+    steps = np.subtract(sizes, sizes[0], dtype=float)
+    solved = np.linalg.lstsq(steps, [float(x - values[0]) for x in values])[0]
+    slopes = tuple(map(int, np.trim_zeros(solved.round(), "b")))
+    line = Line(slopes, values[0] - at(Line(slopes, 0), sizes[0]))
+    if tuple([at(line, each) for each in sizes]) != values:
+        raise Crooked("a size changes that does not follow from the free ones")
+    return line if slopes else values[0]
 
 
-def fit_floats(sizes: Sequence[int], values: Sequence[float]) -> Any:
-    """Floats of which some power is on a line, to rounding: a count, 1 / count, 1 / √count."""
+def fit_floats(sizes: Sequence[Sizes], values: Sequence[float]) -> Any:
+    """Floats of which some power is on a line, to rounding: a count, 1 / count, 1 / √count.
+
+    In the samples each free size has three values. Only a count may depend on several.
+    """
     if all(x.is_integer() for x in values):
         with contextlib.suppress(Crooked):
-            return made(float, _line(sizes, [*map(int, values)]))
+            return made(float, _line(tuple(sizes), tuple(map(int, values))))
     if all(1e-30 < x / math.copysign(1, values[0]) < 1e30 for x in values):
-        is_single = all(float(np.float32(x)) == x for x in values)
-        for power in (1, -1, 2, -2, 0.5, -0.5):
-            curve = functools.partial(_between, sizes, values, power)
-            if math.isclose(curve(sizes[1]), values[1], rel_tol=3e-7 if is_single else 1e-14):
-                return Made(curve, [Line(1, 0)])
+        for position, column in enumerate(zip(*sizes, strict=True)):
+            points = sorted({*zip(column, values, strict=True)})
+            if len(points) == len({*column}) and (curve := _curve(*zip(*points, strict=True))):
+                return Made(curve, [Line((0,) * position + (1,), 0)])
     raise Crooked("a float changes with the size")
+
+
+def _curve(sizes: Sequence[int], values: Sequence[float]) -> Callable[[int], float] | None:
+    tolerance = 3e-7 if all(float(np.float32(x)) == x for x in values) else 1e-14
+    for power in (1, -1, 2, -2, 0.5, -0.5):
+        curve = functools.partial(_between, sizes, values, power)
+        if math.isclose(curve(sizes[1]), values[1], rel_tol=tolerance):
+            return curve
+    return None
 
 
 def _between(sizes: Sequence[int], values: Sequence[float], power: float, size: int) -> float:

@@ -1,4 +1,4 @@
-"""Runs the calls of a route on zeros, to see that they give at some size what it foretells."""
+"""Runs the calls of a route on zeros, to see that they give at some sizes what it foretells."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from ..paths.kinds import Kind
 from ..paths.plan import Plan, Script
 from ..paths.rehearsal import like, zeros
 from ..paths.trie import Entrance, Exit, Slot
-from .lines import Crooked, at
+from .lines import Crooked, Sizes, at
 
 if TYPE_CHECKING:
     from .route import Route
 
 
-def probe(route: Route, size: int) -> Plan:
-    """The plan at this size, without a program. `Crooked` if the route does not hold there."""
+def probe(route: Route, sizes: Sizes) -> Plan:
+    """The plan at these sizes, without a program. `Crooked` if the route does not hold there."""
     foretold = {
-        slot.number: (slot.kind.outline, at(shape, size))
+        slot.number: (slot.kind.outline, at(shape, sizes))
         for place in route.places
         if isinstance(place, Exit)
         for slot, shape in zip(place.results, place.shapes, strict=True)
@@ -33,22 +33,24 @@ def probe(route: Route, size: int) -> Plan:
             raise Crooked("a result is not what the other sizes suggest")
 
     externals: list[Tensor] = []
-    script = Script(route.log(route.end, size), externals, route.numbers, route.calls)
+    script = Script(route.log(route.end, sizes), externals, route.numbers, route.calls)
     try:
         for place in route.entrances:
-            externals.append(_external(place, size, externals, route.entrances))
+            externals.append(_external(place, sizes, externals, route.entrances))
         plan = Plan(script, route.survivors, route.family.varying, None, look)
     except Exception as error:
-        raise Crooked(f"at size {size}: {error}") from error
+        raise Crooked(f"at sizes {sizes}: {error}") from error
     if any(op.name == "put_slice" and 0 in np.shape(op.args[1]) for op in plan.graph.ops):
         raise Crooked("a slice that is written to lies beyond the end")  # as no result shows
     return plan
 
 
-def _external(place: Entrance, size: int, earlier: list[Tensor], places: list[Entrance]) -> Tensor:
+def _external(
+    place: Entrance, sizes: Sizes, earlier: list[Tensor], places: list[Entrance]
+) -> Tensor:
     """A view is made as a whole tensor: the route neither writes to it nor takes views of it."""
     kind, same_cell, same_node = place.entry
-    tensor = like(kind, _array(place, kind, size))
+    tensor = like(kind, _array(place, kind, sizes))
     if is_whole(kind) and same_cell is not None and is_whole(places[same_cell].slot.kind):
         tensor = alias(earlier[same_cell], None, tensor._node, None)
     if same_node is not None:
@@ -56,11 +58,11 @@ def _external(place: Entrance, size: int, earlier: list[Tensor], places: list[En
     return tensor
 
 
-def _array(place: Entrance, kind: Kind, size: int) -> np.ndarray:
+def _array(place: Entrance, kind: Kind, sizes: Sizes) -> np.ndarray:
     if not place.changes:
         array = zeros(kind.shape, kind.dtype, kind.strides)
         return np.array(array, order="K") if kind.is_shared else array  # as a segment takes it in
-    shape = at(place.shape, size)
+    shape = at(place.shape, sizes)
     order = range(len(shape)) if shape is place.shape else kind.outline[-1][1]
     return np.zeros([shape[axis] for axis in order], kind.dtype).transpose(np.argsort(order))
 

@@ -3,9 +3,10 @@
 The route is probed at low, low + 1 and high. Each operation gets its sizes from those before it by
 sums, products, rounded quotients, remainders and bounds. Such a size, if it is on one line at those
 three, is on it between them; and a bound that holds at both ends holds there too. So no call in the
-range raises for its sizes, or gives other shapes than are foretold.
+range raises for its sizes, or gives other shapes than are foretold. With several free sizes, the
+same goes for all the corners of their box, and a step along each side.
 
-The three graphs, padded to the largest, have to be equal. What still tells them apart is fitted.
+The probes' graphs, padded to the largest, have to be equal. What still tells them apart is fitted.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from ..padding.layouts import Layout, up_to_the_last
 from ..padding.program import Padded, Spare
 from ..paths.plan import Plan
 from ..runtime.saved import fingerprint
-from .lines import Crooked, at, fit, fit_floats, made, same
+from .lines import Crooked, Sizes, at, fit, fit_floats, made, same
 
 MOST_BYTES = 1 << 22  # of the extras that are kept for sizes that have come
 
@@ -33,7 +34,7 @@ MOST_BYTES = 1 << 22  # of the extras that are kept for sizes that have come
 class Span:
     """Its `padded` has to adopt a program. `strided` are the externals whose strides change."""
 
-    def __init__(self, sizes: Sequence[int], plans: list[Plan], strided: set[Any]) -> None:
+    def __init__(self, sizes: Sequence[Sizes], plans: list[Plan], strided: set[Any]) -> None:
         self.sizes, self.plan, graphs = sizes, plans[-1], [plan.graph for plan in plans]
         if self.plan.histories.live.outputs:
             raise Crooked("a backward pass is still to come")
@@ -53,18 +54,18 @@ class Span:
             if position in strided
         ]
         self.leftovers = fit(sizes, [*map(_leftovers, plans)], self._other)
-        self.known: dict[int, tuple[Plan, Padded]] = {}
+        self.known: dict[Sizes, tuple[Plan, Padded]] = {}
         self.bytes = sum(array.nbytes for array in self.padded.extras) + 4096
 
-    def at(self, size: int) -> tuple[Plan, Padded]:
-        if size in self.known:
-            return self.known[size]
+    def at(self, sizes: Sizes) -> tuple[Plan, Padded]:
+        if sizes in self.known:
+            return self.known[sizes]
         padded = copy.copy(self.padded)
-        inputs, padded.results = at(self.layouts, size)
-        padded.inputs, padded.extras = inputs + self.copies, at(self.extras, size)
-        found = _leaving(self.plan, at(self.leftovers, size)), padded
+        inputs, padded.results = at(self.layouts, sizes)
+        padded.inputs, padded.extras = inputs + self.copies, at(self.extras, sizes)
+        found = _leaving(self.plan, at(self.leftovers, sizes)), padded
         if len(self.known) * self.bytes < MOST_BYTES:
-            self.known[size] = found
+            self.known[sizes] = found
         return found
 
     def _extra(self, recipes: Sequence[tuple[Any, tuple[Any, ...]]]) -> Any:
