@@ -253,6 +253,7 @@ class Deferrer:
         if segment.is_closed:
             return NotImplemented
         place = self._visit(start, signature, slots)
+        segment.lookups += 1
         return segment.add_call(place, operands, offer.numbers if signature.number_count else ())
 
     def _note_idle(self, signature: Signature, operands: list[Tensor]) -> None:

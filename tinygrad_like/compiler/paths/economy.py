@@ -22,6 +22,7 @@ ENTRY, FLUSH = 2e-6, 3e-5  # what deferring adds
 LEFTOVER, HUB = 8e-6, 1e-5  # for each tensor or node that a run leaves behind, and for a live graph
 GLANCE, OFFER = 1.5e-6, 4e-6  # for a call that is not deferred: on plain data, and on other data
 INTERPRETING, GROWING = 5e-6, 2e-5  # more for an entry that NumPy then runs, and for a new one
+LOOKUP = 1.2e-5  # more for a call that is written down without a shortcut
 MISS, LEARNING = 1e-5, 1e-5  # for a call that is new, and for each primitive of one that is learnt
 IN_PLACE = 0.25  # what an eager update takes, as a share of the primitives that a watcher sees
 LOADING = 0.12  # of LLVM, before the first program
@@ -41,6 +42,8 @@ UNSEEN = 4  # turns that a thread's first loop may have taken while its calls we
 MAIN = 0.4  # the share of the work from which a path counts as a main loop
 # Compiling may take so many seconds, or this share of the work, beyond half of what it has saved.
 ALLOWANCE, COMPILING = 1.0, 0.5
+# Waiting for one family to get hot may waste so many times its cost, and this share of its work.
+HOPE, HOPE_FOR_WORK = 3, 0.5
 RESERVE = 0.3  # seconds of that which are not spent on preparing for programs, but left for them
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .economy import Warmth
+from .economy import HOPE, HOPE_FOR_WORK, LOADING, Warmth
 from .segment import Late, Segment
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Family(Warmth):
 
     members = refusals = changes = meetings = 0
     returned = 0  # the members that have come more than once
+    wasted = 0.0  # the seconds that deferring them has lost, less those that it has gained
     constant_bytes = 0  # in their graphs, such as a mask for each length
     last_visitor = 0  # the id of a path
     is_mixed = False  # whether its members take turns, as opposed to one coming after another
@@ -58,6 +59,11 @@ class Family(Warmth):
         is_ready = self.is_hot and self.is_mixed and self.route is None
         do_return = self.members <= UNPROVEN + PER_RETURN * self.returned
         return is_ready and do_return and self.refusals < MOST_REFUSALS
+
+    @property
+    def is_in_vain(self) -> bool:
+        """Many small members may each come back for a while, and none often enough."""
+        return self.wasted > HOPE * self.cost + LOADING + HOPE_FOR_WORK * self.heat
 
     @property
     def is_full(self) -> bool:

@@ -15,6 +15,7 @@ from .economy import (
     FLUSH,
     GROWING,
     INTERPRETING,
+    LOOKUP,
     MAIN,
     SAVED,
     UNSEEN,
@@ -109,16 +110,18 @@ class Paths:
             if gain <= 0 and is_recent and segment.is_whole and why not in (MEET, LEARN):
                 self.takes_aliases &= not any(map(_is_alias, segment.externals))
             run_eagerly(segment, alive)
-            is_hopeless = gain <= 0 or path.failure or family.is_full
+            is_hopeless = gain <= 0 or path.failure or family.is_full or family.is_in_vain
             seeks_route = segment.rehearses and family.changes <= FIRST_CHANGES
             is_known = is_recent or (end.backward_passes and family.members == 1)
             is_promising = (is_known or family.wants_padding or seeks_route) and not is_hopeless
-            waste = self._waste(path, end)
+            waste = self._waste(path, segment)
+            family.wasted += waste
             gain = 0 if is_promising and self.economy.invests(waste) else -waste
             self._note_eager(path, is_recent)
         else:
             plan.run(segment, alive, plan.draft.program)
             gain -= plan.upkeep
+            family.wasted -= gain
             path.row.native_operations += path.operations
             ledger.native += path.operations
             self.curiosity *= why is MEET
@@ -135,9 +138,11 @@ class Paths:
         self.turns.note_backward(reaches_older_graph)
         self.glimpses.note_backward(reaches_older_graph)
 
-    def _waste(self, path: Path, end: Place) -> float:
+    def _waste(self, path: Path, segment: Segment) -> float:
         """Of deferring a segment that NumPy runs in the end."""
-        return path.overhead + end.length * (INTERPRETING + GROWING * (path.visits == 1))
+        length = segment.end.length
+        writing = GROWING * length if path.visits == 1 else LOOKUP * segment.lookups
+        return path.overhead + INTERPRETING * length + writing
 
     def _note_eager(self, path: Path, is_recent: bool) -> None:
         reason = NEW_PATHS if not is_recent else WARMING if path.gain > 0 else TOO_SMALL

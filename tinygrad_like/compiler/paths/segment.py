@@ -68,6 +68,7 @@ class Segment:
         *("place", "is_closed", "sizes", "numbers", "calls", "lazies", "externals", "arrays"),
         *("cells", "nodes", "viewed", "leaves", "__dict__", "__weakref__"),
     )
+    lookups = 0  # of calls that had no shortcut
     rehearses = False  # see `rehearsal.py`
     # See `glimpses.py`: the questions that were answered, and the last one that was not.
     glimpsed: tuple[tuple[Place, tuple[int, ...]], ...] = ()
