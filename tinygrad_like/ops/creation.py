@@ -135,8 +135,9 @@ def _array(data: Any, dtype: NumpyType) -> Array:
 
 def _type_of_small(data: Any) -> NumpyType | None:
     """For a sample or a label, of which a data set makes thousands: the dtype that it gets."""
-    if type(data) is list and len(data) == 1:
-        data = data[0]
+    if type(data) is list and data:
+        are_numbers = len(data) < 1024 and {*map(type, data)} in ({int}, {float})
+        data = data[0] if are_numbers or len(data) == 1 else data
     if type(data) in (int, float):
         return number_type(data)
     is_small = type(data) in _NUMPYS and data.nbytes < LARGE

@@ -11,6 +11,7 @@ from ...core.dtypes import Array, dtype_of
 from ...core.primitives.index import put, take
 from ...core.primitives.shape import concat
 from ...core.tensor import Tensor, apply, wrap
+from ...ops._promotion import converted
 from ...ops.creation import full, plain_arrays
 from ..functional.padding import filled
 from ..functional.recurrence import after_recurrence
@@ -50,17 +51,17 @@ def pad_sequence(
         raise ValueError(
             f"pad_sequence: got padding_side {padding_side!r}, needs 'left' or 'right'"
         )
-    longest, axis, columns = max(map(len, given)), 0 if batch_first else 1, []
     arrays = None if isinstance(padding_value, Tensor) else plain_arrays(given)
     if arrays and len({each.dtype for each in arrays}) == 1:
         return _padded_data(arrays, batch_first, padding_value, padding_side == "left")
-    for each in given:
-        border = (0, longest - len(each)) if padding_side == "right" else (longest - len(each), 0)
-        padded = filled(
-            each.to(given[0].dtype), [border, *[(0, 0)] * (each.ndim - 1)], padding_value
-        )
-        columns.append(padded.unsqueeze(axis))
-    return apply(concat, *columns, axis=axis)
+    lengths = np.array([*map(len, given)])
+    rows = apply(concat, *[converted(each, given[0]._dtype) for each in given], axis=0)
+    # Each place picks its row, or one more at the end.
+    rows = filled(rows, [(0, 1), *[(0, 0)] * (rows.ndim - 1)], padding_value)
+    steps = np.arange(lengths.max())[:, None] - (lengths.max() - lengths) * (padding_side == "left")
+    is_real = (steps >= 0) & (steps < lengths)
+    places = np.where(is_real, lengths.cumsum() - lengths + steps, lengths.sum())
+    return apply(take, rows, np.ascontiguousarray(places.T) if batch_first else places, axis=0)
 
 
 def _padded_data(rows: list[Array], batch_first: bool, value: float, left: bool) -> Tensor:
