@@ -45,6 +45,11 @@ def messages(x, y):
     return tl.zeros(x.shape, dtype=x.dtype).index_add_(0, target, x[source] * y)
 
 
+def pooled(x, y):
+    owners = tl.randint(3, (len(x), 1)).expand_as(x)
+    return y.mean(0) * x.new_zeros(3, 4).scatter_add_(0, owners, x)
+
+
 def forces(x, y):
     energy = (x @ y.T).tanh().sum()
     return tl.autograd.grad(energy, x, create_graph=True)[0]
@@ -56,6 +61,7 @@ FOLLOWING = {
     "joined": lambda x, y: tl.cat([x, y]).softmax(0),
     "distances": lambda x, y: (x[:, None] - y).square().sum(-1).amin(1),
     "messages": messages,
+    "pooled": pooled,
     "forces": forces,
 }
 

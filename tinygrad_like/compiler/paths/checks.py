@@ -8,6 +8,7 @@ kin have yet to give need not be there for that, as their range is known.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,20 +78,32 @@ class Range(NamedTuple):
     ignored: int | None
 
 
+@dataclass(frozen=True)
+class Earlier:
+    """Among a step's arguments: the result of another."""
+
+    position: int
+
+
+class Step(NamedTuple):
+    name: str  # of a primitive, or "input" for the operand whose position is the one argument
+    args: list[Any]
+    params: dict[str, Any]
+
+
 class Checks:
     """Says whether a call would get by without an error. Reading a lazy operand flushes."""
 
     def __init__(self, tape: IndexTape) -> None:
         ops = ordered(tape.checks)
-        self.inputs = [(op, tape.inputs[op]) for op in ops if op in tape.inputs]
-        self.steps = [(op, PRIMITIVES[op.name].forward) for op in ops if op not in tape.inputs]
         ranges = [_range(check, tape.inputs) for check in tape.checks]
-        self.ranges: Any = None if None in ranges else ranges  # which say the same more quickly
+        self.are_ranges = None not in ranges  # which say the same as the steps, more quickly
+        self.tests: Any = ranges if self.are_ranges else _steps(ops, tape.inputs)
 
     def __call__(self, operands: list[Tensor], sizes: Sizes | None = None) -> bool:
-        if self.ranges is None:
-            return self._take_steps(operands)
-        for position, low, high, ignored in at(self.ranges, sizes):
+        if not self.are_ranges:
+            return _take_steps(at(self.tests, sizes), operands)
+        for position, low, high, ignored in at(self.tests, sizes):
             if (slot := operands[position]._slot) and slot.is_lazy and _fits(slot, high, operands):
                 continue
             index = operands[position]._read().astype(np.int64, copy=False)
@@ -101,17 +114,35 @@ class Checks:
                     return False
         return True
 
-    def _take_steps(self, operands: list[Tensor]) -> bool:
-        values = {op: operands[position]._read() for op, position in self.inputs}
-        for op, forward in self.steps:
-            args = [values[arg] if type(arg) is Op else arg for arg in op.args]
-            if op.name != "check_index":
-                values[op] = np.asarray(forward(*args, **op.params))
-            elif np.count_nonzero(outside(args[0], op.params["low"], op.params["high"])):
-                return False
-            else:
-                values[op] = args[0]
-        return True
+
+def _steps(ops: list[Op], inputs: dict[Op, int]) -> list[Step]:
+    """Without the messages, so that a route can fit them to its sizes."""
+    earlier = {op: Earlier(i) for i, op in enumerate(ops)}
+    return [
+        Step("input", [inputs[op]], {})
+        if op in inputs
+        else Step(
+            op.name,
+            [earlier[arg] if type(arg) is Op else arg for arg in op.args],
+            {name: x for name, x in op.params.items() if name != "message"},
+        )
+        for op in ops
+    ]
+
+
+def _take_steps(steps: list[Step], operands: list[Tensor]) -> bool:
+    values: list[Array] = []
+    for name, given, params in steps:
+        args = [values[arg.position] if type(arg) is Earlier else arg for arg in given]
+        if name == "input":
+            values.append(operands[args[0]]._read())
+        elif name != "check_index":
+            values.append(np.asarray(PRIMITIVES[name].forward(*args, **params)))
+        elif np.count_nonzero(outside(args[0], params["low"], params["high"])):
+            return False
+        else:
+            values.append(args[0])
+    return True
 
 
 def _fits(slot: Any, high: int, operands: list[Tensor]) -> bool:

@@ -27,7 +27,7 @@ from ...core.tensor import Tensor, apply, take_view, wrap
 from ...core.writes import write
 from ...nn.parameter import Parameter
 from ...nn.utils.clipping import limit_norm
-from ...ops import indexing
+from ...ops import indexing, views
 from ...ops.random import multinomial
 from ...optim.rule import update_tensors
 from ..interrupts import Undisturbed, lock
@@ -49,7 +49,9 @@ from .skips import UNISON, Skip, applies_weights, tends_weights
 from .trie import MOST_PLACES, Exit, Place, Slot, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
+_NEVER_ASK = _NOT_TO_OPEN | {pin}  # for a glimpse
 _INERT = frozenset({int, float, bool, str, slice, type(None), type(...), dtypes.DType, Primitive})
+_BY_SHAPE = frozenset({views.expand_as, views.view_as, views.reshape_as})  # of their last operand
 _NUMPYS = np.dtype, np.ndarray
 _OPENED = Refusal("has sizes that change")
 _NO_KEYWORDS: dict[str, Any] = {}
@@ -181,7 +183,8 @@ class Deferrer:
             return None, NotImplemented
         is_noise = offer.function is apply and offer.args[0] is noise
         # Gradients that a pass has computed already look like any other data.
-        is_models = offer.function is limit_norm or self.attract(offer.operands)
+        used = offer.operands[:1] if offer.function in _BY_SHAPE else offer.operands
+        is_models = offer.function is limit_norm or self.attract(used)
         is_models = is_models or decays_state(offer, self.segment)
         if is_noise or (is_models and not (Ranks.are_many and tends_weights(offer))):
             return self._defer(start, offer)
@@ -219,6 +222,8 @@ class Deferrer:
                 segment.flush("the end of a loop's turn")
                 continue
             if type(known) is not Signature:
+                if offer.function not in _NEVER_ASK and self.paths.glimpses.tries_at(segment.place):
+                    return _OPENED, NotImplemented
                 if self.rehearsals.learn(key, offer, segment):
                     self.paths.curiosity = 0
                     continue
@@ -298,7 +303,7 @@ class Deferrer:
                 self._open_from_now_on(function)
             self.paths.was_cut = was_cut and given is not NotImplemented and not offer.is_backward
             return given
-        if known == CHECKS and function is not apply and any(self.segment.place.previews.values()):
+        if known == CHECKS and function is not apply and self.paths.glimpses.expect(self.segment):
             self._open_from_now_on(function)  # as its checks no longer cut the step
             return NotImplemented
         if known is DRAWS:
@@ -394,6 +399,8 @@ class Deferrer:
         if found is None or found is NotImplemented or segment.is_closed:
             return None
         values, held, pinned = found
+        if segment.rehearses:  # and so will the next, until a route is found
+            self.rehearsals.tries = max(self.rehearsals.tries, 1)
         if held and self.call(pin, (held, pinned)) is NotImplemented:
             pin(held, pinned)
         return list(values)

@@ -35,7 +35,7 @@ class Bucket(Warmth):
 class Family(Warmth):
     """Its `members` are the paths that have come, and its heat is theirs."""
 
-    members = refusals = changes = meetings = 0
+    members = refusals = changes = meetings = continued = 0
     returned = 0  # the members that have come more than once
     wasted = 0.0  # the seconds that deferring them has lost, less those that it has gained
     constant_bytes = 0  # in their graphs, such as a mask for each length

@@ -7,17 +7,24 @@
 A flush at `item()` would leave a graph and gradients to be built in Python, which takes longer
 than a small forward pass. The two programs may round differently. So that nobody can tell, the
 glimpse computes all the tensors that the program holds, and the step gives them those very values.
+
+A step whose sizes keep changing needs whole logs to find its route. So for a few turns, on *trial*,
+NumPy computes its glimpses.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ...core.dtypes import Array
+from ...core.modes import Watcher, state
 from ...core.primitive import Value
 from ...core.primitives.elementwise import copy
 from ...core.tensor import Tensor, wrap
+from ..interrupts import Undisturbed
 from .economy import FLUSH, LEFTOVER, PRIMITIVE, SAVED
 from .families import FEWEST_MEMBERS
 from .segment import Segment
@@ -32,6 +39,7 @@ MOST = 6  # in one step, as each starts from the beginning
 MOST_PINS = 10
 EVIDENCE = 2  # times that a step has gone on after a cut, before that gets a glimpse
 MISSES = 16  # more than hits, after which a glimpse is given up
+TRIALS = 12  # turns
 CUT = 3 * FLUSH  # seconds that a cut costs, besides those for each weight
 
 
@@ -41,6 +49,8 @@ class Glimpses:
         self.first: Path | None = None  # up to the question that first cut the current step
         self.has_gradients = False  # whether that has a backward pass in it
         self.count = 0  # of the questions in that step
+        self.structure = 0  # of the log up to the first
+        self.trials: dict[int, int] = {}  # how many are left, by such a structure
 
     def answer(
         self, segment: Segment, question: Question, can_pin: bool
@@ -50,18 +60,48 @@ class Glimpses:
         if (preview := place.previews.get(question)) is None and question in place.previews:
             return None  # it has been given up
         may_get_one = place.records and not (place.path and place.path.plan)
-        alive = segment.alive() if preview or may_get_one else {}
-        if not (preview and can_pin and preview.serves(alive, numbers)) or segment.is_closed:
+        alive = segment.alive() if preview or may_get_one or place.route else {}
+        found = self._find(segment, question, alive) if can_pin else None
+        if found is None or not found[0].fits(alive, numbers) or segment.is_closed:
             segment.asked = place, question, {*alive, *question}
             return None
-        values, pinned = preview.run(arrays, numbers, alive)
-        segment.glimpsed += ((place, question),)
+        preview, program = found
+        values, pinned = preview.run(program, arrays, numbers, alive)
+        segment.glimpsed += ((place, question, preview.slots),)
         return values, [alive[slot] for slot in pinned], [*map(wrap, pinned.values())]
+
+    def _find(
+        self, segment: Segment, question: Question, alive: Collection[int]
+    ) -> tuple[Preview, Any] | None:
+        """With its program, which is None on trial."""
+        place = segment.place
+        if place.route is not None:
+            return place.route.preview(segment, question)
+        if (preview := place.previews.get(question)) is not None and preview.draft.program:
+            return preview, preview.draft.program
+        is_on_trial = self.tries_at(place) or (segment.glimpsed and segment.rehearses)
+        if not is_on_trial or place.backward_passes or len(segment.glimpsed) >= MOST:
+            return None
+        if place.structure in self.trials:
+            self.trials[place.structure] -= 1
+        segment.rehearses = True
+        self.paths.economy.add_rehearsal(3 * place.seconds)
+        preview = _tried(segment, question, {*alive, *question})
+        return None if preview is None else (preview, None)
+
+    def tries_at(self, place: Place) -> bool:
+        return self.trials.get(place.structure, 0) > 0
+
+    def expect(self, segment: Segment) -> bool:
+        """Whether a question is likely to be answered here."""
+        place = segment.place
+        is_on_route = place.route is not None and place.route.opens_next(place)
+        return is_on_route or any(place.previews.values()) or self.tries_at(place)
 
     def note_flush(self, segment: Segment, path: Path, is_for_learning: bool) -> None:
         """Judge the glimpses that it had, and see whether one more could have kept it whole."""
         end = segment.end
-        for place, question in () if is_for_learning else segment.glimpsed:
+        for place, question, _ in () if is_for_learning else segment.glimpsed:
             _judge(place, question, end.backward_passes > place.backward_passes)
         if segment.asked is None or segment.asked[0] is not end:
             self.first = None
@@ -69,12 +109,16 @@ class Glimpses:
             self.count += 1
         elif end.records and path.plan is None and not any(node.op for node in segment.nodes):
             self.first, self.count = path, len(segment.glimpsed) + 1
-            self.has_gradients = end.backward_passes > 0
+            self.has_gradients, self.structure = end.backward_passes > 0, end.structure
 
     def note_backward(self, reaches_older_graph: bool) -> None:
         """One is about to run. If it leaves the segment, the cut has parted it from its graph."""
         if self.first is not None and self.count <= MOST:
             self.first.continued += reaches_older_graph
+            (family := self.first.family).continued += reaches_older_graph
+            is_usual = family.continued >= max(EVIDENCE, family.visits // 2 - 2)
+            if is_usual and family.members >= FEWEST_MEMBERS and not self.has_gradients:
+                self.trials.setdefault(self.structure, TRIALS)
         self.first = None
 
     def takes_over(self, segment: Segment, path: Path, seconds: float) -> bool:
@@ -99,17 +143,38 @@ class Glimpses:
         self, segment: Segment, path: Path, question: Question, alive: set[int]
     ) -> Preview | None:
         from .drafts import Draft
-        from .plan import Script
-        from .preview import Preview
 
-        if any(map(_gives_away, segment.end.stem())):
-            return None
-        script = Script(segment.log(), segment.externals, segment.numbers, segment.calls)
-        preview = Preview(script, question, alive, path.family.varying)
-        if len(preview.cells) > MOST_PINS or not preview.keeps_layouts:
-            return None
-        preview.draft = Draft(preview.graph, path, path.family, self.paths)
+        preview = _traced(segment, segment.end, question, alive, path.family.varying)
+        if preview is not None:
+            preview.draft = Draft(preview.graph, path, path.family, self.paths)
         return preview
+
+
+def _traced(
+    segment: Segment, end: Place, question: Question, alive: set[int], varying: Array
+) -> Preview | None:
+    from .plan import Script
+    from .preview import Preview
+
+    if any(map(_gives_away, end.stem())):
+        return None
+    script = Script(end.log(), segment.externals, segment.numbers, segment.calls)
+    preview = Preview(script, question, alive, varying)
+    return preview if len(preview.cells) <= MOST_PINS and preview.keeps_layouts else None
+
+
+def _tried(segment: Segment, question: Question, alive: set[int]) -> Preview | None:
+    """For a segment that is still open. If anything stands in the way, a flush will do."""
+    outer = state.watchers, state.grad_enabled, state.call
+    with Undisturbed():  # or a signal handler's error would pass for the trace's
+        try:
+            state.watchers = (Watcher(),)  # as the first to begin watching has the segment flushed
+            varying = np.zeros(len(segment.numbers), bool)
+            return _traced(segment, segment.place, question, alive, varying)
+        except Exception:
+            return None
+        finally:
+            state.watchers, state.grad_enabled, state.call = outer
 
 
 def question_for(segment: Segment, tensors: Sequence[Tensor]) -> Question | None:
@@ -146,7 +211,7 @@ def _gives_away(call: Place) -> bool:
 
 
 def _judge(place: Place, question: Question, is_hit: bool) -> None:
-    if (preview := place.previews[question]) is not None:
+    if (preview := place.previews.get(question)) is not None:
         preview.score = min(preview.score + (1 if is_hit else -1), 100 * MISSES)
         if preview.score < -MISSES:
             place.previews, place.opens = {**place.previews, question: None}, None

@@ -31,7 +31,7 @@ from ..runtime.writing import Writes
 from .drafts import Draft
 from .economy import HUB, LEFTOVER
 from .interpreter import interpret
-from .kinds import Kind
+from .kinds import Kind, stored
 from .segment import Segment
 from .sketch import Sketch
 from .survivors import Survivors, roots_of
@@ -208,7 +208,7 @@ def stand_ins(externals: list[Tensor], tape: Tape) -> tuple[list[Tensor], Inputs
         elif real._cell in owners:
             tensor = alias(owners[real._cell], None, None, None)
         else:
-            tensor = owners[real._cell] = _unchanging(real._cell.array.view(), tape)
+            tensor = owners[real._cell] = _unchanging(stored(real._cell).view(), tape)
             inputs.append((tape.new_input(tensor._cell.array), position))
         tensor._cell.turned = real._cell.turned
         if (node := real._node) is not None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import Array, Shape
 from ...core.storage import Cell
-from ...core.tape import Op
+from ...core.tape import Op, evaluate
 from ..graph import Graph, in_memory_order
 from .drafts import Draft
 from .plan import Numbers, Script, stand_ins, trace
@@ -29,11 +29,18 @@ class Preview:
     score = 0  # hits less misses
 
     def __init__(
-        self, script: Script, asked: Sequence[int], slots: Collection[int], varying: Array
+        self,
+        script: Script,
+        asked: Sequence[int],
+        slots: Collection[int],
+        varying: Array,
+        is_for_many_sizes: bool = False,
     ) -> None:
         tape, self.numbers, self.slots = Sketch(), Numbers(script.numbers, varying), set(slots)
-        externals, inputs = stand_ins(script.externals, tape)
-        ops = [op for op, _ in inputs] + [tape.new_input(self.numbers.array)]
+        if is_for_many_sizes:  # or sizes would decide how many constants there are
+            tape.table = np.inf
+        externals, self.inputs = stand_ins(script.externals, tape)
+        ops = [op for op, _ in self.inputs] + [tape.new_input(self.numbers.array)]
         values = trace(script._replace(externals=externals), tape, slots, self.numbers, None)
         results: dict[Op, int] = {}
         self.answers = [
@@ -57,21 +64,25 @@ class Preview:
     def fits(self, alive: Collection[int], numbers: list[float]) -> bool:
         return self.slots.issuperset(alive) and self.numbers.fit(numbers)
 
-    def serves(self, alive: Collection[int], numbers: list[float]) -> bool:
-        return self.draft.program is not None and self.fits(alive, numbers)
-
     def run(
-        self, arrays: list[Array], numbers: list[float], alive: Collection[int]
+        self, program: Any, arrays: list[Array], numbers: list[float], alive: Collection[int]
     ) -> tuple[list[Array], dict[int, Array]]:
-        """The values asked for; and each memory that is alive, by a slot that looks into it."""
-        assert self.draft.program is not None
-        results, pinned = self.draft.program.run([*arrays, np.array(numbers, float)])[0], {}
+        """The values asked for; and each memory that is alive, by a slot that looks into it.
+
+        Without a program, NumPy computes them.
+        """
+        inputs, pinned = [*arrays, np.array(numbers, float)], {}
+        results = self._evaluated(inputs) if program is None else program.run(inputs)[0]
         for slots, result, axes in self.cells:
             for slot in slots:
                 if slot in alive:
                     pinned[slot] = results[result].transpose(axes) if axes else results[result]
                     break
         return [results[i] for i in self.answers], pinned
+
+    def _evaluated(self, inputs: list[Array]) -> list[Array]:
+        known = dict(zip(self.graph.inputs, inputs, strict=True))
+        return [np.array(x, order="C") for x in evaluate(self.graph.results, known)]
 
 
 def _is_given(op: Op) -> bool:

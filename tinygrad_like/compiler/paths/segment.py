@@ -26,6 +26,7 @@ from .interpreter import move, run_eagerly
 from .kinds import Kind, Kinds, stored
 from .trie import Entrance, Exit, Place, Slot, Trie
 
+Asked = tuple[Place, tuple[int, ...], set[int]]  # where, of which slots, and which were alive
 _new, _reference = object.__new__, weakref.ref
 ROOM = 500  # frames, so that a flush near the limit of recursion does not lose its work
 
@@ -71,8 +72,8 @@ class Segment:
     lookups = 0  # of calls that had no shortcut
     rehearses = False  # see `rehearsal.py`
     # See `glimpses.py`: the questions that were answered, and the last one that was not.
-    glimpsed: tuple[tuple[Place, tuple[int, ...]], ...] = ()
-    asked: tuple[Place, tuple[int, ...], set[int]] | None = None  # with the slots then alive
+    glimpsed: tuple[Asked, ...] = ()
+    asked: Asked | None = None
     is_whole: bool  # and not what was left after a call that had to be learnt
     end: Place  # where it was when it was flushed
     late: Callable[[int], Tensor]  # makes a tensor that `finish` has left lazy

@@ -57,10 +57,9 @@ class Chain:
         signature.args = fit(self.sizes, [each.args for each in signatures])
         signature.values = fit(self.sizes, [each.values for each in signatures])
         if signature.checks is not None and len(set(signatures)) > 1:
-            if any(each.checks.ranges is None for each in signatures):
-                raise Crooked("it computes the indices that it checks")
+            same([each.checks.are_ranges for each in signatures])
             signature.checks = copy.copy(signature.checks)
-            signature.checks.ranges = fit(self.sizes, [x.checks.ranges for x in signatures])
+            signature.checks.tests = fit(self.sizes, [x.checks.tests for x in signatures])
 
     def _fit_external(self, place: Any, column: Sequence[Any]) -> None:
         kinds = [each.slot.kind for each in column]
@@ -127,4 +126,5 @@ def _sized(signature: Signature, sizes: Sizes | None) -> Signature:
 def _detached(place: Place) -> Any:
     place = copy.copy(place)
     place.edges, place.shortcuts, place.path, place.is_compiled = {}, (), None, True
+    place.previews = {}
     return place

@@ -100,7 +100,7 @@ def gates_of(sizes: Sequence[Sizes], calls: Sequence[Sequence[Exit]]) -> list[Ga
         while found := next((x for x in lines if len(x[1].slopes) == known + 1), None):
             showing, known = [*showing, found], known + 1
         gates += [Gate(position, opening, showing)] * bool(showing)
-        checks = [x.signature.checks and x.signature.checks.ranges for x in call]
+        checks = [x.signature.checks and x.signature.checks.tests for x in call]
         used = [opening, fit(sizes, [x.shapes for x in call]), fit(sizes, checks)]
         if not gates or any(len(line.slopes) > known for line in lines_in(used)):
             raise Crooked("a call depends on a size that it does not show")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ...core.tensor import Tensor, alias
+from ..paths.glimpses import Question
 from ..paths.kinds import Kind
 from ..paths.plan import Plan, Script
+from ..paths.preview import Preview
 from ..paths.rehearsal import like, zeros
 from ..paths.trie import Entrance, Exit, Slot
 from .lines import Crooked, Sizes, at
@@ -17,8 +19,15 @@ if TYPE_CHECKING:
     from .route import Route
 
 
-def probe(route: Route, sizes: Sizes) -> Plan:
-    """The plan at these sizes, without a program. `Crooked` if the route does not hold there."""
+class Probe(NamedTuple):
+    """Without their programs."""
+
+    plan: Plan
+    previews: dict[Any, Preview]  # for the route's questions
+
+
+def probe(route: Route, sizes: Sizes) -> Probe:
+    """`Crooked` if the route does not hold at these sizes."""
     foretold = {
         slot.number: (slot.kind.outline, at(shape, sizes))
         for place in route.places
@@ -38,11 +47,20 @@ def probe(route: Route, sizes: Sizes) -> Plan:
         for place in route.entrances:
             externals.append(_external(place, sizes, externals, route.entrances))
         plan = Plan(script, route.survivors, route.family.varying, None, look)
+        previews = {key: _preview(route, script, *key) for key in route.questions}
     except Exception as error:
         raise Crooked(f"at sizes {sizes}: {error}") from error
     if any(op.name == "put_slice" and 0 in np.shape(op.args[1]) for op in plan.graph.ops):
         raise Crooked("a slice that is written to lies beyond the end")  # as no result shows
-    return plan
+    return Probe(plan, previews)
+
+
+def _preview(route: Route, whole: Script, length: int, question: Question) -> Preview:
+    log, externals = whole.log[:length], whole.externals[: route.places[length - 1].externals]
+    count = sum(head.number_count for head, *_ in log if type(head) is not Kind)
+    script = Script(log, externals, whole.numbers[:count], whole.calls)
+    slots, varying = route.questions[length, question], route.family.varying[:count]
+    return Preview(script, question, slots, varying, is_for_many_sizes=True)
 
 
 def _external(

@@ -17,9 +17,10 @@ from ...core.tensor import Tensor
 from ..interrupts import Undisturbed
 from ..ledger import WARMING, ledger
 from ..padding.axes import Unpaddable
-from ..padding.program import Spare
+from ..padding.program import Padded, Spare
 from ..paths.economy import ENTRY, FLUSH, INTERPRETING, SAVED
 from ..paths.families import SAMPLES, Family
+from ..paths.glimpses import Question
 from ..paths.interpreter import run_eagerly
 from ..paths.segment import Segment
 from ..paths.shortcuts import shortcut_for
@@ -34,6 +35,7 @@ from .spans import Spans, Waiting
 
 if TYPE_CHECKING:
     from ..paths.paths import Paths
+    from ..paths.preview import Preview
 
 TAKING_OVER = 64  # visits, after which a size that has had most of them gets a path of its own
 MOST_FAILURES, MOST_STRAYS, TOLERANCE = 3, 16, 0.3
@@ -66,6 +68,8 @@ class Route(Chain):
         super().__init__(ends)
         self.family, self.paths, self.kinds = family, paths, segment.kinds
         self.numbers, self.calls, self.survivors = segment.numbers, dict(segment.calls), set(alive)
+        shared = len(self.places) - len(self.copies)  # places, which have previews of their own
+        self.questions = {(x.length, y): z for x, y, z in segment.glimpsed if x.length > shared}
         self.spans, self.spare = Spans(self), Spare()
         self.beyond: dict[int, Shortcut] = {}  # for each gate's call, once there is a span
         self.recent, self.alone = Counter[Sizes](), set[Sizes]()
@@ -123,15 +127,23 @@ class Route(Chain):
         """Whether the next call after this place is a part of a composite."""
         return any(x.end.signature.within for x in place.shortcuts)
 
+    def preview(self, segment: Segment, question: Question) -> tuple[Preview, Padded] | None:
+        """For a glimpse at the segment's place."""
+        span, key = self.spans.find(segment.sizes)[0], (segment.place.length, question)
+        if span is None or key not in span.previews:
+            return None
+        preview, program = span.previews[key]
+        return preview, program.at(segment.sizes)
+
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:
         """Compute a segment that has taken this route."""
         end, sizes, economy = segment.end, segment.sizes, self.paths.economy
         overhead = FLUSH + ENTRY * end.length
         span = self.spans.find(sizes)[0] if end is self.end else None
         if span is not None and span.plan.serves(alive, segment.numbers):
-            if self.spare is not span.spare:  # only the latest span keeps any
+            if self.spare is not span.program.spare:  # only the latest span keeps any
                 self.spare.clear()
-                self.spare = span.spare
+                self.spare = span.program.spare
             plan, program = span.at(sizes)
             plan.run(segment, alive, program)
             self.strays = max(0, self.strays - TOLERANCE)
@@ -149,6 +161,9 @@ class Route(Chain):
     def _note_stray(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """If that is common, compile again for what survives or varies now, or else give up."""
         self.strays += 1
+        if (asked := segment.asked) and (key := (asked[0].length, asked[1])) in self.questions:
+            self.is_outdated, self.questions[key] = True, self.questions[key] | asked[2]
+            self.family.see_numbers(segment.numbers + self.numbers[len(segment.numbers) :])
         if segment.end is self.end:
             self.is_outdated = True
             self.survivors |= alive.keys()

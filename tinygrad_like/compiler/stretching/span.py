@@ -5,101 +5,51 @@ sums, products, rounded quotients, remainders and bounds. Such a size, if it is 
 three, is on it between them; and a bound that holds at both ends holds there too. So no call in the
 range raises for its sizes, or gives other shapes than are foretold. With several free sizes, the
 same goes for all the corners of their box, and a step along each side.
-
-The probes' graphs, padded to the largest, have to be equal. What still tells them apart is fitted.
 """
 
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ...core.dtypes import Array, Shape
-from ...core.modes import Call
-from ...core.primitive import outline_of
-from ...core.tape import Op
-from ..padding.axes import structure
-from ..padding.layouts import Layout, up_to_the_last
-from ..padding.program import Padded, Spare
+from ..padding.program import Padded
 from ..paths.plan import Plan
-from ..runtime.saved import fingerprint
-from .lines import Crooked, Sizes, at, fit, fit_floats, made, same
-
-MOST_BYTES = 1 << 22  # of the extras that are kept for sizes that have come
+from ..paths.preview import Preview
+from .lines import Crooked, Sizes, at, fit, same
+from .probes import Probe
+from .program import Stretched, fit_other
 
 
 class Span:
-    """Its `padded` has to adopt a program. `strided` are the externals whose strides change."""
+    """`strided` are the externals whose strides change."""
 
-    def __init__(self, sizes: Sequence[Sizes], plans: list[Plan], strided: set[Any]) -> None:
-        self.sizes, self.plan, graphs = sizes, plans[-1], [plan.graph for plan in plans]
+    def __init__(self, sizes: Sequence[Sizes], probes: list[Probe], strided: set[Any]) -> None:
+        self.sizes, self.plan, plans = sizes, probes[-1].plan, [x.plan for x in probes]
         if self.plan.histories.live.outputs:
             raise Crooked("a backward pass is still to come")
-        if len(set(map(structure, graphs))) > 1:
-            raise Crooked("the operations change with the size")
-        padded = [Padded(graph, graphs, up_to_the_last) for graph in graphs]
-        if len({fingerprint(each.graph, None) or id(each) for each in padded}) > 1:
-            raise Crooked("an operation's settings change with the size")
-        self.padded, self.spare = padded[-1], Spare()
-        self.padded.spare = self.spare  # which all its sizes share
-        recipes = zip(*[each.recipes for each in padded], strict=True)
-        self.extras = made(list, *map(self._extra, recipes))
-        self.layouts = fit(sizes, [(each.inputs, each.results) for each in padded])
-        self.copies = [
-            (i, Layout(*[op.shape] * 4))
-            for i, (op, position) in enumerate(self.plan.inputs)
-            if position in strided
-        ]
-        self.leftovers = fit(sizes, [*map(_leftovers, plans)], self._other)
+        self.program = Stretched(sizes, plans, strided)
+        self.leftovers = fit(sizes, [*map(_leftovers, plans)], functools.partial(fit_other, sizes))
         self.known: dict[Sizes, tuple[Plan, Padded]] = {}
-        self.bytes = sum(array.nbytes for array in self.padded.extras) + 4096
+        self.previews: dict[Any, tuple[Preview, Stretched]] = {}
+        for key in probes[-1].previews:
+            previews = [each.previews[key] for each in probes]
+            if not same([(x.keeps_layouts, x.answers, x.cells) for x in previews])[0]:
+                raise Crooked("a glimpse cannot lay out its tensors")
+            self.previews[key] = previews[-1], Stretched(sizes, previews, strided)
+
+    def to_compile(self) -> list[Padded]:
+        """Each has to adopt a program."""
+        return [self.program.padded, *[each.padded for _, each in self.previews.values()]]
 
     def at(self, sizes: Sizes) -> tuple[Plan, Padded]:
         if sizes in self.known:
             return self.known[sizes]
-        padded = copy.copy(self.padded)
-        inputs, padded.results = at(self.layouts, sizes)
-        padded.inputs, padded.extras = inputs + self.copies, at(self.extras, sizes)
-        found = _leaving(self.plan, at(self.leftovers, sizes)), padded
-        if len(self.known) * self.bytes < MOST_BYTES:
+        found = _leaving(self.plan, at(self.leftovers, sizes)), self.program.at(sizes)
+        if sizes in self.program.known:
             self.known[sizes] = found
         return found
-
-    def _extra(self, recipes: Sequence[tuple[Any, tuple[Any, ...]]]) -> Any:
-        makers, args = zip(*recipes, strict=True)
-        if same(makers) is Layout.pad:
-            return self._constant(*zip(*args, strict=True))
-        columns = zip(*args, strict=True)
-        return made(makers[0], *[fit(self.sizes, each, self._other) for each in columns])
-
-    def _constant(self, layouts: Sequence[Layout], arrays: Sequence[Array]) -> Any:
-        """A mask is usually a corner of the largest. Positions go up evenly along each axis."""
-        largest, pairs = layouts[-1].pad(arrays[-1]), list(zip(layouts, arrays, strict=True))
-        if all(layout.crop(largest).tobytes() == array.tobytes() for layout, array in pairs):
-            return largest
-        ramps = [(layout, array.dtype, *_slopes(array)) for layout, array in pairs]
-        for ramp, (layout, array) in zip(ramps, pairs, strict=True):
-            if _ramp(*ramp).tobytes() != layout.pad(array).tobytes():
-                raise Crooked("a table changes with the size")
-        return made(
-            _ramp, *[fit(self.sizes, each, self._other) for each in zip(*ramps, strict=True)]
-        )
-
-    def _other(self, items: Sequence[Any]) -> Any:
-        """Fits what is neither an integer nor a container."""
-        last = items[-1]
-        if type(last) is float and len(set(map(repr, items))) > 1:
-            return fit_floats(self.sizes, items)
-        if type(last) is np.ndarray:  # in a history, where it stands for its shape
-            return made(_outline, fit(self.sizes, [x.shape for x in items]), last.dtype)
-        if type(last) is Op and last.base is not last:  # which is taken again, by its settings
-            same([(x.shape, x.base.shape, x.params) for x in items])
-        elif type(last) is Op and last.name == "constant":
-            same([(x.shape, x.params["array"].tobytes()) for x in items])
-        return last if type(last) in (Op, Call) else same(items)
 
 
 def _leftovers(plan: Plan) -> tuple[Any, ...]:
@@ -116,20 +66,3 @@ def _leaving(plan: Plan, leftovers: tuple[Any, ...]) -> Plan:
     spent = histories.spent = copy.copy(histories.spent)
     tensors.tensors, tensors.views, histories.steps, spent.steps, _ = leftovers
     return plan
-
-
-def _slopes(array: Array) -> tuple[Any, tuple[Any, ...]]:
-    """The first element, and what one step along each axis adds to it."""
-    first = array.item(0)
-    return first, tuple(
-        [array.take(min(1, n - 1), i).item(0) - first for i, n in enumerate(array.shape)]
-    )
-
-
-def _ramp(layout: Layout, dtype: np.dtype[Any], first: Any, slopes: tuple[Any, ...]) -> Array:
-    steps = zip(slopes, np.indices(layout.real, sparse=True), strict=True)
-    return layout.pad(np.asarray(first + sum(slope * x for slope, x in steps)).astype(dtype))
-
-
-def _outline(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    return outline_of(np.broadcast_to(np.zeros((), dtype), shape))

@@ -17,12 +17,11 @@ from ..padding.axes import Unpaddable
 from ..paths.economy import LOADING, SAVED, Warmth, likely_cost
 from ..runtime.program import Program
 from .lines import Crooked, Sizes
-from .probes import probe
+from .probes import Probe, probe
 from .ranges import Box, Ranges, changed, holds, probe_sizes, top_of
 from .span import Span
 
 if TYPE_CHECKING:
-    from ..paths.plan import Plan
     from .route import Route
 
 FIRST_SPAN = 5  # times what a path is likely to cost, as all is new; and once more for each probe
@@ -61,7 +60,7 @@ class Spans:
     def clear(self) -> None:
         self.made: dict[Box, tuple[Box, Span | None]] = {}  # with the sizes that each holds for
         self.waiting: defaultdict[Box, Waiting] = defaultdict(lambda: Waiting(0))
-        self.smallest: dict[tuple[Any, ...], Plan] = {}
+        self.smallest: dict[tuple[Any, ...], Probe] = {}
 
     def admit(self, sizes: Sizes) -> bool:
         return all(a <= x <= b for a, x, b in zip(self.lowest, sizes, self.highest, strict=False))
@@ -129,12 +128,13 @@ class Spans:
         """For as much of the box as the route holds in. It is not tried again if that raises."""
         self.made[box] = box, None
         span = self._span(box, waiting)
-        graph, economy = span.padded.graph, self.economy
-        padding = len(span.sizes) * padding_cost(graph)
-        economy.add_compilation(compile_cost(graph, economy.kinds) + padding)
-        economy.kinds |= kinds_in(graph)
-        self.cost = compile_cost(graph, economy.kinds) + padding
-        span.padded.adopt(Program(graph, self.route.paths.arenas))
+        economy, self.cost = self.economy, 0
+        for padded in span.to_compile():
+            graph, padding = padded.graph, len(span.sizes) * padding_cost(padded.graph)
+            economy.add_compilation(compile_cost(graph, economy.kinds) + padding)
+            economy.kinds |= kinds_in(graph)
+            self.cost += compile_cost(graph, economy.kinds) + padding
+            padded.adopt(Program(graph, self.route.paths.arenas))
         corners = zip(span.sizes[0], span.sizes[-1], strict=True)
         self.made[box] = tuple([range(low, high + 1) for low, high in corners]), span
 
@@ -153,21 +153,22 @@ class Spans:
                 self.reaches_down &= low >= starts
         return self._probed_span(probed, last, high)
 
-    def _probed_span(self, probed: Callable[[Sizes], Plan], low: Sizes, high: Sizes) -> Span:
+    def _probed_span(self, probed: Callable[[Sizes], Probe], low: Sizes, high: Sizes) -> Span:
         entrances, sizes = self.route.entrances, probe_sizes(low, high)
         strided = {x.slot.memory for x in entrances if x.changes and type(x.shape) is tuple}
         return Span(sizes, [*map(probed, sizes)], strided)
 
-    def _probed(self, sizes: Sizes) -> Plan:
+    def _probed(self, sizes: Sizes) -> Probe:
         """The smallest sizes serve all spans."""
         route = self.route
-        key = sizes, frozenset(route.survivors), route.family.varying.tobytes()
-        plan = self.smallest.get(key) or probe(route, sizes)
+        held = map(frozenset, (route.survivors, *route.questions.values()))
+        key = sizes, route.family.varying.tobytes(), *held
+        found = self.smallest.get(key) or probe(route, sizes)
         if all(x <= max(low, SPECIAL) + 1 for x, low in zip(sizes, self.lowest, strict=True)):
-            self.smallest[key] = plan
-        return plan
+            self.smallest[key] = found
+        return found
 
-    def _top(self, probed: Callable[[Sizes], Plan], good: Sizes, high: Sizes) -> Sizes:
+    def _top(self, probed: Callable[[Sizes], Probe], good: Sizes, high: Sizes) -> Sizes:
         """A table of positions, say, may end between sizes that are `good` and the box's end."""
 
         def fails(sizes: Sizes) -> bool:
