@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MOST_PLACES = 100_000  # of those that have been made since the tree was last pruned
 MOST_COMPILED = 256  # paths that are kept then
+MOST_ALIKE = 256
 
 
 class Slot:
@@ -126,6 +127,7 @@ class Entrance(Place):
     """A tensor has come in from outside."""
 
     changes = False  # on a route: whether its kind depends on a size, as its `shape` may
+    alike: frozenset[Kind] = frozenset()  # such kinds, which take long to make again
 
     def __init__(self, trie: Trie, parent: Place, entry: tuple[Any, ...], is_weight: bool) -> None:
         self.follow(parent, entry)
@@ -169,9 +171,11 @@ class Entrance(Place):
     def accepts(self, entry: tuple[Any, ...], sizes: Sizes) -> bool:
         if not self.changes:
             return entry == self.entry
-        kind, own = entry[0], self.entry[0]
-        is_alike = kind.outline == own.outline and kind.shape == at(self.shape, sizes)
-        return is_alike and entry[1:] == self.entry[1:]
+        if (kind := entry[0]) not in self.alike:
+            if kind.outline != self.entry[0].outline:
+                return False
+            self.alike = self.alike | {kind} if len(self.alike) < MOST_ALIKE else frozenset()
+        return kind.shape == at(self.shape, sizes) and entry[1:] == self.entry[1:]
 
 
 class Exit(Place):

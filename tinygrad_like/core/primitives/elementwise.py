@@ -137,7 +137,12 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
     if type(b) is int and b == 0 and type(a) is np.ndarray and a.dtype.kind == "f":
         # Keeping or clearing the bits has no branch to mispredict: several times np.where's speed.
         return np.multiply(a.view(f"i{a.itemsize}"), condition).view(a.dtype)
-    return np.where(condition, a, b)
+    array = a if type(a) is np.ndarray else b
+    if type(array) is not np.ndarray or array.size < 4096 or array.dtype.kind != "f":
+        return np.where(condition, a, b)
+    a, b = [np.asarray(x, array.dtype).view(f"i{array.itemsize}") for x in (a, b)]
+    bits = np.multiply(a ^ b, condition)  # the same, for the bits in which a differs from b
+    return np.bitwise_xor(bits, b, out=bits).view(array.dtype)
 
 
 def _relu(x: Array) -> Any:

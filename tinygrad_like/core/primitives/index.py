@@ -43,13 +43,20 @@ def _check_index(
     return index.view()
 
 
+def _are_distinct(places: Array, size: int) -> bool:
+    """False also if that would take long to see."""
+    if not np.count_nonzero(places[1:] <= places[:-1]):
+        return True
+    return len(places) <= size < 8 * len(places) and np.bincount(places).max() == 1
+
+
 def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
     """Add each value at its index along `axis` of a contiguous array."""
     if out.ndim == 1:
         np.add.at(out, index.reshape(-1), values.reshape(-1))
         return
-    if axis == 0 and index.ndim == 1 and not np.count_nonzero(index[1:] <= index[:-1]):
-        out[index] += values.reshape(len(index), *out.shape[1:])  # no place comes twice
+    if axis == 0 and _are_distinct(places := index.reshape(-1), len(out)):
+        out[places] += values.reshape(len(places), *out.shape[1:])
         return
     outer, inner = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
     # np.add.at is quick only in one dimension, so spell out the address of every element.

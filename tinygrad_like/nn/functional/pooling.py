@@ -203,7 +203,10 @@ def _avg_pool(
     sums = apply(windows, filled(x, borders), **layout).sum(axes)
     if divisor is not None:
         return sums / divisor
-    counted = np.ones(x._shape[-dims:], working_type(x._dtype))
+    dtype = working_type(x._dtype)
+    if all(after == p and (count_include_pad or not p) for p, after in borders):  # as is usual
+        return apply(div, sums, wrap(np.array(math.prod(layout["size"]), dtype)))
+    counted = np.ones(x._shape[-dims:], dtype)
     counted = np.pad(counted, [(p, p) for p, _ in borders], constant_values=count_include_pad)
     counted = np.pad(counted, [(0, after - p) for p, after in borders])  # an overhang never counts
     return apply(div, sums, wrap(windows(counted, **layout).sum(axes)))

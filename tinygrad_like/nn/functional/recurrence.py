@@ -18,7 +18,7 @@ from ...core.calls import composite
 from ...core.deferral import eager
 from ...core.modes import settle, state
 from ...core.primitives.elementwise import copy, where
-from ...core.primitives.index import put, take
+from ...core.primitives.index import put_add, take
 from ...core.primitives.shape import concat, slice_
 from ...core.tensor import Tensor, apply, wrap
 from .linear import linear
@@ -97,8 +97,7 @@ def _in_chunks(
     if reverse:
         places = np.concatenate(np.split(places, counts.cumsum()[:-1])[::-1])
     with eager():
-        zeros = wrap(np.broadcast_to(np.zeros((), data._dtype), (edges[-1], data._shape[1])))
-        padded = apply(put, zeros, data, places, axis=0)
+        padded = apply(put_add, data, places, axis=0, size=edges[-1])
         pieces = [_rows(padded, start, stop) for start, stop in itertools.pairwise(edges)]
         last = [apply(copy, each) for each in first]
     outputs = []
