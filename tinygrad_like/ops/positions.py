@@ -14,9 +14,9 @@ from ..core.primitives import elementwise
 from ..core.primitives import index as prim
 from ..core.primitives.shape import reshape
 from ..core.tensor import Tensor, apply, wrap
-from ._calls import axis_of, operation
+from ._calls import axis_of, common_shape, operation
 from ._promotion import INT64, converted
-from .views import atleast_1d, broadcast_tensors, shaped
+from .views import atleast_1d, shaped
 
 __all__ = [
     "argwhere", "gather", "index_select", "isin", "masked_select", "nonzero", "take",
@@ -135,7 +135,8 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements at which the mask, broadcast against them, is true."""
     if mask._dtype.kind != "b":
         raise RuntimeError(f"masked_select: the mask is {mask.dtype.name}, needs bool")
-    x, mask = broadcast_tensors(input, mask)
+    shape = common_shape("masked_select", input._shape, mask._shape)
+    x, mask = input.expand(shape), mask.expand(shape)  # apart, or the mask would be deferred too
     return apply(prim.take, flat(x), np.flatnonzero(mask._escape("masked_select()")), axis=0)
 
 

@@ -62,6 +62,7 @@ FOLLOWING = {
     "distances": lambda x, y: (x[:, None] - y).square().sum(-1).amin(1),
     "messages": messages,
     "pooled": pooled,
+    "a mean of all pairs": lambda x, y: (x @ y.T).mean(),
     "forces": forces,
 }
 
@@ -78,7 +79,6 @@ TRAPS = {
     "a broadcast where they are equal": lambda x, y: x * y,
     "a diagonal": lambda x, y: (x @ y.T).diagonal(),
     "a triangle from the far corner": lambda x, y: (x @ y.T).tril(len(y) - len(x)),
-    "a mean of all pairs": lambda x, y: (x @ y.T).mean(),
     "all pairs in a row": lambda x, y: (x @ y.T).flatten(),
     "a resizing": lambda x, y: F.interpolate(x.T[None], len(y)),
     "a width that is filled up": lambda x, y: F.pad(x, (0, 0, 0, len(y) - len(x))),

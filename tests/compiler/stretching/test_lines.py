@@ -54,7 +54,10 @@ def test_other_floats_are_refused(formula):
 CORNERS = probe_sizes((4, 6), (20, 31))
 
 
-@pytest.mark.parametrize("formula", [lambda n, m: (m, 2 * n - 1, 3 * n + m), lambda n, m: m**-0.5])
+@pytest.mark.parametrize(
+    "formula",
+    [lambda n, m: (m, 2 * n - 1, 3 * n + m), lambda n, m: m**-0.5, lambda n, m: 2 / (n * (m - 1))],
+)
 def test_what_is_fitted_in_two_sizes_is_right_at_others(formula):
     fitted = fit(CORNERS, [formula(*x) for x in CORNERS], lambda x: fit_floats(CORNERS, x))
     for sizes in [(5, 30), (19, 7), (11, 11)]:

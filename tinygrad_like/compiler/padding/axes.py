@@ -102,6 +102,8 @@ class Axes:
                     yield (values, -i), (index, after - i)
                 else:
                     yield (values, -i), (op, -i if i <= after else len(index.shape) - 1 - i)
+        elif op.name == "put_extreme":
+            yield from [*_from_the_right(first, op), *_from_the_right(*op.args[1:])]
         elif op.name in SLIDING:
             yield from self._sliding_ties(op)
         elif op.name not in ("input", "constant", "reshape", "noise"):

@@ -106,6 +106,7 @@ class Rewriter(Sliding):
         if op.kind is not Kind.ELEMENTWISE or len(set(texts)) == 1:
             return arg
         dtype = np.result_type(next(op.sources).dtype, arg) if op.name in COMPARISONS else op.dtype
+        arg = float(arg) if dtype.kind == "f" else arg  # such as a count of n² elements
         return self._extra(np.array, arg, dtype, key=(texts, dtype))
 
     def _constant(self, op: Op) -> Op:
@@ -139,6 +140,11 @@ class Rewriter(Sliding):
         if op.name == "put":
             values, index = self._echoed(op, *args[1:])
             return [args[0], values, self._relocated(index, op, op.params["axis"])]
+        if op.name == "put_extreme":  # whose added places meet the first, and never win
+            (x, values, index), axes = op.args, range(len(op.args[2].shape))
+            neutral = _neutral(op.params["combine"][:3], x.dtype)
+            places = self._relocated(self._without(index, axes), x, 0)
+            return [args[0], self._without(values, axes, neutral), places]
         if op.name in ("take", "put_add"):
             (x, index), axis = op.args, op.params["axis"]
             places = self._without(index, range(len(index.shape)))

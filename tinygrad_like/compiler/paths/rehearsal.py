@@ -168,13 +168,13 @@ def _stand_in(real: Any, slot: Slot | None, segment: Segment, made: dict[int, Te
         return _like_external(real if slot is None else segment.externals[slot.memory or 0])
     if slot.number not in made:
         call, position = slot.maker
-        if call.signature.results[position].source is None:
-            kind = slot.kind
+        if call.signature.results[position].source is None and (kind := slot.kind).view is None:
             made[slot.number] = like(kind, zeros(kind.shape, kind.dtype, kind.strides))
         else:
             operands = [_stand_in(None, each, segment, made) for each in call.operands]
             slots = [each.number for each in call.results if type(each) is Slot]
-            made.update(zip(slots, call.signature.run(operands, ()), strict=True))
+            results = call.signature.run(operands, [1] * call.signature.number_count)
+            made.update(zip(slots, results, strict=True))
     return made[slot.number]
 
 

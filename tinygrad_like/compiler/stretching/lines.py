@@ -85,6 +85,10 @@ def leaves(item: Any) -> list[Any]:
     return found
 
 
+def changed(sizes: Sizes, i: int, size: int) -> Sizes:
+    return (*sizes[:i], size, *sizes[i + 1 :])
+
+
 def lines_in(item: Any) -> list[Line]:
     return [x for x in leaves(item) if type(x) is Line]
 
@@ -129,26 +133,34 @@ def _line(sizes: tuple[Sizes, ...], values: tuple[int, ...]) -> Line | int:
 def fit_floats(sizes: Sequence[Sizes], values: Sequence[float]) -> Any:
     """Floats of which some power is on a line, to rounding: a count, 1 / count, 1 / √count.
 
-    In the samples each free size has three values. Only a count may depend on several.
+    Or a product of such, one for each free size. Along each size, the first sample has two others.
     """
     if all(x.is_integer() for x in values):
         with contextlib.suppress(Crooked):
             return made(float, _line(tuple(sizes), tuple(map(int, values))))
     if all(1e-30 < x / math.copysign(1, values[0]) < 1e30 for x in values):
-        for position, column in enumerate(zip(*sizes, strict=True)):
-            points = sorted({*zip(column, values, strict=True)})
-            if len(points) == len({*column}) and (curve := _curve(*zip(*points, strict=True))):
-                return Made(curve, [Line((0,) * position + (1,), 0)])
+        tolerance = 3e-7 if all(float(np.float32(x)) == x for x in values) else 1e-14
+        samples, factors = dict(zip(sizes, values, strict=True)), []
+        for i, column in enumerate(zip(*sizes, strict=True)):
+            steps = sorted({*column})
+            along = [samples[changed(sizes[0], i, step)] for step in steps]
+            factors.append(Made(_curve(steps, along, tolerance), [Line((0,) * i + (1,), 0)]))
+        fitted = Made(functools.partial(_product, values[0]), factors)
+        if all(math.isclose(at(fitted, x), y, rel_tol=tolerance) for x, y in samples.items()):
+            return fitted
     raise Crooked("a float changes with the size")
 
 
-def _curve(sizes: Sequence[int], values: Sequence[float]) -> Callable[[int], float] | None:
-    tolerance = 3e-7 if all(float(np.float32(x)) == x for x in values) else 1e-14
+def _product(first: float, factor: float, *others: float) -> float:
+    return math.prod([other / first for other in others], start=factor)
+
+
+def _curve(sizes: Sequence[int], values: Sequence[float], tolerance: float) -> Any:
     for power in (1, -1, 2, -2, 0.5, -0.5):
         curve = functools.partial(_between, sizes, values, power)
         if math.isclose(curve(sizes[1]), values[1], rel_tol=tolerance):
             return curve
-    return None
+    raise Crooked("a float changes with the size")
 
 
 def _between(sizes: Sequence[int], values: Sequence[float], power: float, size: int) -> float:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..padding.layouts import rounded
-from .lines import Sizes
+from .lines import Sizes, changed
 
 Box = tuple[range, ...]  # one for each free size
 WIDER = 1.25  # how much more work a range's largest size may be than its smallest
@@ -53,10 +53,6 @@ class Ranges:
 
     def _along(self, i: int, size: int) -> float:
         return self.seconds(changed(self.first, i, size))
-
-
-def changed(sizes: Sizes, i: int, size: int) -> Sizes:
-    return (*sizes[:i], size, *sizes[i + 1 :])
 
 
 def holds(box: Box, sizes: Sizes) -> bool:

@@ -16,9 +16,9 @@ from ..cost import compile_cost, kinds_in, padding_cost
 from ..padding.axes import Unpaddable
 from ..paths.economy import LOADING, SAVED, Warmth, likely_cost
 from ..runtime.program import Program
-from .lines import Crooked, Sizes
+from .lines import Crooked, Sizes, changed
 from .probes import Probe, probe
-from .ranges import Box, Ranges, changed, holds, probe_sizes, top_of
+from .ranges import Box, Ranges, holds, probe_sizes, top_of
 from .span import Span
 
 if TYPE_CHECKING:

@@ -186,6 +186,15 @@ def max_unpool3d(
     return _max_unpool(3, input, indices, kernel_size, stride, padding, output_size)
 
 
+def _window_sums(x: Tensor, layout: dict[str, Shape]) -> Tensor:
+    """Pooling over all of an axis is a plain sum, so that its length is free to change."""
+    axes = range(-len(layout["size"]), 0)
+    whole = [axis for axis in axes if layout["size"][axis] == x._shape[axis] > 1]
+    if whole and all(layout["size"][i] == layout["stride"][i] == 1 for i in {*axes} - {*whole}):
+        return x.sum(whole, keepdim=True)
+    return apply(windows, x, **layout).sum(tuple(axes))
+
+
 def _avg_pool(
     dims: int,
     x: Tensor,
@@ -196,11 +205,11 @@ def _avg_pool(
     count_include_pad: bool,
     divisor: int | None,
 ) -> Tensor:
-    name, axes = f"avg_pool{dims}d", tuple(range(-dims, 0))
+    name = f"avg_pool{dims}d"
     borders, layout = _plan(name, dims, x, kernel, stride, padding, 1, ceil_mode)
     if divisor == 0:
         raise RuntimeError(f"{name}: divisor_override is 0")
-    sums = apply(windows, filled(x, borders), **layout).sum(axes)
+    sums = _window_sums(filled(x, borders), layout)
     if divisor is not None:
         return sums / divisor
     dtype = working_type(x._dtype)
@@ -209,7 +218,7 @@ def _avg_pool(
     counted = np.ones(x._shape[-dims:], dtype)
     counted = np.pad(counted, [(p, p) for p, _ in borders], constant_values=count_include_pad)
     counted = np.pad(counted, [(0, after - p) for p, after in borders])  # an overhang never counts
-    return apply(div, sums, wrap(windows(counted, **layout).sum(axes)))
+    return apply(div, sums, wrap(windows(counted, **layout).sum(tuple(range(-dims, 0)))))
 
 
 @operation
