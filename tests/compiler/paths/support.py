@@ -141,7 +141,7 @@ def deferring(at_once=False, native=True):
         patches += [(deferrer, "Repertoire", Rehearsing), (rehearsal, "TRIES", 0)]  # it does that
         patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
     if not native:
-        patches += [(drafts, "Program", Interpreted), (spans, "Program", Interpreted)]
+        patches += [(drafts, "Program", Interpreted)]
     with ExitStack() as stack:
         stack.callback(deferral.start_afresh)
         for patch in patches:

@@ -90,8 +90,8 @@ def kernels(monkeypatch):
         sizes.append(max(math.prod(step.kernel.shape) for x in stages for step in x.steps))
         return made
 
-    sizes, program = [], spans.Program
-    monkeypatch.setattr(spans, "Program", noting)
+    sizes, program = [], spans.program_for
+    monkeypatch.setattr(spans, "program_for", noting)
     return sizes
 
 

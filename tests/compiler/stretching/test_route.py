@@ -196,8 +196,8 @@ def test_fifty_lengths_of_sentences_take_a_few_programs(monkeypatch):
 
         return turn
 
-    made, program = [], spans.Program
-    monkeypatch.setattr(spans, "Program", lambda *args: made.append(0) or program(*args))
+    made, program = [], spans.program_for
+    monkeypatch.setattr(spans, "program_for", lambda *args: made.append(0) or program(*args))
     lengths = np.random.default_rng(0).permutation(range(15, 65)).tolist()
     native = compared(make_turn, lengths, native=True)
     assert 0 < len(made) <= 4

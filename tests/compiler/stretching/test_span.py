@@ -126,8 +126,8 @@ def test_bags_of_any_total_size_share_a_program_and_raise_for_bad_offsets(monkey
 
         return turn
 
-    made, program = [], spans.Program
-    monkeypatch.setattr(spans, "Program", lambda *args: made.append(0) or program(*args))
+    made, program = [], spans.program_for
+    monkeypatch.setattr(spans, "program_for", lambda *args: made.append(0) or program(*args))
     sizes = [*range(40, 8, -1)]
     assert compared(make_turn, sizes, native=True) >= set(range(9, 22))
     assert len(made) == 1

@@ -93,9 +93,14 @@ class Draft:
     def _compile(self, graph: Graph, warmth: Warmth) -> Program:
         self.paths.economy.add_compilation(warmth.cost)
         self.paths.economy.kinds |= kinds_in(graph)
-        wait = started(stepper)  # for the shortcuts that come next
-        try:
-            program, self.paths.has_program = Program(graph, self.paths.arenas), True
-        finally:
-            wait()  # or a fork might find LLVM's lock held
-        return program
+        return program_for(graph, self.paths)
+
+
+def program_for(graph: Graph, paths: Paths) -> Program:
+    """Beside a thread's first program, another thread compiles the code that shortcuts need."""
+    wait = stepper if paths.has_program else started(stepper)
+    try:
+        program, paths.has_program = Program(graph, paths.arenas), True
+    finally:
+        wait()  # or a fork might find LLVM's lock held
+    return program

@@ -34,7 +34,6 @@ from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
 from .trie import Entrance, Exit, Place, Shortcut, Slot
 
 _LOCKING = lock.acquire, lock.release
-_TENSORS = tuple(sorted(TENSORS, key=lambda kind: len(kind.__mro__)))
 DEFERRER, SEGMENT, ARGS, KWARGS, SIZES = Steps.arguments[:5]  # the last for a route's gate
 
 
@@ -116,7 +115,7 @@ class _Writer(Steps):
     def _match(self, arg: Register, item: Any) -> None:
         """Test an argument as `describe` would tell it apart."""
         if item is Blank.TENSOR:
-            self.require_type_among(arg, _TENSORS)
+            self.require_type_among(arg, TENSORS)
             self.tensors.append(arg)
             return
         kind, parts = parts_of(item)

@@ -31,7 +31,7 @@ from .checks import Checks
 from .kinds import Kind
 
 # A subclass of the user's may override the methods that an operation calls.
-TENSORS = frozenset({Tensor, Parameter, Buffer})
+TENSORS = Tensor, Parameter, Buffer
 _PLAIN = frozenset({int, str, type(None), type(...), DType, HalfType, type, Formula})
 SEQUENCES = frozenset({tuple, list, Size})
 _BOOLS = object(), object()  # True would be taken for 1

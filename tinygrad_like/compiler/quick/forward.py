@@ -17,13 +17,13 @@ from ...core.primitives.index import take
 from ...core.primitives.layers import linear
 from ...core.storage import PRUNED_EVERY, Cell, View
 from ...core.tensor import Origin, Tensor, note_layout
-from ...nn.parameter import Buffer, Parameter
+from ..paths.signatures import TENSORS
 from ..runtime.steps import Register, Steps
 from .writer import Writer, none
 
 OPERANDS, PARAMS = Steps.arguments[:2]
 FEW = 3  # operands, up to which there are steps for each choice of those that have a history
-_TENSORS, _PLAIN = (Tensor, Parameter, Buffer), (float, int, bool, type(None))
+_PLAIN = float, int, bool, type(None)
 _FLOATS = tuple([type(np.dtype(x)) for x in ("float32", "float64")])
 _DTYPES = _FLOATS + tuple([type(np.dtype(x)) for x in ("int64", "bool", "int32", "uint8")])
 
@@ -146,7 +146,7 @@ class Apply(_Forward):
                 self.require_no_detour(x)
             return x, None, False
 
-        return self.choose_by_type(x, _TENSORS, of_tensor, of_other)
+        return self.choose_by_type(x, TENSORS, of_tensor, of_other)
 
     def require_nothing_kept(self, parents: Sequence[Any]) -> None:
         """Neither in a graph nor in the result, which is in new memory if NumPy has computed it."""
@@ -166,7 +166,7 @@ class TakeView(_Forward):
     """A function of the tensor and the parameters."""
 
     def write(self) -> Register:
-        self.require_type_among(x := OPERANDS, _TENSORS)
+        self.require_type_among(x := OPERANDS, TENSORS)
         cell, parent = self.cell_of(x), self.field(x, Tensor, "_view")
         array, history = self.array_of(cell, parent), self.history_of(x)
         origin = self.origin(x, parent, history)

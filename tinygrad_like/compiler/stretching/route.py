@@ -197,7 +197,6 @@ class Route(Chain):
         outer = state.grad_enabled, state.call
         try:
             self.spans.add(box, waiting)
-            self.paths.has_program = True
             self.beyond = self.beyond or self._add_shortcuts()
             return
         except (Crooked, Unpaddable):  # the trie's own ways are still open

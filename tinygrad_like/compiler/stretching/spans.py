@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..cost import compile_cost, kinds_in, padding_cost
 from ..padding.axes import Unpaddable
+from ..paths.drafts import program_for
 from ..paths.economy import LOADING, SAVED, Warmth, likely_cost
-from ..runtime.program import Program
 from .lines import Crooked, Sizes, changed
 from .probes import Probe, probe
 from .ranges import Box, Ranges, holds, probe_sizes, top_of
@@ -134,7 +134,7 @@ class Spans:
             economy.add_compilation(compile_cost(graph, economy.kinds) + padding)
             economy.kinds |= kinds_in(graph)
             self.cost += compile_cost(graph, economy.kinds) + padding
-            padded.adopt(Program(graph, self.route.paths.arenas))
+            padded.adopt(program_for(graph, self.route.paths))
         corners = zip(span.sizes[0], span.sizes[-1], strict=True)
         self.made[box] = tuple([range(low, high + 1) for low, high in corners]), span
 

@@ -72,6 +72,9 @@ def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
 def _put_add(values: Array, index: Array, *, axis: int, size: int) -> Array:
     """Zeros with `size` places along `axis`, to which each value is added at its index."""
     shape = (*values.shape[:axis], size, *values.shape[axis + index.ndim :])
+    if axis == 0 and index.ndim == 1 and _are_distinct(index, size):
+        (out := np.zeros(shape, values.dtype))[index] = values
+        return out
     out = np.zeros(shape, working_type(values.dtype))
     add_into(out, values.astype(out.dtype, copy=False), index, axis)
     return out.astype(values.dtype, copy=False)
