@@ -125,3 +125,14 @@ def test_a_product_with_a_single_zero_keeps_nan(bad, size, mode):
     zero, row = tl.zeros(1, 1), tl.full((1, size), bad)
     for result in mode(lambda zero, row: (zero @ row, row.T @ zero))(zero, row):
         assert result.isnan().all()
+
+
+@pytest.mark.parametrize("small", [0.0, 1e-30])
+def test_prod_does_not_overflow_on_its_way(small, mode):
+    def with_gradient(x):
+        return (product := x.prod()), tl.autograd.grad(product, x)[0]
+
+    x = tl.tensor([1e30, small, 1e30, 1e-30], requires_grad=True)
+    product, gradient = mode(with_gradient)(x)
+    assert product.item() == pytest.approx(small * 1e30)
+    assert gradient.tolist() == pytest.approx([small, 1e30, small, small * 1e60], rel=1e-6, abs=0)

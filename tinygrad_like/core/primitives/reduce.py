@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Shape
-from .elementwise import cast, copy, eq, ne, where
+from .elementwise import cast, eq, ne, where
 from .kinds import reduction
 from .shape import along, concat, slice_, sum_
 
@@ -28,7 +28,7 @@ argmin = reduction("argmin", lambda x, *, axis: np.asarray(x.argmin(axis, keepdi
 
 
 # A product multiplies one half by the other, again and again. So its rule never divides, and is
-# right at zeros too.
+# right at zeros too. It works in float64, or 1e30·1e30 would be infinite before it met 1e-30 or 0.
 
 
 def _part(x: Any, axis: int, start: int, stop: int | None) -> Any:
@@ -43,21 +43,31 @@ def _halved(x: Any, axis: int) -> Any:
     return concat(pairs, _part(x, axis, 2 * half, None), axis=axis) if odd else pairs
 
 
+def _wide(x: Any) -> Any:
+    return cast(x, dtype=np.dtype(np.float64)) if x.dtype == np.float32 else x
+
+
 def _prod(x: Any, *, axes: Shape) -> Any:
-    result = x
+    result = _wide(x)
     for axis in axes:
         while result.shape[axis] > 1:
             result = _halved(result, axis)
-    return copy(x) if result is x else result
+    return cast(result, dtype=x.dtype)
 
 
-def _prod_by_input(g: Any, _: Any, x: Any, *, axes: Shape) -> Any:
+def _times_others(g: Any, x: Any, axes: Shape) -> Any:
+    """For each element, g times the product of all the others."""
     if (axis := next((axis for axis in axes if x.shape[axis] > 1), None)) is None:
         return g
-    g, half = _prod_by_input(g, _, _halved(x, axis), axes=axes), x.shape[axis] // 2
+    g, half = _times_others(g, _halved(x, axis), axes), x.shape[axis] // 2
     shared, odd = _part(g, axis, 0, half), _part(g, axis, half, None)
     parts = shared * _part(x, axis, half, 2 * half), shared * _part(x, axis, 0, half)
     return concat(*parts, *[odd][: x.shape[axis] % 2], axis=axis)
 
 
-prod_ = reduction("prod", _prod, _prod_by_input, twin=_prod)
+prod_ = reduction(
+    "prod",
+    _prod,
+    lambda g, _, x, *, axes: cast(_times_others(_wide(g), _wide(x), axes), dtype=x.dtype),
+    twin=_prod,
+)
