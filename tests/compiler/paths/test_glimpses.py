@@ -31,6 +31,14 @@ def read_the_parts(scores, y, seen):
     return sum(parts)
 
 
+def read_views(scores, y, seen):
+    a, b, c = losses = (scores - y[:, None]).square().mean(0)
+    seen += [a.item(), b.item(), b.item()]
+    losses.add_(1)
+    seen.append(c.item())
+    return (a + b + c) / 10
+
+
 def count_and_test(scores, y, seen):
     loss = F.cross_entropy(scores, y)
     assert loss.isfinite()
@@ -83,7 +91,7 @@ def hot(criterion, native=False):
 
 
 @pytest.mark.parametrize(
-    "criterion", [read, read_the_parts, count_and_test, chances, distributions]
+    "criterion", [read, read_the_parts, read_views, count_and_test, chances, distributions]
 )
 def test_by_default_a_small_step_becomes_one_program_with_the_values_of_eager_code(criterion):
     def train():

@@ -12,6 +12,7 @@ from tests.compiler.paths.test_glimpses import (
     distributions,
     read,
     read_the_parts,
+    read_views,
 )
 from tests.compiler.stretching.test_gates import drawn
 from tests.compiler.stretching.test_route import compared
@@ -45,7 +46,7 @@ def asking(criterion, normalises=False):
 
 
 @pytest.mark.parametrize("normalises", [False, True])
-@pytest.mark.parametrize("criterion", [read, read_the_parts, count_and_test, chances])
+@pytest.mark.parametrize("criterion", [read, read_the_parts, read_views, count_and_test, chances])
 def test_a_size_that_was_never_seen_is_asked_and_runs_natively(criterion, normalises):
     assert compared(asking(criterion, normalises), [*SIZES, 2, 1, 70]) >= set(SIZES[-10:])
 
@@ -65,6 +66,19 @@ def test_what_was_read_is_what_the_tensor_holds_afterwards():
             loss.backward()
             assert (loss.item(), scores.detach().numpy().max()) == before
         assert state.engine.segment.end.route is not None
+
+
+def test_a_usual_size_that_has_machine_code_holds_what_was_read_on_trial():
+    tl.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 256), nn.Tanh(), nn.Linear(256, 256), nn.Linear(256, 2))
+    optimizer = tl.optim.SGD(model.parameters(), 0.01)
+    for size in [256] * 300 + [size for other in SIZES for size in (128 + other, 256)]:
+        loss = (model(tl.randn(size, 64)) - tl.randn(size, 2)).square().mean()
+        before = loss.item()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        assert loss.item() == before
 
 
 def test_a_bad_chance_is_raised_at_its_line():

@@ -57,11 +57,10 @@ class Glimpses:
     ) -> tuple[list[Array], list[Tensor], list[Tensor]] | None:
         """The values, and the arguments of `pin`. None if they need a flush."""
         place, arrays, numbers = segment.place, [*segment.arrays], [*segment.numbers]
-        if (preview := place.previews.get(question)) is None and question in place.previews:
+        if place.previews.get(question, True) is None:
             return None  # it has been given up
-        may_get_one = place.records and not (place.path and place.path.plan)
-        alive = segment.alive() if preview or may_get_one or place.route else {}
-        found = self._find(segment, question, alive) if can_pin else None
+        alive = segment.alive() if place.records else {}  # and no other step gets glimpses
+        found = self._find(segment, question, alive) if can_pin and place.records else None
         if found is None or not found[0].fits(alive, numbers) or segment.is_closed:
             segment.asked = place, question, {*alive, *question}
             return None
