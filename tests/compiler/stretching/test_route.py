@@ -298,3 +298,25 @@ def test_smaller_sizes_borrow_a_span_until_their_own_pays(name):
     with mock.patch.multiple(spans.Spans, _pays=pays), mock.patch.object(ranges, "WIDER", 0):
         native = compared(trained(PADDABLE[name]), sizes)
     assert native >= {12, 30, 17, 23}
+
+
+@pytest.mark.parametrize("batches", [2, 3, 8])
+def test_batches_of_changing_sizes_that_share_an_update_run_natively(batches):
+    def make_turn():
+        layer, count, total = nn.Linear(4, 3).double(), itertools.count(1), tl.zeros(())
+        optimizer = tl.optim.Adam(layer.parameters())
+
+        def turn(size):
+            loss = layer(tl.randn(size, 4, dtype=tl.float64)).tanh().square().mean() / batches
+            loss.backward()
+            total.add_(loss.detach())
+            if next(count) % batches == 0:
+                optimizer.step()
+                optimizer.zero_grad()
+                return loss, total, layer.weight
+            return ()
+
+        return turn
+
+    sizes = np.random.default_rng(0).permutation(range(9, 57)).tolist()
+    assert compared(make_turn, sizes) >= set(sizes[-16:])

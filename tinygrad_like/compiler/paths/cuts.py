@@ -6,7 +6,7 @@ from ...core.modes import state
 from .parts import dropped_bytes
 from .segment import Segment
 from .signatures import Offer, Signature
-from .trie import Exit
+from .trie import Exit, Place
 from .turns import AFTER_RECORDING, is_next_turn
 
 # A segment is cut at any of these.
@@ -30,6 +30,8 @@ def reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str |
             return "the loop's next turn"
         if place.recorded_passes > MOST_OF_TASKS * signature.begins_task:
             return AFTER_RECORDING
+    elif place.backward_passes and _is_first_at_other_sizes(place, signature, offer):
+        return "the loop's next turn"
     is_full = place.length > LONGEST or place.seconds > LONGEST_SECONDS
     held = place.held_bytes - place.cache_bytes  # caches are likely to live on anyway
     if signature.is_partial and place.cache_bytes > MOST_BYTES:
@@ -38,3 +40,8 @@ def reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str |
     if place.first and (is_full or is_heavy or place.backward_passes > MOST_BACKWARD_PASSES):
         return "the amount of pending work"
     return None
+
+
+def _is_first_at_other_sizes(place: Place, signature: Signature, offer: Offer) -> bool:
+    is_alike = place.first is not None and signature.structure == place.first.structure
+    return is_alike and any(x._slot in place.first_weights for x in offer.operands)

@@ -40,6 +40,8 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
     found = deferrer.call(_leaf_gradients, args, is_backward=True)
     if found is NotImplemented:
         return False
+    if segment.rehearses or deferrer.paths.accumulates or segment.place.route is not None:
+        _end_if_accumulating(deferrer, owners)
     for owner, gradient in zip(owners, found, strict=True):
         if owner is None or gradient is None:
             continue
@@ -48,6 +50,15 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
         else:
             _add_later(deferrer, owner, gradient)
     return True
+
+
+def _end_if_accumulating(deferrer: Deferrer, owners: list[Tensor | None]) -> None:
+    """Batches of changing sizes then have logs that are alike, however many share one update."""
+    paths, place = deferrer.paths, deferrer.segment.place
+    before = paths.accumulates
+    paths.accumulates = any(x is not None and x._grad is not None for x in owners)
+    if (before or paths.accumulates) and (place.route is None or place is place.route.end):
+        deferrer.segment.flush("the end of a loop's turn")
 
 
 def grad(deferrer: Deferrer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.tensor import Tensor
 from ..stretching.lines import Sizes, at
-from .kinds import Kind
+from .kinds import LEAF, Kind
 from .signatures import Change, Result, Signature
 
 if TYPE_CHECKING:
@@ -87,6 +87,7 @@ class Place:
     cache_bytes = 0  # of that data: what came in to have a part of it written to
     seconds = 0.0  # that NumPy would take, by an estimate
     first: Signature | None = None
+    first_weights: Sequence[Slot] = ()  # among the operands of that call
     update: Signature | None = None  # an optimizer's, if it has one
     records = begins_with_update = False  # the latter if it wrote before it recorded
     changes_integers = False  # whether it may write to any
@@ -104,7 +105,8 @@ class Place:
         self.shortcuts = ()
         self.size, self.externals, self.seconds = parent.size, parent.externals, parent.seconds
         self.backward_passes, self.held_bytes = parent.backward_passes, parent.held_bytes
-        self.first, self.update = parent.first, parent.update
+        self.first, self.first_weights = parent.first, parent.first_weights
+        self.update = parent.update
         self.records, self.begins_with_update = parent.records, parent.begins_with_update
         self.changes_integers = parent.changes_integers
         self.recorded_passes = parent.recorded_passes
@@ -186,7 +188,9 @@ class Exit(Place):
 
     def __init__(self, trie: Trie, parent: Place, signature: Signature, slots: list[Slot]) -> None:
         self.follow(parent, (signature, *[slot.number for slot in slots]))
-        self.signature, self.operands, self.first = signature, slots, self.first or signature
+        self.signature, self.operands = signature, slots
+        if self.first is None:
+            self.first, self.first_weights = signature, [x for x in slots if x.kind.history == LEAF]
         self.update, self.frees = signature if signature.is_update else self.update, signature.frees
         self.structure = hash((parent.structure, signature.structure, self.entry[1:]))
         scale = parent.seconds / signature.seconds_before if signature.seconds_before else 1
