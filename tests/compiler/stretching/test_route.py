@@ -126,6 +126,20 @@ def test_the_smallest_sizes_may_be_special_without_costing_the_others_their_span
     assert compared(window, [*range(60, 44, -1), 9, 20]) >= {9, 20}
 
 
+def test_a_small_vector_behind_the_loss_does_not_part_the_sizes():
+    def make_turn():
+        layer = nn.Linear(4, 1).double()
+
+        def turn(size):
+            loss = layer(tl.randn(5, size, 4, dtype=tl.float64)).tanh().sum(0).sum()
+            loss.backward()
+            return [loss]
+
+        return turn
+
+    assert compared(make_turn, [*WARM, 19, 3]) >= {19, 3}
+
+
 def test_batch_norm_follows_the_size_of_the_batch():
     def make_turn():
         model = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh()).double()

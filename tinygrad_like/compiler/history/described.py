@@ -50,11 +50,17 @@ class Recorder(Tape):
 class Histories:
     """Those that hold no values are `spent`, and built at once. The `live` ones become a `Past`.
 
-    `outside` has the position of an external for each history from before the step.
+    `outside` has the position of an external for each history from before the step. Results of up
+    to `shown` elements are kept for diagrams.
     """
 
     def __init__(
-        self, tape: Recorder, roots: Collection[Node], outside: dict[Node, int], runner: Runner
+        self,
+        tape: Recorder,
+        roots: Collection[Node],
+        outside: dict[Node, int],
+        runner: Runner,
+        shown: int = SMALL,
     ) -> None:
         inner = history([x for x in roots if x not in outside], since=tape.start)
         reached = {*roots, *[parent for x in inner if x not in outside for parent in x.parents]}
@@ -62,9 +68,9 @@ class Histories:
         self.positions = positions = {node: i for i, node in enumerate(nodes)}
         self.outside = [(positions[x], i) for x, i in outside.items() if x in positions]
         self.leaves = [positions[x] for x in nodes if x.op is None and x not in outside]
-        shows_values = len(nodes) <= MANY_STEPS
+        shown = shown if len(nodes) <= MANY_STEPS else -1
         steps = [
-            _end(x) if x.op is None or x in outside else _step(tape, x, positions, shows_values)
+            _end(x) if x.op is None or x in outside else _step(tape, x, positions, shown)
             for x in nodes
         ]
         outputs = sorted({i for x in roots if steps[i := positions[x]].op is not None})
@@ -103,7 +109,7 @@ def _end(like: Node | Step) -> Step:
     return Step(None, (), (), {}, None, like.shape, like.dtype, None)
 
 
-def _step(tape: Recorder, node: Node, positions: dict[Node, int], shows_values: bool) -> Step:
+def _step(tape: Recorder, node: Node, positions: dict[Node, int], shown: int) -> Step:
     op: Any = node.op
     found, out = tape.notes[node.seq]
     args: list[Any] = []
@@ -114,7 +120,7 @@ def _step(tape: Recorder, node: Node, positions: dict[Node, int], shows_values: 
             args.append(known or tape.op_of(arg))
         else:
             args.append(outline_of(arg))
-    if node.out is None or not (op.reads_output or (shows_values and node.out.size <= SMALL)):
+    if node.out is None or not (op.reads_output or node.out.size <= shown):
         out = None
     else:
         out = out or tape.op_of(node.out)

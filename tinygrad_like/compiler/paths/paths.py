@@ -73,9 +73,7 @@ class Paths:
         # as `ema.data = 0.9 * ema.data + 0.1 * p.data` does.
         self.takes_aliases = True
         self.has_program = False
-        self.accumulates = (
-            False  # whether the last pass added to `.grad`, at changing sizes
-        )
+        self.accumulates = False  # whether the last pass added to `.grad`, at changing sizes
         self.curiosity = 0  # how many more calls on data to learn: see `deferrer.py`
 
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:

@@ -88,7 +88,9 @@ class Plan:
         values = trace(script, tape, self.slots, numbers, look)
         writes = self._find_writes(tape, externals, inputs)
         outside = {x._node: i for i, x in enumerate(externals) if x._node is not None}
-        self.histories = Histories(tape, roots_of(values.values(), externals), outside, self.passes)
+        roots = roots_of(values.values(), externals)
+        shown = 1 if passes is None else SMALL  # or sizes would decide which values are kept
+        self.histories = Histories(tape, roots, outside, self.passes, shown)
         is_live = bool(self.histories.live.outputs)  # which would keep the late gradients alive
         self.late = {} if is_live or passes is None else _late(script.log, tape, externals, values)
         at_once = {slot: x for slot, x in values.items() if slot not in self.late}
