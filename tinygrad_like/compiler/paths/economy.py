@@ -23,6 +23,7 @@ LEFTOVER, HUB = 8e-6, 1e-5  # for each tensor or node that a run leaves behind, 
 GLANCE, OFFER = 1.5e-6, 4e-6  # for a call that is not deferred: on plain data, and on other data
 INTERPRETING, GROWING = 5e-6, 2e-5  # more for an entry that NumPy then runs, and for a new one
 LOOKUP = 1.2e-5  # more for a call that is written down without a shortcut
+SHORTCUT = 1.5e-4  # for each entry of a path that is compiled: to trace it, and write its shortcut
 MISS, LEARNING = 1e-5, 1e-5  # for a call that is new, and for each primitive of one that is learnt
 IN_PLACE = 0.25  # what an eager update takes, as a share of the primitives that a watcher sees
 LOADING = 0.12  # of LLVM, before the first program

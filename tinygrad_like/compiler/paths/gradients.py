@@ -55,9 +55,9 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
 def _end_if_accumulating(deferrer: Deferrer, owners: list[Tensor | None]) -> None:
     """Batches of changing sizes then have logs that are alike, however many share one update."""
     paths, place = deferrer.paths, deferrer.segment.place
-    before = paths.accumulates
-    paths.accumulates = any(x is not None and x._grad is not None for x in owners)
-    if (before or paths.accumulates) and (place.route is None or place is place.route.end):
+    adds = any(x is not None and x._grad is not None for x in owners)
+    paths.accumulates = 2 if adds else max(paths.accumulates - 1, 0)  # it outlasts one first batch
+    if paths.accumulates and (place.route is None or place is place.route.end):
         deferrer.segment.flush("the end of a loop's turn")
 
 

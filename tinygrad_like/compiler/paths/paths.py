@@ -18,6 +18,7 @@ from .economy import (
     LOOKUP,
     MAIN,
     SAVED,
+    SHORTCUT,
     UNSEEN,
     Economy,
     Warmth,
@@ -73,7 +74,7 @@ class Paths:
         # as `ema.data = 0.9 * ema.data + 0.1 * p.data` does.
         self.takes_aliases = True
         self.has_program = False
-        self.accumulates = False  # whether the last pass added to `.grad`, at changing sizes
+        self.accumulates = 0  # unless a recent pass at changing sizes has added to `.grad`
         self.curiosity = 0  # how many more calls on data to learn: see `deferrer.py`
 
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:
@@ -195,6 +196,7 @@ class Paths:
         passes = Passes(self, path.family, segment.end.seconds)
         plan = Plan(script, {*path.survivors, *alive}, path.family.varying, passes)
         plan.draft = Draft(plan.graph, path, path.family, self)
+        self.economy.compiling += SHORTCUT * segment.end.length
         return plan
 
     def _look_for_route(self, family: Family, segment: Segment, alive: dict[int, Tensor]) -> None:
