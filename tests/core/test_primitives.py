@@ -137,3 +137,24 @@ def test_a_primitive_raises_for_some_values_only_if_it_says_so(name, calls):
         for changed in itertools.product(*[awkward(op, arg) for arg in args])
     )
     assert any(outcomes) == op.may_raise
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("other", ["array", "row", -np.inf, -0.0, 3])
+def test_where_keeps_the_bits_of_large_arrays(dtype, other):
+    rng = np.random.default_rng(0)
+    a, b = rng.choice([np.nan, np.inf, -0.0, 1.5, -2.0], (2, 70, 70)).astype(dtype)
+    b = {"array": b.T, "row": b[0]}.get(other, other)
+    for condition in rng.random((70, 70)) < 0.5, rng.random((2, 1, 70)) < 0.5, True:
+        for pair in (a, b), (b, a):
+            found, wanted = PRIMITIVES["where"](condition, *pair), np.where(condition, *pair)
+            assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+            assert found.tobytes() == wanted.tobytes()
+
+
+@pytest.mark.parametrize("index", [[0, 2, 3], [3, 0, 2], [3, 0, 3], [[4, 1], [0, 2]], [[1], [1]]])
+def test_put_add_adds_up_whether_or_not_its_places_are_distinct(index):
+    index = np.array(index)
+    values, wanted = np.arange(index.size * 2.0).reshape(*index.shape, 2), np.zeros((5, 2))
+    np.add.at(wanted, index, values)
+    np.testing.assert_array_equal(PRIMITIVES["put_add"](values, index, axis=0, size=5), wanted)

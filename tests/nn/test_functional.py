@@ -123,6 +123,8 @@ CASES = [
     case("max_pool2d", np.array([[[1, np.nan, 2, -INF], [3, 4, -INF, -INF]]]), 2),
     case("avg_pool1d", LINES, 4, 3, 1, True),
     case("avg_pool2d", IMAGES, 2),
+    case("avg_pool2d", IMAGES, (IMAGES.shape[2], 1)),
+    case("avg_pool2d", IMAGES, (1, IMAGES.shape[3] + 2), 1, (0, 1), False, False),
     case("avg_pool2d", IMAGES, (3, 4), 2, 1, True, False),
     case("avg_pool2d", IMAGES[0], 3, 1, 1, divisor_override=5),
     *(case(f"adaptive_{kind}_pool1d", LINES, size) for kind in ("avg", "max") for size in (1, 4)),

@@ -443,3 +443,27 @@ def test_a_small_step_is_native_though_its_loss_is_read_before_backward():
     pauses = ledger.pauses
     train()
     assert ledger.pauses == pauses
+
+
+def test_many_small_paths_that_each_come_back_for_a_while_are_given_up():
+    """Though an earlier loop has saved enough to pay for them."""
+    trainer = Trainer()
+    trainer.steps(1500)
+    state.engine.economy.saved = 1e3
+    before = state.engine.paths.flushes
+    with tl.no_grad():
+        for count in range(3000):
+            rows = 2 + (count // 6) ** 2 % 397
+            hidden = trainer.model(trainer.x[tl.arange(rows) % 5])[: rows // 2]
+            for _ in range(6):
+                hidden = hidden.tanh() * 2
+            hidden.tolist()
+    assert state.engine.paths.flushes - before < 1500
+
+
+def test_a_step_that_a_new_size_cuts_each_time_has_its_first_part_compiled(programs):
+    layer, carried = nn.Linear(64, 64), tl.ones(64, requires_grad=True) + 0
+    for count in range(600):
+        hidden = layer(layer(tl.ones(64, 64) * carried).tanh()).flatten()
+        hidden[tl.arange(4096) < 5 * count + 9].sum().backward()
+    assert any(op.name == "tanh" for graph in programs for op in graph.ops)

@@ -222,7 +222,8 @@ class Deferrer:
                 segment.flush("the end of a loop's turn")
                 continue
             if type(known) is not Signature:
-                if offer.function not in _NEVER_ASK and self.paths.glimpses.tries_at(segment.place):
+                may_ask = not offer.is_backward and offer.function not in _NEVER_ASK
+                if may_ask and self.paths.glimpses.tries_at(segment.place):
                     return _OPENED, NotImplemented
                 if self.rehearsals.learn(key, offer, segment):
                     self.paths.curiosity = 0

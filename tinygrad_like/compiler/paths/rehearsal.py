@@ -85,9 +85,7 @@ class Rehearsals:
 
     def learn(self, key: Key, offer: Offer, segment: Segment) -> bool:
         """Whether an unknown call is known now. After one that keeps being new, all are tried."""
-        if not (
-            _is_self_contained(segment) if offer.is_backward else self._is_time(offer, segment)
-        ):
+        if not self._is_time(offer, segment):
             return False
         repertoire = self.repertoire
         key, dtype = repertoire.with_numbers(key, offer)
@@ -99,6 +97,8 @@ class Rehearsals:
         return known is not None
 
     def _is_time(self, offer: Offer, segment: Segment) -> bool:
+        if offer.is_backward:
+            return segment.rehearses and _is_self_contained(segment)
         if not segment.rehearses:
             weights = [x._shape for x in offer.operands if type(x) is Parameter]
             if weights or segment.place.first is not None:
@@ -112,7 +112,7 @@ class Rehearsals:
 
 def _is_self_contained(segment: Segment) -> bool:
     """Whether a backward pass can be rehearsed, after all the calls that lead up to it."""
-    if not segment.rehearses or any(node.op or node.hooks for node in [*segment.nodes]):
+    if any(node.op or node.hooks for node in [*segment.nodes]):
         return False
     return all(entry[2] is None for entry in segment.place.log() if type(entry[0]) is Kind)
 
