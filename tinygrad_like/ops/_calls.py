@@ -10,7 +10,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from ..core.calls import composite
-from ..core.dtypes import FLOATS, Array, Shape
+from ..core.dtypes import FLOATS, HALVES, Array, Shape
+from ..core.meta import is_meta
 from ..core.modes import state
 from ..core.primitive import DETOURS
 from ..core.primitives.elementwise import cast
@@ -109,7 +110,7 @@ def _arrays_to_check(values: Sequence[Tensor]) -> list[Array]:
 
 def _is_plainly_true(test: Callable[..., Any], *values: Tensor) -> bool:
     """False also if primitives have to decide: for a watcher, halves or the meta device."""
-    if state.watchers or DETOURS:
+    if state.watchers or (DETOURS and any(x._dtype in HALVES or is_meta(x) for x in values)):
         return False
     answers = test(*_arrays_to_check(values))
     return bool(np.count_nonzero(answers) == answers.size)

@@ -82,6 +82,8 @@ def test_a_usual_size_that_has_machine_code_holds_what_was_read_on_trial():
 
 
 def test_a_bad_chance_is_raised_at_its_line():
+    assert tl.ones(1).half().to("meta").is_meta  # which makes no difference to other tensors
+
     def criterion(scores, y, seen):
         too_large = 1.5 if len(y) % 9 == 0 else 1.0
         return F.binary_cross_entropy(scores.softmax(1).sum(1) * 0.9 * too_large, y.double() / 2)
