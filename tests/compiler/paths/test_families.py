@@ -65,7 +65,9 @@ def test_many_lengths_share_a_few_programs(programs, reads_early):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
-def test_no_backward_pass_is_compiled_alone_before_its_bucket(programs, seed):
+def test_no_backward_pass_is_compiled_alone_before_its_bucket(programs, seed, monkeypatch):
+    """On a route the step stays whole, so this loop is kept off it."""
+    monkeypatch.setattr("tinygrad_like.compiler.paths.glimpses.TRIALS", 0)
     train(np.random.default_rng(seed).integers(25, 49, 600).tolist(), reads_early=True)
     assert len(programs) == 5
 
