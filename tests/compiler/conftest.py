@@ -1,8 +1,9 @@
 import pytest
 
 import tinygrad_like as tl
-from tinygrad_like.compiler.paths.drafts import Draft
+from tinygrad_like.compiler.paths import drafts
 from tinygrad_like.compiler.runtime import threads
+from tinygrad_like.compiler.stretching import spans
 
 pytest.importorskip("llvmlite")
 
@@ -17,6 +18,7 @@ def settled(monkeypatch):
 @pytest.fixture
 def programs(monkeypatch):
     """The graphs that deferral has compiled."""
-    made, compile = [], Draft._compile
-    monkeypatch.setattr(Draft, "_compile", lambda *args: made.append(args[1]) or compile(*args))
+    made, make = [], drafts.program_for
+    for module in (drafts, spans):
+        monkeypatch.setattr(module, "program_for", lambda *x: made.append(x[0]) or make(*x))
     return made

@@ -27,7 +27,7 @@ from ._calls import common_shape, operation, require_one_dtype
 from ._promotion import constant, converted, operand
 from .arithmetic import masked_fill, storable
 from .inplace import assign, unaliased
-from .positions import checked
+from .positions import checked, limits_of
 from .scattering import Placement
 from .views import shaped
 
@@ -153,8 +153,7 @@ def _within(index: Tensor | Array, size: int) -> Tensor:
     if isinstance(index, Tensor):
         return checked("index", index, size, IndexError, negative=True)
     if np.count_nonzero(prim.outside(index, 0, size)):
-        message = f"index: index {{}} is out of range for size {size}"
-        index = prim.check_index.forward(index, low=-size, high=size, message=message) % size
+        index = prim.check_index.forward(index, **limits_of("index", size, negative=True)) % size
     return wrap(index)
 
 

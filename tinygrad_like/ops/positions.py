@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import Shape
+from ..core.meta import is_meta
 from ..core.modes import state
-from ..core.primitive import DETOURS
 from ..core.primitives import elementwise
 from ..core.primitives import index as prim
 from ..core.primitives.shape import reshape
@@ -32,17 +32,22 @@ def checked(
         raise error(f"{name}: the index is {index.dtype.name}, needs int64 or int32")
     if _is_plainly_within(index, size):
         return index
-    message = f"{name}: index {{}} is out of range for size {size}"
-    limits = {"low": -size if negative else 0, "high": size}
-    index = apply(prim.check_index, converted(index, INT64), **limits, message=message, error=error)
+    limits = limits_of(name, size, negative)
+    index = apply(prim.check_index, converted(index, INT64), **limits, error=error)
     return apply(elementwise.remainder, index, size) if negative and size else index
+
+
+def limits_of(name: str, size: int, negative: bool) -> dict[str, Any]:
+    """The settings of `check_index`."""
+    message = f"{name}: index {{}} is out of range for size {size}"
+    return {"low": -size if negative else 0, "high": size, "message": message}
 
 
 def _is_plainly_within(index: Tensor, size: int) -> bool:
     """The usual case, in a fifth of the time. False also if primitives have to see the check."""
-    if state.watchers or state.deferrer or DETOURS or index._dtype != INT64 or index._cell.shared:
+    if state.watchers or state.deferrer or index._dtype != INT64 or index._cell.shared:
         return False
-    return not np.count_nonzero(prim.outside(index._read(), 0, size))
+    return not is_meta(index) and not np.count_nonzero(prim.outside(index._read(), 0, size))
 
 
 def flat(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
-from tinygrad_like.compiler.paths import drafts, episodes, paths, turns
+from tinygrad_like.compiler.paths import episodes, paths, turns
 from tinygrad_like.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 pytestmark = pytest.mark.not_at_once
@@ -127,7 +127,7 @@ def test_pieces_that_leave_much_to_numpy_give_way_to_the_whole(monkeypatch, ends
 
 
 @pytest.mark.slow
-def test_what_is_compiled_of_a_long_recurrence_does_not_grow_with_it(monkeypatch):
+def test_what_is_compiled_of_a_long_recurrence_does_not_grow_with_it(programs):
     def train_long(length):
         tl.manual_seed(0)
         cell = nn.LSTMCell(8, 32).double()
@@ -141,14 +141,8 @@ def test_what_is_compiled_of_a_long_recurrence_does_not_grow_with_it(monkeypatch
             optimizer.step()
         return cell.weight_hh.tolist()
 
-    def noting(self, graph, warmth):
-        sizes.append(len(graph.ops))
-        return compile_(self, graph, warmth)
-
-    sizes, compile_ = [], drafts.Draft._compile
-    monkeypatch.setattr(drafts.Draft, "_compile", noting)
     np.testing.assert_allclose(train_long(400), tl.eager(train_long)(400), rtol=1e-8, atol=1e-10)
-    assert sizes and max(sizes) < 4 * 400  # a turn has over 20 primitives
+    assert max(len(graph.ops) for graph in programs) < 4 * 400  # a turn has over 20 primitives
 
 
 @pytest.mark.slow

@@ -270,7 +270,8 @@ def test_a_turn_that_is_looked_into_or_goes_another_way_is_right():
 
 def test_a_size_that_takes_over_gets_a_program_of_its_own(programs):
     compared(trained(lambda x, _: x.softmax(1)), WARM + [19] * 100)
-    assert [graph.inputs[0].shape for graph in programs] == [(3, 19, 4)]
+    *padded, own = [graph.inputs[0].shape for graph in programs]
+    assert own == (3, 19, 4) and padded and own not in padded
 
 
 @pytest.mark.slow

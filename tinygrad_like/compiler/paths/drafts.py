@@ -41,7 +41,7 @@ class Draft:
             self._borrow(seconds)
         waits = self.family.members >= FEWEST_MEMBERS and self.warmth.visits < VISITS_ALONE
         if self.program is None and not waits and self.paths.pays(self.warmth):
-            self.program = self._compile(self.graph, self.warmth)
+            self.program = program_for(self.graph, self.warmth.cost, self.paths)
         if self.program is not None:
             self.warmth.heat = 0
 
@@ -70,7 +70,7 @@ class Draft:
             bucket.add(seconds, self.paths.economy)
             bucket.since = min(bucket.since, self.warmth.since)
             if bucket.program is None and self.paths.pays(bucket):
-                bucket.program = self._compile(self.padded.graph, bucket)
+                bucket.program = program_for(self.padded.graph, bucket.cost, self.paths)
             if bucket.program is not None:
                 self.program = self.padded.adopt(bucket.program)
 
@@ -90,14 +90,11 @@ class Draft:
             self.padded = padded
             self.bucket = family.buckets.setdefault(name, Bucket(self.warmth.cost))
 
-    def _compile(self, graph: Graph, warmth: Warmth) -> Program:
-        self.paths.economy.add_compilation(warmth.cost)
-        self.paths.economy.kinds |= kinds_in(graph)
-        return program_for(graph, self.paths)
 
-
-def program_for(graph: Graph, paths: Paths) -> Program:
+def program_for(graph: Graph, cost: float, paths: Paths) -> Program:
     """Beside a thread's first program, another thread compiles the code that shortcuts need."""
+    paths.economy.add_compilation(cost)
+    paths.economy.kinds |= kinds_in(graph)
     wait = stepper if paths.has_program else started(stepper)
     try:
         program, paths.has_program = Program(graph, paths.arenas), True

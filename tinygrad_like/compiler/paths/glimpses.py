@@ -26,7 +26,7 @@ from ...core.primitives.elementwise import copy
 from ...core.tensor import Tensor, wrap
 from ..interrupts import Undisturbed
 from .economy import FLUSH, LEFTOVER, PRIMITIVE, SAVED
-from .families import FEWEST_MEMBERS
+from .families import FEWEST_MEMBERS, Family
 from .segment import Segment
 from .trie import Exit, Place, Slot
 
@@ -115,8 +115,7 @@ class Glimpses:
         if self.first is not None and self.count <= MOST:
             self.first.continued += reaches_older_graph
             (family := self.first.family).continued += reaches_older_graph
-            is_usual = family.continued >= max(EVIDENCE, family.visits // 2 - 2)
-            if is_usual and family.members >= FEWEST_MEMBERS and not self.has_gradients:
+            if _goes_on(family) and family.members >= FEWEST_MEMBERS and not self.has_gradients:
                 self.trials.setdefault(self.structure, TRIALS)
         self.first = None
 
@@ -189,12 +188,16 @@ def pin(tensors: list[Tensor], values: list[Tensor]) -> None:
         tensor._cell.replace(copy(Value(value._read()), order="K").array)
 
 
+def _goes_on(cut: Path | Family) -> bool:
+    """Whether its steps usually go on to a backward pass."""
+    return cut.continued >= max(EVIDENCE, cut.visits // 2 - 2)
+
+
 def _would_pay(segment: Segment, path: Path) -> bool:
     end = segment.end
-    is_usual = path.continued >= max(EVIDENCE, path.visits // 2 - 2)
     is_steady = path.family.members < FEWEST_MEMBERS and len(segment.glimpsed) < MOST
     again = (1 - SAVED) * (end.seconds - PRIMITIVE * end.primitives)
-    return end.records and is_usual and is_steady and again < CUT + LEFTOVER * end.externals
+    return end.records and _goes_on(path) and is_steady and again < CUT + LEFTOVER * end.externals
 
 
 def _gives_away(call: Place) -> bool:

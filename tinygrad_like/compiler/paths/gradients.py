@@ -40,7 +40,7 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
     found = deferrer.call(_leaf_gradients, args, is_backward=True)
     if found is NotImplemented:
         return False
-    if segment.rehearses or deferrer.paths.accumulates or segment.place.route is not None:
+    if segment.rehearses or deferrer.paths.passes_to_cut or segment.place.route is not None:
         _end_if_accumulating(deferrer, owners)
     for owner, gradient in zip(owners, found, strict=True):
         if owner is None or gradient is None:
@@ -56,8 +56,8 @@ def _end_if_accumulating(deferrer: Deferrer, owners: list[Tensor | None]) -> Non
     """Batches of changing sizes then have logs that are alike, however many share one update."""
     paths, place = deferrer.paths, deferrer.segment.place
     adds = any(x is not None and x._grad is not None for x in owners)
-    paths.accumulates = 2 if adds else max(paths.accumulates - 1, 0)  # it outlasts one first batch
-    if paths.accumulates and (place.route is None or place is place.route.end):
+    paths.passes_to_cut = 2 if adds else max(paths.passes_to_cut - 1, 0)  # a first batch adds none
+    if paths.passes_to_cut and (place.route is None or place is place.route.end):
         deferrer.segment.flush("the end of a loop's turn")
 
 

@@ -74,7 +74,7 @@ class Paths:
         # as `ema.data = 0.9 * ema.data + 0.1 * p.data` does.
         self.takes_aliases = True
         self.has_program = False
-        self.accumulates = 0  # unless a recent pass at changing sizes has added to `.grad`
+        self.passes_to_cut = 0  # after which a segment ends, as a recent one has added to `.grad`
         self.curiosity = 0  # how many more calls on data to learn: see `deferrer.py`
 
     def finish(self, segment: Segment, alive: dict[int, Tensor], why: str) -> None:

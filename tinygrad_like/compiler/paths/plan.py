@@ -168,6 +168,7 @@ def trace(
         )
         for value in values.values():
             value._history()
+            value._read()  # a view whose memory was written to is taken again
     state.ran = ran
     return values
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.dtypes import Array, Shape
-from ...core.modes import watched_by
 from ...core.storage import Cell
 from ...core.tape import Op, evaluate
 from ..graph import Graph, in_memory_order
@@ -44,9 +43,8 @@ class Preview:
         ops = [op for op, _ in self.inputs] + [tape.new_input(self.numbers.array)]
         values = trace(script._replace(externals=externals), tape, slots, self.numbers, None)
         results: dict[Op, int] = {}
-        with watched_by((tape,)):  # as a view whose memory was written to is taken again
-            arrays = [values[slot]._read() for slot in asked]
-        self.answers = [results.setdefault(tape.op_of(x), len(results)) for x in arrays]
+        answers = [tape.op_of(values[slot]._read()) for slot in asked]
+        self.answers = [results.setdefault(op, len(results)) for op in answers]
         outside, cells, self.keeps_layouts = (
             {x._cell for x in externals},
             dict[Cell, Memory](),

@@ -42,10 +42,8 @@ class Ranges:
     def _range_of(self, i: int, size: int) -> range:
         edges = self.edges[i]
         while (low := edges[-1]) <= size:
-            high, most = rounded(low + 2), WIDER * self._along(i, low)
-            while (wider := rounded(high + 1)) <= max(64, 4 * low) and self._along(
-                i, wider
-            ) <= most:
+            high, longest, most = rounded(low + 2), max(64, 4 * low), WIDER * self._along(i, low)
+            while (wider := rounded(high + 1)) <= longest and self._along(i, wider) <= most:
                 high = wider
             edges.append(high + 1)
         position = bisect.bisect(edges, size)

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..cost import compile_cost, kinds_in, padding_cost
+from ..cost import compile_cost, padding_cost
 from ..padding.axes import Unpaddable
 from ..paths.drafts import program_for
 from ..paths.economy import LOADING, SAVED, Warmth, likely_cost
@@ -131,10 +131,9 @@ class Spans:
         economy, self.cost = self.economy, 0
         for padded in span.to_compile():
             graph, padding = padded.graph, len(span.sizes) * padding_cost(padded.graph)
-            economy.add_compilation(compile_cost(graph, economy.kinds) + padding)
-            economy.kinds |= kinds_in(graph)
-            self.cost += compile_cost(graph, economy.kinds) + padding
-            padded.adopt(program_for(graph, self.route.paths))
+            cost = compile_cost(graph, economy.kinds) + padding
+            padded.adopt(program_for(graph, cost, self.route.paths))
+            self.cost += compile_cost(graph, economy.kinds) + padding  # as its kinds now have code
         corners = zip(span.sizes[0], span.sizes[-1], strict=True)
         self.made[box] = tuple([range(low, high + 1) for low, high in corners]), span
 

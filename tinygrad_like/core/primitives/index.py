@@ -52,11 +52,15 @@ def _are_distinct(places: Array, size: int) -> bool:
 
 def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
     """Add each value at its index along `axis` of a contiguous array."""
+    if axis == 0 and out.ndim > 1 and _are_distinct(places := index.reshape(-1), len(out)):
+        out[places] += values.reshape(len(places), *out.shape[1:])
+    else:
+        _add_in_turn(out, values, index, axis)
+
+
+def _add_in_turn(out: Array, values: Array, index: Array, axis: int) -> None:
     if out.ndim == 1:
         np.add.at(out, index.reshape(-1), values.reshape(-1))
-        return
-    if axis == 0 and _are_distinct(places := index.reshape(-1), len(out)):
-        out[places] += values.reshape(len(places), *out.shape[1:])
         return
     outer, inner = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
     # np.add.at is quick only in one dimension, so spell out the address of every element.
@@ -72,11 +76,11 @@ def add_into(out: Array, values: Array, index: Array, axis: int) -> None:
 def _put_add(values: Array, index: Array, *, axis: int, size: int) -> Array:
     """Zeros with `size` places along `axis`, to which each value is added at its index."""
     shape = (*values.shape[:axis], size, *values.shape[axis + index.ndim :])
-    if axis == 0 and index.ndim == 1 and _are_distinct(index, size):
+    if axis == 0 and _are_distinct(index.reshape(-1), size):
         (out := np.zeros(shape, values.dtype))[index] = values
         return out
     out = np.zeros(shape, working_type(values.dtype))
-    add_into(out, values.astype(out.dtype, copy=False), index, axis)
+    _add_in_turn(out, values.astype(out.dtype, copy=False), index, axis)
     return out.astype(values.dtype, copy=False)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..dtypes import Shape
 from .elementwise import cast, eq, ne, where
 from .kinds import reduction
-from .shape import along, concat, slice_, sum_
+from .shape import concat, part, sum_
 
 
 def _share_among_ties(g: Any, out: Any, x: Any, *, axes: Shape) -> Any:
@@ -31,16 +31,11 @@ argmin = reduction("argmin", lambda x, *, axis: np.asarray(x.argmin(axis, keepdi
 # right at zeros too. It works in float64, or 1e30·1e30 would be infinite before it met 1e-30 or 0.
 
 
-def _part(x: Any, axis: int, start: int, stop: int | None) -> Any:
-    key = along(axis, slice(start, stop))
-    return x[key] if type(x) is np.ndarray else slice_(x, key=key)
-
-
 def _halved(x: Any, axis: int) -> Any:
     """[a, b, c, d, e] -> [a·c, b·d, e]"""
     half, odd = divmod(x.shape[axis], 2)
-    pairs = _part(x, axis, 0, half) * _part(x, axis, half, 2 * half)
-    return concat(pairs, _part(x, axis, 2 * half, None), axis=axis) if odd else pairs
+    pairs = part(x, axis, 0, half) * part(x, axis, half, 2 * half)
+    return concat(pairs, part(x, axis, 2 * half, None), axis=axis) if odd else pairs
 
 
 def _wide(x: Any) -> Any:
@@ -60,8 +55,8 @@ def _times_others(g: Any, x: Any, axes: Shape) -> Any:
     if (axis := next((axis for axis in axes if x.shape[axis] > 1), None)) is None:
         return g
     g, half = _times_others(g, _halved(x, axis), axes), x.shape[axis] // 2
-    shared, odd = _part(g, axis, 0, half), _part(g, axis, half, None)
-    parts = shared * _part(x, axis, half, 2 * half), shared * _part(x, axis, 0, half)
+    shared, odd = part(g, axis, 0, half), part(g, axis, half, None)
+    parts = shared * part(x, axis, half, 2 * half), shared * part(x, axis, 0, half)
     return concat(*parts, *[odd][: x.shape[axis] % 2], axis=axis)
 
 

@@ -35,6 +35,12 @@ def along(axis: int, item: int | slice) -> Key:
     return (slice(None),) * axis + (item, ...)
 
 
+def part(x: Any, axis: int, start: int, stop: int | None) -> Any:
+    """x[start:stop] along one axis, for a rule. A plain array needs no primitive."""
+    key = along(axis, slice(start, stop))
+    return x[key] if type(x) is np.ndarray else slice_(x, key=key)
+
+
 def _permute_batch(op: Primitive, args: Operands, *, axes: Shape) -> Any:
     return op(args[0].value, axes=(0, *[axis + 1 for axis in axes]))
 
@@ -170,11 +176,8 @@ def _put_slice(x: Array, values: Any, *, key: Key) -> Array:
 
 
 def _split(g: Any, _: Any, *_pieces: Any, axis: int) -> list[Any]:
-    gradients, start = [], 0
-    for piece in _pieces:
-        key = along(axis, slice(start, start := start + piece.shape[axis]))
-        gradients.append(g[key] if type(g) is np.ndarray else slice_(g, key=key))
-    return gradients
+    edges = itertools.accumulate([piece.shape[axis] for piece in _pieces], initial=0)
+    return [part(g, axis, start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def _slice_batch(op: Primitive, args: Operands, *, key: Key, **params: Any) -> Any:
