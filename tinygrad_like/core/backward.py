@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .modes import graph_is_kept, state
+from .modes import finish_running, graph_is_kept, state
 from .node import Node, history
 from .primitive import Primitive, Value
 from .primitives.shape import put_slice, slice_, unbroadcast
@@ -27,6 +27,7 @@ def backpropagate(
     The default targets are the nodes that a tensor owns: leaves, and what `retain_grad` marked.
     With `create_graph` the pass is itself recorded, so its results can be differentiated.
     """
+    finish_running()
     outer = state.grad_enabled, state.call
     state.grad_enabled, state.call = create_graph, None
     try:

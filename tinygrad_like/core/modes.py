@@ -162,6 +162,14 @@ class _State(threading.local):
 state = _State()
 
 
+running: dict[Any, object] = {}  # the run of machine code that other threads are finishing, if any
+
+
+def finish_running() -> None:
+    for run in [*running]:
+        run.wait()
+
+
 def settle(why: str) -> None:
     """Do the work that this thread has put off."""
     if state.engine is not None:
@@ -182,6 +190,7 @@ def watched_by(watchers: tuple[Watcher, ...]) -> Iterator[None]:
     """Inside the block exactly these watch; `watched_by(())` hides it from all."""
     if watchers and not state.watchers:
         settle("a tool that watches every operation")
+        finish_running()
     before, state.watchers = state.watchers, watchers
     try:
         yield

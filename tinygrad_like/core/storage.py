@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .dtypes import Array, Shape
-from .modes import state
+from .modes import finish_running, running, state
 from .primitive import Primitive, Value
 
 PRUNED_EVERY = 64  # views that a cell remembers
@@ -103,6 +103,8 @@ class Cell:
                 )
             return self.array
         array = self.array
+        if running and not is_only_holder(array, names=2):
+            finish_running()  # which may be the other holder
         if not is_only_holder(array, names=2):
             array = self.array = array.copy(order="K")
             self.piecemeal |= partly

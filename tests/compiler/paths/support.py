@@ -22,10 +22,11 @@ from tinygrad_like.compiler.paths import (
 )
 from tinygrad_like.compiler.paths.interpreter import interpret
 from tinygrad_like.compiler.paths.kinds import stored
+from tinygrad_like.compiler.runtime.background import OVER, Run
 from tinygrad_like.compiler.runtime.image import Placed
 from tinygrad_like.compiler.stretching import spans
 from tinygrad_like.core import deferral
-from tinygrad_like.core.modes import settle, state, watched_by
+from tinygrad_like.core.modes import finish_running, running, settle, state, watched_by
 from tinygrad_like.core.tape import Tape, evaluate
 
 
@@ -52,8 +53,10 @@ class Interpreted:
             self.kept[op] = Placed(op.shape, op.dtype, self.size, strides)
             self.size += -(-op.size * op.dtype.itemsize // 8) * 8
 
-    def run(self, inputs):
-        graph, block = self.graph, np.empty(self.size, np.uint8)
+    def run(self, inputs, goes_on=False):
+        """A run that goes on leaves rubbish in all that nobody has waited for yet."""
+        finish_running()
+        graph, block = self.graph, np.full(self.size, 0x7F, np.uint8)
         for op, array in zip(graph.inputs, inputs, strict=True):
             assert (op.shape, op.dtype) == (array.shape, array.dtype)
             pairs = zip(op.shape, op.params["strides"], array.strides, strict=True)
@@ -61,11 +64,21 @@ class Interpreted:
         known, ran = dict(zip(graph.inputs, inputs, strict=True)), state.ran
         values = [np.array(value, order="C") for value in evaluate(graph.roots, known)]
         state.ran = ran
-        targets = [self.kept[op].view(block) for op in graph.kept]
-        targets += [known[op] for op in graph.writes]
-        for target, value in zip(targets, values[len(graph.results) :], strict=True):
-            target[...] = value
-        return values[: len(graph.results)], block
+        results = [np.empty(op.shape, op.dtype) for op in graph.results]
+        targets = [*results, *[self.kept[op].view(block) for op in graph.kept]]
+        pairs = list(zip([*targets, *[known[op] for op in graph.writes]], values, strict=True))
+        for target, _ in pairs:
+            target[...] = np.full((), 77).astype(target.dtype)
+
+        def advance(goal, holds=inputs):
+            for target, value in pairs if goal == OVER else [pairs[goal]]:
+                target[...] = value
+            return goal
+
+        running[Run(advance, range(len(results)), block)] = None
+        if not goes_on:
+            finish_running()
+        return [*results], block
 
 
 class Rehearsing(learning.Repertoire):

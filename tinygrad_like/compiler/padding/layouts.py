@@ -67,10 +67,10 @@ class Layout(NamedTuple):
         return padded
 
     def crop(self, padded: Array) -> Array:
-        real, _, corner, box = self
-        if corner == real:
-            return padded.reshape(box)[_key_of(corner)].copy()
-        array = np.empty(real, padded.dtype)  # which has to own its memory, and be no view
+        return self.crop_into(np.empty(self.real, padded.dtype), padded)
+
+    def crop_into(self, array: Array, padded: Array) -> Array:
+        _, _, corner, box = self
         array.reshape(corner)[...] = padded.reshape(box)[_key_of(corner)]
         return array
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from ...core.dtypes import Array
 from ...core.tape import Op
 from ..graph import Graph
+from ..runtime.background import complete_results
 from ..runtime.image import Placed
 from ..runtime.program import Program
 from .layouts import Additions, Layout, additions
@@ -68,14 +72,19 @@ class Padded:
         self.kept = {op: Cropped(x, layout) if layout else x for (op, layout), x in pairs}
         return self
 
-    def run(self, inputs: list[Array]) -> tuple[list[Array], Array]:
+    def run(self, inputs: list[Array], goes_on: bool = False) -> tuple[list[Array], Array]:
         inputs, spare = inputs + self.extras, self.spare or Spare()
         for i, layout in self.inputs:
             inputs[i] = spare.padded(i, inputs[i], layout)
-        results, block = self.program.run(inputs)
-        spare.results = {}
+        results, block = self.program.run(inputs, goes_on)
+        spare.results, crops = {}, dict[int, Callable[[], object]]()
         for i, layout in self.results:
-            results[i] = real = layout.crop(padded := results[i])
+            padded, results[i] = results[i], (real := np.empty(layout.real, results[i].dtype))
+            crops[i] = functools.partial(layout.crop_into, real, padded)
             if i in self.growing:
                 spare.results[id(real)] = real, layout, padded
+        if goes_on:
+            complete_results(crops)
+        for crop in () if goes_on else crops.values():
+            crop()
         return results, block

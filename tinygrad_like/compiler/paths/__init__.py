@@ -7,6 +7,7 @@ rehearsal    the same on zeros, where sizes never come again
 checks       labels and indices are checked when a call is written down
 trie         the logs of calls that have been seen
 segment      the calls that are written down now
+cells        memory whose values are still to come
 deferrer     decides, for each call, whether to write it down
 shortcuts    the same decision, for a call that keeps coming
 cuts         where a segment ends though no value is needed

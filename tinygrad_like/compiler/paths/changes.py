@@ -9,10 +9,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...core.storage import Cell
 from ...core.tensor import Tensor, wrap
 from ...ops import inplace
 from ..interrupts import Undisturbed
+from .cells import Written
 from .kinds import LEAF, Kind, is_dense
 from .learning import Repertoire
 from .segment import Segment
@@ -121,7 +121,7 @@ def _is_alone(x: Tensor) -> bool:
     kind: Kind = slot.kind
     if kind.view or kind.has_hooks or kind.history == LEAF or (x._node and x._node.owner):
         return False
-    return type(x._cell) is Cell and getrefcount(x._cell) == _ONE_HOLDER
+    return type(x._cell) is not Written and getrefcount(x._cell) == _ONE_HOLDER
 
 
 def on_new_memory(x: Tensor) -> Tensor:

@@ -33,6 +33,7 @@ from ...optim.rule import update_tensors
 from ..interrupts import Undisturbed, lock
 from ..ledger import ledger
 from . import gradients
+from .cells import Written
 from .changes import can_change, decays_state, free_targets, mark_state, unless_flushed
 from .cuts import reason_to_cut
 from .economy import OFFER, PRIMITIVE, Economy
@@ -43,7 +44,7 @@ from .learning import CHECKS, DRAWS, SEEN, Repertoire
 from .parts import ON_BASE, call_on_base
 from .paths import Paths
 from .rehearsal import Rehearsals
-from .segment import Segment, Written
+from .segment import Segment
 from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
 from .skips import UNISON, Skip, applies_weights, tends_weights
 from .trie import MOST_PLACES, Exit, Place, Slot, Trie

@@ -27,7 +27,8 @@ from ...core.storage import steps_between
 from ...core.tensor import Tensor, take_view
 from ...core.writes import write
 from ...ops import indexing, inplace, scattering, views
-from .segment import Segment, Written
+from .cells import Written
+from .segment import Segment
 from .signatures import TENSORS, Offer
 
 LARGE = 1 << 16  # elements, beyond which a copy of the whole would be felt

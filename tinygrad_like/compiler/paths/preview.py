@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.dtypes import Array, Shape
+from ...core.modes import finish_running
 from ...core.storage import Cell
 from ...core.tape import Op, evaluate
 from ..graph import Graph, in_memory_order
@@ -70,6 +71,7 @@ class Preview:
 
         Without a program, NumPy computes them.
         """
+        finish_running()
         inputs, pinned = [*arrays, np.array(numbers, float)], {}
         results = self._evaluated(inputs) if program is None else program.run(inputs)[0]
         for slots, result, axes in self.cells:

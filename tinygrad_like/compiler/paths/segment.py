@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import Array
-from ...core.modes import Call, state
+from ...core.modes import Call, finish_running, running, state
 from ...core.node import Node
 from ...core.storage import Cell
 from ...core.tensor import Tensor, alias, wrap
 from ...nn.parameter import Parameter
 from ..interrupts import Undisturbed, lock
 from ..stretching.lines import Sizes, at
+from .cells import Updated, Written
 from .interpreter import move, run_eagerly
 from .kinds import Kind, Kinds, stored
 from .trie import Entrance, Exit, Place, Slot, Trie
@@ -29,22 +29,6 @@ from .trie import Entrance, Exit, Place, Slot, Trie
 Asked = tuple[Place, tuple[int, ...], set[int]]  # where, of which slots, and which were alive
 _new, _reference = object.__new__, weakref.ref
 ROOM = 500  # frames, so that a flush near the limit of recursion does not lose its work
-
-
-class Written(Cell):
-    """What a cell turns into while a write to it is pending."""
-
-    __slots__ = ()
-
-    @property
-    def array(self) -> Array:
-        if self.pending is not None:
-            self.pending.flush("a read of a tensor that it writes to")
-        return stored(self)
-
-    @array.setter
-    def array(self, array: Array) -> None:
-        vars(Cell)["array"].__set__(self, array)
 
 
 class Late:
@@ -124,7 +108,7 @@ class Segment:
             self.arrays.append(tensor._read())
         elif cell not in self.cells or not self._has_whole(cell):
             self.cells[cell] = position
-            self.arrays.append(cell.array)
+            self.arrays.append(stored(cell))
         self.externals.append(tensor)
         tensor._slot = slot
         if self.is_closed:
@@ -193,7 +177,7 @@ class Segment:
                 cell.release_views()
             cell.__class__ = Written
             if self.is_closed:
-                cell.__class__ = Cell
+                cell.__class__ = Updated
         for change, slot in place.moves:
             tensor = operands[change.position]
             tensor._slot = tensor._slot and slot
@@ -237,6 +221,8 @@ class Segment:
         state.deferrer, state.alarm, state.watchers, state.call = None, np.inf, (), None
         self.late = _never
         try:
+            if running:
+                finish_running()
             if self.is_adding:
                 run_eagerly(self, {i: x for i, x in alive.items() if i < self.end.size})
             elif self.end.first is not None:
@@ -254,10 +240,11 @@ class Segment:
         """Also of what has been added since the flush, by a call that it interrupted."""
         for tensor in self.externals:
             tensor._slot = None
+        after = Updated if running else Cell
         for cell in self.cells:
             cell.pending = None
             if type(cell) is Written:
-                cell.__class__ = Cell  # type: ignore[assignment]
+                cell.__class__ = after  # type: ignore[assignment]
         self.externals, self.arrays, self.leaves = [], [], []
         self.lazies, self.cells, self.nodes, self.calls, self.viewed = {}, {}, {}, {}, set()
 

@@ -27,9 +27,10 @@ from ..interrupts import THREADS_TAKE_TURNS, lock
 from ..runtime.stepper import stepper
 from ..runtime.steps import EQUAL, GREATER, LESS, Register, Steps
 from ..stretching.lines import Line, Made, parts_of
+from .cells import Computed, Updated, Written
 from .changes import retrace
 from .kinds import LEAF, NO_HISTORY, Kind
-from .segment import Segment, Written
+from .segment import Segment
 from .signatures import EXACT, SEQUENCES, TENSORS, Blank, Signature, is_same
 from .trie import Entrance, Exit, Place, Shortcut, Slot
 
@@ -164,7 +165,7 @@ class _Writer(Steps):
         if kind.view is None:
             self.require_field(x, Tensor, "_view", None)
         else:
-            self.require_type(cell, Cell)  # to read it while a write is pending would flush
+            self.require_type_among(cell, (Cell, Computed, Updated))  # reading others would flush
             kind_of = self.attribute(self.attribute(SEGMENT, "kinds"), "of")
             self.require_identical(self.call(kind_of, x), kind)
         return cell

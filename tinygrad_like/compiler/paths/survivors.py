@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.dtypes import Array, Shape
+from ...core.modes import running
 from ...core.node import Node
 from ...core.storage import Cell, View
 from ...core.tape import Op, Tape
 from ...core.tensor import Origin, Tensor
 from ..graph import in_memory_order
 from ..history.described import Histories
+from .cells import Computed
 
 
 class Survivor(NamedTuple):
@@ -51,6 +53,7 @@ class Survivors:
             self._number_cells(tape, externals, tensors),
             self._number_views(externals, tensors),
         )
+        self.new = [(i, position) for i, (outer, position) in enumerate(self.cells) if not outer]
         slots = {id(x): slot for slot, x in values.items()}
         places = {id(x): i for i, x in enumerate([*externals, *tensors], -len(externals))}
         self.tensors = [
@@ -107,6 +110,9 @@ class Survivors:
         cells = [externals[i]._cell if outer else Cell(results[i]) for outer, i in self.cells]
         for i in self.turned:
             cells[i].turned = not cells[i].array.flags.c_contiguous
+        for run in [*running]:
+            for i, position in self.new:
+                cells[i].__class__, run.positions[id(cells[i])] = Computed, position
         views = self._build_views(externals) if self.views else []
         made: list[Tensor] = []
         for slot, shape, dtype, cell, view, node, is_leaf, base, recorded in self.tensors:

@@ -14,7 +14,8 @@ class Hazards:
     def __init__(self, failed: Buffer) -> None:
         self.readers: dict[Buffer, list[int]] = defaultdict(list)  # since the last write
         self.writers: dict[Buffer, list[int]] = defaultdict(list)
-        # To write to the caller's arrays, a kernel has to know that no check has failed.
+        # To write to the caller's arrays, a kernel has to know that no check has failed. So has
+        # whoever reads a result before the end of the call.
         self.checks = self.writers[failed]
 
     def before(self, kernel: Kernel) -> set[int]:
@@ -24,7 +25,7 @@ class Hazards:
             if buffer in writers:
                 found += writers[buffer]
         for buffer, _, _, _ in kernel.writes:
-            if buffer.is_state:
+            if buffer.slot is not None:
                 found += self.checks
             if not buffer.pieces:
                 found += writers.get(buffer, ())

@@ -12,6 +12,7 @@ needs it in memory, or when leaving it would mean computing it more than once:
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,6 +104,9 @@ class _Lowering:
         return Lazy.of(op.shape, Access(buffer, 0, strides))
 
     def run(self) -> Lowered:
+        slots = defaultdict[Op, list[int]](list)
+        for slot, op in enumerate(self.graph.results, len(self.graph.inputs)):
+            slots[op].append(slot)
         for op in [op for op in self.in_place.ops if op.name != "input" and op not in self.added]:
             self.out.label = op.label
             value = self.compute(op) if is_lowered(op) else self.foreign(op)
@@ -114,9 +118,12 @@ class _Lowering:
                 value = self.out.copy(value, self.orders.get(op))
             is_crowded = len(op.args) > MANY or self.uses[op] > MANY
             self.values[op] = self.gathered(op, value) if is_crowded else value
+            for slot in slots.pop(op, ()):  # at once, as it may be read while the rest goes on
+                self.result(self.values[op], slot)
         self.out.label = ""
-        for slot, op in enumerate(self.graph.results, len(self.graph.inputs)):
-            self.result(self.values[op], slot)
+        for op, places in slots.items():  # which are inputs
+            for slot in places:
+                self.result(self.values[op], slot)
         kept = [self.own(self.values[op]) for op in self.graph.kept]
         for value in kept:
             value.access.buffer.kept = True

@@ -1,6 +1,7 @@
 """Runs a planned graph: one native call goes through a table of all its kernels.
 
 program     a graph, ready to be run on arrays
+background  a run that goes on in the workers, and the wait for it
 image       a plan -> all that running it takes, as plain data
 saved       images in the cache on disk
 libraries   the machine code that a process has

@@ -32,7 +32,7 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
 
 
 class Builtin:
-    """A module of IR whose `@run(module, args, count)` is callable as `run`."""
+    """A module of IR whose functions of (module, args, count) Python can call."""
 
     def __init__(self, text: str) -> None:
         key = cache.key_of(text.encode())
@@ -40,10 +40,14 @@ class Builtin:
             cache.write(key, objects := [object_code(text)])
         self.engine = Engine(objects)
         self.find = self.engine.address_of
-        self.definition = _MethodDef(b"run", self.find("run"), _TAKES_AN_ARRAY, None)
-        self.run: Callable[..., Any] = _new_builtin(ctypes.addressof(self.definition), None, None)
+        self.definitions: list[_MethodDef] = []
         # Threads may be in the code even after the interpreter's last clean-up.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def function(self, name: str) -> Callable[..., Any]:
+        self.definitions.append(made := _MethodDef(name.encode(), self.find(name), _TAKES_AN_ARRAY))
+        function: Callable[..., Any] = _new_builtin(ctypes.addressof(made), None, None)
+        return function
 
     def words(self, name: str, count: int) -> ctypes.Array[ctypes.c_int64]:
         """A global array of the module."""

@@ -8,19 +8,24 @@ A table is an array of 64-bit words, which hold numbers and addresses:
 
 where `words` counts the function and its numbers.
 
-For a threaded stage the caller posts a ticket, and every thread claims parts: first its own, then
-any that are left. Parts are fixed, so who runs them does not change the result, and a worker that
-is asleep or descheduled holds nobody up until it has claimed one. Only one caller has the workers
-at a time. Another runs all its parts itself.
+One thread leads a call through its stages. For a threaded one it posts a ticket, and every thread
+claims parts: first its own, then any that are left. Parts are fixed, so who runs them does not
+change the result, and a worker that is asleep or descheduled holds nobody up until it has claimed
+one. Only one caller has the workers at a time. Another runs all its parts itself.
+
+With `run` the caller leads. `start` offers the lead to the first worker and returns, and `wait`
+helps as a worker would.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 from ..codegen.builder import Int
 from ..codegen.jit import host_triple
 from ..plan.schedule import MOST_PARTS
+from .background import OVER
 from .words import Words
 
 MOST_THREADS, MOST_POINTERS = 64, 512
@@ -29,17 +34,19 @@ THREADS, ARRAYS, SCRATCH_START, SCRATCH_SIZE, STAGES = range(5)
 # The words of the pool. What different threads write is 128 bytes apart.
 LINE = 16
 TICKET, JOB_STARTS, JOB_CALL = range(3)  # a ticket is serial << 24 | threads << 12 | parts
+OFFER = 3  # a call that has no leader yet
 DONE, BUSY = LINE, 2 * LINE
-# Addresses of functions, of which the last three let go of the GIL, take it back, and make a bool.
-YIELD, WAIT, WAKE, LEAVE, RETURN, MAKE_BOOL = range(3 * LINE, 3 * LINE + 6)
-FALSE = MAKE_BOOL + 1  # the address of that object
+# Addresses of functions, of which the last four let go of the GIL, take it back, and make and read
+# an int.
+YIELD, WAIT, WAKE, LEAVE, RETURN, MAKE_INT, READ_INT = range(3 * LINE, 3 * LINE + 7)
 ASLEEP = 4 * LINE  # one word for each thread
 LOCKS = ASLEEP + MOST_THREADS
 CLAIMS = LOCKS + MOST_THREADS  # for each part, the serial of the last ticket that claimed it
 POOL_WORDS = CLAIMS + MOST_PARTS * LINE
 
-# The words that one call keeps on its stack: then comes the address of each array's data.
-CALL_TABLE, CALL_TIMED, CALL_ARRAYS = range(3)
+# The words of one call: then comes the address of each array's data.
+CALL_TABLE, CALL_TIMED, CALL_SHARES, CALL_PROGRESS, CALL_ARRAYS = range(5)
+FAILED = 2 * OVER  # is added to the progress of a call that stops at a check
 
 # A waiting thread looks SPINS times, yields, and after YIELDS sleeps. That is some milliseconds, to
 # outlast the Python between two steps: waking takes longer than a small step.
@@ -57,9 +64,9 @@ class _Words(Words):
     def set(self, base: Int, index: Int, value: Int) -> None:
         self.do(f"store atomic i64 {value}, ptr {self.word(base, index)} release, align 8")
 
-    def swap(self, how: str, index: Int, value: Int) -> str:
-        """Change a word of the pool atomically. Returns what it was."""
-        return self.value(f"atomicrmw {how} ptr {self.word(self.pool, index)}, i64 {value} seq_cst")
+    def swap(self, how: str, index: Int, value: Int, base: Int = pool) -> str:
+        """Change a word atomically. Returns what it was."""
+        return self.value(f"atomicrmw {how} ptr {self.word(base, index)}, i64 {value} seq_cst")
 
     def ask(self, function: int, *args: str) -> str:
         """Call one of the pool's functions, which returns an address."""
@@ -67,6 +74,13 @@ class _Words(Words):
 
     def own(self, function: str, *args: Int) -> None:
         self.do(f"call void @{function}({', '.join(f'i64 {arg}' for arg in args)})")
+
+    def take_offer(self, thread: int) -> None:
+        with (
+            self.when(self.compare(self.get(self.pool, OFFER), "ne", 0)),
+            self.when(self.compare(call := self.swap("xchg", OFFER, 0), "ne", 0)),
+        ):
+            self.own("lead", call, thread)
 
     def ticks(self) -> str:
         return self.call("i64", "llvm.readcyclecounter")
@@ -165,24 +179,29 @@ def _help(code: _Words) -> str:
             start = code.get(code.get(code.pool, JOB_STARTS), part)
             code.own("part", start, code.get(code.pool, JOB_CALL), "%thread")
             with code.when(code.compare(code.swap("sub", DONE, 1), "eq", 1)):
-                code.wake(0)
+                code.wake(0)  # the leader is one of these two
+                code.wake(1)
     code.do("ret void")
     return code.text("void @help(i64 %ticket, i64 %thread)")
 
 
 def _work(code: _Words) -> str:
     """What a worker does for ever."""
-    seen = code.local(code.get(code.pool, TICKET))
+    seen, is_first = code.local(code.get(code.pool, TICKET)), code.compare("%thread", "eq", 1)
 
     def idle() -> str:
         ticket = code.get(code.pool, TICKET)
         unwanted = code.compare(
             code.op("and", code.op("lshr", ticket, 12), 0xFFF), "sle", "%thread"
         )
-        return code.value(f"or i1 {code.compare(ticket, 'eq', code.read(seen))}, {unwanted}")
+        is_old = code.value(f"or i1 {code.compare(ticket, 'eq', code.read(seen))}, {unwanted}")
+        offer = code.select(is_first, code.get(code.pool, OFFER), 0)
+        return code.value(f"and i1 {is_old}, {code.compare(offer, 'eq', 0)}")
 
     with code.while_(lambda: "true"):
         code.wait("%thread", idle)
+        with code.when(is_first):
+            code.take_offer(1)
         ticket = code.get(code.pool, TICKET)
         code.put(seen, ticket)
         with code.when(
@@ -201,62 +220,131 @@ def _share(code: _Words) -> str:
     serial = code.op("add", code.op("lshr", code.get(code.pool, TICKET), 24), 1)
     ticket = code.linear("%parts", [(serial, 1 << 24), ("%threads", 1 << 12)])
     code.swap("xchg", TICKET, ticket)
-    with code.loop(1, "%threads") as thread:
+    with code.loop(0, "%threads") as thread:
         code.wake(thread)
-    code.own("help", ticket, 0)
-    code.wait(0, lambda: code.compare(code.get(code.pool, DONE), "ne", 0))
+    code.own("help", ticket, "%thread")
+    code.wait("%thread", lambda: code.compare(code.get(code.pool, DONE), "ne", 0))
     code.do("ret void")
-    return code.text("void @share(i64 %parts, i64 %starts, i64 %call, i64 %threads)")
+    return code.text("void @share(i64 %parts, i64 %starts, i64 %call, i64 %threads, i64 %thread)")
 
 
-def _run(code: _Words) -> str:
-    """`run(table, timed, arrays)` for Python. Returns True, at once, if a stage fails a check."""
-
-    def data(objects: Int, position: Int) -> str:  # the first field of an array is that address
-        return code.fixed(code.fixed(objects, position), object.__basicsize__ // 8)
-
-    # A list ends with the address of its items, and their room.
-    items = code.fixed(code.fixed("%args", 2), list.__basicsize__ // 8 - 2)
-    table = data("%args", 0)
-    threads, arrays = code.get(table, THREADS), code.get(table, ARRAYS)
-    room = code.value(f"alloca i64, i64 {code.op('add', arrays, CALL_ARRAYS)}, align 64")
-    call = code.value(f"ptrtoint ptr {room} to i64")
-    code.set(call, CALL_TABLE, table)
-    code.set(call, CALL_TIMED, code.op("sub", code.fixed("%args", 1), code.get(code.pool, FALSE)))
-    with code.loop(0, arrays) as i:
-        code.set(call, code.linear(CALL_ARRAYS, [(i, 1)]), data(items, i))
-    interpreter = code.ask(LEAVE)
-    arena, shares = code.get(call, CALL_ARRAYS), code.local(0)
-    code.set(arena, 0, 0)
-    with code.when(code.compare(threads, "sgt", 1)):
-        code.put(shares, code.op("xor", code.swap("xchg", BUSY, 1), 1))
-    cursor = code.local(code.linear(table, [(STAGES, 8)]))
+def _lead(code: _Words) -> str:
+    """Go through the stages, or up to one that fails a check."""
+    table, arena = code.get("%call", CALL_TABLE), code.get("%call", CALL_ARRAYS)
+    threads, shares = code.get(table, THREADS), code.get("%call", CALL_SHARES)
+    cursor, count = code.local(code.linear(table, [(STAGES, 8)])), code.local(0)
 
     def more() -> str:
         unfinished = code.compare(code.get(code.read(cursor)), "ne", 0)
         return code.value(f"and i1 {unfinished}, {code.compare(code.get(arena), 'eq', 0)}")
 
     with code.while_(more):
+        code.set("%call", CALL_PROGRESS, passed := code.read(count))
+        code.put(count, code.op("add", passed, 1))
         parts, threaded, starts = (code.get(code.read(cursor), n) for n in range(3))
-        together = code.op("and", threaded, code.read(shares))
+        together = code.op("and", threaded, shares)
         with code.when(code.compare(together, "ne", 0)):
-            code.own("share", parts, starts, call, threads)
+            code.own("share", parts, starts, "%call", threads, "%thread")
         with code.when(code.compare(together, "eq", 0)), code.loop(0, parts) as part:
-            code.own("part", code.get(starts, part), call, 0)
+            code.own("part", code.get(starts, part), "%call", "%thread")
         code.put(cursor, code.linear(code.read(cursor), [(3, 8)]))
-    with code.when(code.compare(code.read(shares), "ne", 0)):
-        code.set(code.pool, BUSY, 0)
-    code.invoke(code.get(code.pool, RETURN), f"i64 {interpreter}")
-    code.do(f"ret i64 {code.ask(MAKE_BOOL, f'i64 {code.get(arena)}')}")
-    return code.text("i64 @run(i64 %module, i64 %args, i64 %count)")
+    failed = code.op("add", code.get("%call", CALL_PROGRESS), FAILED)
+    last = code.select(code.compare(code.get(arena), "eq", 0), OVER, failed)
+    code.swap("xchg", CALL_PROGRESS, last, "%call")
+    code.wake(0)
+    code.do("ret void")
+    return code.text("void @lead(i64 %call, i64 %thread)")
+
+
+class _Entry(_Words):
+    """A function for Python. Each gives the progress of its call."""
+
+    def data(self, objects: Int, position: Int) -> str:
+        """The first field of an array is that address."""
+        return self.fixed(self.fixed(objects, position), object.__basicsize__ // 8)
+
+    def integer(self, position: int) -> str:
+        return self.ask(READ_INT, f"i64 {self.fixed('%args', position)}")
+
+    def begin(self, call: str, table: str, timed: Int) -> str:
+        """Fill in a call. Returns whether it has got the workers."""
+        # A list ends with the address of its items, and their room.
+        items = self.fixed(self.fixed("%args", 2), list.__basicsize__ // 8 - 2)
+        with self.loop(0, self.get(table, ARRAYS)) as i:
+            self.set(call, self.linear(CALL_ARRAYS, [(i, 1)]), self.data(items, i))
+        for word, value in enumerate([table, timed, 0, 0]):
+            self.set(call, word, value)
+        self.set(self.get(call, CALL_ARRAYS), 0, 0)
+        with self.when(self.compare(self.get(table, THREADS), "sgt", 1)):
+            self.set(call, CALL_SHARES, self.op("xor", self.swap("xchg", BUSY, 1), 1))
+        return self.get(call, CALL_SHARES)
+
+    @contextlib.contextmanager
+    def without_gil(self) -> Iterator[None]:
+        interpreter = self.ask(LEAVE)
+        yield
+        self.invoke(self.get(self.pool, RETURN), f"i64 {interpreter}")
+
+    def end(self, name: str, call: str, progress: Int) -> str:
+        """Only the caller gives the workers back, as no two threads may wait as thread 0."""
+        with (
+            self.when(self.compare(progress, "sge", OVER)),
+            self.when(self.compare(self.get(call, CALL_SHARES), "ne", 0)),
+        ):
+            self.set(call, CALL_SHARES, 0)
+            self.set(self.pool, BUSY, 0)
+        self.do(f"ret i64 {self.ask(MAKE_INT, f'i64 {progress}')}")
+        return self.text(f"i64 @{name}(i64 %module, i64 %args, i64 %count)")
+
+
+def _run(code: _Entry) -> str:
+    """`run(table, timed, arrays)`"""
+    size = code.op("add", code.get(table := code.data("%args", 0), ARRAYS), CALL_ARRAYS)
+    call = code.value(f"ptrtoint ptr {code.value(f'alloca i64, i64 {size}, align 64')} to i64")
+    code.begin(call, table, code.integer(1))
+    with code.without_gil():
+        code.own("lead", call, 0)
+    return code.end("run", call, code.get(call, CALL_PROGRESS))
+
+
+def _start(code: _Entry) -> str:
+    """`start(table, call, arrays)`. The array `call` has room for its words."""
+    shares = code.begin(call := code.data("%args", 1), code.data("%args", 0), 0)
+    with code.when(code.compare(shares, "ne", 0)):
+        code.swap("xchg", OFFER, call)
+        code.wake(1)
+    with code.when(code.compare(shares, "eq", 0)), code.without_gil():
+        code.own("lead", call, 0)
+    return code.end("start", call, 0)
+
+
+def _wait(code: _Entry) -> str:
+    """`wait(call, goal)`, for one thread at a time."""
+    call, goal, seen = code.data("%args", 0), code.integer(1), code.local(0)
+
+    def unmet() -> str:
+        return code.compare(code.get(call, CALL_PROGRESS), "slt", goal)
+
+    def idle() -> str:
+        is_old = code.compare(code.get(code.pool, TICKET), "eq", code.read(seen))
+        return code.value(f"and i1 {is_old}, {unmet()}")
+
+    with code.when(unmet()), code.without_gil():
+        code.take_offer(0)
+        with code.while_(unmet):
+            code.wait(0, idle)
+            code.put(seen, ticket := code.get(code.pool, TICKET))
+            with code.when(unmet()):  # so the ticket is of a stage that it has to wait for
+                code.own("help", ticket, 0)
+    return code.end("wait", call, code.get(call, CALL_PROGRESS))
 
 
 def driver_text() -> str:
     """The module. It has the pool in it, and no address, so it can be cached."""
     texts = [f"@pool = global [{POOL_WORDS} x i64] zeroinitializer, align {8 * LINE}"]
     declarations = set[str]()
-    for write in (_part, _help, _work, _share, _run):
-        code = _Words()
+    for write in (_part, _help, _work, _share, _lead, _run, _start, _wait):
+        code = _Entry()
         texts.append(write(code))
         declarations |= code.declarations
     return "\n".join([*texts, *sorted(declarations)])

@@ -54,6 +54,7 @@ class Image:
     threads: int
     arena_size: int  # bytes, as is the next
     kept_size: int
+    ready: list[int]  # for each result, after how many stages of the last segment it is there
     kept: list[Placed]
     constants: Array
     segments: list[Table | NumPyCall]
@@ -91,12 +92,20 @@ def image_of(graph: Graph, plan: Plan, builders: int) -> Image:
         threads,
         layout.arena + threads * layout.scratch,
         layout.kept,
+        _ready(graph, plan),
         [operand(value).placed for value in plan.kept],
         layout.constants,
         segments,
         [function.name for function in functions],
         libraries_for(functions, builders),
     )
+
+
+def _ready(graph: Graph, plan: Plan) -> list[int]:
+    last, counts = [[], *plan.segments()][-1], dict[int | None, int]()
+    for count, stage in enumerate([] if isinstance(last, Foreign) else last, 1):
+        counts |= {x.buffer.slot: count for step in stage.steps for x in step.kernel.writes}
+    return [counts.get(len(graph.inputs) + i, 0) for i in range(len(graph.results))]
 
 
 def _negligible(cycles: dict[Source, float]) -> set[Source]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.modes import state, watched_by
+from ...core.modes import finish_running, running, state, watched_by
 from ...core.tape import Op, evaluate
 from ...core.tensor import Tensor, wrap
 from .image import Placed
@@ -28,6 +28,8 @@ class Kept:
     inputs: dict[Op, Array]  # held as an eager graph holds them, so that a write has to copy first
 
     def read(self, op: Op) -> Array:
+        if running and any(run.kept is self.block for run in [*running]):
+            finish_running()
         return self.inputs[op] if op in self.inputs else self.places[op].view(self.block)
 
 

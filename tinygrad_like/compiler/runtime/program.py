@@ -6,20 +6,25 @@ import functools
 import itertools
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...core.dtypes import Array
+from ...core.modes import finish_running, running, watched_by
 from ...core.primitive import PRIMITIVES, Value
 from ...core.tape import Op, evaluate
 from ..codegen.jit import host_machine, is_throttled
 from ..collector import held_back
 from ..graph import Graph
+from ..interrupts import Undisturbed
 from ..plan.kernels import Foreign, Kernel
+from ..plan.memory import KEPT
 from ..plan.passes import Plan, plan_of
+from .background import OVER, Run
 from .blocks import Blocks, return_free_memory
-from .driver import THREADS
+from .driver import CALL_ARRAYS, CALL_PROGRESS, FAILED, THREADS
 from .image import NumPyCall, Operand, Placed, image_of
 from .saved import Shelf
 from .table import Table
@@ -28,6 +33,8 @@ from .threads import get_num_threads, pool, prepare_pool
 TIMED_EVERY = 64  # calls; timing every kernel of every call would slow the smallest steps
 SHARED = 1 << 20  # bytes; a program keeps no spare blocks of its own that are larger
 BRIEF, SELDOM = 1e-3, 0.05  # seconds of a call on one thread, and a share of all the time
+REDOING = OVER + 1  # the progress of a call meanwhile, as a debugger may wait for it
+Redo = Callable[[int], None]
 _NOTHING = np.empty(0)
 
 
@@ -37,6 +44,8 @@ class CheckFailed(Exception):
 
 class Program:
     """`arenas` may be shared with other programs: a call has its arena to itself."""
+
+    work = 0.0  # the seconds that all programs which can use the workers would have taken alone
 
     def __init__(self, graph: Graph, arenas: Blocks) -> None:
         self.graph, self.arenas = graph, arenas
@@ -57,7 +66,9 @@ class Program:
         self.results = [(op.shape, op.dtype) for op in graph.results]
         addresses = image.addresses()
         self.segments = [x.linked(addresses) if isinstance(x, Table) else x for x in image.segments]
+        self.last = self.segments[-1] if self.segments and self.threads > 1 else None
         self.calls, self.helped_by, self.timed_at = 0, self.threads, time.perf_counter()
+        self.work_then = Program.work
         self.seconds: dict[int, float] = {}  # of each segment, in the last call that was timed
 
     @functools.cached_property
@@ -65,11 +76,14 @@ class Program:
         """It is large, so it is not kept, but made again if somebody asks what a call does."""
         return plan_of(self.graph, *self.setting)
 
-    def run(self, inputs: list[Array]) -> tuple[list[Array], Array]:
+    def run(self, inputs: list[Array], goes_on: bool = False) -> tuple[list[Array], Array]:
         """The results, and the block that holds what is kept.
 
-        The inputs must be laid out as the graph's are, and those that it writes be writable.
+        The inputs must be laid out as the graph's are, and those that it writes be writable. With
+        `goes_on`, it may return before it is done: see `background.py`.
         """
+        if running:
+            finish_running()
         if self.pool.threads < self.threads:
             self.pool.grow(self.threads)
         if not self.calls and self.arena_size > SHARED:
@@ -84,29 +98,57 @@ class Program:
             began = time.perf_counter() if timed else 0
             if type(segment) is NumPyCall:
                 _call_numpy(segment, arrays)
-            elif self.pool.run(segment, timed, arrays):
+            elif goes_on and segment is self.last and not timed and Run.is_allowed:
+                self._start(arrays, functools.partial(self._run_with_numpy, inputs, results, kept))
+            elif self.pool.run(segment, timed, arrays) != OVER:
                 self._run_with_numpy(inputs, results, kept)
                 break
             if timed:
                 self.seconds[id(segment)] = time.perf_counter() - began
         if timed and calls >= TIMED_EVERY and self.threads > 1:
             self._choose_threads(time.perf_counter())
-        return results, kept
+        return [*results], kept
+
+    def _start(self, arrays: list[Array], redo: Redo) -> None:
+        call = np.empty(CALL_ARRAYS + len(arrays), np.int64)
+        advance = functools.partial(self._advance, call, arrays, redo)
+        run = Run(advance, self.image.ready, arrays[KEPT])
+        running[run] = self.pool.start(self.last, call, arrays)  # one line, for a debugger's sake
+
+    def _advance(self, call: Array, _: list[Array], redo: Redo, goal: int) -> int:
+        """The arrays are held for as long as the call goes on."""
+        reached: int = self.pool.wait(call, goal)
+        if reached >= FAILED:
+            with Undisturbed(), watched_by(()):
+                try:
+                    call[CALL_PROGRESS] = REDOING
+                    redo(reached - FAILED)
+                    reached = OVER
+                finally:
+                    call[CALL_PROGRESS] = reached
+        return -1 if reached == REDOING else reached
 
     def _choose_threads(self, now: float) -> None:
-        """Workers spin between calls, so one that is brief and seldom made goes without them.
+        """Workers spin between calls, so brief ones go without them if all together are seldom.
 
         A clock may decide this, as it does not matter to the result which thread runs a part.
         """
         alone = sum(self.seconds.values()) * self.helped_by
-        is_idle = alone < min(BRIEF, SELDOM * (now - self.timed_at) / TIMED_EVERY)
-        self.helped_by, self.timed_at = 1 if is_idle else self.threads, now
+        Program.work += TIMED_EVERY * alone
+        is_idle = alone < BRIEF and Program.work - self.work_then < SELDOM * (now - self.timed_at)
+        self.helped_by = 1 if is_idle else self.threads
+        self.timed_at, self.work_then = now, Program.work
         for segment in self.segments:
             if isinstance(segment, np.ndarray):
                 segment[THREADS] = self.helped_by
 
-    def _run_with_numpy(self, inputs: list[Array], results: list[Array], kept: Array) -> None:
-        """After a failed check: of a bad index, or of a value that a kernel would get wrong."""
+    def _run_with_numpy(
+        self, inputs: list[Array], results: list[Array], kept: Array, passed: int = -1
+    ) -> None:
+        """After a failed check: of a bad index, or of a value that a kernel would get wrong.
+
+        The results of the stages that have `passed` are good, and may have been read.
+        """
         graph = self.graph
         known = dict(zip(graph.inputs, inputs, strict=True))
         try:
@@ -115,8 +157,10 @@ class Program:
             raise CheckFailed from error
         targets = [*results, *[self.kept[op].view(kept) for op in graph.kept]]
         targets += [known[op] for op in graph.writes]
-        for target, value in zip(targets, values, strict=False):  # the last roots are checks
-            target[...] = value
+        good = {i for i, ready in enumerate(self.image.ready) if ready <= passed}
+        for i, target in enumerate(targets):
+            if i not in good:
+                target[...] = values[i]
 
     def times(self) -> Counter[Kernel]:
         """The seconds that each kernel took. Before the first call, estimates in proportion."""

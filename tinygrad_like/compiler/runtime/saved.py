@@ -42,7 +42,7 @@ class Shelf:
                 return
         for library in image.libraries:
             library.save()
-        sizes = image.threads, image.arena_size, image.kept_size
+        sizes = image.threads, image.arena_size, image.kept_size, image.ready
         facts = sizes, image.kept, segments, image.functions, [x.key for x in image.libraries]
         text = json.dumps(facts, default=lambda dtype: dtype.name)
         cache.write(self.key, [text.encode(), *[array.tobytes() for array in arrays]])
@@ -50,7 +50,7 @@ class Shelf:
     def load(self) -> Image | None:
         if self.key is None or (parts := cache.read(self.key)) is None:
             return None
-        (threads, arena_size, kept_size), kept, calls, functions, keys = json.loads(parts[0])
+        (threads, arena_size, kept_size, ready), kept, calls, functions, keys = json.loads(parts[0])
         libraries = [library for library in map(saved_library, keys) if library is not None]
         if len(libraries) < len(keys):
             return None
@@ -63,7 +63,7 @@ class Shelf:
         ]
         kept = [_placed(*each) for each in kept]
         return Image(
-            threads, arena_size, kept_size, kept, constants, segments, functions, libraries
+            threads, arena_size, kept_size, ready, kept, constants, segments, functions, libraries
         )
 
     def _call(self, position: int, *values: Any) -> NumPyCall:

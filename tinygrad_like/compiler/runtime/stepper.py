@@ -257,4 +257,4 @@ def stepper() -> Callable[..., Any]:
     builtin = Builtin(stepper_text())
     addresses = [address_of(getattr(ctypes.pythonapi, name)) for name in FUNCTIONS]
     builtin.words("known", len(FUNCTIONS) + 1)[:] = [*addresses, id(NotImplemented)]
-    return builtin.run
+    return builtin.function("run")

@@ -42,10 +42,8 @@ class Pool:
     def __init__(self) -> None:
         builtin = Builtin(driver.driver_text())
         self.words = np.frombuffer(memoryview(builtin.words("pool", driver.POOL_WORDS)), np.int64)
-        self.run, self.work = (
-            builtin.run,
-            ctypes.CFUNCTYPE(None, ctypes.c_int64)(builtin.find("work")),
-        )
+        self.run, self.start, self.wait = map(builtin.function, ("run", "start", "wait"))
+        self.work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(builtin.find("work"))
         self.reset()
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self.reset)
@@ -59,8 +57,8 @@ class Pool:
         self.words[driver.WAKE] = address_of(ctypes.pythonapi.PyThread_release_lock)
         self.words[driver.LEAVE] = address_of(ctypes.pythonapi.PyEval_SaveThread)
         self.words[driver.RETURN] = address_of(ctypes.pythonapi.PyEval_RestoreThread)
-        self.words[driver.MAKE_BOOL] = address_of(ctypes.pythonapi.PyBool_FromLong)
-        self.words[driver.FALSE] = id(False)
+        self.words[driver.MAKE_INT] = address_of(ctypes.pythonapi.PyLong_FromLongLong)
+        self.words[driver.READ_INT] = address_of(ctypes.pythonapi.PyLong_AsLongLong)
         if sys.platform == "win32":
             self.words[driver.YIELD] = address_of(ctypes.windll.kernel32.SwitchToThread)
         else:

@@ -12,10 +12,10 @@ import numpy as np
 
 from ...autograd.trees import tensors_in
 from ...compiler.ledger import ledger
+from ...compiler.paths.cells import Written
 from ...core.dtypes import Array, working_type
-from ...core.modes import state, watched_by
+from ...core.modes import finish_running, state, watched_by
 from ...core.node import Node, history
-from ...core.storage import Cell
 from ...core.tensor import Tensor
 from .tracing import ACTIVATIONS, Link
 
@@ -85,7 +85,7 @@ class Ours:
             """To read what a write is pending for cuts the step in two, which must not recur."""
             nonlocal was_pending
             cell, recurs = parameter._cell, was_pending
-            was_pending = type(cell) is not Cell
+            was_pending = type(cell) is Written
             element = None if recurs and was_pending else cell.array.item(index % cell.array.size)
             return element, parameter._grad is None
 
@@ -97,6 +97,7 @@ class Ours:
         return float(self.values(roots))
 
     def links(self, roots: Any) -> list[Link]:
+        finish_running()  # as nodes hold its results too
         links: dict[Node, Link] = {}
         for node in history(filter(None, (root._history() for root in tensors_in(roots)))):
             if node.op is None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import FLOATS, Array
+from ...core.modes import finish_running
 from ...core.node import Node, Operation
 from ...core.primitive import Kind, Primitive
 from ...core.primitives.elementwise import cast, copy
@@ -30,6 +31,7 @@ _PLAIN = bool, int, float, str, tuple
 
 def read_graph(roots: Sequence[Tensor], wanted: Iterable[Tensor]) -> Graph:
     """The graph behind `roots`. Those of `wanted` that are in it get a datum of their own."""
+    finish_running()  # as nodes hold its results too
     ends = [root._history() or shadow_of(root._read()) or root._read() for root in roots]
     reader = _Reader([end for end in ends if isinstance(end, Node)])
     graph = reader.graph

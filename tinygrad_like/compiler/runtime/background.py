@@ -1,0 +1,76 @@
+"""A program may go on in the workers, while Python goes on with the user's code.
+
+    optimizer.step()      starts the program, and returns
+    loss.item()           helps until the loss is there; the backward pass goes on
+    x, y = next(loader)   ...and so does Python, up to the next program
+
+There is one such run at a time. Each way to memory that it writes waits for it first, so only a
+clock can tell. Whoever waits takes a share of the parts that are left.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Callable, Sequence
+
+from ...core.dtypes import Array
+from ...core.modes import finish_running, running
+from ..interrupts import lock
+
+OVER = 1 << 20  # the progress of a run at its end. Until then, that is the stages that have passed
+
+
+class Run:
+    """`advance(goal)` waits until the program has made that progress, and gives what it has made.
+
+    `ready` has the progress at which each result is there.
+    """
+
+    is_allowed = True
+
+    def __init__(self, advance: Callable[[int], int], ready: Sequence[int], kept: Array) -> None:
+        self.advance, self.ready, self.kept = advance, ready, kept
+        self.positions: dict[int, int] = {}  # among the results, by the id of what holds each
+        self.sequels: dict[int, Callable[[], object]] = {}  # which complete some of the results
+
+    def wait(self) -> None:
+        """For the end. Ctrl-C may come anywhere in this, so all of it can be done twice."""
+        with lock:
+            if self.advance(OVER) == OVER:
+                for sequel in [*self.sequels.values()]:
+                    sequel()
+                running.pop(self, None)
+
+    def wait_for(self, holder: object) -> None:
+        """For one result, if it holds any. The caller has the lock."""
+        i = self.positions.get(id(holder))
+        if i is not None and self.advance(self.ready[i]) >= self.ready[i] and i in self.sequels:
+            self.sequels[i]()
+            self.sequels.pop(i, None)
+
+
+def complete_results(sequels: dict[int, Callable[[], object]]) -> None:
+    """Of the program that this thread has just started: each call comes before its result's use."""
+    for run in [*running]:
+        run.sequels = sequels
+    if not running:  # though it may have been a moment ago, before a debugger waited for it
+        for sequel in sequels.values():
+            sequel()
+
+
+@atexit.register
+def _stop() -> None:
+    """Python's last clean-up would free memory that is being written to."""
+    Run.is_allowed = False
+    finish_running()
+
+
+def _before_fork() -> None:
+    """The child has no workers."""
+    lock.acquire()
+    finish_running()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=lock.release)
