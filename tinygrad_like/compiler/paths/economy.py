@@ -90,6 +90,7 @@ class Economy:
         self.saved = 0.0
         self.operations = self.loans = self.nap = 0
         self.depth, self.has_turned = 1, False  # of the last nap, and whether it saw a backward
+        self.was_short = False  # whether it began with no allowance left for compiling
         self.turns: Counter[int] = Counter()  # how often each length has come between two backwards
         self.outlines: defaultdict[int, Counter[int]] = defaultdict(Counter)  # for each length
         self.is_loaded = False  # LLVM, which the heat of all paths together has to be worth
@@ -125,13 +126,17 @@ class Economy:
         self.depth, self.has_turned = min(DEEPEST, 2 * self.depth) if self.has_turned else 1, False
         seconds = self.depth * (TRIAL - self.credit) / WASTE
         operations = math.ceil(seconds / self._each())
-        self.credit, self.nap = TRIAL, operations
+        self.credit, self.nap, self.was_short = TRIAL, operations, not self.can_afford(2 * RESERVE)
         return operations
 
     def end_nap(self, left: float) -> None:
         """Count its operations as work, but for so many that have not been run."""
-        done, self.nap = int(max(0, self.nap - max(left, 0))), 0
+        self._count_nap(int(max(0, self.nap - max(left, 0))))
+        self.nap = 0
+
+    def _count_nap(self, done: int) -> None:
         self.work, self.operations = self.work + done * self._each(), self.operations + done
+        self.nap -= done
 
     def _each(self) -> float:
         return max(PRIMITIVE, self.work / (self.operations or 1))
@@ -141,16 +146,20 @@ class Economy:
 
         If their number and their outline repeat, then so may the graph, and its first turns are
         worth their price. Each loan needs more evidence than the last, unless it is for one more
-        size of a loop that can be padded: then it is a part of what compiling that loop costs.
+        size of a loop that can be padded: then it is a part of what compiling that loop costs. Nor
+        does it, if only the allowance for compiling had run out, and has grown again since.
         """
         if self.turns.total() > 1024:
             self.turns, self.outlines = Counter(), defaultdict(Counter)
         self.turns[turn] += 1
         self.has_turned = True
+        self._count_nap(min(turn, self.nap))
         outlines, loan = self.outlines[turn], TRIAL + 2 * GROWING * turn
         outlines[outline] += 1
         has_sizes = len(outlines) > 2 and 4 * self.turns[turn] > self.turns.total()
-        if not (has_sizes and outlines[outline] == 2 and self.can_pad and self.invests(loan)):
+        is_new_size = has_sizes and outlines[outline] == 2 and self.can_pad
+        goes_on = self.was_short and outlines[outline] >= 2 and self.can_afford(3 * RESERVE)
+        if not ((is_new_size or goes_on) and self.invests(loan)):
             if outlines[outline] < 2 * 8**self.loans:
                 return False
             self.loans += 1

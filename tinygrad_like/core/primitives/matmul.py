@@ -26,13 +26,12 @@ def transposed(x: Any) -> Any:
 def _matmul(a: Array, b: Array) -> Any:
     """(..., m, k) @ (..., k, n) -> (..., m, n). Leading axes broadcast."""
     if a.ndim == b.ndim == 2:
-        rows, inner = a.shape
         if a.size == 1 or b.size == 1:  # `dot` would make 0·NaN a zero
             return np.multiply(a, b, order="C")
-        if rows * b.shape[1] <= 65536:  # `dot` starts sooner, but clears its result first
+        if len(a) * b.shape[1] <= 65536:  # `dot` starts sooner, but clears its result first
             return a.dot(b)
-        if inner == 1:  # np.matmul does not give this one to BLAS
-            return np.einsum("i,j", a[:, 0], b[0])
+    if a.shape[-1] == 1 and b.shape[-1] >= 16:  # np.matmul does not give this one to BLAS
+        return np.einsum("...i,...j->...ij", a[..., 0], b[..., 0, :], order="C")
     return np.matmul(a, b)
 
 

@@ -101,7 +101,7 @@ def _reader_of(dataset: Any) -> Reader | None:
 
 
 def _rows(dataset: TensorDataset, indices: list[int], alone: bool) -> list[Any] | None:
-    return list(dataset[indices]) if have_rows(dataset.tensors, indices) else None
+    return list(dataset[np.array(indices)]) if have_rows(dataset.tensors, indices) else None
 
 
 def have_rows(tensors: Any, indices: list[int]) -> bool:
