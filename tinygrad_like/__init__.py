@@ -7,7 +7,12 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from .core.tensor import Tensor
-from .core.deferral import are_deterministic_algorithms_enabled, eager, use_deterministic_algorithms
+from .core.deferral import (
+    are_deterministic_algorithms_enabled,
+    eager,
+    synchronize,
+    use_deterministic_algorithms,
+)
 from .core.devices import device, get_default_device, set_default_device
 from .core.dtypes import DType as dtype
 from .core.dtypes import bool_ as bool

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .modes import NAP, settle, state
+from .modes import NAP, finish_running, settle, state
 
 vetoes: set[str] = set()  # what switches deferral off in all threads
 if os.environ.get("TINYGRAD_LIKE_EAGER", "") not in ("", "0"):
@@ -32,6 +32,12 @@ def wake() -> None:
 
         state.engine = Deferrer()
     state.engine.wake()
+
+
+def synchronize(device: object = None) -> None:
+    """Return once all the work that this thread has asked for is done, as a timer needs."""
+    settle("synchronize()")
+    finish_running()
 
 
 def start_afresh() -> None:

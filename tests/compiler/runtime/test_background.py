@@ -1,9 +1,13 @@
 """Machine code goes on while Python does, and only a clock can tell."""
 
 import copy
+import gc
 import os
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -111,34 +115,63 @@ def test_a_write_to_what_it_reads_makes_no_copy(busy):
     assert id(stored(busy.x._cell)) == before and not running
 
 
+def test_a_model_that_is_dropped_frees_its_memory():
+    with deferring():
+        loop = Loop()
+        for _ in range(20):
+            loop.step()
+        memory = weakref.ref(stored(loop.weight._cell))
+        assert running
+        del loop
+        gc.collect()
+        assert memory() is None and not running
+
+
+def test_synchronize_waits_for_all(busy):
+    busy.step()
+    pending = busy.model(busy.x)
+    tl.synchronize()
+    assert not running and pending._slot is None
+
+
+def failing_late():
+    """Only the last backward pass meets an infinity, in a convolution that is left to NumPy."""
+    tl.manual_seed(0)
+    model = nn.Sequential(*[nn.Conv2d(32, 32, 3, padding=1) for _ in range(2)])
+    optimizer, x = tl.optim.SGD(model.parameters(), 1e-3), tl.randn(8, 32, 16, 16)
+    for step in range(12):
+        optimizer.zero_grad()
+        loss = F.mse_loss(scores := model(x), x)
+        loss.backward(tl.tensor(np.inf if step == 11 else 1.0))
+        optimizer.step()
+        early = loss.item()
+    return SimpleNamespace(early=early, loss=loss, scores=scores, weight=model[1].weight)
+
+
 def test_a_check_that_fails_late_leaves_the_loss_as_it_was_read(monkeypatch):
-    """Only the backward pass meets an infinity, in a convolution that then is left to NumPy."""
     redone, redo = [], program.Program._run_with_numpy
     monkeypatch.setattr(
-        program.Program, "_run_with_numpy", lambda *args: redone.append(args[4:]) or redo(*args)
+        program.Program, "_run_with_numpy", lambda *args: redone.append(args[2:]) or redo(*args)
     )
-
-    def train():
-        tl.manual_seed(0)
-        model = nn.Sequential(*[nn.Conv2d(32, 32, 3, padding=1) for _ in range(2)])
-        optimizer, x = tl.optim.SGD(model.parameters(), 1e-3), tl.randn(8, 32, 16, 16)
-        for step in range(12):
-            optimizer.zero_grad()
-            loss = F.mse_loss(model(x), x)
-            loss.backward(tl.tensor(np.inf if step == 11 else 1.0))
-            optimizer.step()
-            early = loss.item()
-        weights = model[1].weight.detach().numpy()
-        assert loss.item() == early
-        return early, weights
-
     with deferring():
-        loss, weights = train()
+        found = failing_late()
+        weights = found.weight.detach().numpy()
     [(passed,)] = redone
-    assert passed > 0
-    wanted_loss, wanted = tl.eager(train)()
-    assert loss == pytest.approx(wanted_loss, rel=1e-5)
-    np.testing.assert_array_equal(weights, wanted)
+    assert passed > 0 and found.loss.item() == found.early
+    wanted = tl.eager(failing_late)()
+    assert found.early == pytest.approx(wanted.early, rel=1e-5)
+    np.testing.assert_array_equal(weights, wanted.weight.detach().numpy())
+    monkeypatch.setattr(background.Run, "is_allowed", False)
+    with deferring():
+        assert tl.equal(failing_late().scores, found.scores)
+
+
+def test_if_numpy_then_runs_out_of_memory_that_is_raised_once():
+    with deferring(), mock.patch.object(program, "evaluate", side_effect=MemoryError):
+        with pytest.raises(MemoryError):
+            found = failing_late()
+            found.weight.tolist()
+        assert tl.ones(2, requires_grad=True).sum().backward() is None and not running
 
 
 def test_another_thread_may_read_the_weights(busy):

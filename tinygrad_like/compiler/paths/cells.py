@@ -41,6 +41,10 @@ class Written(_Awaited):
 class Updated(_Awaited):
     __slots__ = ()
 
+    def __del__(self) -> None:
+        for run in [*running] if running else ():
+            run.note_dropped(stored(self).nbytes)
+
 
 class Computed(_Awaited):
     __slots__ = ()

@@ -28,6 +28,7 @@ class Run:
     """
 
     is_allowed = True
+    spare = 0  # bytes that it may hold for nobody: half of what it updates, as gradients may be
 
     def __init__(self, advance: Callable[[int], int], ready: Sequence[int], kept: Array) -> None:
         self.advance, self.ready, self.kept = advance, ready, kept
@@ -45,9 +46,21 @@ class Run:
     def wait_for(self, holder: object) -> None:
         """For one result, if it holds any. The caller has the lock."""
         i = self.positions.get(id(holder))
-        if i is not None and self.advance(self.ready[i]) >= self.ready[i] and i in self.sequels:
+        reached = -1 if i is None else self.advance(self.ready[i])
+        if reached == OVER and not self.sequels:
+            running.pop(self, None)
+        elif i in self.sequels and reached >= self.ready[i]:
             self.sequels[i]()
             self.sequels.pop(i, None)
+
+    def note_dropped(self, size: int) -> None:
+        """Of memory that it updates. A model's must not outlive the model."""
+        self.spare -= size
+        if self.spare < 0 and lock.acquire(blocking=False):  # a finalizer must not wait for a lock
+            try:
+                self.wait()
+            finally:
+                lock.release()
 
 
 def complete_results(sequels: dict[int, Callable[[], object]]) -> None:

@@ -6,7 +6,6 @@ import functools
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from ..collector import held_back
 from ..graph import Graph
 from ..interrupts import Undisturbed
 from ..plan.kernels import Foreign, Kernel
-from ..plan.memory import KEPT
+from ..plan.memory import FIRST_INPUT, KEPT
 from ..plan.passes import Plan, plan_of
 from .background import OVER, Run
 from .blocks import Blocks, return_free_memory
@@ -34,7 +33,6 @@ TIMED_EVERY = 64  # calls; timing every kernel of every call would slow the smal
 SHARED = 1 << 20  # bytes; a program keeps no spare blocks of its own that are larger
 BRIEF, SELDOM = 1e-3, 0.05  # seconds of a call on one thread, and a share of all the time
 REDOING = OVER + 1  # the progress of a call meanwhile, as a debugger may wait for it
-Redo = Callable[[int], None]
 _NOTHING = np.empty(0)
 
 
@@ -99,34 +97,37 @@ class Program:
             if type(segment) is NumPyCall:
                 _call_numpy(segment, arrays)
             elif goes_on and segment is self.last and not timed and Run.is_allowed:
-                self._start(arrays, functools.partial(self._run_with_numpy, inputs, results, kept))
-            elif self.pool.run(segment, timed, arrays) != OVER:
-                self._run_with_numpy(inputs, results, kept)
+                self._start(arrays)
+            elif (reached := self.pool.run(segment, timed, arrays)) != OVER:
+                self._run_with_numpy(arrays, reached - FAILED if segment is self.last else -1)
                 break
             if timed:
                 self.seconds[id(segment)] = time.perf_counter() - began
         if timed and calls >= TIMED_EVERY and self.threads > 1:
             self._choose_threads(time.perf_counter())
-        return [*results], kept
+        return results, kept
 
-    def _start(self, arrays: list[Array], redo: Redo) -> None:
+    def _start(self, arrays: list[Array]) -> None:
         call = np.empty(CALL_ARRAYS + len(arrays), np.int64)
-        advance = functools.partial(self._advance, call, arrays, redo)
-        run = Run(advance, self.image.ready, arrays[KEPT])
+        run = Run(functools.partial(self._advance, call, arrays), self.image.ready, arrays[KEPT])
+        run.spare = self.state_bytes // 2
         running[run] = self.pool.start(self.last, call, arrays)  # one line, for a debugger's sake
 
-    def _advance(self, call: Array, _: list[Array], redo: Redo, goal: int) -> int:
-        """The arrays are held for as long as the call goes on."""
+    def _advance(self, call: Array, arrays: list[Array], goal: int) -> int:
         reached: int = self.pool.wait(call, goal)
-        if reached >= FAILED:
-            with Undisturbed(), watched_by(()):
-                try:
-                    call[CALL_PROGRESS] = REDOING
-                    redo(reached - FAILED)
-                    reached = OVER
-                finally:
-                    call[CALL_PROGRESS] = reached
-        return -1 if reached == REDOING else reached
+        if reached < FAILED:
+            return -1 if reached == REDOING else reached
+        with Undisturbed(), watched_by(()):
+            try:
+                call[CALL_PROGRESS] = REDOING
+                self._run_with_numpy(arrays, reached - FAILED)
+            except CheckFailed as error:  # for want of memory, as indices were checked before
+                for target in self._unfinished(arrays, reached - FAILED).values():
+                    target[...] = np.nan if target.dtype.kind == "f" else 0
+                raise error.__cause__ or error from None
+            finally:
+                call[CALL_PROGRESS] = OVER
+        return OVER
 
     def _choose_threads(self, now: float) -> None:
         """Workers spin between calls, so brief ones go without them if all together are seldom.
@@ -142,25 +143,24 @@ class Program:
             if isinstance(segment, np.ndarray):
                 segment[THREADS] = self.helped_by
 
-    def _run_with_numpy(
-        self, inputs: list[Array], results: list[Array], kept: Array, passed: int = -1
-    ) -> None:
-        """After a failed check: of a bad index, or of a value that a kernel would get wrong.
-
-        The results of the stages that have `passed` are good, and may have been read.
-        """
+    def _run_with_numpy(self, arrays: list[Array], passed: int) -> None:
+        """After a failed check: of a bad index, or of a value that a kernel would get wrong."""
         graph = self.graph
-        known = dict(zip(graph.inputs, inputs, strict=True))
+        known = dict(zip(graph.inputs, arrays[FIRST_INPUT:], strict=False))
         try:
             values = [np.array(value) for value in evaluate(graph.roots, known)]
         except Exception as error:
             raise CheckFailed from error
-        targets = [*results, *[self.kept[op].view(kept) for op in graph.kept]]
-        targets += [known[op] for op in graph.writes]
-        good = {i for i, ready in enumerate(self.image.ready) if ready <= passed}
-        for i, target in enumerate(targets):
-            if i not in good:
-                target[...] = values[i]
+        written = enumerate([known[op] for op in graph.writes], len(graph.results + graph.kept))
+        for i, target in [*self._unfinished(arrays, passed).items(), *written]:
+            target[...] = values[i]
+
+    def _unfinished(self, arrays: list[Array], passed: int) -> dict[int, Array]:
+        """By their positions among the roots. Earlier stages' results may have been read."""
+        results, ready = arrays[FIRST_INPUT + len(self.graph.inputs) :], self.image.ready
+        kept = [self.kept[op].view(arrays[KEPT]) for op in self.graph.kept]
+        unready = {i: result for i, result in enumerate(results) if ready[i] > passed}
+        return unready | dict(enumerate(kept, len(results)))
 
     def times(self) -> Counter[Kernel]:
         """The seconds that each kernel took. Before the first call, estimates in proportion."""

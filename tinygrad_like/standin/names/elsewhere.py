@@ -73,6 +73,7 @@ _SECOND_NAMES = {
         "row_stack": "vstack", "swapdims": "transpose", "split_with_sizes": "split",
     }.items()},
     "torch.scalar_tensor": "standin.utilities:scalar_tensor",
+    "torch.cpu.synchronize": ":synchronize",
     "torch.torch": "",
     "torch.layout": "standin.utilities:layout",
     "torch.types._device": ":device", "torch.types.Device": ":device",

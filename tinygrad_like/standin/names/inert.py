@@ -45,7 +45,7 @@ INERT = {
         _dynamo.{disable allow_in_graph assume_constant_result}"""),
     **_each(answer(None), """_C.{_log_api_usage_once _get_tracing_state}
         _dynamo.{mark_static_address mark_static mark_dynamic graph_break reset}
-        compiler.{reset cudagraph_mark_step_begin} set_num_interop_threads cpu.synchronize
+        compiler.{reset cudagraph_mark_step_begin} set_num_interop_threads
         onnx.register_custom_op_symbolic"""),
     **_each(answer(False), """compiler.{is_compiling is_dynamo_compiling is_exporting}
         _dynamo.{is_compiling utils.is_compile_supported} onnx.is_in_onnx_export
