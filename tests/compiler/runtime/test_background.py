@@ -99,14 +99,12 @@ def busy():
 
 def test_the_loss_does_not_wait_for_the_update(busy):
     [run] = running
-    assert (
-        0
-        < run.ready[run.positions[id(busy.loss._cell)]]
-        < len(run.advance.func.__self__.plan.stages)
-    )
+    stages = len(run.advance.func.__self__.plan.stages)
+    run.advance = advance = mock.Mock(wraps=run.advance)
     busy.loss.item()
     busy.model(busy.x)
-    assert [*running] == [run]
+    [(goal,)] = [call.args for call in advance.call_args_list]
+    assert 0 < goal < stages
 
 
 def test_a_write_to_what_it_reads_makes_no_copy(busy):

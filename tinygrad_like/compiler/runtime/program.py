@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...core.dtypes import Array
-from ...core.modes import finish_running, running, watched_by
+from ...core.modes import finish_running, running, state, watched_by
 from ...core.primitive import PRIMITIVES, Value
 from ...core.tape import Op, evaluate
 from ..codegen.jit import host_machine, is_throttled
@@ -145,12 +145,13 @@ class Program:
 
     def _run_with_numpy(self, arrays: list[Array], passed: int) -> None:
         """After a failed check: of a bad index, or of a value that a kernel would get wrong."""
-        graph = self.graph
+        graph, ran = self.graph, state.ran
         known = dict(zip(graph.inputs, arrays[FIRST_INPUT:], strict=False))
         try:
             values = [np.array(value) for value in evaluate(graph.roots, known)]
         except Exception as error:
             raise CheckFailed from error
+        state.ran = ran  # which decides what is deferred, whenever the failure was noticed
         written = enumerate([known[op] for op in graph.writes], len(graph.results + graph.kept))
         for i, target in [*self._unfinished(arrays, passed).items(), *written]:
             target[...] = values[i]
