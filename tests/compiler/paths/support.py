@@ -46,7 +46,7 @@ class Generous(economy.Economy):
 class Interpreted:
     """Does with NumPy what a Program does. That tests all the rest, without waiting for LLVM."""
 
-    def __init__(self, graph, arenas):
+    def __init__(self, graph, arenas, may_go_on=False):
         self.graph, self.kept, self.size = graph, {}, 0
         for op in graph.kept:
             strides = np.empty(op.shape, op.dtype).strides

@@ -97,7 +97,7 @@ def program_for(graph: Graph, cost: float, paths: Paths) -> Program:
     paths.economy.kinds |= kinds_in(graph)
     wait = stepper if paths.has_program else started(stepper)
     try:
-        program, paths.has_program = Program(graph, paths.arenas), True
+        program, paths.has_program = Program(graph, paths.arenas, may_go_on=True), True
     finally:
         wait()  # or a fork might find LLVM's lock held
     return program

@@ -14,7 +14,7 @@ from .kernels import Foreign
 from .likeness import Firsts
 from .lower import lower
 from .memory import Layout, lay_out
-from .schedule import schedule
+from .schedule import Team, schedule
 from .simplify import simplify
 from .stages import Stage
 
@@ -41,7 +41,9 @@ class Plan:
                 yield list(stages)
 
 
-def plan_of(graph: Graph, machine: Machine, is_throttled: bool, threads: int) -> Plan:
+def plan_of(
+    graph: Graph, machine: Machine, is_throttled: bool, threads: int, has_latecomer: bool = False
+) -> Plan:
     """The same arguments always give the same plan."""
     graph = simplify(graph)
     lowered = lower(graph, machine)
@@ -51,5 +53,7 @@ def plan_of(graph: Graph, machine: Machine, is_throttled: bool, threads: int) ->
         machine = replace(machine, vector_bytes=32)
         lowered = lower(graph, machine)
     failed, firsts = lowered.failed, Firsts()
-    stages = schedule(fuse(lowered.kernels, failed), failed, machine, threads, firsts)
+    stages = schedule(
+        fuse(lowered.kernels, failed), failed, machine, Team(threads, has_latecomer), firsts
+    )
     return Plan(machine, stages, lay_out(stages, failed), lowered.kept, failed, firsts)

@@ -44,11 +44,16 @@ FAR = 16  # times a core's own cache: data that large leaves the shared cache to
 BANDWIDTH = 12  # bytes a cycle from beyond a core's own cache
 
 
+class Team(NamedTuple):
+    threads: int
+    has_latecomer: bool = False  # whether one may join in mid-stage, after it has run Python
+
+
 def schedule(
-    kernels: list[Kernel], failed: Buffer, machine: Machine, threads: int, firsts: Firsts
+    kernels: list[Kernel], failed: Buffer, machine: Machine, team: Team, firsts: Firsts
 ) -> list[Stage]:
     """Stages to run one after the other."""
-    return _Scheduler(kernels, failed, _Costs(machine, threads, firsts)).run()
+    return _Scheduler(kernels, failed, _Costs(machine, team, firsts)).run()
 
 
 class _Work(NamedTuple):
@@ -61,8 +66,8 @@ class _Work(NamedTuple):
 
 
 class _Costs:
-    def __init__(self, machine: Machine, threads: int, firsts: Firsts) -> None:
-        self.machine, self.threads, self.firsts = machine, threads, firsts
+    def __init__(self, machine: Machine, team: Team, firsts: Firsts) -> None:
+        self.machine, (self.threads, self.has_latecomer), self.firsts = machine, team, firsts
         self.traffic, self.own = firsts.once(traffic_of), firsts.once(own_bytes)
         self.cycles = firsts.once(lambda kernel: kernel.cycles(kernel.shape, machine))
 
@@ -123,8 +128,9 @@ class _Costs:
         summed = [x for x, axis, _ in stage.steps if type(x) is Product and x.reductions(axis)]
         if summed:  # more bundles let a thread help a slower one, at up to 1% of the time
             each = 3 * sum(self.traffic(kernel).written for kernel in summed) / BANDWIDTH
-            spare = int(0.01 * sum(map(self.cycles, kernels)) / each / threads)
-            stage.bundles = min(stage.parts, threads * max(1, spare))
+            spare = 0.01 * sum(map(self.cycles, kernels)) / each / threads
+            for_latecomer = min(4, 4 * spare) * self.has_latecomer  # which is worth up to 4%
+            stage.bundles = min(stage.parts, threads * int(max(1, spare, for_latecomer)))
 
 
 class _Scheduler:

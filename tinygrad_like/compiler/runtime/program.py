@@ -45,16 +45,16 @@ class Program:
 
     work = 0.0  # the seconds that all programs which can use the workers would have taken alone
 
-    def __init__(self, graph: Graph, arenas: Blocks) -> None:
+    def __init__(self, graph: Graph, arenas: Blocks, may_go_on: bool = False) -> None:
         self.graph, self.arenas = graph, arenas
         if sum(op.size * op.dtype.itemsize for op in graph.inputs) > SHARED:
             return_free_memory()  # before LLVM's comes on top
-        self.setting = host_machine(), is_throttled(), get_num_threads()
+        self.setting = host_machine(), is_throttled(), (threads := get_num_threads()), may_go_on
         with held_back():
             shelf = Shelf(graph, self.setting)
             if (image := shelf.load()) is None:
                 prepare_pool()
-                image = image_of(graph, plan_of(graph, *self.setting), self.setting[-1])
+                image = image_of(graph, plan_of(graph, *self.setting), threads)
                 shelf.save(image)
         self.image, self.threads, self.arena_size = image, image.threads, image.arena_size
         self.pool = pool()
