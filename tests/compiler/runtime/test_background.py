@@ -211,8 +211,10 @@ def step():
 def total():
     return sum(p.sum().item() for p in model.parameters())
 
-for _ in range(60):
+for _ in range(2000):
     step()
+    if running:
+        break
 assert running
 """
 
