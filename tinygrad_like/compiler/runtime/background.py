@@ -28,7 +28,7 @@ class Run:
     """
 
     is_allowed = True
-    spare = 0  # bytes that it may hold for nobody: half of what it updates, as gradients may be
+    slack = 0  # bytes of what it updates that may be dropped before it is made to end
 
     def __init__(self, advance: Callable[[int], int], ready: Sequence[int], kept: Array) -> None:
         self.advance, self.ready, self.kept = advance, ready, kept
@@ -55,8 +55,8 @@ class Run:
 
     def note_dropped(self, size: int) -> None:
         """Of memory that it updates. A model's must not outlive the model."""
-        self.spare -= size
-        if self.spare < 0 and lock.acquire(blocking=False):  # a finalizer must not wait for a lock
+        self.slack -= size
+        if self.slack < 0 and lock.acquire(blocking=False):  # a finalizer must not wait for a lock
             try:
                 self.wait()
             finally:

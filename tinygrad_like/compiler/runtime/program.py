@@ -110,7 +110,7 @@ class Program:
     def _start(self, arrays: list[Array]) -> None:
         call = np.empty(CALL_ARRAYS + len(arrays), np.int64)
         run = Run(functools.partial(self._advance, call, arrays), self.image.ready, arrays[KEPT])
-        run.spare = self.state_bytes // 2
+        run.slack = self.state_bytes // 2  # for gradients, which a loop drops after each step
         running[run] = self.pool.start(self.last, call, arrays)  # one line, for a debugger's sake
 
     def _advance(self, call: Array, arrays: list[Array], goal: int) -> int:
