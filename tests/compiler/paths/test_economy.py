@@ -12,7 +12,7 @@ import tinygrad_like as tl
 from tests.compiler.paths.support import Trainer, deferring
 from tinygrad_like import nn
 from tinygrad_like.compiler.ledger import ledger
-from tinygrad_like.compiler.paths import deferrer, drafts, trie
+from tinygrad_like.compiler.paths import deferrer, drafts, economy, trie
 from tinygrad_like.compiler.paths.drafts import Draft
 from tinygrad_like.compiler.paths.learning import Repertoire
 from tinygrad_like.core.modes import state
@@ -467,3 +467,14 @@ def test_a_step_that_a_new_size_cuts_each_time_has_its_first_part_compiled(progr
         hidden = layer(layer(tl.ones(64, 64) * carried).tanh()).flatten()
         hidden[tl.arange(4096) < 5 * count + 9].sum().backward()
     assert any(op.name == "tanh" for graph in programs for op in graph.ops)
+
+
+@pytest.mark.parametrize("spent", [0.0, economy.ALLOWANCE])
+def test_a_pause_for_want_of_allowance_ends_when_that_has_grown(spent):
+    """Any other needs more evidence, after a loan that did not pay."""
+    budget = economy.Economy()
+    budget.add_work(1.0, 10_000)
+    budget.compiling, budget.loans, budget.credit = spent, 3, -0.5
+    budget.take_nap()
+    lent = [budget.lends(2000, outline=0) for _ in range(20)]
+    assert any(lent) == bool(spent) and not any(lent[:10])

@@ -11,6 +11,7 @@ from tinygrad_like import nn
 from tinygrad_like.compiler.machine import AVX2
 from tinygrad_like.compiler.plan.fetching import wanted
 from tinygrad_like.compiler.plan.hazards import dependencies
+from tinygrad_like.compiler.plan.passes import plan_of
 
 
 def program_of(function, *args):
@@ -123,6 +124,13 @@ def test_transformed_tiles_exist_only_a_part_at_a_time():
     program, kernels = program_of(lambda x, w: F.conv2d(x, w, padding=1).sum(), x, w)
     assert any(kernel.kind == "product" and kernel.shape[0] == 16 for kernel in kernels)
     assert program.arena_size < 3 * x.numel() * 4
+
+
+def test_a_thread_that_joins_late_finds_some_of_a_deep_product_left():
+    program, _ = program_of(lambda x, g: x.sin().T @ g.cos(), *tl.randn(2, 4096, 128))
+    plans = [plan_of(program.graph, AVX2, False, 2, is_late) for is_late in (False, True)]
+    usual, late = (max(plan.stages, key=lambda x: len(x.steps)).bundles for plan in plans)
+    assert usual < late <= 8
 
 
 def test_the_parts_of_a_deep_product_add_into_a_few_results():
