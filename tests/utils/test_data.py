@@ -110,7 +110,7 @@ def test_a_tensor_dataset_is_indexed_once_a_batch(monkeypatch):
         data.TensorDataset, "__getitem__", lambda self, i: calls.append(i) or index(self, i)
     )
     assert labels(data.DataLoader(data.Subset(numbers(tl), [6, 5, 4]), 2)) == [[6, 5], [4]]
-    assert calls == [[6, 5], [4]]
+    assert [list(each) for each in calls] == [[6, 5], [4]]
 
 
 def test_a_subclass_that_indexes_in_its_own_way_gets_single_indices():
