@@ -25,7 +25,7 @@ from .replay.entry import Entry, Replay, effects_of
 from .report import Report, report_of
 from .runtime import threads
 from .runtime.blocks import Blocks
-from .runtime.program import CheckFailed
+from .runtime.redo import CheckFailed
 from .verdict import Verdict
 
 P = ParamSpec("P")

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .modes import NAP, finish_running, settle, state
+from .modes import NAP, finish_all, settle, state
 
 vetoes: set[str] = set()  # what switches deferral off in all threads
 if os.environ.get("TINYGRAD_LIKE_EAGER", "") not in ("", "0"):
@@ -36,8 +36,7 @@ def wake() -> None:
 
 def synchronize(device: object = None) -> None:
     """Return once all the work that this thread has asked for is done, as a timer needs."""
-    settle("synchronize()")
-    finish_running()
+    finish_all("synchronize()")
 
 
 def start_afresh() -> None:

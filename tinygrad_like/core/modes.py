@@ -171,9 +171,15 @@ def finish_running() -> None:
 
 
 def settle(why: str) -> None:
-    """Do the work that this thread has put off."""
+    """Set off the work that this thread has put off."""
     if state.engine is not None:
         state.engine.segment.flush(why)
+
+
+def finish_all(why: str) -> None:
+    """And wait for it."""
+    settle(why)
+    finish_running()
 
 
 # NumPy warns of overflow and 0/0, and PyTorch does not. `np.errstate` costs as much as a small
@@ -189,8 +195,7 @@ quiet = _QUIET.copy
 def watched_by(watchers: tuple[Watcher, ...]) -> Iterator[None]:
     """Inside the block exactly these watch; `watched_by(())` hides it from all."""
     if watchers and not state.watchers:
-        settle("a tool that watches every operation")
-        finish_running()
+        finish_all("a tool that watches every operation")
     before, state.watchers = state.watchers, watchers
     try:
         yield

@@ -77,6 +77,7 @@ class Cell:
         *("is_weight", "pending", "shadows", "__weakref__"),
     )
     shadows: Any  # set only by `debug`
+    is_written_later = False  # whether deferred work that has not begun will write to it
 
     def __init__(self, array: Array) -> None:
         self.array = array

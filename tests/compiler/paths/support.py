@@ -22,7 +22,8 @@ from tinygrad_like.compiler.paths import (
 )
 from tinygrad_like.compiler.paths.interpreter import interpret
 from tinygrad_like.compiler.paths.kinds import stored
-from tinygrad_like.compiler.runtime.background import OVER, Run
+from tinygrad_like.compiler.runtime.background import Run
+from tinygrad_like.compiler.runtime.driver import OVER
 from tinygrad_like.compiler.runtime.image import Placed
 from tinygrad_like.compiler.stretching import spans
 from tinygrad_like.core import deferral
@@ -46,14 +47,14 @@ class Generous(economy.Economy):
 class Interpreted:
     """Does with NumPy what a Program does. That tests all the rest, without waiting for LLVM."""
 
-    def __init__(self, graph, arenas, may_go_on=False):
+    def __init__(self, graph, arenas, for_background=False):
         self.graph, self.kept, self.size = graph, {}, 0
         for op in graph.kept:
             strides = np.empty(op.shape, op.dtype).strides
             self.kept[op] = Placed(op.shape, op.dtype, self.size, strides)
             self.size += -(-op.size * op.dtype.itemsize // 8) * 8
 
-    def run(self, inputs, goes_on=False):
+    def run(self, inputs, in_background=False):
         """A run that goes on leaves rubbish in all that nobody has waited for yet."""
         finish_running()
         graph, block = self.graph, np.full(self.size, 0x7F, np.uint8)
@@ -75,8 +76,8 @@ class Interpreted:
                 target[...] = value
             return goal
 
-        running[Run(advance, range(len(results)), block)] = None
-        if not goes_on:
+        running[Run(advance, range(len(results)), block, 0)] = None
+        if not in_background:
             finish_running()
         return [*results], block
 

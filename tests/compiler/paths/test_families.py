@@ -56,7 +56,7 @@ def train(lengths, reads_early=False, change=lambda scores: scores):
 
 @pytest.mark.parametrize("reads_early", [False, True])
 def test_many_lengths_share_a_few_programs(programs, reads_early, monkeypatch):
-    """One that reads early is kept off its route, whose programs these are not."""
+    """One that reads early is kept off its route, so that its two parts are padded."""
     monkeypatch.setattr("tinygrad_like.compiler.paths.glimpses.TRIALS", 0)
     lengths = np.random.default_rng(0).integers(25, 49, 600).tolist()
     seen, share = train(lengths, reads_early)

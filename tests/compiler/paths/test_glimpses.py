@@ -125,7 +125,7 @@ def test_small_steps_that_add_up_their_gradients_are_not_taken_for_an_agents():
 def other_rounding(monkeypatch):
     """A glimpse's program gives slightly more than the step's."""
 
-    def run(self, inputs, goes_on=False, run=Interpreted.run):
+    def run(self, inputs, in_background=False, run=Interpreted.run):
         results, block = run(self, inputs)
         more = 0 if self.graph.writes else 1e-9
         return [np.asarray(x + more) if x.dtype.kind == "f" else x for x in results], block

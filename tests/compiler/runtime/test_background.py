@@ -17,7 +17,7 @@ import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths.kinds import stored
-from tinygrad_like.compiler.runtime import background, program
+from tinygrad_like.compiler.runtime import background, redo
 from tinygrad_like.core.modes import running
 
 pytestmark = pytest.mark.not_at_once
@@ -99,7 +99,7 @@ def busy():
 
 def test_the_loss_does_not_wait_for_the_update(busy):
     [run] = running
-    stages = len(run.advance.func.__self__.plan.stages)
+    stages = len(run.advance.args[0].plan.stages)
     run.advance = advance = mock.Mock(wraps=run.advance)
     busy.loss.item()
     busy.model(busy.x)
@@ -132,12 +132,14 @@ def test_synchronize_waits_for_all(busy):
     assert not running and pending._slot is None
 
 
-def failing_late():
+def failing_late(before_last=lambda weight: None):
     """Only the last backward pass meets an infinity, in a convolution that is left to NumPy."""
     tl.manual_seed(0)
     model = nn.Sequential(*[nn.Conv2d(32, 32, 3, padding=1) for _ in range(2)])
     optimizer, x = tl.optim.SGD(model.parameters(), 1e-3), tl.randn(8, 32, 16, 16)
     for step in range(12):
+        if step == 11:
+            before_last(model[1].weight)
         optimizer.zero_grad()
         loss = F.mse_loss(scores := model(x), x)
         loss.backward(tl.tensor(np.inf if step == 11 else 1.0))
@@ -147,10 +149,8 @@ def failing_late():
 
 
 def test_a_check_that_fails_late_leaves_the_loss_as_it_was_read(monkeypatch):
-    redone, redo = [], program.Program._run_with_numpy
-    monkeypatch.setattr(
-        program.Program, "_run_with_numpy", lambda *args: redone.append(args[2:]) or redo(*args)
-    )
+    redone = []
+    monkeypatch.setattr(background, "redo", lambda *x: redone.append(x[2:]) or redo.redo(*x))
     with deferring():
         found = failing_late()
         weights = found.weight.detach().numpy()
@@ -165,10 +165,12 @@ def test_a_check_that_fails_late_leaves_the_loss_as_it_was_read(monkeypatch):
 
 
 def test_if_numpy_then_runs_out_of_memory_that_is_raised_once():
-    with deferring(), mock.patch.object(program, "evaluate", side_effect=MemoryError):
+    noted = []
+    with deferring(), mock.patch.object(redo, "evaluate", side_effect=MemoryError):
         with pytest.raises(MemoryError):
-            found = failing_late()
-            found.weight.tolist()
+            failing_late(lambda weight: noted.extend([weight, weight.tolist()])).weight.tolist()
+        weight, before = noted
+        assert weight.tolist() == before and weight.grad.isnan().all()
         assert tl.ones(2, requires_grad=True).sum().backward() is None and not running
 
 

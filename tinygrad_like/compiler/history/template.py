@@ -16,7 +16,8 @@ from ...core.node import Node
 from ...core.primitive import PRIMITIVES, Value
 from ...core.tape import Op, Tape, evaluate, ordered
 from ..graph import Graph
-from ..runtime.program import CheckFailed, Program
+from ..runtime.program import Program
+from ..runtime.redo import CheckFailed
 
 PARENT = object()  # in `args`, where a node keeps only its parent
 FREED = -1  # among the `sources` of a step, if a backward pass would come to a freed node

@@ -72,19 +72,16 @@ class Padded:
         self.kept = {op: Cropped(x, layout) if layout else x for (op, layout), x in pairs}
         return self
 
-    def run(self, inputs: list[Array], goes_on: bool = False) -> tuple[list[Array], Array]:
+    def run(self, inputs: list[Array], in_background: bool = False) -> tuple[list[Array], Array]:
         inputs, spare = inputs + self.extras, self.spare or Spare()
         for i, layout in self.inputs:
             inputs[i] = spare.padded(i, inputs[i], layout)
-        results, block = self.program.run(inputs, goes_on)
+        results, block = self.program.run(inputs, in_background)
         spare.results, crops = {}, dict[int, Callable[[], object]]()
         for i, layout in self.results:
             padded, results[i] = results[i], (real := np.empty(layout.real, results[i].dtype))
             crops[i] = functools.partial(layout.crop_into, real, padded)
             if i in self.growing:
                 spare.results[id(real)] = real, layout, padded
-        if goes_on:
-            complete_results(crops)
-        for crop in () if goes_on else crops.values():
-            crop()
+        complete_results(crops, in_background)
         return results, block

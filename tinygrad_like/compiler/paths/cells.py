@@ -36,6 +36,7 @@ class _Awaited(Cell):
 
 class Written(_Awaited):
     __slots__ = ()
+    is_written_later = True
 
 
 class Updated(_Awaited):

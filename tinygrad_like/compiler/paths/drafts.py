@@ -30,7 +30,15 @@ class Draft:
     padded: Padded | None = None
     samples: list[Graph] | None = None  # the family's, until they have been used
 
-    def __init__(self, graph: Graph, warmth: Warmth, family: Family, paths: Paths) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        warmth: Warmth,
+        family: Family,
+        paths: Paths,
+        for_background: bool = False,
+    ) -> None:
+        self.for_background = for_background
         self.graph, self.warmth, self.family, self.paths = graph, warmth, family, paths
         self.is_offered, warmth.cost = False, compile_cost(graph, paths.economy.kinds)
         family.constant_bytes += graph.constant_bytes
@@ -41,7 +49,9 @@ class Draft:
             self._borrow(seconds)
         waits = self.family.members >= FEWEST_MEMBERS and self.warmth.visits < VISITS_ALONE
         if self.program is None and not waits and self.paths.pays(self.warmth):
-            self.program = program_for(self.graph, self.warmth.cost, self.paths)
+            self.program = program_for(
+                self.graph, self.warmth.cost, self.paths, self.for_background
+            )
         if self.program is not None:
             self.warmth.heat = 0
 
@@ -70,7 +80,9 @@ class Draft:
             bucket.add(seconds, self.paths.economy)
             bucket.since = min(bucket.since, self.warmth.since)
             if bucket.program is None and self.paths.pays(bucket):
-                bucket.program = program_for(self.padded.graph, bucket.cost, self.paths)
+                bucket.program = program_for(
+                    self.padded.graph, bucket.cost, self.paths, self.for_background
+                )
             if bucket.program is not None:
                 self.program = self.padded.adopt(bucket.program)
 
@@ -91,13 +103,13 @@ class Draft:
             self.bucket = family.buckets.setdefault(name, Bucket(self.warmth.cost))
 
 
-def program_for(graph: Graph, cost: float, paths: Paths) -> Program:
+def program_for(graph: Graph, cost: float, paths: Paths, for_background: bool) -> Program:
     """Beside a thread's first program, another thread compiles the code that shortcuts need."""
     paths.economy.add_compilation(cost)
     paths.economy.kinds |= kinds_in(graph)
     wait = stepper if paths.has_program else started(stepper)
     try:
-        program, paths.has_program = Program(graph, paths.arenas, may_go_on=True), True
+        program, paths.has_program = Program(graph, paths.arenas, for_background), True
     finally:
         wait()  # or a fork might find LLVM's lock held
     return program

@@ -158,8 +158,8 @@ class Economy:
         outlines[outline] += 1
         has_sizes = len(outlines) > 2 and 4 * self.turns[turn] > self.turns.total()
         is_new_size = has_sizes and outlines[outline] == 2 and self.can_pad
-        goes_on = self.was_short and outlines[outline] >= 2 and self.can_afford(3 * RESERVE)
-        if not ((is_new_size or goes_on) and self.invests(loan)):
+        resumes = self.was_short and outlines[outline] >= 2 and self.can_afford(3 * RESERVE)
+        if not ((is_new_size or resumes) and self.invests(loan)):
             if outlines[outline] < 2 * 8**self.loans:
                 return False
             self.loans += 1

@@ -195,7 +195,7 @@ class Paths:
         script = Script(segment.log(), segment.externals, segment.numbers, segment.calls)
         passes = Passes(self, path.family, segment.end.seconds)
         plan = Plan(script, {*path.survivors, *alive}, path.family.varying, passes)
-        plan.draft = Draft(plan.graph, path, path.family, self)
+        plan.draft = Draft(plan.graph, path, path.family, self, for_background=True)
         self.economy.compiling += SHORTCUT * segment.end.length
         return plan
 

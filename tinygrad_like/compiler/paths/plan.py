@@ -135,7 +135,7 @@ class Plan:
         self.writes.prepare(arrays, externals)
         if self.numbers.are_input:
             arrays.append(np.array(segment.numbers, float))
-        results, block = program.run(arrays, True)
+        results, block = program.run(arrays, in_background=True)
         kept = Kept(program.kept, block, {op: arrays[i] for op, i in self.held.items()})
         if self.late:
             segment.late = functools.partial(_make_late, self.late, kept)

@@ -53,7 +53,6 @@ class Survivors:
             self._number_cells(tape, externals, tensors),
             self._number_views(externals, tensors),
         )
-        self.new = [(i, position) for i, (outer, position) in enumerate(self.cells) if not outer]
         slots = {id(x): slot for slot, x in values.items()}
         places = {id(x): i for i, x in enumerate([*externals, *tensors], -len(externals))}
         self.tensors = [
@@ -111,8 +110,9 @@ class Survivors:
         for i in self.turned:
             cells[i].turned = not cells[i].array.flags.c_contiguous
         for run in [*running]:
-            for i, position in self.new:
-                cells[i].__class__, run.positions[id(cells[i])] = Computed, position
+            for each, (outer, i) in zip(cells, self.cells, strict=True):
+                if not outer:
+                    each.__class__, run.positions[id(each)] = Computed, i
         views = self._build_views(externals) if self.views else []
         made: list[Tensor] = []
         for slot, shape, dtype, cell, view, node, is_leaf, base, recorded in self.tensors:

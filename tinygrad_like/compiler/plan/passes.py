@@ -14,7 +14,7 @@ from .kernels import Foreign
 from .likeness import Firsts
 from .lower import lower
 from .memory import Layout, lay_out
-from .schedule import Team, schedule
+from .schedule import Costs, schedule
 from .simplify import simplify
 from .stages import Stage
 
@@ -42,7 +42,7 @@ class Plan:
 
 
 def plan_of(
-    graph: Graph, machine: Machine, is_throttled: bool, threads: int, has_latecomer: bool = False
+    graph: Graph, machine: Machine, is_throttled: bool, threads: int, for_background: bool = False
 ) -> Plan:
     """The same arguments always give the same plan."""
     graph = simplify(graph)
@@ -53,7 +53,6 @@ def plan_of(
         machine = replace(machine, vector_bytes=32)
         lowered = lower(graph, machine)
     failed, firsts = lowered.failed, Firsts()
-    stages = schedule(
-        fuse(lowered.kernels, failed), failed, machine, Team(threads, has_latecomer), firsts
-    )
+    costs = Costs(machine, threads, for_background, firsts)
+    stages = schedule(fuse(lowered.kernels, failed), failed, costs)
     return Plan(machine, stages, lay_out(stages, failed), lowered.kept, failed, firsts)

@@ -44,16 +44,9 @@ FAR = 16  # times a core's own cache: data that large leaves the shared cache to
 BANDWIDTH = 12  # bytes a cycle from beyond a core's own cache
 
 
-class Team(NamedTuple):
-    threads: int
-    has_latecomer: bool = False  # whether one may join in mid-stage, after it has run Python
-
-
-def schedule(
-    kernels: list[Kernel], failed: Buffer, machine: Machine, team: Team, firsts: Firsts
-) -> list[Stage]:
+def schedule(kernels: list[Kernel], failed: Buffer, costs: Costs) -> list[Stage]:
     """Stages to run one after the other."""
-    return _Scheduler(kernels, failed, _Costs(machine, team, firsts)).run()
+    return _Scheduler(kernels, failed, costs).run()
 
 
 class _Work(NamedTuple):
@@ -65,9 +58,14 @@ class _Work(NamedTuple):
     shared: int
 
 
-class _Costs:
-    def __init__(self, machine: Machine, team: Team, firsts: Firsts) -> None:
-        self.machine, (self.threads, self.has_latecomer), self.firsts = machine, team, firsts
+class Costs:
+    """A program `for_background` has a thread that joins in mid-stage, after it has run Python."""
+
+    def __init__(
+        self, machine: Machine, threads: int, for_background: bool, firsts: Firsts
+    ) -> None:
+        self.machine, self.threads, self.firsts = machine, threads, firsts
+        self.for_background = for_background
         self.traffic, self.own = firsts.once(traffic_of), firsts.once(own_bytes)
         self.cycles = firsts.once(lambda kernel: kernel.cycles(kernel.shape, machine))
 
@@ -129,14 +127,14 @@ class _Costs:
         if summed:  # more bundles let a thread help a slower one, at up to 1% of the time
             each = 3 * sum(self.traffic(kernel).written for kernel in summed) / BANDWIDTH
             spare = 0.01 * sum(map(self.cycles, kernels)) / each / threads
-            for_latecomer = min(4, 4 * spare) * self.has_latecomer  # which is worth up to 4%
+            for_latecomer = min(4, 4 * spare) * self.for_background  # which is worth up to 4%
             stage.bundles = min(stage.parts, threads * int(max(1, spare, for_latecomer)))
 
 
 class _Scheduler:
     """Takes kernels in the program's order, and leaves for later those that cannot join."""
 
-    def __init__(self, kernels: list[Kernel], failed: Buffer, costs: _Costs) -> None:
+    def __init__(self, kernels: list[Kernel], failed: Buffer, costs: Costs) -> None:
         self.kernels, self.failed, self.costs = kernels, failed, costs
         self.axes = [*map(costs.firsts.once(costs.axes), kernels)]
         self.before = dependencies(kernels, failed)

@@ -11,7 +11,8 @@ from ..guards.tensors import TensorChecks
 from ..ledger import ledger
 from ..runtime.blocks import Blocks
 from ..runtime.kept import Kept
-from ..runtime.program import CheckFailed, Program
+from ..runtime.program import Program
+from ..runtime.redo import CheckFailed
 from ..runtime.writing import Writes
 from .effects import Effects
 

@@ -2,6 +2,7 @@
 
 program     a graph, ready to be run on arrays
 background  a run that goes on in the workers, and the wait for it
+redo        NumPy's part, after a check has failed
 image       a plan -> all that running it takes, as plain data
 saved       images in the cache on disk
 libraries   the machine code that a process has

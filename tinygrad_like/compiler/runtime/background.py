@@ -11,27 +11,37 @@ clock can tell. Whoever waits takes a share of the parts that are left.
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ...core.dtypes import Array
-from ...core.modes import finish_running, running
-from ..interrupts import lock
+from ...core.modes import finish_running, running, watched_by
+from ..interrupts import Undisturbed, lock
+from ..plan.memory import KEPT
+from .driver import CALL_ARRAYS, CALL_PROGRESS, FAILED, OVER, REDOING
+from .redo import CheckFailed, redo, spoil
 
-OVER = 1 << 20  # the progress of a run at its end. Until then, that is the stages that have passed
+if TYPE_CHECKING:
+    from .program import Program
 
 
 class Run:
     """`advance(goal)` waits until the program has made that progress, and gives what it has made.
 
-    `ready` has the progress at which each result is there.
+    `ready` has the progress at which each result is there. Once `slack` bytes of what it updates
+    have been dropped, it is made to end.
     """
 
     is_allowed = True
-    slack = 0  # bytes of what it updates that may be dropped before it is made to end
 
-    def __init__(self, advance: Callable[[int], int], ready: Sequence[int], kept: Array) -> None:
-        self.advance, self.ready, self.kept = advance, ready, kept
+    def __init__(
+        self, advance: Callable[[int], int], ready: Sequence[int], kept: Array, slack: int
+    ) -> None:
+        self.advance, self.ready, self.kept, self.slack = advance, ready, kept, slack
         self.positions: dict[int, int] = {}  # among the results, by the id of what holds each
         self.sequels: dict[int, Callable[[], object]] = {}  # which complete some of the results
 
@@ -63,11 +73,36 @@ class Run:
                 lock.release()
 
 
-def complete_results(sequels: dict[int, Callable[[], object]]) -> None:
-    """Of the program that this thread has just started: each call comes before its result's use."""
-    for run in [*running]:
+def start(program: Program, arrays: list[Array]) -> None:
+    """Of its last table."""
+    call = np.empty(CALL_ARRAYS + len(arrays), np.int64)
+    advance = functools.partial(_advance, program, call, arrays)
+    slack = program.state_bytes // 2  # for gradients, which a loop drops after each step
+    run = Run(advance, program.image.ready, arrays[KEPT], slack)
+    running[run] = program.pool.start(program.last, call, arrays)  # one line, for a debugger's sake
+
+
+def _advance(program: Program, call: Array, arrays: list[Array], goal: int) -> int:
+    reached: int = program.pool.wait(call, goal)
+    if reached < FAILED:
+        return -1 if reached == REDOING else reached
+    with Undisturbed(), watched_by(()):
+        try:
+            call[CALL_PROGRESS] = REDOING
+            redo(program, arrays, reached - FAILED)
+        except CheckFailed as error:  # for want of memory, as indices were checked before
+            spoil(program, arrays, reached - FAILED)
+            raise error.__cause__ or error from None
+        finally:
+            call[CALL_PROGRESS] = OVER
+    return OVER
+
+
+def complete_results(sequels: dict[int, Callable[[], object]], in_background: bool) -> None:
+    """Of the program that this thread has just run: each call comes before its result's use."""
+    for run in [*running] if in_background else ():
         run.sequels = sequels
-    if not running:  # though it may have been a moment ago, before a debugger waited for it
+    if not (in_background and running):  # a debugger may have waited for it a moment ago
         for sequel in sequels.values():
             sequel()
 

@@ -25,7 +25,6 @@ from collections.abc import Callable, Iterator
 from ..codegen.builder import Int
 from ..codegen.jit import host_triple
 from ..plan.schedule import MOST_PARTS
-from .background import OVER
 from .words import Words
 
 MOST_THREADS, MOST_POINTERS = 64, 512
@@ -46,7 +45,10 @@ POOL_WORDS = CLAIMS + MOST_PARTS * LINE
 
 # The words of one call: then comes the address of each array's data.
 CALL_TABLE, CALL_TIMED, CALL_SHARES, CALL_PROGRESS, CALL_ARRAYS = range(5)
-FAILED = 2 * OVER  # is added to the progress of a call that stops at a check
+# Its progress is the number of stages that have passed, until it is one of these.
+OVER = 1 << 20
+REDOING = OVER + 1  # by NumPy, which a debugger may interrupt to wait for the call
+FAILED = 2 * OVER  # plus those stages, if it has stopped at a check
 
 # A waiting thread looks SPINS times, yields, and after YIELDS sleeps. That is some milliseconds, to
 # outlast the Python between two steps: waking takes longer than a small step.

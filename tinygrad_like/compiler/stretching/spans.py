@@ -132,7 +132,8 @@ class Spans:
         for padded in span.to_compile():
             graph, padding = padded.graph, len(span.sizes) * padding_cost(padded.graph)
             cost = compile_cost(graph, economy.kinds) + padding
-            padded.adopt(program_for(graph, cost, self.route.paths))
+            is_step = padded is span.program.padded  # and not a glimpse
+            padded.adopt(program_for(graph, cost, self.route.paths, is_step))
             self.cost += compile_cost(graph, economy.kinds) + padding  # as its kinds now have code
         corners = zip(span.sizes[0], span.sizes[-1], strict=True)
         self.made[box] = tuple([range(low, high + 1) for low, high in corners]), span

@@ -12,7 +12,6 @@ import numpy as np
 
 from ...autograd.trees import tensors_in
 from ...compiler.ledger import ledger
-from ...compiler.paths.cells import Written
 from ...core.dtypes import Array, working_type
 from ...core.modes import finish_running, state, watched_by
 from ...core.node import Node, history
@@ -85,7 +84,7 @@ class Ours:
             """To read what a write is pending for cuts the step in two, which must not recur."""
             nonlocal was_pending
             cell, recurs = parameter._cell, was_pending
-            was_pending = type(cell) is Written
+            was_pending = cell.is_written_later
             element = None if recurs and was_pending else cell.array.item(index % cell.array.size)
             return element, parameter._grad is None
 
