@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, settings
 import tinygrad_like as tl
 from tests.compiler.audit import auditing
 from tests.compiler.paths.support import deferring
+from tests.compiler.support import guards_as_steps
 from tinygrad_like.core.deferral import start_afresh
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -48,7 +49,7 @@ def execution(request):
     if request.config.getoption("--deferred") and not request.node.get_closest_marker(
         "not_at_once"
     ):
-        with deferring(at_once=True, native=False):
+        with deferring(at_once=True, native=False), guards_as_steps():
             yield
     else:
         start_afresh()

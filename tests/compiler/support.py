@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
 
@@ -10,6 +11,8 @@ import numpy as np
 import tinygrad_like as tl
 from tinygrad_like.compiler import cache
 from tinygrad_like.compiler.plan import products, schedule
+from tinygrad_like.compiler.quick import guards
+from tinygrad_like.compiler.replay import checker
 from tinygrad_like.compiler.runtime import program
 
 
@@ -34,6 +37,28 @@ def assert_same(actual, expected, tolerance=None):
     tolerance = tolerance or (2e-4 if b.dtype == np.float32 else 1e-9)
     scale = np.abs(b[np.isfinite(b)]).max(initial=1e-2)
     np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * scale)
+
+
+@contextmanager
+def guards_as_steps():
+    """From their first call. Gives how often each has passed."""
+    passes, errors, as_steps = Counter(), [], guards.as_steps
+
+    def counted(source, *args):
+        def run(*call):
+            passes[source] += (found := steps(*call)) is not NotImplemented
+            return found
+
+        try:
+            steps = as_steps(source, *args)
+        except Exception as error:  # which the checker would hide
+            errors.append(repr(error))
+            raise
+        return run
+
+    with mock.patch.object(checker, "PATIENCE", 1), mock.patch.object(guards, "as_steps", counted):
+        yield passes
+    assert not errors
 
 
 @contextmanager

@@ -41,7 +41,7 @@ def _layout_test(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Callable
 
 
 class TensorChecks:
-    """`function` gives (the arrays of `inputs`, the tensors of `externals`), or a position."""
+    """Their `result` is (the arrays of `inputs`, the tensors of `externals`)."""
 
     def __init__(self, capture: Capture) -> None:
         self.capture, self.constant = capture, capture.guards.names.constant
@@ -62,10 +62,10 @@ class TensorChecks:
         identities = capture.guards.identities()
         self.checks += [Check(text, True, "which objects are the same") for text in identities]
 
-    def function(self) -> Callable[..., Any]:
+    def result(self) -> str:
         arrays = ", ".join(f"{external.name}_array" for external in self.inputs.values())
         tensors = ", ".join(external.name for external in self.externals)
-        return self.capture.guards.names.function(self.checks, f"[{arrays}], [{tensors}]")
+        return f"[{arrays}], [{tensors}]"
 
     def of_tensor(self, external: External) -> Iterator[tuple[str, bool]]:
         """Lines of code, each with whether it is a test."""

@@ -9,6 +9,7 @@ NotImplemented for any other before they have changed anything.
 writer    what the others share
 forward   `apply` and `take_view`
 backward  one node of a `Sweep`
+guards    and likewise the checks of a compiled step
 """
 
 from __future__ import annotations

@@ -14,6 +14,7 @@ from ..runtime.kept import Kept
 from ..runtime.program import Program
 from ..runtime.redo import CheckFailed
 from ..runtime.writing import Writes
+from .checker import Checker
 from .effects import Effects
 
 
@@ -21,7 +22,7 @@ class Entry:
     """`guards(args, kwargs)` gives the arguments of `replay`, or the position of a failed check."""
 
     def __init__(self, checks: TensorChecks) -> None:
-        self.guards = checks.function()
+        self.guards = Checker(checks).check
         self.subjects = [check.subject for check in checks.checks]
         self.replay: Replay | None = None  # None for a way that cannot be replayed
         self.calls = 0  # that have found it

@@ -43,6 +43,7 @@ class Kind(enum.IntEnum):
     AT_END = 10  # call a, however the run ends
     GIVE = 11  # a
     COPY = 12  # register `then` = a
+    SAME = 13  # test that a is b
 
 
 # All of Python's stable C interface. Any 64-bit system lets a function ignore further arguments.
@@ -53,7 +54,7 @@ FUNCTIONS = (
     *("PyObject_IsTrue", "PyObject_RichCompareBool", "PyObject_RichCompare"),
     *("PyObject_CallNoArgs", "PyObject_CallObject", "PyObject_Call"),
     *("PyNumber_Add", "PyNumber_Multiply", "PyNumber_Remainder", "PyNumber_Negative"),
-    *("PySequence_GetItem", "PySequence_List"),
+    *("PySequence_GetItem", "PySequence_List", "PySequence_Contains"),
     *("PyTuple_New", "PyList_Append", "PySet_New", "PySet_Add"),
     *("PyDict_Contains", "PyDict_SetItem", "PyDict_Values"),
     *("PyType_GenericAlloc", "PyWeakref_NewRef"),
@@ -145,6 +146,9 @@ class _Stepper(Words):
 
     def holds(self) -> None:
         self.require(self.compare(self.read(self.field()), "eq", self.b))
+
+    def same(self) -> None:
+        self.require(self.compare(self.a, "eq", self.b))
 
     def differs(self) -> None:
         self.require(self.compare(self.a, "ne", self.b))

@@ -150,8 +150,7 @@ class Steps:
         self.give(NotImplemented)
 
     def require_identical(self, a: Any, b: Any) -> None:
-        self._add(Kind.SKIP, 0, a, b, then=1)
-        self.give(NotImplemented)
+        self._add(Kind.SAME, 0, a, b)
 
     def require_distinct(self, *items: Any) -> None:
         if len(items) > 4:  # and they are hashed by their identity
