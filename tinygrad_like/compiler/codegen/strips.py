@@ -62,6 +62,8 @@ class _StripWriter:
         lanes = machine.lanes(tile.dtype)
         # The start and the length of each vector in a row of the tile.
         self.vectors = [(i, min(lanes, tile.columns - i)) for i in range(0, tile.columns, lanes)]
+        if tile.columns > lanes:  # a part of a vector is slow, so the last overlaps its neighbour
+            self.vectors[-1] = tile.columns - lanes, lanes
         self.k_sizes, self.a_strides, self.b_strides = (
             list[Int](number_name(first + 3 * i) for i in range(tile.k_axes)) for first in (7, 8, 9)
         )
@@ -198,6 +200,7 @@ class _StripWriter:
             (code.variable(cast(total.get(), dtype)), code.at(row, dtype, start), lanes)
             for total, (row, (start, lanes)) in zip(totals, vectors, strict=True)
         ]
+        # All are loaded before any is stored, as two may overlap.
         with code.when(code.compare("%progress", "ne", 0)):
             for total, place, lanes in places:
                 total.set(total.get() + code.load(place, dtype, lanes))

@@ -21,7 +21,7 @@ from .stages import Stage, Step, reach, resized
 
 LEAST = 4096  # bytes of a band that are worth asking for
 BRIEF = 2000  # cycles of a product that ends before much could arrive
-SHARE = 0.6  # of a core's cache, for what one product asks for
+ROOM = 2  # times a core's cache, for what one product asks for: the rest waits in the shared one
 
 
 class Band(NamedTuple):
@@ -82,7 +82,7 @@ def _bytes(band: Band, stage: Stage) -> float:
 
 
 def _fitting(bands: list[Band], stage: Stage, machine: Machine) -> list[Band]:
-    taken, room = [], SHARE * machine.cache
+    taken, room = [], ROOM * machine.cache
     for band in sorted(bands, key=lambda band: band.ahead):
         if (size := _bytes(band, stage)) <= room:
             taken.append(band)

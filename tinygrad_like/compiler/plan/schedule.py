@@ -33,6 +33,7 @@ from .tiles import TOTALS
 
 BARRIER = 4000  # cycles that handing a stage to other threads costs, with the data that they fetch
 LAG = 0.15  # parts by which the last thread ends late, as cores are seldom equally quick
+DRIFT = 100_000  # cycles of a part from which threads drift apart, and one ends half a part late
 SMALL = 10000  # cycles of a kernel that is not worth a stage of its own
 PARTS_FOR_EACH, MOST_PARTS = (
     (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128),
@@ -104,11 +105,12 @@ class Costs:
             shape = resized(kernel.shape, axis, kernel.shape[axis] // stage.units * longest)
             each += count * (kernel.cycles(shape, self.machine) + 50 + shared / BANDWIDTH)
         caches = max(work.own for work in works) / parts / self.machine.cache
-        missed = min(1, max(0, caches - 0.4)) + min(1, caches / FAR)
+        missed = min(3, max(0, caches - 0.4)) + min(1, caches / FAR)
         each += missed * sum(work.own * count for work, count in works.items()) / parts / BANDWIDTH
         if threads == 1:
             return each * parts
-        return each * (math.ceil(parts / threads) + LAG) + BARRIER
+        lag = LAG + (0.5 - LAG) * min(1, each / DRIFT)
+        return each * (math.ceil(parts / threads) + lag) + BARRIER
 
     def divide(self, stage: Stage) -> None:
         kernels = [step.kernel for step in stage.steps]
