@@ -115,6 +115,21 @@ def test_the_allocator_is_steered_once_at_the_first_large_tensor(python, large):
     assert python("-c", code).stdout.split() == ["0", "1", "1"]
 
 
+@pytest.mark.parametrize(("given", "wanted"), [(None, "22 None"), ("30", "30 30")])
+def test_numpy_loads_with_a_short_wait_unless_the_user_has_chosen_one(python, given, wanted):
+    code = f"""if True:
+        import os, sys
+        name, seen = "OPENBLAS_THREAD_TIMEOUT", []
+        os.environ.pop(name, None)
+        os.environ.update({{name: {given!r}}} if {given!r} else {{}})
+        is_numpy = lambda event, args: event == "import" and args[0].startswith("numpy.")
+        sys.addaudithook(lambda *x: is_numpy(*x) and seen.append(os.environ.get(name)))
+        import tinygrad_like
+        print(seen[0], os.environ.get(name))
+    """
+    assert python("-c", code).stdout.strip() == wanted
+
+
 def test_imports_point_up_the_list():
     for part, package, tree in sources():
         for module in imports(tree, package):

@@ -6,6 +6,7 @@ import sys
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
+from .core import blas as _blas  # before anything else loads NumPy
 from .core.tensor import Tensor
 from .core.deferral import (
     are_deterministic_algorithms_enabled,

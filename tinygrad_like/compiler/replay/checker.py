@@ -9,7 +9,7 @@ from typing import Any
 from ..guards.tensors import TensorChecks
 from ..interrupts import THREADS_TAKE_TURNS, Undisturbed, lock
 
-PATIENCE = 2048  # calls, whose lines lose about the time that it takes to write steps for them
+PATIENCE = 512  # calls, whose lines lose about half the time that it takes to write steps for them
 
 
 class Checker:
