@@ -39,6 +39,7 @@ PARTS_FOR_EACH, MOST_PARTS = (
     (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128),
     2048,
 )  # for each thread; in all
+THIN = 3  # times a product's operands: parts that add more to its result are better off apart
 RUN = 256  # neighbouring elements that a part should have, or threads would share cache lines
 WAITING = 3 << 20  # bytes that kernels left for a later stage may hold, or ones run early may make
 FAR = 16  # times a core's own cache: data that large leaves the shared cache too
@@ -309,10 +310,26 @@ class _Scheduler:
                     return False
         return True
 
+    def is_too_thin(self, step: Step, stage: Stage) -> bool:
+        """Whether parts would add few terms to a large result, as each image does to a linear's."""
+        kernel, axis, _ = step
+        if type(kernel) is not Product or not kernel.reductions(axis) or step == stage.steps[0]:
+            return False
+        read, result, _ = self.costs.traffic(kernel)
+        if result * stage.parts <= THIN * read or stage.parts <= 2 * self.costs.threads:
+            return False
+        later = stage.steps[stage.steps.index(step) :]
+        written = {access.buffer for each in later for access in each.kernel.writes}
+        return self.costs.cycles(kernel) > SMALL and written.isdisjoint(_read_by(kernel))
+
     def close(self, stage: Stage) -> None:
         """Choose the number of parts, and add the kernels that join partial results."""
         self.costs.divide(stage)
+        apart = [step for step in stage.steps if self.is_too_thin(step, stage)]
+        stage.steps = [step for step in stage.steps if step not in apart]
         self.stages.append(stage)
+        for kernel, axis, _ in apart:
+            self.close(Stage([Step(kernel, axis)], units=kernel.shape[axis]))
         joins = []
         for position, (kernel, axis, _) in enumerate(stage.steps):
             if stage.parts > 1 and kernel.reductions(axis):
