@@ -54,6 +54,16 @@ def test_few_rows_or_columns_as_dot_products(rows, inner, columns, dtype, machin
     assert spy.called
 
 
+@pytest.mark.parametrize("machine", [AVX2, AVX512, NEON])
+@pytest.mark.parametrize("columns", [17, 21, 65, 79])
+def test_columns_that_two_vectors_share_are_added_once(machine, columns):
+    """The sum is longer than one block, so the later ones add to the result."""
+    x, w = tl.randn(60, 700), tl.randn(700, columns)
+    w[3, -2] = math.inf
+    with planned_for(machine):
+        assert_same(tl.compile(tl.matmul, fullgraph=True)(x, w), x @ w)
+
+
 def test_one_row_times_weights_that_are_fetched_ahead():
     def function(x, w):
         return (x @ w.T).tanh() @ w

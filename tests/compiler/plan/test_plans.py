@@ -6,7 +6,7 @@ import pytest
 
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
-from tests.compiler.support import assert_same, planned_for, training_step
+from tests.compiler.support import assert_same, assert_trains_alike, planned_for, training_step
 from tinygrad_like import nn
 from tinygrad_like.compiler.machine import AVX2
 from tinygrad_like.compiler.plan.fetching import wanted
@@ -138,6 +138,19 @@ def test_the_parts_of_a_deep_product_add_into_a_few_results():
     program, _ = program_of(lambda x, g: x.sin().T @ g.cos(), x, g)
     assert any(1 < stage.bundles < stage.parts for stage in program.plan.stages)
     assert_same(tl.tensor(program.run([x.numpy(), g.numpy()])[0][0]), x.sin().T @ g.cos())
+
+
+def test_a_weights_gradient_is_not_added_up_an_image_at_a_time():
+    def make():
+        layers = [nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU()]
+        model = nn.Sequential(*layers, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(32 * 49, 10))
+        return model, training_step(model, tl.optim.SGD(model.parameters(), 0.1))
+
+    with planned_for(AVX2):
+        step = assert_trains_alike(make, [(x,) for x in tl.randn(3, 64, 1, 28, 28)])
+        stages = step._entries[0].replay.program.plan.stages
+    [stage] = [x for x in stages if any(y.kernel.shape == (10, 64, 1568) for y in x.steps)]
+    assert stage.parts <= 8 and max(x.parts for x in stages) >= 32
 
 
 def test_a_product_fetches_what_the_update_after_it_reads():

@@ -78,8 +78,8 @@ class Plan:
     ) -> None:
         self.slots, self.passes = frozenset(slots), passes
         self.numbers = numbers = Numbers(script.numbers, varying)
-        tape = Sketch()
-        if passes is None:  # or sizes would decide how many constants there are
+        tape, is_for_many_sizes = Sketch(), passes is None
+        if is_for_many_sizes:  # or sizes would decide how many constants there are
             tape.table = np.inf
         externals, inputs = stand_ins(script.externals, tape)
         self.inputs = inputs
@@ -89,10 +89,12 @@ class Plan:
         writes = self._find_writes(tape, externals, inputs)
         outside = {x._node: i for i, x in enumerate(externals) if x._node is not None}
         roots = roots_of(values.values(), externals)
-        shown = 1 if passes is None else SMALL  # or sizes would decide which values are kept
+        shown = 1 if is_for_many_sizes else SMALL  # or sizes would decide which values are kept
         self.histories = Histories(tape, roots, outside, self.passes, shown)
         is_live = bool(self.histories.live.outputs)  # which would keep the late gradients alive
-        self.late = {} if is_live or passes is None else _late(script.log, tape, externals, values)
+        self.late = (
+            {} if is_live or is_for_many_sizes else _late(script.log, tape, externals, values)
+        )
         at_once = {slot: x for slot, x in values.items() if slot not in self.late}
         self.survivors = Survivors(tape, externals, at_once, self.histories)
         kept = self._choose_kept({op: i for i, op in enumerate(ops) if op not in writes})
