@@ -28,3 +28,9 @@ def test_one_equation_serves_other_shapes_and_dtypes():
         np.testing.assert_array_equal(found.numpy(), (a * b[:, None]).sum(2).T, strict=True)
     with pytest.raises(RuntimeError, match="one dtype"):
         tl.einsum("bdn,bn->db", tl.tensor(a), tl.tensor(b).float())
+
+
+def test_einsum_sums_one_element_without_widening_small_integers():
+    row = tl.arange(4, dtype=tl.int32)[None]
+    product = tl.einsum("cb,ab->ab", row, row)
+    assert (product.dtype, product.tolist()) == (tl.int32, [[0, 1, 4, 9]])

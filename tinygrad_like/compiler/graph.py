@@ -22,6 +22,11 @@ class Graph:
     writes: dict[Op, Op]  # inputs that are overwritten, with their new values
     checks: list[Op]  # these may raise, so they run even if unused, and before any write
 
+    def __post_init__(self) -> None:
+        for target, op in self.writes.items():  # machine code would not notice
+            if (op.shape, op.dtype) != (target.shape, target.dtype):
+                raise ValueError(f"{op} does not fit in the memory of {target}")
+
     @property
     def roots(self) -> list[Op]:
         return [*self.results, *self.kept, *self.writes.values(), *self.checks]

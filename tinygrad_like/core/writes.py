@@ -15,7 +15,7 @@ from .meta import is_meta, no_values
 from .modes import state
 from .node import Node
 from .primitive import DETOURS, Primitive, Value
-from .primitives.elementwise import add, copy
+from .primitives.elementwise import add, cast, copy
 from .primitives.index import put
 from .primitives.memory import reinterpret, strided
 from .primitives.shape import (
@@ -65,11 +65,16 @@ def write(target: Tensor, source: Tensor, name: str) -> None:
         target._history()  # or a view would retain the gradient of the values that it had before
 
 
+def add_to_gradient(held: Tensor, gradient: Value) -> None:
+    """`held += gradient` in new memory, for a `.grad` that is no view, and without a history."""
+    held._cell.replace(_fitted(held, add(Value(held._read()), gradient), "backward").array)
+
+
 def accumulate(leaf: Tensor, gradient: Value) -> None:
     """Add to `.grad`. Two leaves may get the same array, as a write to either would copy it."""
     held = leaf.grad
     if held is not None and gradient.node is None and held._view is None:
-        held._cell.replace(add(Value(held._read()), gradient).array)
+        add_to_gradient(held, gradient)
         return
     outer, state.grad_enabled = state.grad_enabled, gradient.node is not None
     try:
@@ -192,13 +197,20 @@ def _rebuild_cell(target: Tensor, array: Array, name: str) -> None:
     cell, steps = target._cell, steps_between(None, target._view)
     _refuse_overlap(steps, cell.array.shape, name)
     target._read()
-    whole = _put_back(Value(cell.array), steps, Value(array), compute=True)
+    whole = _put_back(Value(cell.array), steps, _fitted(target, Value(array), name), compute=True)
     if order := transposition(cell.array):  # a write never changes the layout
         cell.replace(
             permute(copy(permute(whole, axes=order)), axes=inverse_permutation(order)).array
         )
     else:
         cell.replace(copy(whole).array)
+
+
+def _fitted(target: Tensor, new: Value, name: str) -> Value:
+    """A cell keeps its shape and dtype, even that of an outdated `.grad` or momentum."""
+    if new.shape != target._shape:
+        raise RuntimeError(f"{name}: the result {new.shape} does not fit in {target._shape}")
+    return new if new.dtype == target._dtype else cast(new, dtype=target._dtype)
 
 
 def _put_back(whole: Value, steps: list[View], part: Value, compute: bool) -> Value:

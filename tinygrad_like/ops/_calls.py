@@ -29,12 +29,16 @@ _CONVENTIONS = frozenset([*_SYNONYMS, "out"])
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
     """A `composite` that takes `axis=`, `keepdims=` and `out=`, as PyTorch's functions do."""
-    return composite(function, functools.partial(_call_by_conventions, function))
+
+    def with_keywords(*args: Any, **kwargs: Any) -> R:
+        if _CONVENTIONS.isdisjoint(kwargs):
+            return function(*args, **kwargs)
+        return _call_by_conventions(function, args, kwargs)
+
+    return composite(function, with_keywords)
 
 
-def _call_by_conventions(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-    if _CONVENTIONS.isdisjoint(kwargs):
-        return function(*args, **kwargs)
+def _call_by_conventions(function: Callable[..., R], args: Any, kwargs: dict[str, Any]) -> R:
     name, out = function.__name__, kwargs.pop("out", None)
     renamed = {_SYNONYMS[key]: kwargs.pop(key) for key in _SYNONYMS if key in kwargs}
     result: Any = function(*args, **kwargs, **renamed)

@@ -56,7 +56,9 @@ def einsum(equation: str, *operands: Any) -> Tensor:
 def _result(equation: str, *shapes: Shape) -> Term:
     labels, output = _parse(equation, shapes)
     sizes = _sizes(labels, shapes)
-    terms = [_operand(i, labels[i], shape, sizes) for i, shape in enumerate(shapes)]
+    # To sum over one element would turn small integers into int64, as it does for one operand.
+    spanned = {label: n for label, n in sizes.items() if n != 1 or len(shapes) == 1}
+    terms = [_operand(i, labels[i], shape, spanned) for i, shape in enumerate(shapes)]
     while len(terms) > 1:
         pairs = itertools.combinations(range(len(terms)), 2)
         pair = min(pairs, key=lambda pair: _cost(terms, pair, output, sizes))
@@ -117,7 +119,7 @@ def _operand(position: int, labels: list[str], shape: Shape, sizes: Sizes) -> Te
         axes = [axis for axis, label in enumerate(term.labels) if label == twice[0]][:2]
         others = [label for axis, label in enumerate(term.labels) if axis not in axes]
         term = term.then(methodcaller("diagonal", 0, *axes), [*others, twice[0]])
-    kept = [label for label in term.labels if own[label] == sizes[label]]
+    kept = [label for label in term.labels if own[label] == sizes.get(label)]
     if kept == term.labels:
         return term
     return term.then(methodcaller("view", tuple([sizes[label] for label in kept])), kept)

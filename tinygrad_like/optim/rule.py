@@ -237,13 +237,13 @@ def optimizer_step(
     gradient: Tensor,
 ) -> None:
     """The update in primitives, for watchers to see. Halves are updated in float32."""
-    stored = gradient._dtype
-    g, w, *buffers = (_as(Value(x._read()), working_type(stored)) for x in (gradient, *tensors))
+    dtype = working_type(gradient._dtype)
+    g, w, *buffers = (_as(Value(x._read()), dtype) for x in (gradient, *tensors))
     row, watchers = numbers(w.dtype), state.watchers
     call, args = functools.partial(update, row, w, g, *buffers), [*row, w, g, *buffers]
     results = watchers[0].repeat(update, call, args) if len(watchers) == 1 else call()
     for tensor, result in zip(tensors, results, strict=True):
-        write(tensor, wrap(_as(result, stored).array), "step")
+        write(tensor, wrap(_as(result, tensor._dtype).array), "step")
 
 
 def _row_of(table: Array, rows: dict[Any, Any], row: int, dtype: np.dtype[Any]) -> Any:

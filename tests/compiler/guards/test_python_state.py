@@ -755,3 +755,12 @@ def test_the_warning_quotes_the_line():
 
     with pytest.warns(UserWarning, match=r"test_python_state.py:\d+: total = x.sum\(\).item\(\)"):
         tl.compile(step)(X)
+
+
+def test_a_partial_inside_a_decorator_of_ours_may_gain_a_keyword():
+    inner = functools.partial(nn.functional.leaky_relu)
+    wrapped = tl.no_grad()(inner)
+    step, x = tl.compile(lambda x: wrapped(x), fullgraph=True), tl.tensor([-1.0])
+    step(x), step(x)
+    inner.keywords["negative_slope"] = 0.5
+    assert step(x).item() == -0.5

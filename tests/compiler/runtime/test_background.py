@@ -132,7 +132,7 @@ def test_synchronize_waits_for_all(busy):
     assert not running and pending._slot is None
 
 
-def failing_late(before_last=lambda weight: None):
+def failing_late(before_last=lambda weight: None, is_read=True):
     """Only the last backward pass meets an infinity, in a convolution that is left to NumPy."""
     tl.manual_seed(0)
     model = nn.Sequential(*[nn.Conv2d(32, 32, 3, padding=1) for _ in range(2)])
@@ -144,7 +144,7 @@ def failing_late(before_last=lambda weight: None):
         loss = F.mse_loss(scores := model(x), x)
         loss.backward(tl.tensor(np.inf if step == 11 else 1.0))
         optimizer.step()
-        early = loss.item()
+        early = is_read and loss.item()
     return SimpleNamespace(early=early, loss=loss, scores=scores, weight=model[1].weight)
 
 
@@ -172,6 +172,14 @@ def test_if_numpy_then_runs_out_of_memory_that_is_raised_once():
         weight, before = noted
         assert weight.tolist() == before and weight.grad.isnan().all()
         assert tl.ones(2, requires_grad=True).sum().backward() is None and not running
+
+
+def test_that_error_is_not_lost_when_the_model_is_dropped():
+    with deferring(), mock.patch.object(redo, "evaluate", side_effect=MemoryError):
+        loss = failing_late(is_read=False).loss
+        gc.collect()
+        with pytest.raises(MemoryError):
+            loss.item()
 
 
 def test_another_thread_may_read_the_weights(busy):

@@ -6,7 +6,6 @@ class in use are only noted, and the slot of one is checked if its code turns ou
 
 from __future__ import annotations
 
-import functools
 import types
 from collections import defaultdict
 from types import CodeType, FrameType, FunctionType
@@ -16,10 +15,8 @@ from ...core.primitive import Primitive
 from ..verdict import Verdict
 from . import safe
 from .attributes import Attributes, member_of
-from .kinds import WRAPPERS, is_compiled_class, is_data, is_ours, is_special
+from .kinds import WRAPPERS, is_compiled_class, is_ours, is_special
 from .script import MISSING
-
-_FIXED = FunctionType, types.NoneType
 
 
 class Callables(Attributes):
@@ -40,14 +37,6 @@ class Callables(Attributes):
         for field in fields:
             self.use(self.read(f"{name}.{field}", getattr(value, field), subject))
 
-    def use_wrapper(self, wrapper: Any) -> None:
-        """Its fields are read-only, so one that is known by identity keeps its functions."""
-        for field in WRAPPERS[type(wrapper)]:
-            if not is_data(wrapper) and type(inner := getattr(wrapper, field)) in _FIXED:
-                self.use(self.pinned(inner))
-            else:
-                self.use_fields(wrapper, field)
-
     def use_untraced(self, function: Any) -> None:
         owner = None if isinstance(function, type) else getattr(function, "__self__", None)
         if safe.is_reflective(function) or function.__name__ in safe.REFLECTIVE_METHODS:
@@ -65,10 +54,9 @@ class Callables(Attributes):
 
     def use_function(self, function: FunctionType) -> None:
         if is_ours(function):  # a decorator or a hook may hold a function of the user's
-            for held in map(_contents, function.__closure__ or ()):
-                for inner in _parts_of_ours(held):
-                    if callable(inner) and not isinstance(inner, type | Primitive):
-                        self.use(self.pinned(inner))
+            for inner in map(_contents, function.__closure__ or ()):
+                if callable(inner) and not isinstance(inner, type | Primitive):
+                    self.use(self.pinned(inner))
         else:
             self.use_object(function)
             self.functions[id(function.__code__)].append(function)
@@ -153,15 +141,6 @@ class Callables(Attributes):
             self.read(source, value, variable)
         defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
         self.use_fields(function, *defaults)
-
-
-def _parts_of_ours(held: Any) -> tuple[Any, ...]:
-    """A partial that binds only functions to one of the library's has nothing that could change."""
-    if type(held) is functools.partial and is_ours(held.func) and not held.keywords:
-        parts = held.func, *held.args
-        if all(type(part) is FunctionType and is_ours(part) for part in parts):
-            return parts
-    return (held,)
 
 
 def _is_running(function: FunctionType, frame: FrameType) -> bool:

@@ -112,7 +112,7 @@ class Guards(Reflection):
         elif isinstance(value, types.ModuleType):
             self.use_object(value)
         elif type(value) in WRAPPERS:
-            self.use_wrapper(value)
+            self.use_fields(value, *WRAPPERS[type(value)])
         elif is_untraced(value):
             self.use_untraced(value)
             if package_of(value) == "numpy":  # `np.sum(x)` calls `x.sum()`, if there is one

@@ -15,9 +15,9 @@ from ...core import gradients
 from ...core.backward import backpropagate
 from ...core.modes import state
 from ...core.primitive import Value
-from ...core.primitives.elementwise import add, copy
+from ...core.primitives.elementwise import copy
 from ...core.tensor import Tensor, wrap
-from ...core.writes import accumulate
+from ...core.writes import accumulate, add_to_gradient
 from .segment import Late
 from .signatures import Offer
 from .trie import Place, Slot
@@ -112,4 +112,4 @@ def _add_later(deferrer: Deferrer, owner: Tensor, gradient: Tensor) -> None:
 
 
 def _add(held: Tensor, gradient: Tensor) -> None:
-    held._cell.replace(add(Value(held._read()), Value(gradient._read())).array)
+    add_to_gradient(held, Value(gradient._read()))

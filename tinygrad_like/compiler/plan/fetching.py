@@ -21,7 +21,7 @@ from .stages import Stage, Step, reach, resized
 
 LEAST = 4096  # bytes of a band that are worth asking for
 BRIEF = 2000  # cycles of a product that ends before much could arrive
-ROOM = 2  # times a core's cache, for what one product asks for: the rest waits in the shared one
+ROOM = 2.0  # times a core's cache, for what a product asks for: the rest waits in the shared one
 
 
 class Band(NamedTuple):

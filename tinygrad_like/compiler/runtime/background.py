@@ -69,8 +69,14 @@ class Run:
         if self.slack < 0 and lock.acquire(blocking=False):  # a finalizer must not wait for a lock
             try:
                 self.wait()
+            except Exception as error:  # which a finalizer cannot raise, so the next wait does
+                self.advance = functools.partial(self._raise_once, error, self.advance)
             finally:
                 lock.release()
+
+    def _raise_once(self, error: Exception, advance: Callable[[int], int], _: int) -> int:
+        self.advance = advance
+        raise error
 
 
 def start(program: Program, arrays: list[Array]) -> None:
