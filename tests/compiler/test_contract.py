@@ -188,7 +188,7 @@ def test_state_of_another_shape_is_an_error_and_no_write_beyond_its_memory():
     step = tl.compile(training_step(lambda x: x * weight, optimizer))
     step(tl.ones(1))
     weight.data = tl.ones(5000)
-    with pytest.raises(RuntimeError, match=r"step: the result \(5000,\) does not fit in \(1,\)"):
+    with pytest.raises(RuntimeError, match=r"shape \(5000,\) has state of float32 \(1,\)"):
         step(tl.ones(1))
 
 

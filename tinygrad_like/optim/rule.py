@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.calls import composite
 from ..core.deferral import Ranks, updating
-from ..core.dtypes import HALVES, Array, working_type
+from ..core.dtypes import FLOATS, HALVES, Array, working_type
 from ..core.grad_mode import GradMode
 from ..core.modes import consult, host, state
 from ..core.primitive import Primitive, Value
@@ -176,7 +176,8 @@ def update_tensors(
         return
     group, numbers, each = dict(formula.settings), table._read(), len(buffers) * 2 // len(pairs)
     underflows: dict[str, int] = {}  # NumPy reports each here
-    is_plain = not (state.watchers or (HALVES and any(x._dtype in HALVES for x in pairs)))
+    has_halves = HALVES and any(x._dtype in HALVES for x in pairs)
+    is_plain = _are_alike(pairs, buffers, each) and not (state.watchers or has_halves)
     rows: dict[Any, list[Value]] = {}  # as watchers see them, for the weights that share them
     updates = [functools.partial(formula.optimizer._update, group, first=x) for x in (False, True)]
     with np.errstate(all="ignore", under="call", call=underflows.__setitem__):
@@ -186,6 +187,23 @@ def update_tensors(
             update = updates[first]
             if not (is_plain and _update_in_place(update, numbers[row], tensors, g, underflows)):
                 optimizer_step(update, functools.partial(_row_of, numbers, rows, row), tensors, g)
+
+
+def _are_alike(pairs: list[Tensor], buffers: list[Tensor], each: int) -> bool:
+    """Whether all that goes with a parameter has its dtype. Raises unless it is fit for an update.
+
+    A parameter may have been converted or pruned since its state was made.
+    """
+    weights, are_alike = pairs[::2], True
+    for i, others in enumerate([pairs[1::2], *[buffers[i::each] for i in range(each)]]):
+        for p, x in zip(weights, others, strict=True):
+            if x._shape != p._shape or x._dtype.kind not in FLOATS:
+                raise RuntimeError(
+                    f"step: a parameter of shape {p._shape} has {'state' if i else 'a gradient'} "
+                    f"of {x.dtype.name} {x._shape}; it needs floats of that shape"
+                )
+            are_alike = are_alike and x._dtype == p._dtype
+    return are_alike
 
 
 def _update_in_place(
@@ -236,8 +254,8 @@ def optimizer_step(
     tensors: list[Tensor],
     gradient: Tensor,
 ) -> None:
-    """The update in primitives, for watchers to see. Halves are updated in float32."""
-    dtype = working_type(gradient._dtype)
+    """The update in primitives, for watchers to see: in the widest dtype, and halves in float32."""
+    dtype = np.result_type(*{working_type(x._dtype) for x in (gradient, *tensors)})
     g, w, *buffers = (_as(Value(x._read()), dtype) for x in (gradient, *tensors))
     row, watchers = numbers(w.dtype), state.watchers
     call, args = functools.partial(update, row, w, g, *buffers), [*row, w, g, *buffers]
