@@ -177,7 +177,7 @@ def settle(why: str) -> None:
 
 
 def finish_all(why: str) -> None:
-    """And wait for it."""
+    """Return once all that this thread has put off is done."""
     settle(why)
     finish_running()
 

@@ -49,9 +49,7 @@ class Draft:
             self._borrow(seconds)
         waits = self.family.members >= FEWEST_MEMBERS and self.warmth.visits < VISITS_ALONE
         if self.program is None and not waits and self.paths.pays(self.warmth):
-            self.program = program_for(
-                self.graph, self.warmth.cost, self.paths, self.for_background
-            )
+            self.program = self._compiled(self.graph, self.warmth.cost)
         if self.program is not None:
             self.warmth.heat = 0
 
@@ -80,11 +78,12 @@ class Draft:
             bucket.add(seconds, self.paths.economy)
             bucket.since = min(bucket.since, self.warmth.since)
             if bucket.program is None and self.paths.pays(bucket):
-                bucket.program = program_for(
-                    self.padded.graph, bucket.cost, self.paths, self.for_background
-                )
+                bucket.program = self._compiled(self.padded.graph, bucket.cost)
             if bucket.program is not None:
                 self.program = self.padded.adopt(bucket.program)
+
+    def _compiled(self, graph: Graph, cost: float) -> Program:
+        return program_for(graph, cost, self.paths, self.for_background)
 
     def _pad(self, samples: list[Graph]) -> None:
         family, self.samples = self.family, None

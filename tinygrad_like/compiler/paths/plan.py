@@ -92,9 +92,8 @@ class Plan:
         shown = 1 if is_for_many_sizes else SMALL  # or sizes would decide which values are kept
         self.histories = Histories(tape, roots, outside, self.passes, shown)
         is_live = bool(self.histories.live.outputs)  # which would keep the late gradients alive
-        self.late = (
-            {} if is_live or is_for_many_sizes else _late(script.log, tape, externals, values)
-        )
+        has_late = not (is_live or is_for_many_sizes)
+        self.late = _late(script.log, tape, externals, values) if has_late else {}
         at_once = {slot: x for slot, x in values.items() if slot not in self.late}
         self.survivors = Survivors(tape, externals, at_once, self.histories)
         kept = self._choose_kept({op: i for i, op in enumerate(ops) if op not in writes})
