@@ -17,7 +17,7 @@ ULPS = 100  # about what eager code may lose, as it adds up to 1,024 terms one a
 @pytest.fixture
 def uncut(monkeypatch):
     """Cut into parts, a sum would be shorter, and more accurate by chance."""
-    monkeypatch.setattr(schedule._Costs, "divide", lambda costs, stage: None)
+    monkeypatch.setattr(schedule.Costs, "divide", lambda costs, stage: None)
 
 
 def assert_all_near(actual, exact):
