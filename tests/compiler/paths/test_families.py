@@ -78,7 +78,7 @@ def test_no_backward_pass_is_compiled_alone_before_its_bucket(programs, seed, mo
 @pytest.mark.parametrize("reads_early", [False, True])
 def test_a_length_that_takes_over_goes_without_padding(monkeypatch, reads_early):
     runs, run = [], drafts.Padded.run
-    monkeypatch.setattr(drafts.Padded, "run", lambda *args: runs.append(0) or run(*args))
+    monkeypatch.setattr(drafts.Padded, "run", lambda *x, **kw: runs.append(0) or run(*x, **kw))
     lengths = np.random.default_rng(0).integers(33, 41, 200).tolist() + [35] * 1000
     seen, share = train(lengths, reads_early)
     assert share > 0.9
