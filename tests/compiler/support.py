@@ -41,7 +41,7 @@ def assert_same(actual, expected, tolerance=None):
 
 @contextmanager
 def guards_as_steps():
-    """From their first call. Gives how often each has passed."""
+    """From their first call, and replays likewise. Gives how often each guard has passed."""
     passes, errors, as_steps = Counter(), [], guards.as_steps
 
     def counted(source, *args):

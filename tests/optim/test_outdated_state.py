@@ -2,11 +2,12 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 
 import tinygrad_like as tl
 from tests.compiler.paths.support import deferring
-from tests.compiler.support import assert_same
+from tests.compiler.support import assert_same, training_step
 from tinygrad_like import nn
 
 WAYS = {
@@ -85,3 +86,43 @@ def test_what_does_not_fit_is_an_error_at_every_step_and_changes_no_weight(wrap,
         with pytest.raises(RuntimeError, match=message):
             train(1)
     assert [other.tolist(), w.tolist()] == before
+
+
+@pytest.mark.parametrize("dtypes", [(tl.float32, tl.float64), (tl.float64, tl.float32)])
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad"])
+def test_a_model_may_change_its_dtype_while_its_optimizer_keeps_its_state(wrap, name, dtypes):
+    def train(wrap):
+        tl.manual_seed(0)
+        model, x, losses = nn.Linear(30, 30).to(dtypes[0]), tl.randn(4, 30), []
+        options = {"momentum": 0.9} if name == "SGD" else {}
+        optimizer = getattr(tl.optim, name)(model.parameters(), 1e-3, **options)
+        step = wrap(training_step(model, optimizer))
+        for dtype in dtypes:
+            model.to(dtype)
+            losses += [step(x.to(dtype)) for _ in range(5)]
+        held = optimizer.state[model.weight].values()
+        return [*losses, model.weight, *[each for each in held if tl.is_tensor(each)]]
+
+    assert_same(train(wrap), train(tl.eager), 1e-4)
+
+
+def test_state_of_another_shape_is_an_error_and_no_write_beyond_its_memory(wrap):
+    weight = nn.Parameter(tl.ones(1))
+    optimizer = tl.optim.SGD([weight], 0.1, momentum=0.9)
+    step = wrap(training_step(lambda x: x * weight, optimizer))
+    step(tl.ones(1))
+    weight.data = tl.ones(5000)
+    with pytest.raises(RuntimeError, match=r"shape \(5000,\) has state of float32 \(1,\)"):
+        step(tl.ones(1))
+
+
+def test_a_grad_that_was_given_other_data_keeps_its_dtype_and_shape(wrap):
+    weight = tl.ones(3000, dtype=tl.float64, requires_grad=True)
+    step = wrap(lambda: (weight * 2).sum().backward())
+    step()
+    weight.grad.data = weight.grad.float()
+    step(), step(), step()
+    np.testing.assert_array_equal(weight.grad.numpy(), np.full(3000, 8, "f4"), strict=True)
+    weight.grad.data = tl.zeros(1)
+    with pytest.raises(RuntimeError, match=r"the result \(3000,\) does not fit in \(1,\)"):
+        step()

@@ -67,7 +67,12 @@ def write(target: Tensor, source: Tensor, name: str) -> None:
 
 def add_to_gradient(held: Tensor, gradient: Value) -> None:
     """`held += gradient` in new memory, for a `.grad` that is no view, and without a history."""
-    held._cell.replace(_fitted(held, add(Value(held._read()), gradient), "backward").array)
+    refill(held, add(Value(held._read()), gradient), "backward")
+
+
+def refill(target: Tensor, new: Value, name: str) -> None:
+    """Give a tensor that is no view this memory, and no history."""
+    target._cell.replace(_fitted(target, new, name).array)
 
 
 def accumulate(leaf: Tensor, gradient: Value) -> None:
@@ -208,9 +213,13 @@ def _rebuild_cell(target: Tensor, array: Array, name: str) -> None:
 
 def _fitted(target: Tensor, new: Value, name: str) -> Value:
     """A cell keeps its shape and dtype, even that of an outdated `.grad` or momentum."""
-    if new.shape != target._shape:
-        raise RuntimeError(f"{name}: the result {new.shape} does not fit in {target._shape}")
+    require_fit(target, new.shape, name)
     return new if new.dtype == target._dtype else cast(new, dtype=target._dtype)
+
+
+def require_fit(target: Tensor, shape: Shape, name: str) -> None:
+    if shape != target._shape:
+        raise RuntimeError(f"{name}: the result {shape} does not fit in {target._shape}")
 
 
 def _put_back(whole: Value, steps: list[View], part: Value, compute: bool) -> Value:

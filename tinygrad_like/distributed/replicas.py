@@ -22,8 +22,9 @@ import numpy as np
 from ..core.deferral import set_unison
 from ..core.dtypes import Array
 from ..core.modes import quiet, settle, state
+from ..core.primitive import Value
 from ..core.tensor import Tensor, wrap
-from ..core.writes import accumulate
+from ..core.writes import accumulate, refill
 from .buckets import averaged
 from .collectives import fill
 from .groups import DistError, ProcessGroup, ReduceOp, as_bytes
@@ -200,7 +201,7 @@ class _Step:
             else:
                 p._grad = held
                 if held._view is None:
-                    held._cell.replace(averages[i])
+                    refill(held, Value(averages[i]), NAME)
                 else:
                     fill(NAME, held, averages[i])
         self.held = [None] * len(self.held)

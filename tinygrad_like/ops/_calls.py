@@ -17,7 +17,7 @@ from ..core.primitive import DETOURS
 from ..core.primitives.elementwise import cast
 from ..core.primitives.index import check_index
 from ..core.tensor import Tensor, apply
-from ..core.writes import write
+from ..core.writes import require_fit, write
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -70,8 +70,7 @@ def in_place(
 
 def overwrite(name: str, target: Tensor, result: Tensor) -> Tensor:
     """Put the result of an in-place operation into its target, which it must fit."""
-    if result._shape != target._shape:
-        raise RuntimeError(f"{name}: the result {result._shape} does not fit in {target._shape}")
+    require_fit(target, result._shape, name)
     dtype = target.dtype
     if result.dtype is not dtype:
         if category(result.dtype.numpy) > category(dtype.numpy):

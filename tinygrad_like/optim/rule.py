@@ -6,6 +6,7 @@ temporaries stay in the cache, and on Values in a compiled step, where it is rec
 
 from __future__ import annotations
 
+import array
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -128,17 +129,15 @@ class RuleOptimizer(Optimizer):
             return host(lambda: np.array(numbers(group, 0), float, ndmin=2))
 
         def advance() -> Array:
-            rows: list[float] = []
-            runs, step, row = 0, 0, (0.0,)  # type: tuple[int, int, tuple[float, ...]]
+            # A list would take NumPy a twentieth of a small compiled step to read.
+            rows, runs, step, row = array.array("d"), 0, 0, array.array("d")
             for held in states:
-                held["step"] += 1
-                if held["step"] != step:
-                    step, runs = held["step"], runs + 1
-                    row = numbers(group, step)
+                held["step"] = count = held["step"] + 1
+                if count != step:
+                    step, runs, row = count, runs + 1, array.array("d", numbers(group, count))
                 rows += row
-            if runs == 1 and not is_recorded:
-                return np.array([row], float)
-            return np.array(rows, float).reshape(len(states), -1)
+            height = 1 if runs == 1 and not is_recorded else len(states)
+            return np.ndarray((height, len(row)), float, rows)
 
         def go_back(steps: list[int]) -> None:
             for held, step in zip(states, steps, strict=True):
@@ -176,8 +175,7 @@ def update_tensors(
         return
     group, numbers, each = dict(formula.settings), table._read(), len(buffers) * 2 // len(pairs)
     underflows: dict[str, int] = {}  # NumPy reports each here
-    has_halves = HALVES and any(x._dtype in HALVES for x in pairs)
-    is_plain = _are_alike(pairs, buffers, each) and not (state.watchers or has_halves)
+    is_plain = not (_check_fit(pairs, buffers, each) or state.watchers)
     rows: dict[Any, list[Value]] = {}  # as watchers see them, for the weights that share them
     updates = [functools.partial(formula.optimizer._update, group, first=x) for x in (False, True)]
     with np.errstate(all="ignore", under="call", call=underflows.__setitem__):
@@ -189,12 +187,12 @@ def update_tensors(
                 optimizer_step(update, functools.partial(_row_of, numbers, rows, row), tensors, g)
 
 
-def _are_alike(pairs: list[Tensor], buffers: list[Tensor], each: int) -> bool:
-    """Whether all that goes with a parameter has its dtype. Raises unless it is fit for an update.
+def _check_fit(pairs: list[Tensor], buffers: list[Tensor], each: int) -> bool:
+    """A parameter may have been converted or pruned since its gradient or state was made.
 
-    A parameter may have been converted or pruned since its state was made.
+    Returns whether an update has to convert any of them: a half, or one of another dtype.
     """
-    weights, are_alike = pairs[::2], True
+    weights, converts = pairs[::2], False
     for i, others in enumerate([pairs[1::2], *[buffers[i::each] for i in range(each)]]):
         for p, x in zip(weights, others, strict=True):
             if x._shape != p._shape or x._dtype.kind not in FLOATS:
@@ -202,8 +200,8 @@ def _are_alike(pairs: list[Tensor], buffers: list[Tensor], each: int) -> bool:
                     f"step: a parameter of shape {p._shape} has {'state' if i else 'a gradient'} "
                     f"of {x.dtype.name} {x._shape}; it needs floats of that shape"
                 )
-            are_alike = are_alike and x._dtype == p._dtype
-    return are_alike
+            converts = converts or x._dtype != p._dtype
+    return converts or any(p._dtype in HALVES for p in weights if HALVES)
 
 
 def _update_in_place(
@@ -220,10 +218,10 @@ def _update_in_place(
     if type(None) in map(type, arrays):
         return False
     state.ran += len(tensors)
-    if g.size <= PIECE or not all(array.flags.c_contiguous for array in (g, *arrays)):
+    if g.size <= PIECE or not all(x.flags.c_contiguous for x in (g, *arrays)):
         _update_piece(update, floats, underflows, g, *arrays)
         return True
-    flat = [array.reshape(-1) for array in (g, *arrays)]
+    flat = [x.reshape(-1) for x in (g, *arrays)]
     for start in range(0, g.size, PIECE):
         _update_piece(update, floats, underflows, *[a[start : start + PIECE] for a in flat])
     return True

@@ -757,6 +757,17 @@ def test_the_warning_quotes_the_line():
         tl.compile(step)(X)
 
 
+def test_a_property_may_be_given_another_getter():
+    class Scale:
+        factor = property(lambda _: 2.0)
+
+    scale = Scale()
+    step = tl.compile(lambda x: x * scale.factor, fullgraph=True)
+    step(X), step(X)
+    Scale.factor.__init__(lambda _: 3.0)
+    assert step(X).tolist() == [3, 6, 9]
+
+
 def test_a_partial_inside_a_decorator_of_ours_may_gain_a_keyword():
     inner = functools.partial(nn.functional.leaky_relu)
     wrapped = tl.no_grad()(inner)

@@ -53,7 +53,7 @@ def test_types_are_exact():
     assert [is_number(x) for x in samples] == [True, True, False, False, False]
 
 
-@pytest.mark.parametrize("count", [2, 4, 5, 40])
+@pytest.mark.parametrize("count", [2, 4, 5, 16, 17, 40])
 def test_any_two_items_that_are_one_object_are_found(count):
     are_distinct = taking(lambda steps: steps.require_distinct(*steps.items(X, count)))
     items = [Pair() for _ in range(count)]

@@ -116,6 +116,16 @@ def check_which_passes_exchange():
     assert len(set(everyones(first.module.bias.grad.sum().item()))) == size
 
 
+def check_a_grad_that_was_given_other_data_keeps_its_dtype():
+    ddp, (whole, own) = DDP(nn.Linear(3, 2)), batch(0, 3)
+    ddp(own).sum().backward()
+    gradient = ddp.module.weight.grad
+    gradient.data = gradient.float()
+    ddp(own).sum().backward()
+    assert gradient.numpy().dtype == "float32"
+    assert_close(gradient[0], 2 * whole.sum(0).float() / size)
+
+
 def check_accumulation_after_one_rank_has_evaluated_with_gradients():
     ddp, (whole, own) = DDP(nn.Linear(3, 2)), batch(4, 3)
     expected = torch.autograd.grad(ddp.module(whole).square().mean(), list(ddp.parameters()))

@@ -9,7 +9,8 @@ NotImplemented for any other before they have changed anything.
 writer    what the others share
 forward   `apply` and `take_view`
 backward  one node of a `Sweep`
-guards    and likewise the checks of a compiled step
+guards    and likewise the checks of a compiled step,
+replay    and the Python round its program
 """
 
 from __future__ import annotations

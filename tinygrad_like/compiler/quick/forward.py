@@ -110,10 +110,6 @@ class _Forward(Writer):
         blanks = dict.fromkeys(["owner", "hooks", "note"])
         return [self.new(Node, op=self.op, shape=out.shape, dtype=out.dtype, **fields, **blanks)]
 
-    def tensor(self, out: _Result, cell: Any, view: Any, node: Any, origin: Any) -> Register:
-        fields = {"_shape": out.shape, "_dtype": out.dtype, "_cell": cell, "_view": view}
-        return self.new(Tensor, **fields, _node=node, _origin=origin, _grad=None, _slot=None)
-
 
 class Apply(_Forward):
     """A function of the operands and the parameters."""
@@ -126,7 +122,8 @@ class Apply(_Forward):
                 self.require_nothing_kept(parents)
         self.count_operation()
         out = self.forward(args)
-        result = self.tensor(out, self.cell(out.array), None, self.node(args, parents, out), None)
+        cell, node = self.cell(out.array), self.node(args, parents, out)
+        result = self.tensor(out.shape, out.dtype, cell, None, node, None)
         is_plain = self.attribute(self.attribute(out.array, "flags"), "c_contiguous")
         with self.unless_identical(is_plain, True):
             self.call(note_layout, result, OPERANDS)
@@ -156,11 +153,6 @@ class Apply(_Forward):
             for parent in parents:
                 self.require_identical(parent, None)
 
-    def cell(self, array: Register) -> Register:
-        blank = Cell(np.empty(0))
-        names = [name for name in Cell.__slots__ if name[0] != "_" and hasattr(blank, name)]
-        return self.new(Cell, **{name: getattr(blank, name) for name in names} | {"array": array})
-
 
 class TakeView(_Forward):
     """A function of the tensor and the parameters."""
@@ -175,7 +167,8 @@ class TakeView(_Forward):
         out = self.forward([array])
         view = self.new(View, parent=parent, op=self.op, params=PARAMS, **out._asdict())
         self.remember(cell, view)
-        return self.tensor(out, cell, view, self.node([array], [history], out), origin)
+        node = self.node([array], [history], out)
+        return self.tensor(out.shape, out.dtype, cell, view, node, origin)
 
     def origin(self, x: Register, view: Register, node: Register) -> Register:
         def first() -> Sequence[Any]:

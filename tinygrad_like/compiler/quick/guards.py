@@ -11,18 +11,20 @@ from __future__ import annotations
 
 import ast
 import builtins
-import itertools
+import re
 import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..guards.attributes import member_of
 from ..guards.kinds import is_ours
 from ..runtime.stepper import stepper
-from ..runtime.steps import EQUAL, Register, Steps
+from ..runtime.steps import EQUAL, FEW, Steps
 
-FEW = 16  # objects, which are quicker to compare in pairs than to put in a set
+_LAYOUT = re.compile(r"(\w+)\.shape == \([-\d, ]*\) \1\.strides == \([-\d, ]*\)")
 
 
 class Found(NamedTuple):
@@ -38,6 +40,11 @@ def as_steps(source: str, constants: dict[str, Any], args: Any, kwargs: Any) -> 
         follower.follow(line)
     follower.give(follower.find(lines[-1].value).held)
     return types.MethodType(stepper(), follower.finished())
+
+
+def _is_layout(*tests: ast.expr) -> bool:
+    """Whether these are `x.shape == (...)` and `x.strides == (...)`."""
+    return bool(_LAYOUT.fullmatch(" ".join(map(ast.unparse, tests))))
 
 
 class _Follower(Steps):
@@ -74,6 +81,8 @@ class _Follower(Steps):
 
     def require(self, node: ast.expr) -> bool:
         match node:
+            case ast.BoolOp(ast.And(), [first, second, *rest]) if _is_layout(first, second):
+                return self.require_laid_out(first, second) and all(map(self.require, rest))
             case ast.BoolOp(ast.And(), parts):
                 return all(map(self.require, parts))
             case ast.BoolOp(ast.Or(), parts):
@@ -101,16 +110,24 @@ class _Follower(Steps):
             case ast.Attribute(item, name):
                 if owner := self.slot_owner(found := self.find(item), name):
                     self.require_field(found.held, owner, name, wanted.held)
-                    return getattr(found.value, name) is wanted.value
+                else:
+                    self.require_identical(self.attribute(found.held, name), wanted.held)
+                return getattr(found.value, name) is wanted.value
         self.require_identical((found := self.find(node)).held, wanted.held)
         return found.value is wanted.value
+
+    def require_laid_out(self, *tests: Any) -> bool:
+        """Of an array, which would make new tuples if it were asked."""
+        shape, strides = [ast.literal_eval(test.comparators[0]) for test in tests]
+        held, array = self.find(tests[0].left.value)
+        self.require_type(held, np.ndarray)
+        self.require_layout(held, shape, strides)
+        return type(array) is np.ndarray and (array.shape, array.strides) == (shape, strides)
 
     def require_apart(self, items: list[Any]) -> bool:
         """Tensors, which a set tells apart by their identity, or the `id` of other things."""
         helds, values = self.find_all([x.args[0] if type(x) is ast.Call else x for x in items])
-        for pair in itertools.combinations(helds, 2):
-            if Register in map(type, pair):
-                self.require_distinct(*pair)
+        self.require_distinct(*helds)
         return len({*map(id, values)}) == len(values)
 
     def require_related(self, a: Found, relation: ast.cmpop, b: Found) -> bool:

@@ -1,4 +1,4 @@
-"""What the steps of an operation's two directions share."""
+"""What the steps for operations and for replays share."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from ...core.modes import state
 from ...core.primitive import SMALL, Primitive
+from ...core.storage import Cell
+from ...core.tensor import Tensor
 from ..runtime.stepper import stepper
 from ..runtime.steps import GREATER, Register, Steps
 
@@ -18,7 +20,22 @@ def none() -> Sequence[Any]:
     return [None]
 
 
-class Writer(Steps):
+class TensorSteps(Steps):
+    """Can make what `wrap` and `alias` do."""
+
+    def tensor(
+        self, shape: Any, dtype: Any, cell: Any, view: Any, node: Any, origin: Any
+    ) -> Register:
+        fields = {"_shape": shape, "_dtype": dtype, "_cell": cell, "_view": view}
+        return self.new(Tensor, **fields, _node=node, _origin=origin, _grad=None, _slot=None)
+
+    def cell(self, array: Register) -> Register:
+        blank = Cell(np.empty(0))
+        names = [name for name in Cell.__slots__ if name[0] != "_" and hasattr(blank, name)]
+        return self.new(Cell, **{name: getattr(blank, name) for name in names} | {"array": array})
+
+
+class Writer(TensorSteps):
     """For one primitive, with `count` operands."""
 
     def __init__(self, op: Primitive, count: int) -> None:

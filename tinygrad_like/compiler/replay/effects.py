@@ -17,7 +17,7 @@ from ..ledger import ledger
 from ..runtime.blocks import Blocks
 from ..runtime.kept import Kept, LazyGradient
 from ..runtime.program import Program
-from .outputs import Outputs
+from .outputs import Fresh, Outputs
 from .returned import builder, tensors_in
 
 
@@ -64,8 +64,14 @@ class Effects:
         self.held = {op: lasting[op] for op in needs if op in lasting}
         self.kept = [op for op in dict.fromkeys(needs) if op not in lasting]
 
-    def apply(self, made: list[Any], results: list[Array], kept: Kept) -> Any:
-        """Returns what the step returns."""
+    @property
+    def are_plain(self) -> bool:
+        """Whether they are only gradients, and new tensors that cannot be differentiated."""
+        others = self.histories or self.switches or self.moves
+        return not others and all(type(recipe) is Fresh for recipe in self.recipes)
+
+    def apply(self, made: list[Any], results: list[Array], kept: Kept) -> None:
+        """Afterwards `build(made)` gives what the step returns."""
         for position, wanted in self.switches:
             made[position].requires_grad = wanted
         live: list[Node] = []
@@ -80,7 +86,6 @@ class Effects:
             made[position]._grad = gradient, kept
         for position, given in self.gradients:
             made[position]._grad = None if given is None else made[given]
-        return self.build(made)
 
 
 def _histories(capture: Capture, outputs: Outputs, arenas: Blocks) -> Histories | None:

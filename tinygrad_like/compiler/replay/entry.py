@@ -8,13 +8,16 @@ from typing import Any
 from ..capture.tensors import Capture
 from ..graph import Graph
 from ..guards.tensors import TensorChecks
+from ..interrupts import THREADS_TAKE_TURNS, Undisturbed, lock
 from ..ledger import ledger
 from ..runtime.blocks import Blocks
 from ..runtime.kept import Kept
 from ..runtime.program import Program
 from ..runtime.redo import CheckFailed
+from ..runtime.stepper import COUNTS_ARE_PLAIN
+from ..runtime.table import Table
 from ..runtime.writing import Writes
-from .checker import Checker
+from . import checker
 from .effects import Effects
 
 
@@ -22,7 +25,7 @@ class Entry:
     """`guards(args, kwargs)` gives the arguments of `replay`, or the position of a failed check."""
 
     def __init__(self, checks: TensorChecks) -> None:
-        self.guards = Checker(checks).check
+        self.guards = checker.Checker(checks).check
         self.subjects = [check.subject for check in checks.checks]
         self.replay: Replay | None = None  # None for a way that cannot be replayed
         self.calls = 0  # that have found it
@@ -45,7 +48,9 @@ def effects_of(capture: Capture, checks: TensorChecks, returned: Any, arenas: Bl
 
 
 class Replay:
-    """A captured call as machine code."""
+    """A captured call as machine code. Once it is hot, it has `steps` for the usual `run`."""
+
+    steps: Callable[..., Any] | None = None
 
     def __init__(
         self,
@@ -84,11 +89,13 @@ class Replay:
             self.call_hosts(arrays)
             if self.guards is not None and type(self.guards(args, kwargs)) is int:
                 raise CheckFailed
-            return self.run(arrays, tensors)
+            if self.steps is None or self.steps(arrays, tensors) is NotImplemented:
+                self.run(arrays, tensors)
         except CheckFailed:
             for undo in undos:
                 undo()
             raise
+        return self.effects.build(tensors)
 
     def call_hosts(self, arrays: list[Any]) -> None:
         try:
@@ -99,12 +106,23 @@ class Replay:
         except Exception as error:  # which the eager call raises at its proper place in the step
             raise CheckFailed from error
 
-    def run(self, arrays: list[Any], tensors: list[Any]) -> Any:
+    def run(self, arrays: list[Any], tensors: list[Any]) -> None:
+        """Adds to `tensors` those that the step makes."""
+        if self.program.calls == checker.PATIENCE:
+            self._write_steps()
         self.writes.prepare(arrays, tensors)
         effects, (results, block) = self.effects, self.program.run(arrays)
         ledger.native += self.operations
         inputs = {op: arrays[slot] for op, slot in effects.held.items()} if effects.held else {}
-        return effects.apply(tensors, results, Kept(self.program.kept, block, inputs))
+        effects.apply(tensors, results, Kept(self.program.kept, block, inputs))
+
+    def _write_steps(self) -> None:
+        is_one_table = [*map(type, self.program.image.segments)] == [Table]
+        if is_one_table and THREADS_TAKE_TURNS and COUNTS_ARE_PLAIN:
+            with lock, Undisturbed():
+                from ..quick import replay
+
+                self.steps = replay.as_steps(self)
 
     def redo(self, capture: Capture, checks: TensorChecks, returned: Any) -> Any:
         """Take back the captured call, and make it again in machine code.
@@ -115,8 +133,10 @@ class Replay:
         capture.rewind()
         arrays = [external.array() for external in checks.inputs.values()]
         arrays += [host.result for host in capture.hosts if host.op is not None]
+        tensors = [external.tensor for external in checks.externals]
         try:
-            return self.run(arrays, [external.tensor for external in checks.externals])
+            self.run(arrays, tensors)
         except CheckFailed:  # by a difference in rounding, as the eager call has just succeeded
             capture.rewind()
             return returned
+        return self.effects.build(tensors)

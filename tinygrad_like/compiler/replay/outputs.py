@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,17 @@ from ..capture.tensors import Capture
 from ..graph import in_memory_order
 
 Recipe = Callable[[list[Any], list[Array], list[Node]], Tensor]  # made, results, live nodes
+
+
+@dataclass
+class Fresh:
+    """The usual recipe: a new tensor of result i."""
+
+    i: int
+    history: Callable[[list[Node]], Node | None]
+
+    def __call__(self, _: list[Any], results: list[Array], live: list[Node]) -> Tensor:
+        return wrap(results[self.i], self.history(live))
 
 
 class Outputs:
@@ -110,7 +122,7 @@ class Outputs:
 
         if axes is not None:
             return self.add(transposed)
-        return self.add(lambda _, results, live: wrap(results[result], history_of(live)))
+        return self.add(Fresh(result, history_of))
 
     def alias(self, tensor: Tensor, node: Node | None) -> int:
         """Take the views again: with gradients on, if that is where the history came from."""

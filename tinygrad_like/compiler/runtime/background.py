@@ -37,6 +37,7 @@ class Run:
     """
 
     is_allowed = True
+    error: Exception | None = None  # that a finalizer could not raise, so the next wait does
 
     def __init__(
         self, advance: Callable[[int], int], ready: Sequence[int], kept: Array, slack: int
@@ -48,7 +49,7 @@ class Run:
     def wait(self) -> None:
         """For the end. Ctrl-C may come anywhere in this, so all of it can be done twice."""
         with lock:
-            if self.advance(OVER) == OVER:
+            if self._reach(OVER) == OVER:
                 for sequel in [*self.sequels.values()]:
                     sequel()
                 running.pop(self, None)
@@ -56,7 +57,7 @@ class Run:
     def wait_for(self, holder: object) -> None:
         """For one result, if it holds any. The caller has the lock."""
         i = self.positions.get(id(holder))
-        reached = -1 if i is None else self.advance(self.ready[i])
+        reached = -1 if i is None else self._reach(self.ready[i])
         if reached == OVER and not self.sequels:
             running.pop(self, None)
         elif i in self.sequels and reached >= self.ready[i]:
@@ -69,14 +70,16 @@ class Run:
         if self.slack < 0 and lock.acquire(blocking=False):  # a finalizer must not wait for a lock
             try:
                 self.wait()
-            except Exception as error:  # which a finalizer cannot raise, so the next wait does
-                self.advance = functools.partial(self._raise_once, error, self.advance)
+            except Exception as error:
+                self.error = error
             finally:
                 lock.release()
 
-    def _raise_once(self, error: Exception, advance: Callable[[int], int], _: int) -> int:
-        self.advance = advance
-        raise error
+    def _reach(self, goal: int) -> int:
+        if (error := self.error) is not None:
+            self.error = None
+            raise error
+        return self.advance(goal)
 
 
 def start(program: Program, arrays: list[Array]) -> None:

@@ -31,7 +31,7 @@ from .threads import get_num_threads, pool, prepare_pool
 TIMED_EVERY = 64  # calls; timing every kernel of every call would slow the smallest steps
 SHARED = 1 << 20  # bytes; a program keeps no spare blocks of its own that are larger
 BRIEF, SELDOM = 1e-3, 0.05  # seconds of a call on one thread, and a share of all the time
-_NOTHING = np.empty(0)
+NOTHING = np.empty(0)
 
 
 class Program:
@@ -86,7 +86,7 @@ class Program:
             return_free_memory()
         results = [*itertools.starmap(np.empty, self.results)]
         arena, image = self.arenas.take(self.arena_size), self.image
-        kept = self.kept_blocks.take(image.kept_size) if image.kept_size else _NOTHING
+        kept = self.kept_blocks.take(image.kept_size) if image.kept_size else NOTHING
         arrays = [arena, image.constants, kept, *inputs, *results]
         self.calls = calls = self.calls + 1
         timed = calls < 5 or calls % TIMED_EVERY == 0
@@ -97,13 +97,17 @@ class Program:
             elif in_background and segment is self.last and not timed and Run.is_allowed:
                 start(self, arrays)
             elif (reached := self.pool.run(segment, timed, arrays)) != OVER:
-                redo(self, arrays, reached - FAILED if segment is self.last else -1)
+                self.recover(segment, arrays, reached)
                 break
             if timed:
                 self.seconds[id(segment)] = time.perf_counter() - began
         if timed and calls >= TIMED_EVERY and self.threads > 1:
             self._choose_threads(time.perf_counter())
         return results, kept
+
+    def recover(self, table: Any, arrays: list[Array], reached: int) -> None:
+        """From a check that has failed in this table."""
+        redo(self, arrays, reached - FAILED if table is self.last else -1)
 
     def _choose_threads(self, now: float) -> None:
         """Workers spin between calls, so brief ones go without them if all together are seldom.

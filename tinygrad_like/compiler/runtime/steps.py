@@ -16,6 +16,7 @@ import array
 import contextlib
 import ctypes
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ import numpy as np
 from .stepper import FIRST_OWN, FUNCTIONS, ITEMS, ROW, SIZE, TYPE, Kind
 
 LESS, EQUAL, GREATER = 0, 2, 4  # as Python's C interface has them
+FEW = 16  # objects, which are quicker to compare in pairs than to put in a set
 # The fields of an array, as NumPy's C interface has them.
 _NDIM, _SHAPE, _STRIDES, _DTYPE = (SIZE + 8 * i for i in (1, 2, 3, 5))
 _POSITIONS = {name: i for i, name in enumerate(FUNCTIONS)}
@@ -153,12 +155,17 @@ class Steps:
         self._add(Kind.SAME, 0, a, b)
 
     def require_distinct(self, *items: Any) -> None:
-        if len(items) > 4:  # and they are hashed by their identity
+        """More than a FEW have to be hashed by their identity."""
+        if len(items) > FEW:
             self.require_size(self.make("PySet_New", self.tuple_of(items)), len(items))
             return
-        for i, item in enumerate(items):
-            for other in items[:i]:
-                self._add(Kind.DIFFERS, 0, item, other)
+        for a, b in itertools.combinations(items, 2):
+            if type(a) is Register or type(b) is Register or a is b:
+                self._add(Kind.DIFFERS, 0, a, b)
+
+    def require_holders(self, item: Any, count: int) -> None:
+        """With the registers that have it. This needs `COUNTS_ARE_PLAIN`."""
+        self._add(Kind.COUNTS, 0, item, raw=count)
 
     def require_answer(
         self, answer: int, function: str, a: Any, b: Any = RAW, c: Any = RAW, raw: int = 0

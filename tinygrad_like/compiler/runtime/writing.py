@@ -22,7 +22,8 @@ class Writes:
 
     def __init__(self, written: Sequence[tuple[int, int, Op]]) -> None:
         self.written = [(slot, position) for slot, position, _ in written]
-        self.are_ready = _ready_test([(slot, op.size >= LARGE) for slot, _, op in written])
+        self.slots = [(slot, op.size >= LARGE) for slot, _, op in written]
+        self.are_ready = _ready_test(self.slots)
 
     def prepare(self, arrays: list[Any], tensors: Sequence[Any]) -> None:
         """Put into `arrays` memory that may be written to."""
