@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from ...core.dtypes import Array
 from ...core.tape import Op
 from ..graph import Graph
-from ..runtime.background import complete_results
+from ..runtime.background import Sequel, complete_results
 from ..runtime.image import Placed
 from ..runtime.program import Program
 from .layouts import Additions, Layout, additions
@@ -28,20 +29,27 @@ class Cropped(NamedTuple):
         return self.layout.crop(self.placed.view(block))
 
 
+class Result(NamedTuple):
+    real: Array
+    layout: Layout
+    padded: Array
+    crop: Sequel
+
+
 class Spare:
     """What the last run has left. While an array is held here, a write to it goes to a copy."""
 
     def __init__(self) -> None:
         self.inputs: dict[int, Array] = {}  # padded, by position
-        self.results: dict[int, tuple[Array, Layout, Array]] = {}  # real and padded, by the id
+        self.results: dict[int, Result] = {}  # by the id of the real array
 
     def clear(self) -> None:
         self.inputs, self.results = {}, {}
 
     def padded(self, position: int, array: Array, layout: Layout) -> Array:
         """A result that comes back, as a cache of keys does, needs no copy."""
-        if (last := self.results.get(id(array))) is not None and last[1] == layout:
-            return last[2]
+        if (last := self.results.get(id(array))) is not None and last.layout == layout:
+            return last.padded
         if position in self.inputs:
             return layout.pad_into(self.inputs[position], array)
         self.inputs[position] = made = layout.pad(array)
@@ -72,16 +80,27 @@ class Padded:
         self.kept = {op: Cropped(x, layout) if layout else x for (op, layout), x in pairs}
         return self
 
+    def needless(self, inputs: list[Array]) -> set[Sequel]:
+        """The last run's crops, for those of its results that this one will take uncropped."""
+        last = self.spare.results if self.spare else {}
+        found = [(last.get(id(inputs[i])), x) for i, x in self.inputs if i < len(inputs)]
+        return {result.crop for result, layout in found if result and result.layout == layout}
+
     def run(self, inputs: list[Array], in_background: bool = False) -> tuple[list[Array], Array]:
         inputs, spare = inputs + self.extras, self.spare or Spare()
         for i, layout in self.inputs:
             inputs[i] = spare.padded(i, inputs[i], layout)
         results, block = self.program.run(inputs, in_background)
-        spare.results, crops = {}, dict[int, Callable[[], object]]()
+        spare.results, crops = {}, dict[int, Sequel]()
         for i, layout in self.results:
             padded, results[i] = results[i], (real := np.empty(layout.real, results[i].dtype))
-            crops[i] = functools.partial(layout.crop_into, real, padded)
+            crops[i] = functools.partial(_crop, layout, weakref.ref(real), padded)
             if i in self.growing:
-                spare.results[id(real)] = real, layout, padded
+                spare.results[id(real)] = Result(real, layout, padded, crops[i])
         complete_results(crops, in_background)
         return results, block
+
+
+def _crop(layout: Layout, real: Callable[[], Array | None], padded: Array) -> None:
+    if (array := real()) is not None:
+        layout.crop_into(array, padded)

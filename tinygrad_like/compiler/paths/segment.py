@@ -60,6 +60,8 @@ class Segment:
     asked: Asked | None = None
     is_whole: bool  # and not what was left after a call that had to be learnt
     end: Place  # where it was when it was flushed
+    # These complete some of its arrays, if those outlive it. Its program does without.
+    sequels: Sequence[Callable[[], object]] = ()
     late: Callable[[int], Tensor]  # makes a tensor that `finish` has left lazy
 
     def __init__(self, trie: Trie, root: Place, kinds: Kinds, finish: Callable[..., None]) -> None:
@@ -221,7 +223,7 @@ class Segment:
         state.deferrer, state.alarm, state.watchers, state.call = None, np.inf, (), None
         self.late = _never
         try:
-            if running:
+            if running and (self.is_adding or self.end.route is None):  # a route sees to that
                 finish_running()
             if self.is_adding:
                 run_eagerly(self, {i: x for i, x in alive.items() if i < self.end.size})
@@ -234,7 +236,9 @@ class Segment:
                     tensor._slot = Late(self.late, tensor._slot)
             self.late = _never
             self.let_go()
-            self.is_finished = True
+            for sequel in self.sequels:
+                sequel()
+            self.sequels, self.is_finished = (), True
 
     def let_go(self) -> None:
         """Also of what has been added since the flush, by a call that it interrupted."""

@@ -13,7 +13,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,6 +27,8 @@ from .redo import CheckFailed, redo, spoil
 
 if TYPE_CHECKING:
     from .program import Program
+
+Sequel = Callable[[], object]  # completes a result, once the program has given it
 
 
 class Run:
@@ -44,7 +46,7 @@ class Run:
     ) -> None:
         self.advance, self.ready, self.kept, self.slack = advance, ready, kept, slack
         self.positions: dict[int, int] = {}  # among the results, by the id of what holds each
-        self.sequels: dict[int, Callable[[], object]] = {}  # which complete some of the results
+        self.sequels: dict[int, Sequel] = {}  # by the position of the result
 
     def wait(self) -> None:
         """For the end. Ctrl-C may come anywhere in this, so all of it can be done twice."""
@@ -107,13 +109,19 @@ def _advance(program: Program, call: Array, arrays: list[Array], goal: int) -> i
     return OVER
 
 
-def complete_results(sequels: dict[int, Callable[[], object]], in_background: bool) -> None:
+def complete_results(sequels: dict[int, Sequel], in_background: bool) -> None:
     """Of the program that this thread has just run: each call comes before its result's use."""
     for run in [*running] if in_background else ():
         run.sequels = sequels
     if not (in_background and running):  # a debugger may have waited for it a moment ago
         for sequel in sequels.values():
             sequel()
+
+
+def withdraw(sequels: Collection[Sequel]) -> list[Sequel]:
+    """Those that are still to be called. The caller does that, before it lets go of the lock."""
+    pairs = [(run, i) for run in [*running] for i, x in run.sequels.items() if x in sequels]
+    return [run.sequels.pop(i) for run, i in pairs]
 
 
 @atexit.register

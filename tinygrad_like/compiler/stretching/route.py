@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...core.modes import state
+from ...core.modes import finish_running, running, state
 from ...core.source import user_line
 from ...core.tensor import Tensor
 from ..interrupts import Undisturbed
@@ -26,6 +26,7 @@ from ..paths.segment import Segment
 from ..paths.shortcuts import shortcut_for
 from ..paths.skips import Skip
 from ..paths.trie import Place, Shortcut
+from ..runtime.background import withdraw
 from .chain import Chain
 from .gates import Gate
 from .lines import Crooked, Sizes
@@ -145,6 +146,9 @@ class Route(Chain):
                 self.spare.clear()
                 self.spare = span.program.spare
             plan, program = span.at(sizes)
+            if running and self.spare.results and not plan.writes.written:
+                segment.sequels = withdraw(program.needless(segment.arrays))
+            finish_running()
             plan.run(segment, alive, program)
             self.strays = max(0, self.strays - TOLERANCE)
             self.row.native_operations += end.operations
@@ -152,6 +156,7 @@ class Route(Chain):
             seconds = self.spans.ranges.seconds(sizes)
             economy.add_work(seconds, end.operations, SAVED * seconds - overhead)
             return
+        finish_running()
         run_eagerly(segment, alive)
         ledger.add_eager(self.row, end.operations, WARMING)
         economy.add_work(end.seconds, end.operations, -overhead - INTERPRETING * end.length)
