@@ -12,6 +12,7 @@ import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths.deferrer import Deferrer
+from tinygrad_like.compiler.paths.segment import Segment
 
 pytestmark = pytest.mark.not_at_once
 
@@ -79,6 +80,23 @@ def test_a_call_that_does_nothing_has_a_shortcut_for_that_tensor_alone(idle):
         y, z = w * np.sqrt(2), (w * np.float32(2)).T[None]
         assert idle(z).tolist() == tl.eager(lambda: idle((w * 2).T[None]).tolist())()
         assert z.contiguous() is not z
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_numpys_memory_is_copied_by_a_shortcut_and_may_then_be_refilled(order):
+    w, buffer = nn.Parameter(table()), np.zeros((3, 3), "f4", order)
+    given = tl.from_numpy(buffer)
+    with deferring(native=False):
+        for step in range(20):
+            with mock.patch.object(Segment, "enter", Segment.enter if step < 15 else None):
+                buffer[...] = values = np.arange(9).reshape(3, 3) + step
+                y = w * given
+                buffer[...] = -1
+                assert y.tolist() == (table().numpy() * values.astype("f4")).tolist()
+        for other in tl.from_numpy(buffer.T), given.clone(), given[:], given.requires_grad_():
+            y = w * other
+            other.detach().add_(1)
+            assert y.tolist() == (table() * (other - 1)).tolist()
 
 
 def test_an_update_of_hundreds_of_tensors_has_a_shortcut():

@@ -19,11 +19,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ...core.modes import state
 from ...core.node import Node
 from ...core.storage import Cell
 from ...core.tensor import Tensor
 from ..interrupts import THREADS_TAKE_TURNS, lock
+from ..quick.writer import TensorSteps
 from ..runtime.stepper import stepper
 from ..runtime.steps import EQUAL, GREATER, LESS, Register, Steps
 from ..stretching.lines import Line, Made, parts_of
@@ -63,10 +66,10 @@ def shortcut_for(start: Place, end: Exit, is_gate: bool = False) -> Shortcut:
 
 def _is_simple(entrance: Entrance, start: Place) -> bool:
     is_alias = entrance.alias_of(start) is not None
-    return entrance.is_plain or is_alias or entrance.is_view_after(start)
+    return entrance.is_plain or entrance.is_borrowed or is_alias or entrance.is_view_after(start)
 
 
-class _Writer(Steps):
+class _Writer(TensorSteps):
     def __init__(self, start: Place, end: Exit, is_gate: bool) -> None:
         super().__init__()
         self.start, self.end, self.is_gate = start, end, is_gate
@@ -158,7 +161,7 @@ class _Writer(Steps):
         cell = self.field(x, Tensor, "_cell")
         if memory is None:
             self.require_field(cell, Cell, "pending", None)
-            self.require_field(cell, Cell, "shared", False)
+            self.require_field(cell, Cell, "shared", kind.is_shared)
         else:
             self.require_answer(True, "PyDict_Contains", cells := self.of_segment("cells"), cell)
             self.require_relation(self.make("PyObject_GetItem", cells, cell), EQUAL, memory)
@@ -234,14 +237,21 @@ class _Writer(Steps):
             return
         cells, arrays, nodes, leaves, viewed = [], [], [], [], []
         known_nodes = self.of_segment("nodes")
-        runs_python = any(entrance.slot.kind.view is not None for entrance in new.values())
+        kinds = [entrance.slot.kind for entrance in new.values()]
+        runs_python = any(x.view is not None or x.is_shared for x in kinds)  # or lets go of the GIL
         memories = [field for x in new for field in self._memory_of(x)] if runs_python else []
+        copies = dict[Register, Register]()  # of those that the user may refill
         for x, entrance in new.items():
             cell, kind, memory = self._match_cell(x, entrance), *entrance.entry[:2]
-            cells += [(cell, entrance.slot.memory)] * (memory is None)
-            viewed += [cell] * (kind.view is not None)
             if entrance.alias_of(self.start) is None:
                 arrays.append(self._match_array(x, cell, entrance))
+            if kind.is_shared:
+                cells.append((cell, -1))
+                arrays[-1] = self.call(np.ndarray.copy, arrays[-1], "K")
+                cell = self.cell(arrays[-1])
+                copies[x] = self.tensor(kind.shape, kind.dtype, cell, None, None, None)
+            cells += [(cell, entrance.slot.memory)] * (memory is None)
+            viewed += [cell] * (kind.view is not None)
         for field in memories:  # which a signal handler or another thread may have changed since
             self.require_field(*field)
         for x, entrance in new.items():
@@ -254,7 +264,7 @@ class _Writer(Steps):
         self.require_distinct(*[cell for cell, _ in cells])
         self.require_distinct(*[node for node, _ in nodes])
         self._move(self.start, self.end.parent)
-        self._extend("externals", [*new])
+        self._extend("externals", [copies.get(x, x) for x in new])
         self._extend("arrays", arrays)
         self._extend("leaves", leaves)
         self._update("cells", cells)
@@ -264,7 +274,7 @@ class _Writer(Steps):
         for cell, _ in cells:
             self.set_field(cell, Cell, "pending", SEGMENT)
         for x, entrance in new.items():
-            self.set_field(x, Tensor, "_slot", entrance.slot)
+            self.set_field(copies.get(x, x), Tensor, "_slot", entrance.slot)
 
     def add_call(self) -> None:
         """What `Segment.add_call` does, for a call that writes through no lazy view."""

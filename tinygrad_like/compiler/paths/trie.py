@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.tensor import Tensor
 from ..stretching.lines import Sizes, at
-from .kinds import LEAF, Kind
+from .kinds import LEAF, NO_HISTORY, Kind
 from .signatures import Change, Result, Signature
 
 if TYPE_CHECKING:
@@ -151,6 +151,13 @@ class Entrance(Place):
         kind, *sharers = self.entry
         is_whole = kind.view is None and not kind.is_shared and sharers == [None, None]
         return is_whole and (not self.changes or kind.order == tuple(range(len(kind.shape))))
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether it is all of a NumPy array that has not come in before, and has no history."""
+        kind, *sharers = self.entry
+        is_alone = kind.view is None and sharers == [None, None] and kind.history == NO_HISTORY
+        return kind.is_shared and is_alone and not self.changes
 
     def is_view_after(self, start: Place) -> bool:
         """Whether it is a view, of new memory or of that of an external from before `start`."""

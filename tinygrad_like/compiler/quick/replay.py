@@ -48,13 +48,13 @@ class _Run(TensorSteps):
         self.require_size(running, 0)
         workers = self.attribute(self.program.pool, "threads")  # which a fork leaves behind
         self.require_relation(workers, GREATER, self.program.threads - 1)
-        for slot, is_large in self.replay.writes.slots:
+        for slot, is_aligned in self.replay.writes.is_aligned.items():
             self.require_holders(array := inputs[slot], 3)
-            if is_large:
+            if is_aligned:
                 self.require_holders(base := self.attribute(array, "base"), 2)
                 self.require_type(base, np.ndarray)
                 self.require_truth(self.attribute(self.attribute(array, "flags"), "writeable"))
-            self.require_identical(self.attribute(base if is_large else array, "base"), None)
+            self.require_identical(self.attribute(base if is_aligned else array, "base"), None)
 
     def count_call(self) -> None:
         """This has the last test."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from sys import getrefcount
 from typing import Any
@@ -15,6 +16,7 @@ from ..plan.memory import aligned_bytes
 
 LARGE = 8192  # elements from which a weight's alignment is worth the time to see to it
 HUGE = 1 << 24  # and from which it is not worth the memory for a copy
+FEW = 16  # calls, which are too few to tell whether an array lasts
 
 
 class Writes:
@@ -22,41 +24,53 @@ class Writes:
 
     def __init__(self, written: Sequence[tuple[int, int, Op]]) -> None:
         self.written = [(slot, position) for slot, position, _ in written]
-        self.slots = [(slot, op.size >= LARGE) for slot, _, op in written]
-        self.are_ready = _ready_test(self.slots)
+        self.is_aligned = {slot: op.size >= LARGE for slot, _, op in written}
+        self.are_ready = _ready_test(self.is_aligned)
+        self.calls, self.moves = 0, Counter[int]()
 
     def prepare(self, arrays: list[Any], tensors: Sequence[Any]) -> None:
         """Put into `arrays` memory that may be written to."""
-        if not self.are_ready(arrays):
-            for slot, position in self.written:
-                arrays[slot] = None  # or the list would count as another holder
-                arrays[slot] = _writable(tensors[position]._cell)
+        self.calls += 1
+        if self.are_ready(arrays):
+            return
+        aligned = sum(self.is_aligned.values())
+        for slot, position in self.written:
+            arrays[slot] = None  # or the list would count as another holder
+            arrays[slot] = self._writable(slot, tensors[position]._cell)
+        if sum(self.is_aligned.values()) < aligned:
+            self.are_ready = _ready_test(self.is_aligned)
+
+    def _writable(self, slot: int, cell: Cell) -> Array:
+        """`cell.writable()`, at the start of a cache line if it is large: NumPy's straddle them.
+
+        That does not pay for an array that is new at most calls, as a gradient that adds up is.
+        """
+        array = cell.writable()
+        if cell.shared:
+            return array
+        if array.base is None and self.is_aligned[slot] and array.size < HUGE:
+            array = cell.array = _aligned_like(array)
+            self.moves[slot] += 1
+            self.is_aligned[slot] = 2 * self.moves[slot] < max(self.calls, FEW)
+        elif array.base is not None and array.size < LARGE:
+            array = cell.array = array.copy(order="K")
+        return array
 
 
-def _ready_test(slots: list[tuple[int, bool]]) -> Callable[[list[Array]], bool]:
+def _ready_test(is_aligned: dict[int, bool]) -> Callable[[list[Array]], bool]:
     """Whether these arrays of a call are held by their cells alone, as they nearly always are.
 
     This is the usual case of `_writable`, in one expression: a tiny step takes a tenth less.
     """
     arrays = [_aligned_like(np.empty(1))] * 2  # held as by a cell and by the list of a call
     count, of_base = getrefcount(arrays[0]), getrefcount(arrays[0].base)
-    small = f"getrefcount(x[{{0}}]) == {count} and x[{{0}}].base is None"
-    large = f"getrefcount(x[{{0}}]) == {count} and getrefcount(x[{{0}}].base) == {of_base}"
-    large += " and type(x[{0}].base) is np.ndarray and x[{0}].base.base is None"
-    tests = [(large if is_large else small).format(slot) for slot, is_large in slots]
-    tests += [f"x[{slot}].flags.writeable" for slot, is_large in slots if is_large]
+    plain = f"getrefcount(x[{{0}}]) == {count} and x[{{0}}].base is None"
+    aligned = f"getrefcount(x[{{0}}]) == {count} and getrefcount(x[{{0}}].base) == {of_base}"
+    aligned += " and type(x[{0}].base) is np.ndarray and x[{0}].base.base is None"
+    tests = [(aligned if is_aligned[slot] else plain).format(slot) for slot in is_aligned]
+    tests += [f"x[{slot}].flags.writeable" for slot in is_aligned if is_aligned[slot]]
     test: Callable[[list[Array]], bool] = eval(f"lambda x: {' and '.join(tests) or True}")
     return test
-
-
-def _writable(cell: Cell) -> Array:
-    """`cell.writable()`, at the start of a cache line if it is large: NumPy's straddle them."""
-    array = cell.writable()
-    if array.base is None and LARGE <= array.size < HUGE and not cell.shared:
-        array = cell.array = _aligned_like(array)
-    elif array.base is not None and array.size < LARGE and not cell.shared:
-        array = cell.array = array.copy(order="K")
-    return array
 
 
 def _aligned_like(array: Array) -> Array:
