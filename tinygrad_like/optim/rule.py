@@ -176,7 +176,7 @@ def update_tensors(
     group, numbers, each = dict(formula.settings), table._read(), len(buffers) * 2 // len(pairs)
     underflows: dict[str, int] = {}  # NumPy reports each here
     is_plain = not (_check_fit(pairs, buffers, each) or state.watchers)
-    rows: dict[Any, list[Value]] = {}  # as watchers see them, for the weights that share them
+    rows: dict[Any, Any] = {}  # as watchers see them, for the weights that share them
     updates = [functools.partial(formula.optimizer._update, group, first=x) for x in (False, True)]
     with np.errstate(all="ignore", under="call", call=underflows.__setitem__):
         for i, first in enumerate(formula.firsts):
@@ -263,9 +263,11 @@ def optimizer_step(
 
 
 def _row_of(table: Array, rows: dict[Any, Any], row: int, dtype: np.dtype[Any]) -> Any:
+    if dtype not in rows:
+        rows[dtype] = cast(Value(table), dtype=dtype)
     if (row, dtype) not in rows:
         keys = [(row, column, ...) for column in range(table.shape[1])]
-        rows[row, dtype] = [cast(slice_(Value(table), key=key), dtype=dtype) for key in keys]
+        rows[row, dtype] = [slice_(rows[dtype], key=key) for key in keys]
     return rows[row, dtype]
 
 

@@ -13,6 +13,7 @@ from tests.compiler.support import assert_same, guards_as_steps
 from tinygrad_like import nn
 from tinygrad_like.compiler.interrupts import THREADS_TAKE_TURNS
 from tinygrad_like.compiler.replay import checker
+from tinygrad_like.compiler.runtime.steps import version_of
 
 pytestmark = pytest.mark.skipif(not THREADS_TAKE_TURNS, reason="steps need the GIL")
 
@@ -98,3 +99,44 @@ def test_a_loop_gets_steps_by_itself_and_they_keep_nothing_alive():
     del x
     gc.collect()
     assert batch() is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "Base.scale = lambda self, x: x * 5",
+        "Layer.scale = lambda self, x: x * 5",
+        "del Base.scale",
+        "Layer.__bases__ = (Other,)",
+        "nn.Tanh.forward = lambda self, x: x",
+        "nn.Tanh.__call__ = lambda self, x: x",
+    ],
+)
+def test_a_change_to_a_class_is_noticed(change, monkeypatch):
+    class Other(nn.Module):
+        def scale(self, x):
+            return x * 3
+
+    class Base(Other):
+        def scale(self, x):
+            return x * 2
+
+    class Layer(Base):
+        def forward(self, x):
+            return squash(self.scale(x))
+
+    monkeypatch.setattr(nn.Tanh, "forward", nn.Tanh.forward)
+    monkeypatch.setattr(nn.Tanh, "__call__", nn.Tanh.__call__)
+    if "__call__" in change:  # which it is to gain
+        del nn.Tanh.__call__
+    layer, squash, x = Layer(), nn.Tanh(), tl.tensor([0.1])
+    with guards_as_steps() as passes:
+        step = tl.compile(lambda x: layer(x), fullgraph=True)
+        before = [step(x) for _ in range(5)][-1]
+        exec(change, {"nn": nn, "Base": Base, "Layer": Layer, "Other": Other})
+        assert step(x).item() == pytest.approx(layer(x).item()) != before.item()
+    assert passes.total() >= 2
+
+
+def test_this_python_gives_its_classes_versions():
+    assert version_of(nn.Linear) == version_of(nn.Linear) != 0

@@ -74,7 +74,7 @@ class Callables(Attributes):
                 if not is_ours(base):
                     self.fix_names(base)
                 else:  # it may gain a method that Python calls unnamed; counting is quicker
-                    test = f"len({self.names.members(base)}) == {len(vars(base))}"
+                    test = f"len({self.names.constant(base)}.__dict__) == {len(vars(base))}"
                     self.add(test, f"the class {base.__name__}", once=True)
         for name in {name for base in kind.__mro__ for name in vars(base)}:
             self._note_member(kind, name)

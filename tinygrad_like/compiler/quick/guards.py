@@ -22,7 +22,7 @@ import numpy as np
 from ..guards.attributes import member_of
 from ..guards.kinds import is_ours
 from ..runtime.stepper import stepper
-from ..runtime.steps import EQUAL, FEW, Steps
+from ..runtime.steps import EQUAL, FEW, Steps, version_of
 
 _LAYOUT = re.compile(r"(\w+)\.shape == \([-\d, ]*\) \1\.strides == \([-\d, ]*\)")
 
@@ -75,9 +75,33 @@ class _Follower(Steps):
     def passes(self, node: ast.expr) -> bool:
         """Whether it is true now. If so, the steps require that, and if not, none are written."""
         length = len(self.rows)
-        if not (is_true := self.require(node)):
+        if not (is_true := self.require_of_class(node)):
             del self.rows[length:]
         return is_true
+
+    def require_of_class(self, node: ast.expr) -> bool:
+        """A test that depends on one class alone holds for as long as that keeps its version."""
+        kind, length = self.class_tested(node), len(self.rows)
+        version = kind and version_of(kind)
+        if (is_true := self.require(node)) and kind and version:
+            del self.rows[length:]
+            self.require_version(kind, version)
+        return is_true
+
+    def class_tested(self, node: ast.expr) -> type | None:
+        """For `len(Module.__dict__) == 6`, and for `Linear.forward is k` if k is a method."""
+        match node:
+            case ast.Compare(ast.Attribute(ast.Name(owner), name), [ast.Is()], [ast.Name(wanted)]):
+                kind, member = self.names[owner].held, self.names[wanted].held
+                is_plain = type(kind) is type and type(member) in (types.FunctionType, property)
+                return kind if is_plain and member_of(kind, name) is member else None
+            case ast.Compare(
+                ast.Call(ast.Name("len"), [ast.Attribute(ast.Name(owner), "__dict__")]),
+                [ast.Eq()],
+                [ast.Constant()],
+            ) if type(kind := self.names[owner].held) is type:
+                return kind
+        return None
 
     def require(self, node: ast.expr) -> bool:
         match node:

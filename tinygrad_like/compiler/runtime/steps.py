@@ -22,12 +22,13 @@ from typing import Any
 
 import numpy as np
 
-from .stepper import FIRST_OWN, FUNCTIONS, ITEMS, ROW, SIZE, TYPE, Kind
+from .stepper import COUNTS_ARE_PLAIN, FIRST_OWN, FUNCTIONS, ITEMS, ROW, SIZE, TYPE, Kind
 
 LESS, EQUAL, GREATER = 0, 2, 4  # as Python's C interface has them
 FEW = 16  # objects, which are quicker to compare in pairs than to put in a set
 # The fields of an array, as NumPy's C interface has them.
 _NDIM, _SHAPE, _STRIDES, _DTYPE = (SIZE + 8 * i for i in (1, 2, 3, 5))
+_VERSION = 48 * 8  # `tp_version_tag` of a class
 _POSITIONS = {name: i for i, name in enumerate(FUNCTIONS)}
 
 
@@ -46,6 +47,27 @@ def _offset(owner: type, name: str) -> int:
     getattr(owner, name).__set__(instance, mark := object())
     words = (ctypes.c_uint64 * (owner.__basicsize__ // 8)).from_address(id(instance))
     return 8 * list(words).index(id(mark))
+
+
+def version_of(kind: type) -> int:
+    """CPython's own caches go by this, which changes with any member of a class or of its bases.
+
+    It is 0 if the class has none, or if this Python is not as expected.
+    """
+    return _version(kind) if COUNTS_ARE_PLAIN and _has_versions() else 0
+
+
+def _version(kind: type) -> int:
+    hasattr(kind, "__init__")  # a lookup gives it one
+    return ctypes.c_int.from_address(id(kind) + _VERSION).value
+
+
+@functools.cache
+def _has_versions() -> bool:
+    base: Any = type("Base", (), {})
+    versions = [_version(kind := type("Derived", (base,), {})), _version(kind)]
+    base.member = None
+    return 0 != versions[0] == versions[1] != _version(kind)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -162,6 +184,9 @@ class Steps:
         for a, b in itertools.combinations(items, 2):
             if type(a) is Register or type(b) is Register or a is b:
                 self._add(Kind.DIFFERS, 0, a, b)
+
+    def require_version(self, kind: type, version: int) -> None:
+        self._add(Kind.COUNTS, _VERSION, kind, raw=version)
 
     def require_holders(self, item: Any, count: int) -> None:
         """With the registers that have it. This needs `COUNTS_ARE_PLAIN`."""
