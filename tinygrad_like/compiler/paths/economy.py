@@ -43,6 +43,8 @@ UNSEEN = 4  # turns that a thread's first loop may have taken while its calls we
 MAIN = 0.4  # the share of the work from which a path counts as a main loop
 # Compiling may take so many seconds, or this share of the work, beyond half of what it has saved.
 ALLOWANCE, COMPILING = 1.0, 0.5
+# Until those seconds are spent, a large main loop may go beyond that, at this share of its cost.
+OVERDRAFT = 0.75
 # Waiting for one family to get hot may waste so many times its cost, and this share of its work.
 HOPE, HOPE_FOR_WORK = 3, 0.5
 RESERVE = 0.3  # seconds of that which are not spent on preparing for programs, but left for them
@@ -175,6 +177,8 @@ class Economy:
         if not self.is_loaded and self.interpreted < FIRST_PATIENCE * (LOADING + cost):
             return False
         patience = min(PATIENCE_FOR_ONE_OF_MANY, PATIENCE * max(1, MAIN / max(share, 1e-9)))
+        if share >= MAIN and heat >= OVERDRAFT * cost and self.compiling <= ALLOWANCE < cost * 2:
+            return True
         return heat >= patience * cost and self.can_afford(cost + LOADING * (not self.is_loaded))
 
     def share(self, heat: float, since: float) -> float:
