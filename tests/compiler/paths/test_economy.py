@@ -478,3 +478,14 @@ def test_a_pause_for_want_of_allowance_ends_when_that_has_grown(spent):
     budget.take_nap()
     lent = [budget.lends(2000, outline=0) for _ in range(20)]
     assert any(lent) == bool(spent) and not any(lent[:10])
+
+
+def test_one_large_main_loop_may_go_beyond_the_allowance():
+    account = economy.Economy()
+    account.work = account.interpreted = 3.0
+    assert not account.pays(heat=2.9, cost=4.0)
+    assert account.pays(heat=3.0, cost=4.0)
+    account.work = 8.0  # so it is one among others
+    assert not account.pays(heat=3.0, cost=4.0)
+    account.add_compilation(4.0)
+    assert not account.pays(heat=3.0, cost=4.0, since=5.0)

@@ -235,7 +235,8 @@ class _Writer(TensorSteps):
         """What `Segment.enter` does, for externals that are simple."""
         if not new:
             return
-        cells, arrays, nodes, leaves, viewed = [], [], [], [], []
+        cells: list[tuple[Register, int | None]] = []
+        arrays, nodes, leaves, viewed = [], [], [], []
         known_nodes = self.of_segment("nodes")
         kinds = [entrance.slot.kind for entrance in new.values()]
         runs_python = any(x.view is not None or x.is_shared for x in kinds)  # or lets go of the GIL

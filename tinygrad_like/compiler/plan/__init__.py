@@ -1,6 +1,7 @@
 """From a graph of primitives to kernels, their order and their memory. No LLVM is needed here.
 
 simplify     graph -> smaller graph
+triangles    graph -> graph whose causal attention skips what is masked
 lower        graph -> assignments and products over buffers (with `products`, `dots`,
              `repeats`, `convolution`, `winograd`, `narrow`, `scans` and `in_place`)
 fuse         assignments -> loops that do several at once

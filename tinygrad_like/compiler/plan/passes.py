@@ -17,6 +17,7 @@ from .memory import Layout, lay_out
 from .schedule import Costs, schedule
 from .simplify import simplify
 from .stages import Stage
+from .triangles import without_masked_halves
 
 BRIEF = 12_000  # cycles
 
@@ -45,7 +46,7 @@ def plan_of(
     graph: Graph, machine: Machine, is_throttled: bool, threads: int, for_background: bool = False
 ) -> Plan:
     """The same arguments always give the same plan."""
-    graph = simplify(graph)
+    graph = without_masked_halves(simplify(graph))
     lowered = lower(graph, machine)
     # A brief step is mostly Python, which a lower clock slows more than wide vectors make up.
     cycles = (kernel.cycles(kernel.shape, machine) for kernel in lowered.kernels)
