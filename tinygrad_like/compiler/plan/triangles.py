@@ -82,20 +82,16 @@ class _Tails:
         if op.dtype not in FLOATS:
             return None
         tails, finite = [*map(self.tail, op.args)], [self.bound(x) < FINITE for x in op.args]
-        match op.name, *tails:
-            case "where", condition, a, b:
-                return (a if a == b else None) if condition is None else a if condition else b
-            case "add" | "sub", a, _ if a == -math.inf and finite[1]:
-                return -math.inf
-            case "add", _, b if b == -math.inf and finite[0]:
-                return -math.inf
-            case "exp", a if a == -math.inf:
-                return 0
-            case ("mul", 0, _) | ("mul", _, 0) if all(finite):
-                return 0
-            case "div", 0, b if op.args[1] in self.reductions or (b and abs(b) > 1 / MODERATE):
-                return 0
-        return None
+        if op.name == "where":
+            condition, a, b = tails
+            return (a if a == b else None) if condition is None else a if condition else b
+        if op.name == "add" or (op.name == "sub" and tails[0] == -math.inf):
+            return -math.inf if -math.inf in tails and any(finite) else None
+        if op.name == "div" and tails[0] == 0:
+            return 0 if op.args[1] in self.reductions or abs(tails[1] or 0) > 1 / MODERATE else None
+        if op.name == "mul":
+            return 0 if 0 in tails and all(finite) else None
+        return 0 if op.name == "exp" and tails[0] == -math.inf else None
 
     def _of_mask(self, array: Any) -> float | None:
         value: float = array[..., 0, -1].flat[0].item() if array.size else math.nan
