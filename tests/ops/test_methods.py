@@ -78,6 +78,15 @@ def test_the_default_dtype():
     assert made[1].item() == 0.1
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(("name", "value"), [("shape", (4,)), ("dtype", np.int32)])
+def test_a_tensor_keeps_its_shape_and_dtype_if_an_array_on_its_memory_does_not(name, value):
+    shared, own = tl.from_numpy(array := np.ones((2, 2), "f4")), tl.ones(2, 2)
+    for each in array, shared.numpy(), np.asarray(shared), own.numpy(), np.asarray(own):
+        setattr(each, name, value)
+    assert (shared * 2).tolist() == (own * 2).tolist() == [[2, 2], [2, 2]]
+
+
 def test_numpy_gives_a_snapshot_and_np_array_a_copy():
     x = tl.ones(2)
     snapshot, own = x.numpy(), np.array(x)

@@ -168,7 +168,7 @@ def from_numpy(array: Array) -> Tensor:
     dtype_of(array.dtype)
     if array.nbytes >= LARGE:
         keep_freed_memory()
-    return wrap(array if type(array) is np.ndarray else np.asarray(array), shared=True)
+    return wrap(np.asarray(array).view(), shared=True)  # as its owner may set its shape or dtype
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:

@@ -170,15 +170,17 @@ def _filters(out: Statements, w: Lazy, reverse: bool, is_large: bool) -> Lazy:
     """
     panels, width, c, *_ = w.shape
     lanes = out.machine.lanes(w.dtype)
-    fills_lines = out.machine.vector_bytes == 64 and width % lanes == 0  # or stores would be slow
-    if not (is_large and fills_lines and w.access.strides[3:] == (3, 1)):
+    is_wide = out.machine.vector_bytes >= 32 and width % lanes == 0
+    if not (is_large and is_wide and w.access.strides[3:] == (3, 1)):
         w, lanes = out.copy(w, (0, 2, 3, 4, 1)), width
     taps = _grid(w.reshape((panels, width // lanes, lanes, c, 3, 3)).permute((4, 5, 0, 1, 3, 2)))
     taps = [row[::-1] for row in taps[::-1]] if reverse else taps
     whole = _spaced((panels, 16), (c, width), w.dtype)
     values = _both_ways(functools.partial(_spread, out, _powers(2, 3)), taps)
     places = whole.reshape((panels, 4, 4, c, width // lanes, lanes))
-    _store(out, places.permute((1, 2, 0, 4, 3, 5)), values, range(4))
+    # Stores are slow unless they fill one cache line after the other.
+    order = range(4) if out.machine.vector_bytes == 64 else (0, 2, 1, 3)
+    _store(out, places.permute((1, 2, 0, 4, 3, 5)), values, order)
     return whole
 
 
