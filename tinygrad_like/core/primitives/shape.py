@@ -175,6 +175,16 @@ def _put_slice(x: Array, values: Any, *, key: Key) -> Array:
     return out
 
 
+def _concat(*pieces: Array, axis: int) -> Array:
+    """NumPy keeps the pieces' order in memory, which suits only images with their channels last.
+
+    A cache of keys would keep that of its first piece for good.
+    """
+    out = np.concatenate(pieces, axis)
+    is_fit = out.flags.c_contiguous or (out.shape[1] > 1 and out.strides[1] == out.itemsize)
+    return out if is_fit else np.ascontiguousarray(out)
+
+
 def _split(g: Any, _: Any, *_pieces: Any, axis: int) -> list[Any]:
     edges = itertools.accumulate([piece.shape[axis] for piece in _pieces], initial=0)
     return [part(g, axis, start, stop) for start, stop in itertools.pairwise(edges)]
@@ -209,7 +219,7 @@ put_slice: Primitive = move(
 )
 concat = Variadic(
     "concat",
-    lambda *pieces, axis: np.concatenate(pieces, axis),
+    _concat,
     _split,
     kind=Kind.MOVE,
     batching=along_axes,
