@@ -141,6 +141,17 @@ def test_many_lengths_are_deferred_and_one_that_keeps_coming_is_captured():
     assert "shapes of its arguments keep changing" in str(step.report())
 
 
+@pytest.mark.not_at_once
+def test_shapes_that_change_deep_in_an_argument_are_deferred_too():
+    layer = tl.nn.Linear(3, 3)
+    step = tl.compile(lambda caches: layer(caches[0]["keys"][1]).sum(0).detach())
+    for length in range(2, 30):
+        x = tl.randn(length, 3)
+        tl.testing.assert_close(step([{"keys": (None, x)}]), layer(x).sum(0).detach())
+    assert len(step._entries) == 4
+    assert "shapes of its arguments keep changing" in str(step.report())
+
+
 @pytest.mark.parametrize("is_argument", [False, True])
 def test_no_notes_are_taken_of_a_first_call_that_makes_an_optimizers_state(is_argument, captures):
     model = nn.Linear(3, 1)

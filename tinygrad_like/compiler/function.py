@@ -7,12 +7,13 @@ import sys
 import types
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..core import dtypes
 from ..core.deferral import are_deterministic_algorithms_enabled
+from ..core.dtypes import Shape
 from ..core.modes import settle, state, watching
 from ..core.tensor import Tensor
 from .capture.tensors import Capture
@@ -32,6 +33,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MOST_ENTRIES = 16  # the one that has gone unused longest makes room
+DEEPEST = 4  # containers within each other, in which the shapes of arguments are looked for
 
 
 class Compiled(Generic[P, R]):
@@ -98,8 +100,7 @@ class Compiled(Generic[P, R]):
         """Deferral has one program for many sizes, where each capture would make another."""
         if self.fullgraph or are_deterministic_algorithms_enabled():
             return False
-        items = [each for arg in (*args, *kwargs.values()) for each in _unpacked(arg)]
-        if not self._ration.is_one_of_many(tuple(x._shape for x in items if isinstance(x, Tensor))):
+        if not self._ration.is_one_of_many(tuple(_shapes((*args, *kwargs.values())))):
             return False
         self._note("Deferred, because the shapes of its arguments keep changing.")
         return True
@@ -197,6 +198,10 @@ class Compiled(Generic[P, R]):
         return text
 
 
-def _unpacked(arg: Any) -> Any:
-    """The parts of a batch, or else the argument alone."""
-    return arg.values() if type(arg) is dict else arg if type(arg) in (tuple, list) else [arg]
+def _shapes(items: Iterable[Any], depth: int = DEEPEST) -> Iterator[Shape]:
+    """Of the tensors among them and in them, as in a batch or a list of each layer's keys."""
+    for item in items:
+        if isinstance(item, Tensor):
+            yield item._shape
+        elif depth and isinstance(item, (tuple, list, dict)):
+            yield from _shapes(item.values() if isinstance(item, dict) else item, depth - 1)
