@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ...core.calls import composite
 from ...core.dtypes import DType, bool_
 from ...core.tensor import Tensor, wrap
 from ...ops._calls import operation
@@ -13,6 +14,7 @@ from ._checks import check_floats, expandable
 from .dropout import dropout
 
 
+@composite
 def attention_weights(scores: Tensor, bias: Tensor | None) -> Tensor:
     """softmax(scores + bias), in which a row whose bias is all -∞ gives zeros, not NaN."""
     if bias is None or scores.shape[-1] == 0:
