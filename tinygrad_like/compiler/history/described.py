@@ -81,16 +81,20 @@ class Histories:
         self.live = Template(self.steps, [i for i in outputs if not is_spent[i]], runner)
         self.pasts: deque[weakref.ref[Past]] = deque()
 
-    def build(self, externals: list[Tensor], read_spent: Reader, read: Reader) -> dict[int, Any]:
-        """The nodes of one run's results, by their `positions`."""
+    def build(
+        self, externals: list[Tensor], read_spent: Reader, read: Reader, past: Past | None = None
+    ) -> dict[int, Any]:
+        """The nodes of one run's results, by their `positions`. A given `past` needs no `read`."""
         nodes: dict[int, Any] = {step: externals[i]._history() for step, i in self.outside}
         for step in self.leaves:
             leaf = nodes[step] = Node(None, (), (), {}, self.steps[step])
             leaf.out = None
         if self.spent.steps:
             self.spent.build(nodes, read_spent)
-        if self.live.outputs:
-            (past := Past(self.live, read)).add_outputs(nodes)
+        if past is not None:
+            past.add_outputs(nodes, self.live, self.steps)
+        elif self.live.outputs:
+            (past := Past(self.live, read)).add_outputs(nodes, self.live, self.steps)
             if self.live.whole.bytes > LARGE and len(self.live.outputs) > 1:
                 self._look_back(past)
         return nodes

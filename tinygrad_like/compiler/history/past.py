@@ -22,7 +22,7 @@ from ...core.node import Node
 from ...core.primitive import SMALL
 from ...core.tape import Op
 from ..interrupts import lock
-from .template import FREED, Pass, Reader, Template
+from .template import FREED, Pass, Reader, Step, Template
 
 _NOTHING = np.empty(0)
 
@@ -71,17 +71,17 @@ class Past:
     name = "machine code"
 
     def __init__(self, template: Template, read: Reader) -> None:
-        self.template, self.read, self.ends = template, read, template.whole.ends
+        self.template, self.read = template, read
+        self.last: Pass
+
+    def add_outputs(self, nodes: dict[int, Node], like: Template, steps: Sequence[Step]) -> None:
+        """Add them to `nodes`, which has the ends. `like` may have other sizes than the `steps`."""
+        self.ends, self.length = like.whole.ends, len(steps)
         self.outputs: dict[int, weakref.ref[Folded]] = {}
         # Outputs may be unfolded at different times, and a step must never have two nodes.
         self.built: dict[int, weakref.ref[Node]] = {}
-        self.last: Pass
-
-    def add_outputs(self, nodes: dict[int, Node]) -> None:
-        """Add the outputs to `nodes`, which has the ends."""
         hub = Node(self, (), [nodes[i] for i in self.ends] or [None], {}, _NOTHING)
-        steps = self.template.steps
-        for i in self.template.outputs:
+        for i in like.outputs:
             step, node = steps[i], object.__new__(Folded)
             node.op, node.shape, node.dtype, node.call = step.op, step.shape, step.dtype, step.call
             node.owner = node.hooks = node.note = None
@@ -90,7 +90,7 @@ class Past:
 
     def _sequence_number(self, hub: Node, position: int) -> float:
         """After the hub, and before any node that is made later."""
-        return hub.seq + (position + 1) / (len(self.template.steps) + 1)
+        return hub.seq + (position + 1) / (self.length + 1)
 
     def unfold(self, hub: Node, positions: Iterable[int]) -> None:
         """Build the graph behind those of these outputs that are alive and still folded."""

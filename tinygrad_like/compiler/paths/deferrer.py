@@ -35,7 +35,7 @@ from ..ledger import ledger
 from . import gradients
 from .cells import Written
 from .changes import can_change, decays_state, free_targets, mark_state, unless_flushed
-from .cuts import reason_to_cut
+from .cuts import TURNS_OFF, reason_to_cut
 from .economy import OFFER, PRIMITIVE, Economy
 from .episodes import reconsider
 from .families import FEWEST_MEMBERS
@@ -55,6 +55,7 @@ _INERT = frozenset({int, float, bool, str, slice, type(None), type(...), dtypes.
 _BY_SHAPE = frozenset({views.expand_as, views.view_as, views.reshape_as})  # of their last operand
 _NUMPYS = np.dtype, np.ndarray
 _OPENED = Refusal("has sizes that change")
+_AGAIN = object()  # the call has ended a turn of a loop, and is to be judged anew
 _NO_KEYWORDS: dict[str, Any] = {}
 
 # A new call is made eagerly, so what it gives no longer attracts the calls that follow. So many of
@@ -210,7 +211,9 @@ class Deferrer:
                 segment.let_go()
                 if self.economy.credit < 0 or vetoes or offer.is_backward:
                     return None, NotImplemented
-                segment = self._new_segment()
+                left, segment = segment.place.route, self._new_segment()
+                if left is not None or segment.place.has_route_for(offer.function):
+                    return _AGAIN, NotImplemented
             known, key = self._find(start, offer)
             if segment.is_closed:
                 continue
@@ -220,7 +223,7 @@ class Deferrer:
             if (route := segment.place.route) is not None and not is_idle:
                 if type(known) is not Signature and route.opens_next(segment.place):
                     return _OPENED, NotImplemented
-                segment.flush("the end of a loop's turn")
+                segment.flush(TURNS_OFF)
                 continue
             if type(known) is not Signature:
                 may_ask = not offer.is_backward and offer.function not in _NEVER_ASK
@@ -266,7 +269,7 @@ class Deferrer:
     def _note_idle(self, signature: Signature, operands: list[Tensor]) -> None:
         """A call that does nothing is not written down, but may get a shortcut."""
         start, slots = self.segment.place, [x._slot for x in operands]
-        if start.route is None and all(type(slot) is Slot for slot in slots):
+        if all(type(slot) is Slot for slot in slots):
             self._visit(start, signature, slots)
 
     def _visit(self, start: Place, signature: Signature, slots: list[Slot]) -> Exit:
@@ -294,6 +297,8 @@ class Deferrer:
 
     def _decline(self, known: Any, offer: Offer) -> Any:
         function = offer.function
+        if known is _AGAIN:
+            return self.call(function, offer.args, offer.kwargs)
         if known is Unkeyable:
             return self._without_key(function, offer.args, offer.kwargs)
         if type(known) is tuple:
@@ -364,7 +369,8 @@ class Deferrer:
                 if cell.is_weight and self.paths.takes_aliases:
                     return False
             elif type(x) is tuple or type(x) is list:
-                if not self._is_mere_data(x if len(x) < 32 else (x[0], x[len(x) // 2], x[-1])):
+                items = x if len(x) < 32 else (x[0], x[len(x) // 2], x[-1])
+                if not (_INERT.issuperset(map(type, items)) or self._is_mere_data(items)):
                     return False
             elif (type(x) not in _INERT and not isinstance(x, _NUMPYS)) or x is noise:
                 return False

@@ -177,7 +177,8 @@ class Economy:
         if not self.is_loaded and self.interpreted < FIRST_PATIENCE * (LOADING + cost):
             return False
         patience = min(PATIENCE_FOR_ONE_OF_MANY, PATIENCE * max(1, MAIN / max(share, 1e-9)))
-        if share >= MAIN and heat >= OVERDRAFT * cost and self.compiling <= ALLOWANCE < cost * 2:
+        may_overdraw = share >= MAIN and cost > ALLOWANCE / 2 and self.compiling <= ALLOWANCE
+        if may_overdraw and heat >= OVERDRAFT * cost:
             return True
         return heat >= patience * cost and self.can_afford(cost + LOADING * (not self.is_loaded))
 

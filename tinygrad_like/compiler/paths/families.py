@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...core.tensor import Tensor
 from .economy import HOPE, HOPE_FOR_WORK, LOADING, Warmth
 from .segment import Late, Segment
 
@@ -24,6 +25,11 @@ MOST_FREE = 3  # sizes of a route that each go their own way, and need one more 
 MOST_BYTES = 1 << 24  # of constants, beyond which only a main loop among them is traced
 UNPROVEN, PER_RETURN = 6, 8  # members that are traced: in any case, and for each that came again
 MOST_REFUSALS = 3  # graphs that could not be padded, beyond as many as could
+
+
+def leaves_graph(end: Place, alive: dict[int, Tensor]) -> bool:
+    """Whether a backward pass may still come to the results of a log."""
+    return not end.backward_passes and any(x._slot.kind.history for x in alive.values())
 
 
 class Bucket(Warmth):
@@ -51,6 +57,8 @@ class Family(Warmth):
         self.numbers, self.varying = np.array(numbers, float), np.zeros(len(numbers), bool)
         self.samples: defaultdict[object, list[Graph]] = defaultdict(list)  # by structure
         self.ends: list[Place] = []  # of the latest members; it has had so many `changes`
+        self.passes_then: deque[int] = deque(maxlen=FEWEST_MEMBERS)  # the backward ones before each
+        self.elders: list[Place] = []  # from routes that took a size for constant, which is not
         self.buckets: dict[str, Bucket] = {}  # by the fingerprint of the padded graph
 
     @property

@@ -31,6 +31,7 @@ def backward(deferrer: Deferrer, outputs: Any, seeds: Any, retain: bool, create:
     segment = deferrer.segment
     if deferrer.skip is not None and deferrer.skip.ends_with(_leaf_gradients):
         deferrer.skip = None
+    deferrer.paths.backward_passes += 1
     deferrer.paths.note_backward(segment, is_lazy := _are_lazy(deferrer, outputs))
     if create or not is_lazy:
         return False
@@ -63,6 +64,7 @@ def _end_if_accumulating(deferrer: Deferrer, owners: list[Tensor | None]) -> Non
 
 def grad(deferrer: Deferrer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`autograd.grad`."""
+    deferrer.paths.backward_passes += 1
     if not _are_lazy(deferrer, args[0]):
         return NotImplemented
     return deferrer.call(gradients.grad, args, kwargs, is_backward=True)

@@ -25,7 +25,7 @@ from .economy import (
     likely_cost,
 )
 from .episodes import Episodes
-from .families import FEWEST_MEMBERS, MOST_FREE, Family
+from .families import FEWEST_MEMBERS, MOST_FREE, Family, leaves_graph
 from .glimpses import Glimpses
 from .interpreter import run_eagerly
 from .segment import Segment
@@ -73,7 +73,7 @@ class Paths:
         # Whether `p.data` counts as a weight: until that gives segments which are too small to pay,
         # as `ema.data = 0.9 * ema.data + 0.1 * p.data` does.
         self.takes_aliases = True
-        self.has_program = False
+        self.has_program, self.backward_passes = False, 0
         self.passes_to_cut = 0  # after which a segment ends, as a recent one has added to `.grad`
         self.curiosity = 0  # how many more calls on data to learn: see `deferrer.py`
 
@@ -200,14 +200,15 @@ class Paths:
         return plan
 
     def _look_for_route(self, family: Family, segment: Segment, alive: dict[int, Tensor]) -> None:
-        """Through the latest members. A backward pass that comes later would need their sizes."""
-        if segment.end in family.ends:
+        """Through the latest members. One that leaves a graph suits no loop that uses it."""
+        if (end := segment.end.last_call()) in family.ends:
             return
-        family.ends = [*family.ends[-MOST_FREE - 1 :], segment.end]
+        family.ends = [*family.ends[-MOST_FREE - 1 :], end]
         family.changes += 1
+        family.passes_then.append(self.backward_passes)
         is_time = FEWEST_MEMBERS <= family.changes <= FIRST_CHANGES or family.changes % 64 == 0
-        has_graph = any(x._slot.kind.history for x in alive.values())
-        if is_time and (segment.end.backward_passes or not has_graph):
+        is_training = family.passes_then[0] < self.backward_passes
+        if is_time and not (is_training and leaves_graph(end, alive)):
             from ..stretching.lines import Crooked
             from ..stretching.route import route_through
 

@@ -26,6 +26,7 @@ from ...core.tape import Op, Tape
 from ...core.tensor import Tensor, alias, wrap
 from ..graph import Graph
 from ..history.described import Histories
+from ..history.past import Past
 from ..runtime.kept import Kept, LazyGradient
 from ..runtime.writing import Writes
 from .drafts import Draft
@@ -63,7 +64,7 @@ class Numbers:
 class Plan:
     """Serves the segments of one path in which at most its `slots` are alive.
 
-    Without `passes`, it is a plan for many sizes, which leaves nothing to be computed later.
+    Without `passes`, it is a plan for many sizes, which keeps nothing for later.
     """
 
     draft: Draft
@@ -122,7 +123,7 @@ class Plan:
         """
         spent = self.histories.spent.needs
         needs = [op for each in self.late.values() for op in each.needs]
-        needs += self.histories.live.whole.needs
+        needs += self.histories.live.whole.needs if self.passes is not None else []
         large = [op for op in spent if op.size > SMALL]
         self.held = {op: lasting[op] for op in needs + large if op in lasting}
         self.copied = [op for op in spent if op not in self.held]
@@ -131,7 +132,9 @@ class Plan:
     def serves(self, alive: Collection[int], numbers: list[float]) -> bool:
         return self.numbers.fit(numbers) and self.slots.issuperset(alive)
 
-    def run(self, segment: Segment, alive: dict[int, Tensor], program: Any) -> None:
+    def run(
+        self, segment: Segment, alive: dict[int, Tensor], program: Any, past: Past | None = None
+    ) -> None:
         arrays, externals = segment.arrays, segment.externals
         self.writes.prepare(arrays, externals)
         if self.numbers.are_input:
@@ -145,7 +148,7 @@ class Plan:
             spent = kept.inputs
             if self.copied:
                 spent = spent | dict(zip(self.copied, results[-len(self.copied) :], strict=True))
-            nodes = self.histories.build(externals, spent.__getitem__, kept.read)
+            nodes = self.histories.build(externals, spent.__getitem__, kept.read, past)
             self.survivors.fill_in(externals, alive, results, nodes)
 
 

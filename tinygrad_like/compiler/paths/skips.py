@@ -13,13 +13,11 @@ from .trie import Exit
 
 
 class Skip:
-    """It ends with the last of these calls that takes a leaf. Those after that attract nothing."""
+    """It ends with the last of these calls that attracts: one that takes a leaf, or any history."""
 
     def __init__(self, calls: Sequence[Exit]) -> None:
-        with_leaves = [
-            x for x in calls if any(not y.is_lazy and y.kind.history for y in x.operands)
-        ]
-        marks = [x for x in calls if x.signature.is_backward] or with_leaves or calls
+        attracting = [x for x in calls if any(y.kind.history for y in x.operands)]
+        marks = [x for x in calls if x.signature.is_backward] or attracting or calls
         names = [(x.signature.function, x.signature.within) for x in marks]
         self.last, self.left = names[-1], names.count(names[-1])
         self.until = state.ran + 2 * calls[-1].operations  # in case the turn goes another way

@@ -14,7 +14,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ...core.tensor import Tensor
 from ..stretching.lines import Sizes, at
@@ -100,6 +100,9 @@ class Place:
         """Those that begin a route stay in any case."""
         self.shortcuts = tuple([x for x in self.shortcuts if x.end.route or is_kept(x)])
 
+    def has_route_for(self, function: Callable[..., Any]) -> bool:
+        return any(x.end.route and x.function is function for x in self.shortcuts)
+
     def follow(self, parent: Place, entry: tuple[Any, ...]) -> None:
         self.edges, self.parent, self.entry, self.length = {}, parent, entry, parent.length + 1
         self.shortcuts = ()
@@ -120,6 +123,13 @@ class Place:
             places.append(place)
             place = place.parent
         return places[::-1]
+
+    def last_call(self) -> Place:
+        """A log goes on after it if operands came in for a call that could not be deferred."""
+        place: Any = self
+        while type(place) is Entrance or place.frees:
+            place = place.parent
+        return cast(Place, place)
 
     def log(self) -> list[tuple[Any, ...]]:
         return [place.entry for place in self.stem()]

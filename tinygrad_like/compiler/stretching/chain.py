@@ -19,9 +19,9 @@ class Chain:
     The copies have the slots of one of the logs, and so its kinds, whose sizes mean nothing here.
     """
 
-    def __init__(self, ends: Sequence[Place]) -> None:
+    def __init__(self, ends: Sequence[Place], trusts_two: bool) -> None:
         stems = [end.stem() for end in ends]
-        sizes = free_sizes(stems)
+        sizes = free_sizes(stems, trusts_two)
         order = sorted(range(len(stems)), key=sizes.__getitem__)
         self.sizes, stems = [sizes[i] for i in order], [stems[i] for i in order]
         self.seconds = [stem[-1].seconds for stem in stems]
@@ -38,8 +38,6 @@ class Chain:
             self.places.append(place)
         self.end, self.copies = parent, self.places[count:]
         self.calls_after = [x for x in self.copies if _is_call(x)]
-        if not self.calls_after:
-            raise Crooked("only the operands of a call that was not deferred differ")
         self.entrances = [x for x in self.places if type(x) is Entrance]
         self._refuse_what_zeros_cannot_show()
         _refuse_changing_bounds(columns)

@@ -11,19 +11,20 @@ All other sizes have to follow from the free ones, as 16·n and m + 1 do.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.modes import state
 from ...core.tensor import Tensor
-from ..paths.families import SAMPLES
+from ..paths.families import MOST_FREE, SAMPLES
 from ..paths.signatures import Blank
 from ..paths.trie import Exit, Slot
 from .lines import Crooked, Line, Sizes, at, fit, leaves, lines_in, parts_of
 
 Column = tuple[int, ...]  # one integer, as each log has it
+MOST_ANSWERS = 4096  # that a gate remembers
 
 
 class Gate(NamedTuple):
@@ -32,10 +33,18 @@ class Gate(NamedTuple):
     call: int  # its position among the calls of the chain
     opening: Any
     showing: list[tuple[int, Line]]  # for each of those sizes, the integer that gives it
+    answers: dict[tuple[Any, ...], Sizes | None]  # of `sizes_of`, by the sizes before and those
 
     def sizes_of(self, args: Any, kwargs: dict[str, Any], known: Sizes) -> Sizes | None:
         """The free sizes so far, if these can be its arguments."""
-        found = _integers(leaves([args, *kwargs.values()]), state.grad_enabled)
+        found = _integers((*args, *kwargs.values()), [state.grad_enabled])
+        if (key := (known, *found)) not in self.answers:
+            if len(self.answers) > MOST_ANSWERS:
+                self.answers.clear()
+            self.answers[key] = self._solved(found, known)
+        return self.answers[key]
+
+    def _solved(self, found: list[Any], known: Sizes) -> Sizes | None:
         if len(found) != len(self.opening.parts):
             return None
         for position, line in self.showing:
@@ -43,8 +52,11 @@ class Gate(NamedTuple):
         return known if found == at(self.opening, known) else None
 
 
-def free_sizes(stems: Sequence[list[Any]]) -> list[Sizes]:
-    """For each log. They are the dimensions, or else the integers, that change least."""
+def free_sizes(stems: Sequence[list[Any]], trusts_two: bool) -> list[Sizes]:
+    """For each log. They are the dimensions, or else the integers, that change least.
+
+    With `trusts_two`, a size need not have a third value: a route has already failed without it.
+    """
     if len({tuple(map(type, stem)) for stem in stems}) > 1:
         raise Crooked("the calls differ")
     calls = [[x for x in stem if type(x) is Exit] for stem in stems]
@@ -55,7 +67,7 @@ def free_sizes(stems: Sequence[list[Any]]) -> list[Sizes]:
         free += [column] * (_rank([*free, column]) > len(free))
     if not free or (len(free) == 1 and len(stems) > SAMPLES):
         raise Crooked("no size changes, or fewer logs will do")
-    if not _are_tested(free):
+    if len(free) > MOST_FREE or not (trusts_two and len(free) > 1 or _are_tested(free)):
         raise Crooked("too many sizes change for these logs to show how")
     return _in_order_of_showing(free, [*map(_openings, zip(*calls, strict=True))])
 
@@ -99,7 +111,7 @@ def gates_of(sizes: Sequence[Sizes], calls: Sequence[Sequence[Exit]]) -> list[Ga
         lines = [x for x in enumerate(parts_of(opening)[1]) if type(x[1]) is Line]
         while found := next((x for x in lines if len(x[1].slopes) == known + 1), None):
             showing, known = [*showing, found], known + 1
-        gates += [Gate(position, opening, showing)] * bool(showing)
+        gates += [Gate(position, opening, showing, {})] * bool(showing)
         checks = [x.signature.checks and x.signature.checks.tests for x in call]
         used = [opening, fit(sizes, [x.shapes for x in call]), fit(sizes, checks)]
         if not gates or any(len(line.slopes) > known for line in lines_in(used)):
@@ -118,16 +130,20 @@ def _opening(call: Exit) -> list[Any]:
         next(shapes) if item is Blank.TENSOR else 0.0 if type(item) is Blank else item
         for item in items
     ]
-    return _integers(items, call.signature.grad_enabled)
+    return _integers(items, [call.signature.grad_enabled])
 
 
-def _integers(items: list[Any], grad_enabled: bool) -> list[Any]:
-    found: list[Any] = [grad_enabled]
+def _integers(items: Iterable[Any], found: list[Any]) -> list[Any]:
+    """Adds those in the items to `found`, with the sizes of tensors."""
     for item in items:
         if type(item) is int:
             found.append(item)
         elif isinstance(item, Tensor):
             found += item._shape
+        elif type(item) is slice:
+            _integers((item.start, item.stop, item.step), found)
+        elif isinstance(item, (tuple, list)):
+            _integers(item, found)
         elif type(item) is Slot:
             found += item.kind.shape
     return found

@@ -41,11 +41,8 @@ def probe(route: Route, sizes: Sizes) -> Probe:
         if (kind.outline, kind.shape) != foretold[slot]:
             raise Crooked("a result is not what the other sizes suggest")
 
-    externals: list[Tensor] = []
-    script = Script(route.log(route.end, sizes), externals, route.numbers, route.calls)
     try:
-        for place in route.entrances:
-            externals.append(_external(place, sizes, externals, route.entrances))
+        script = script_at(route, sizes)
         plan = Plan(script, route.survivors, route.family.varying, None, look)
         previews = {key: _preview(route, script, *key) for key in route.questions}
     except Exception as error:
@@ -53,6 +50,13 @@ def probe(route: Route, sizes: Sizes) -> Probe:
     if any(op.name == "put_slice" and 0 in np.shape(op.args[1]) for op in plan.graph.ops):
         raise Crooked("a slice that is written to lies beyond the end")  # as no result shows
     return Probe(plan, previews)
+
+
+def script_at(route: Route, sizes: Sizes) -> Script:
+    externals: list[Tensor] = []
+    for place in route.entrances:
+        externals.append(_external(place, sizes, externals, route.entrances))
+    return Script(route.log(route.end, sizes), externals, route.numbers, route.calls)
 
 
 def _preview(route: Route, whole: Script, length: int, question: Question) -> Preview:

@@ -7,8 +7,8 @@ size that no span can cover, or that has most of the turns, goes through the tri
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import Counter, deque
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...core.modes import finish_running, running, state
@@ -18,8 +18,9 @@ from ..interrupts import Undisturbed
 from ..ledger import WARMING, ledger
 from ..padding.axes import Unpaddable
 from ..padding.program import Padded, Spare
+from ..paths.cuts import TURNS_OFF
 from ..paths.economy import ENTRY, FLUSH, INTERPRETING, SAVED
-from ..paths.families import SAMPLES, Family
+from ..paths.families import MOST_FREE, SAMPLES, Family, leaves_graph
 from ..paths.glimpses import Question
 from ..paths.interpreter import run_eagerly
 from ..paths.segment import Segment
@@ -31,6 +32,7 @@ from .chain import Chain
 from .gates import Gate
 from .lines import Crooked, Sizes
 from .ranges import Box
+from .retraced import FEWEST_TURNS, MOST_LOOKS, Retraced
 from .span import Span
 from .spans import Spans, Waiting
 
@@ -40,13 +42,16 @@ if TYPE_CHECKING:
 
 TAKING_OVER = 64  # visits, after which a size that has had most of them gets a path of its own
 MOST_FAILURES, MOST_STRAYS, TOLERANCE = 3, 16, 0.3
+FORKS = 3  # turns in a row that leave a route at one place, after which it is given up
 NO_SPAN = "a size that has no machine code yet"
 
 
-def route_through(segment: Segment, alive: Collection[int], family: Family, paths: Paths) -> Route:
+def route_through(
+    segment: Segment, alive: dict[int, Tensor], family: Family, paths: Paths
+) -> Route:
     """The family's latest members, with several free sizes; or else the last three, with one."""
     try:
-        route = Route(family.ends, segment, alive, family, paths)
+        route = Route([*family.elders, *family.ends], segment, alive, family, paths)
     except Crooked:
         route = Route(family.ends[-SAMPLES:], segment, alive, family, paths)
     route.open()
@@ -62,11 +67,11 @@ class Route(Chain):
         self,
         ends: Sequence[Place],
         segment: Segment,
-        alive: Collection[int],
+        alive: dict[int, Tensor],
         family: Family,
         paths: Paths,
     ) -> None:
-        super().__init__(ends)
+        super().__init__(ends, trusts_two=bool(family.elders))
         self.family, self.paths, self.kinds = family, paths, segment.kinds
         self.numbers, self.calls, self.survivors = segment.numbers, dict(segment.calls), set(alive)
         shared = len(self.places) - len(self.copies)  # places, which have previews of their own
@@ -74,7 +79,9 @@ class Route(Chain):
         self.spans, self.spare = Spans(self), Spare()
         self.beyond: dict[int, Shortcut] = {}  # for each gate's call, once there is a span
         self.recent, self.alone = Counter[Sizes](), set[Sizes]()
-        self.visits = self.failures = 0
+        self.visits = self.failures = self.looks = self.turns = 0
+        self.leaves_graph, self.passes = leaves_graph(self.end, alive), paths.backward_passes
+        self.forks: deque[Place] = deque(maxlen=FORKS)  # where the latest turns have left it
         self.last: Sizes = ()
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
         self.comes_back = [end.seconds for end in ends] != self.seconds  # and does not just grow
@@ -110,11 +117,21 @@ class Route(Chain):
         return shortcut.run(shortcut.steps, deferrer, segment, args, kwargs, sizes)
 
     def _admits(self, gate: Gate, sizes: Sizes) -> bool:
+        if gate.call == 0 and self.leaves_graph and self._graphs_are_used():
+            self.retire()
+            return False
         if gate.call == 0:
             self.comes_back, self.last = self.comes_back or sizes < self.last, sizes
         if len(self.gates) == 1:
             self._count(sizes)
         return sizes not in self.alone and self.spans.admit(sizes)
+
+    def _graphs_are_used(self) -> bool:
+        """Or likely to be, as a backward pass has come after few turns. This counts a turn."""
+        passes, self.passes = self.passes, self.paths.backward_passes
+        is_soon = passes != self.passes and self.turns < FEWEST_TURNS
+        self.turns = self.turns + 1 if passes == self.passes else 0
+        return is_soon or self.looks > MOST_LOOKS
 
     def _count(self, sizes: Sizes) -> None:
         self.visits += 1
@@ -126,7 +143,7 @@ class Route(Chain):
 
     def opens_next(self, place: Place) -> bool:
         """Whether the next call after this place is a part of a composite."""
-        return any(x.end.signature.within for x in place.shortcuts)
+        return any(x.end.route and x.end.signature.within for x in place.shortcuts)
 
     def preview(self, segment: Segment, question: Question) -> tuple[Preview, Padded] | None:
         """For a glimpse at the segment's place."""
@@ -142,15 +159,9 @@ class Route(Chain):
         overhead = FLUSH + ENTRY * end.length
         span = self.spans.find(sizes)[0] if end is self.end else None
         if span is not None and span.plan.serves(alive, segment.numbers):
-            if self.spare is not span.program.spare:  # only the latest span keeps any
-                self.spare.clear()
-                self.spare = span.program.spare
-            plan, program = span.at(sizes)
-            if running and self.spare.results and not plan.writes.written:
-                segment.sequels = withdraw(program.needless(segment.arrays))
-            finish_running()
-            plan.run(segment, alive, program)
-            self.strays = max(0, self.strays - TOLERANCE)
+            self._run(span, segment, alive)
+            self.strays, self.paths.curiosity = max(0, self.strays - TOLERANCE), 0
+            self.forks.clear()
             self.row.native_operations += end.operations
             ledger.native += end.operations
             seconds = self.spans.ranges.seconds(sizes)
@@ -162,6 +173,30 @@ class Route(Chain):
         economy.add_work(end.seconds, end.operations, -overhead - INTERPRETING * end.length)
         if why is not NO_SPAN:
             self._note_stray(segment, alive)
+        if why is TURNS_OFF and end is not self.end:
+            self._note_fork(end)
+
+    def _run(self, span: Span, segment: Segment, alive: dict[int, Tensor]) -> None:
+        if self.spare is not span.program.spare:  # only the latest span keeps any
+            self.spare.clear()
+            self.spare = span.program.spare
+        plan, program = span.at(segment.sizes)
+        if running and self.spare.results and not plan.writes.written:
+            segment.sequels = withdraw(program.needless(segment.arrays))
+        finish_running()
+        plan.run(segment, alive, program, Retraced(self, plan, segment) if span.is_live else None)
+
+    def _note_fork(self, place: Place) -> None:
+        """A size that was the same in all samples may have changed, as with the next sentence.
+
+        Then some of those samples join new ones, for a route with one more free size.
+        """
+        family = self.family
+        self.forks.append(place)
+        if self.forks.count(place) == FORKS and family.route is self:
+            self.retire()
+            family.has_had_route = len(family.elders) >= 2 * (MOST_FREE - 1)
+            family.elders, family.ends, family.changes = family.elders + family.ends[-2:], [], 0
 
     def _note_stray(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """If that is common, compile again for what survives or varies now, or else give up."""

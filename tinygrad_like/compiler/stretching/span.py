@@ -27,8 +27,9 @@ class Span:
 
     def __init__(self, sizes: Sequence[Sizes], probes: list[Probe], strided: set[Any]) -> None:
         self.sizes, self.plan, plans = sizes, probes[-1].plan, [x.plan for x in probes]
-        if self.plan.histories.live.outputs:
-            raise Crooked("a backward pass is still to come")
+        self.is_live = bool(self.plan.histories.live.outputs)
+        if self.is_live and self.plan.writes.written:
+            raise Crooked("it leaves a graph, and overwrites inputs that this would need")
         self.program = Stretched(sizes, plans, strided)
         self.leftovers = fit(sizes, [*map(_leftovers, plans)], functools.partial(fit_other, sizes))
         self.known: dict[Sizes, tuple[Plan, Padded]] = {}
@@ -56,7 +57,13 @@ def _leftovers(plan: Plan) -> tuple[Any, ...]:
     """What describes the tensors and histories that a run leaves behind."""
     tensors, histories = plan.survivors, plan.histories
     sharing = tensors.cells, tensors.transposed, histories.outside, histories.leaves
-    return tensors.tensors, tensors.views, histories.steps, histories.spent.steps, sharing
+    links = histories.live.outputs, [(x.op, x.parents) for x in histories.steps]
+    heads = {*histories.leaves, *histories.live.outputs}
+    steps = [
+        step._replace(args=(), params={}, out=None) if i in heads else None
+        for i, step in enumerate(histories.steps)
+    ]
+    return tensors.tensors, tensors.views, steps, histories.spent.steps, (sharing, links)
 
 
 def _leaving(plan: Plan, leftovers: tuple[Any, ...]) -> Plan:

@@ -10,12 +10,14 @@ import bisect
 import functools
 from collections import defaultdict
 from collections.abc import Callable
+from operator import le
 from typing import TYPE_CHECKING, Any
 
 from ..cost import compile_cost, padding_cost
 from ..padding.axes import Unpaddable
 from ..paths.drafts import program_for
 from ..paths.economy import LOADING, SAVED, Warmth, likely_cost
+from .gates import MOST_ANSWERS
 from .lines import Crooked, Sizes, changed
 from .probes import Probe, probe
 from .ranges import Box, Ranges, holds, probe_sizes, top_of
@@ -60,13 +62,20 @@ class Spans:
     def clear(self) -> None:
         self.made: dict[Box, tuple[Box, Span | None]] = {}  # with the sizes that each holds for
         self.waiting: defaultdict[Box, Waiting] = defaultdict(lambda: Waiting(0))
+        self.found: dict[Sizes, tuple[Span | None, bool]] = {}  # since `made` last changed
         self.smallest: dict[tuple[Any, ...], Probe] = {}
 
     def admit(self, sizes: Sizes) -> bool:
-        return all(a <= x <= b for a, x, b in zip(self.lowest, sizes, self.highest, strict=False))
+        return all(map(le, self.lowest, sizes)) and all(map(le, sizes, self.highest))
 
     def find(self, sizes: Sizes) -> tuple[Span | None, bool]:
         """The span for these sizes, or for these first few, and whether no other is wanted."""
+        if (found := self.found.get(sizes)) is None:
+            self.found = self.found if len(self.found) < MOST_ANSWERS else {}
+            found = self.found[sizes] = self._search(sizes)
+        return found
+
+    def _search(self, sizes: Sizes) -> tuple[Span | None, bool]:
         if (own := self.made.get(self.ranges.box_of(sizes))) is not None:
             return own[1] if holds(own[0], sizes) else None, True
         spans = [span for box, span in self.made.values() if span and holds(box, sizes)]
@@ -126,7 +135,7 @@ class Spans:
 
     def add(self, box: Box, waiting: Waiting) -> None:
         """For as much of the box as the route holds in. It is not tried again if that raises."""
-        self.made[box] = box, None
+        self.made[box], self.found = (box, None), {}
         span = self._span(box, waiting)
         economy, self.cost = self.economy, 0
         for padded in span.to_compile():
@@ -137,6 +146,7 @@ class Spans:
             self.cost += compile_cost(graph, economy.kinds) + padding  # as its kinds now have code
         corners = zip(span.sizes[0], span.sizes[-1], strict=True)
         self.made[box] = tuple([range(low, high + 1) for low, high in corners]), span
+        self.found = {}
 
     def _span(self, box: Box, waiting: Waiting) -> Span:
         """It reaches down as far as it can, but the smallest sizes may be special."""

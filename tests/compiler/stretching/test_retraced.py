@@ -1,0 +1,204 @@
+"""A loop that records graphs and never uses them runs natively, and yet any of them can be used."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import tinygrad_like as tl
+import tinygrad_like.nn.functional as F
+from tests.compiler.paths.support import deferring
+from tests.compiler.stretching.test_route import WARM, compared
+from tinygrad_like import nn
+from tinygrad_like.compiler.stretching import retraced, route
+
+pytestmark = pytest.mark.not_at_once
+SIZES = [*WARM, *range(5, 19)]
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix, self.head = nn.Linear(4, 8), nn.Linear(8, 3)
+        self.double()
+
+    def forward(self, x, scale=1.0):
+        hidden = F.dropout(self.mix(x).tanh(), 0.3)
+        y = F.scaled_dot_product_attention(hidden, hidden, hidden, is_causal=True)
+        return hidden, self.head(y * scale)[:, 1:]
+
+
+def gradients(reader, loss, **options):
+    return tl.autograd.grad(loss, [*reader.parameters()], materialize_grads=True, **options)
+
+
+def after_a_step(reader, x, hidden, scores):
+    with tl.no_grad():
+        reader.head.weight.mul_(2)
+        x.zero_()
+    return gradients(reader, scores.sin().sum())
+
+
+def with_a_hook(reader, x, hidden, scores):
+    hidden.register_hook(lambda gradient: 3 * gradient)
+    hidden.retain_grad()
+    scores.sin().sum().backward()
+    return hidden.grad, reader.mix.weight.grad
+
+
+def twice(reader, x, hidden, scores):
+    first = gradients(reader, scores.sin().sum(), create_graph=True)
+    return gradients(reader, sum(each.square().sum() for each in first))
+
+
+def under_another_default(reader, x, hidden, scores):
+    tl.set_default_dtype(tl.float64)
+    try:
+        with tl.no_grad():
+            found = gradients(reader, scores, grad_outputs=scores.detach())
+            assert tl.get_default_dtype() is tl.float64 and not tl.is_grad_enabled()
+        return found
+    finally:
+        tl.set_default_dtype(tl.float32)
+
+
+def when_freed(reader, x, hidden, scores):
+    scores.sum().backward()
+    return gradients(reader, scores.sum())
+
+
+USES = {
+    "backward": lambda reader, x, hidden, scores: gradients(reader, scores.sum() * hidden.sum()),
+    "of one result": lambda reader, x, hidden, scores: gradients(reader, hidden.sum()),
+    "by another result": lambda reader, x, hidden, scores: tl.autograd.grad(scores.sum(), hidden),
+    **{use.__name__: use for use in (after_a_step, with_a_hook, twice, under_another_default)},
+    "when freed": when_freed,
+}
+
+
+@pytest.fixture
+def traces():
+    trace = retraced.Retraced._trace
+    with mock.patch.object(retraced.Retraced, "_trace", autospec=True, side_effect=trace) as spy:
+        yield spy
+
+
+def turns_with(use):
+    """A size of 0 stands for using the graph of the turn before the last."""
+
+    def make_turn():
+        reader, held = Reader(), []
+
+        def turn(size):
+            if not size:
+                return use(reader, *held[-2])
+            x = tl.randn(2, size, 4, dtype=tl.float64)
+            held.append((x, *reader(x, 1 + size / 7)))
+            return held[-1][1:]
+
+        return turn
+
+    return make_turn
+
+
+def test_a_graph_that_nobody_uses_is_not_traced(traces):
+    assert set(range(6, 17)) <= compared(turns_with(None), SIZES, native=True)
+    assert not traces.called
+
+
+@pytest.mark.parametrize("native", [False, True])
+@pytest.mark.parametrize("name", USES)
+def test_a_graph_is_there_for_whoever_asks(name, native, traces):
+    compared(turns_with(USES[name]), [*SIZES, 13, 9, 0, 7], native)
+    assert traces.call_count == 1
+
+
+def test_a_pass_may_go_through_many_turns_that_each_take_the_last_ones_keys(traces):
+    def make_turn():
+        mix, keys = nn.Linear(4, 4).double(), []
+
+        def turn(position):
+            if position < 0:
+                return tl.autograd.grad(keys[-1].sin().sum(), [*mix.parameters()])
+            x = F.gelu(F.layer_norm(mix(tl.randn(2, 1, 4, dtype=tl.float64)), [4]))
+            if position:
+                x = x + F.scaled_dot_product_attention(x, keys[-1], keys[-1])
+            keys[:] = [tl.cat([keys[-1], x], 1) if position else x]
+            return keys
+
+        return turn
+
+    compared(make_turn, [*range(20), *range(30), -1], native=True)
+    assert traces.call_count > 15
+
+
+def test_a_diagram_shows_the_sizes_of_its_own_turn(traces):
+    def drawn():
+        tl.manual_seed(0)
+        reader = Reader()
+        for size in [*SIZES, 13]:
+            scores = reader(tl.randn(2, size, 4, dtype=tl.float64))[1]
+            scores.tolist()
+        nodes, found = [scores._history()], []
+        for node in nodes:
+            found.append((node.op and node.op.name, node.shape))
+            nodes += [x for x in node.parents if x is not None and x not in nodes]
+        return found
+
+    with tl.eager():
+        expected = drawn()
+    with deferring(native=False):
+        assert drawn() == expected
+    assert traces.call_count == 1
+
+
+def test_a_loop_that_does_use_its_graphs_leaves_the_route(traces):
+    use = USES["of one result"]
+    with mock.patch.object(route, "FEWEST_TURNS", 0):
+        compared(turns_with(use), [*SIZES, *[x for size in SIZES for x in (size, size, 0)]])
+    assert 0 < traces.call_count <= retraced.MOST_LOOKS + 2
+
+
+@pytest.mark.parametrize("between", [1, 6])
+def test_a_loop_that_trains_takes_no_such_route(between, traces):
+    def make_turn():
+        reader, losses = Reader(), []
+
+        def turn(size):
+            losses.append(reader(tl.randn(2, size, 4, dtype=tl.float64))[1].sum())
+            losses[-1].tolist()
+            if len(losses) < between:
+                return losses[-1:]
+            total, losses[:] = sum(losses), []
+            return gradients(reader, total)
+
+        return turn
+
+    compared(make_turn, SIZES * 2)
+    assert traces.call_count < between
+
+
+def test_a_turn_that_writes_to_its_inputs_keeps_its_graph():
+    def make_turn():
+        norm, held = nn.BatchNorm1d(4).double(), []
+
+        def turn(size):
+            if not size:
+                return tl.autograd.grad(held[-2].sin().sum(), norm.weight)
+            held.append(norm(tl.randn(size, 4, dtype=tl.float64)).exp())
+            return held[-1], norm.running_mean
+
+        return turn
+
+    compared(make_turn, [*SIZES, 0])
+
+
+def test_the_inputs_are_let_go_with_the_results():
+    with deferring(native=False):
+        reader = Reader()
+        for size in SIZES:
+            reader(tl.randn(2, size, 4, dtype=tl.float64))[1].tolist()
+        address = np.asarray(reader.head.weight._read()).ctypes.data
+        with tl.eager(), tl.no_grad():
+            reader.head.weight.mul_(2)
+        assert reader.head.weight._read().ctypes.data == address
