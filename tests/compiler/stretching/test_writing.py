@@ -1,11 +1,13 @@
 """The usual ways to write token by token all find their route, and stay on it."""
 
+import itertools
 from unittest import mock
 
 import pytest
 
 import tinygrad_like as tl
 import tinygrad_like.nn.functional as F
+from tests.compiler.paths.support import Generous
 from tests.compiler.stretching.test_route import compared
 from tinygrad_like import nn
 from tinygrad_like.compiler.padding.layouts import Layout
@@ -52,6 +54,21 @@ class Writer(nn.Module):
             scores.tolist()
         return scores, keys
 
+    def with_a_cache(self, length, batch=1, window=99):
+        """Each token is a view of a result that is yet to be computed."""
+        token, keys = tl.ones(batch, 1, dtype=tl.int64), tl.ones(batch, 2, 8, dtype=tl.float64)
+        for _ in range(length):
+            x = self.words(token)
+            keys = tl.cat([keys, self.mix(x)], 1)[:, -window:].clone()
+            token = self.scores(x, keys).argmax(-1)[:, None]
+        return token, keys
+
+    def in_a_window(self, length):
+        return self.with_a_cache(length, window=24)
+
+    def in_batches(self, batch):
+        return self.with_a_cache(20, batch)
+
     def translating(self, source):
         """One size changes at each turn, and the other only with the sentence."""
         memory, text = tl.randn(1, source, 8, dtype=tl.float64), [1, 2]
@@ -73,13 +90,23 @@ def spied(way, sizes, owner, name):
     return spy.call_args_list
 
 
-@pytest.mark.parametrize("way", ["greedily", "into_a_table", "from_a_prompt"])
+@pytest.mark.parametrize("way", ["greedily", "into_a_table", "from_a_prompt", "with_a_cache"])
 def test_most_turns_run_natively(way):
     assert len(spied(way, [40, 40, 40], route.Route, "_run")) > 30
 
 
 def test_a_size_that_changes_with_each_sentence_becomes_a_free_one():
     assert len(spied("translating", [9, 12, 7, 14, 10, 13, 11], route.Route, "_run")) > 10
+
+
+def test_a_size_that_changes_with_each_batch_becomes_a_free_one():
+    assert len(spied("in_batches", [4, 7, 3, 8, 5, 8, 6], route.Route, "_run")) > 15
+
+
+def test_a_cache_that_stops_growing_has_a_route_up_to_there():
+    answers = itertools.chain([False] * 35, itertools.repeat(True))  # once it has stopped
+    with mock.patch.object(Generous, "pays", side_effect=answers):
+        assert len(spied("in_a_window", [40, 40, 40, 40], route.Route, "_run")) > 15
 
 
 def test_the_keys_of_a_prompt_are_not_padded_again_at_each_turn():

@@ -146,16 +146,17 @@ def _take_steps(steps: list[Step], operands: list[Tensor]) -> bool:
 
 
 def _fits(slot: Any, high: int, operands: list[Tensor]) -> bool:
-    """Whether these are positions that will be in range, in the middle of a step.
-
-    Looking a chosen token up in a table is where a turn of a loop ends, so that still flushes.
-    """
+    """Whether these are positions that will be in range, in the middle of a step."""
     if slot.bound is None or slot.bound > high:
         return False
     place, floats = slot.trie.segment.place, [x for x in operands if x._dtype.kind == "f"]
-    picks_from_lazy = any(x._slot and x._slot.is_lazy for x in floats)
-    is_midway = picks_from_lazy or (place.records and not any(x._node for x in floats))
-    return is_midway and not place.changes_integers
+    return is_midway(place, floats) and not place.changes_integers
+
+
+def is_midway(place: Any, tables: list[Tensor]) -> bool:
+    """Looking a chosen token up in a table is where a turn of a loop ends, so that flushes."""
+    picks_from_lazy = any(x._slot and x._slot.is_lazy for x in tables)
+    return picks_from_lazy or (place.records and not any(x._node for x in tables))
 
 
 def _range(check: Op, inputs: dict[Op, int]) -> Range | None:

@@ -13,7 +13,6 @@ from .turns import AFTER_RECORDING, is_next_turn
 LONGEST, LONGEST_SECONDS, MOST_BACKWARD_PASSES = 16_384, 1.0, 4
 MOST_OF_TASKS = 128  # recorded backward passes
 MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, besides a graph's batch
-TURNS_OFF = "the end of a loop's turn"  # the next call is not on the segment's route
 
 
 def reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str | None:

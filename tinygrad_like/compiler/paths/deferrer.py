@@ -35,7 +35,8 @@ from ..ledger import ledger
 from . import gradients
 from .cells import Written
 from .changes import can_change, decays_state, free_targets, mark_state, unless_flushed
-from .cuts import TURNS_OFF, reason_to_cut
+from .checks import is_midway
+from .cuts import reason_to_cut
 from .economy import OFFER, PRIMITIVE, Economy
 from .episodes import reconsider
 from .families import FEWEST_MEMBERS
@@ -223,7 +224,9 @@ class Deferrer:
             if (route := segment.place.route) is not None and not is_idle:
                 if type(known) is not Signature and route.opens_next(segment.place):
                     return _OPENED, NotImplemented
-                segment.flush(TURNS_OFF)
+                if segment.place.has_route_for(offer.function):  # but for other sizes
+                    route.note_fork(segment.place)
+                segment.flush("the end of a loop's turn")
                 continue
             if type(known) is not Signature:
                 may_ask = not offer.is_backward and offer.function not in _NEVER_ASK
@@ -412,6 +415,13 @@ class Deferrer:
         if held and self.call(pin, (held, pinned)) is NotImplemented:
             pin(held, pinned)
         return list(values)
+
+    def will_read_view(self, index: Tensor, table: Tensor) -> bool:
+        """Whether the index is a view, whose values a lookup will need at once for its check."""
+        if (slot := index._slot) is None:
+            return index._view is not None
+        may_wait = is_midway(self.segment.place, [table])
+        return slot.is_lazy and slot.kind.view is not None and not may_wait
 
     def is_rare(self, sizes: Hashable) -> bool:
         """Note the sizes of a call that can be made in pieces. Have they been seldom, of late?

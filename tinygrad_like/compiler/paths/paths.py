@@ -160,6 +160,8 @@ class Paths:
         path.add(heat, self.economy)
         family.see_numbers(segment.numbers)
         self._warm_family(family, path.visits == 1, seconds)
+        if segment.is_whole and path.visits == 1 and family.route is not None:
+            family.route.note_member()
         if segment.is_whole and path.gain > 0 and not (family.route or family.has_had_route):
             self._look_for_route(family, segment, alive)
         try:
@@ -214,6 +216,7 @@ class Paths:
 
             try:
                 family.route = route_through(segment, alive, family, self)
+                segment.trie.routes += 1
             except Crooked:
                 pass
             except Exception as error:  # the segment has still to be computed

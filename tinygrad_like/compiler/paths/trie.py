@@ -292,6 +292,7 @@ class Trie:
         self.roots: dict[Any, Place] = {}  # by the default dtype
         self.compiled: dict[Place, None] = {}  # the ends of paths that have machine code
         self.size = 0
+        self.routes = 0  # that have been found so far
 
     def add_compiled(self, end: Place) -> None:
         self.compiled[end] = None

@@ -7,6 +7,7 @@ size that no span can cover, or that has most of the turns, goes through the tri
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter, deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,6 @@ from ..interrupts import Undisturbed
 from ..ledger import WARMING, ledger
 from ..padding.axes import Unpaddable
 from ..padding.program import Padded, Spare
-from ..paths.cuts import TURNS_OFF
 from ..paths.economy import ENTRY, FLUSH, INTERPRETING, SAVED
 from ..paths.families import MOST_FREE, SAMPLES, Family, leaves_graph
 from ..paths.glimpses import Question
@@ -42,25 +42,27 @@ if TYPE_CHECKING:
 
 TAKING_OVER = 64  # visits, after which a size that has had most of them gets a path of its own
 MOST_FAILURES, MOST_STRAYS, TOLERANCE = 3, 16, 0.3
-FORKS = 3  # turns in a row that leave a route at one place, after which it is given up
+FORKS = 3  # turns in a row whose sizes do not fit at one place, after which it is given up
+ELDERS = 2  # of its samples, which are then kept
 NO_SPAN = "a size that has no machine code yet"
 
 
 def route_through(
     segment: Segment, alive: dict[int, Tensor], family: Family, paths: Paths
 ) -> Route:
-    """The family's latest members, with several free sizes; or else the last three, with one."""
-    try:
-        route = Route([*family.elders, *family.ends], segment, alive, family, paths)
-    except Crooked:
-        route = Route(family.ends[-SAMPLES:], segment, alive, family, paths)
-    route.open()
-    return route
+    """Of the family's elders and latest members, with several free sizes; or else with one."""
+    elders = family.elders
+    choices = [[*elders[i:], *family.ends] for i in range(0, len(elders) or 1, ELDERS)]
+    for ends in choices:
+        with contextlib.suppress(Crooked):
+            return Route(ends, segment, alive, family, paths).open()
+    return Route(family.ends[-SAMPLES:], segment, alive, family, paths).open()
 
 
 class Route(Chain):
     """It stands among the shortcuts of its `start`."""
 
+    is_visited = False  # whether a turn has come to its first gate, since `Paths` last looked
     is_outdated = False  # whether other tensors survive or other numbers vary than its spans allow
 
     def __init__(
@@ -81,13 +83,13 @@ class Route(Chain):
         self.recent, self.alone = Counter[Sizes](), set[Sizes]()
         self.visits = self.failures = self.looks = self.turns = 0
         self.leaves_graph, self.passes = leaves_graph(self.end, alive), paths.backward_passes
-        self.forks: deque[Place] = deque(maxlen=FORKS)  # where the latest turns have left it
+        self.forks: deque[Place | None] = deque(maxlen=FORKS)  # where the latest turns have left it
         self.last: Sizes = ()
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
         self.comes_back = [end.seconds for end in ends] != self.seconds  # and does not just grow
         self.row = ledger.row(user_line(), "the end of a loop's turn")
 
-    def open(self) -> None:
+    def open(self) -> Route:
         for place in self.copies:
             place.route = self
         first = Shortcut(
@@ -95,6 +97,7 @@ class Route(Chain):
         )
         shortcuts = *self.start.shortcuts, first
         self.start.shortcuts = tuple(sorted(shortcuts, key=lambda x: x.end.route is None))
+        return self
 
     def retire(self) -> None:
         self.start.shortcuts = tuple([x for x in self.start.shortcuts if x.end is not self.end])
@@ -122,6 +125,7 @@ class Route(Chain):
             return False
         if gate.call == 0:
             self.comes_back, self.last = self.comes_back or sizes < self.last, sizes
+            self.is_visited = True
         if len(self.gates) == 1:
             self._count(sizes)
         return sizes not in self.alone and self.spans.admit(sizes)
@@ -173,8 +177,13 @@ class Route(Chain):
         economy.add_work(end.seconds, end.operations, -overhead - INTERPRETING * end.length)
         if why is not NO_SPAN:
             self._note_stray(segment, alive)
-        if why is TURNS_OFF and end is not self.end:
-            self._note_fork(end)
+
+    def note_member(self) -> None:
+        """A new one of its family has gone through the trie."""
+        if self.is_visited:
+            self.forks.clear()
+        self.is_visited = False
+        self.note_fork(None)
 
     def _run(self, span: Span, segment: Segment, alive: dict[int, Tensor]) -> None:
         if self.spare is not span.program.spare:  # only the latest span keeps any
@@ -186,17 +195,19 @@ class Route(Chain):
         finish_running()
         plan.run(segment, alive, program, Retraced(self, plan, segment) if span.is_live else None)
 
-    def _note_fork(self, place: Place) -> None:
-        """A size that was the same in all samples may have changed, as with the next sentence.
+    def note_fork(self, place: Place | None) -> None:
+        """A turn has had other sizes at this place, or has not even come to its first gate.
 
-        Then some of those samples join new ones, for a route with one more free size.
+        A size that all samples shared may have changed, as with the next sentence or batch. Then
+        some of them join new samples, for a route with one more free size.
         """
         family = self.family
         self.forks.append(place)
-        if self.forks.count(place) == FORKS and family.route is self:
+        has_room = len(family.elders) < ELDERS * (MOST_FREE - 1)
+        if self.forks.count(place) == FORKS and family.route is self and has_room:
             self.retire()
-            family.has_had_route = len(family.elders) >= 2 * (MOST_FREE - 1)
-            family.elders, family.ends, family.changes = family.elders + family.ends[-2:], [], 0
+            family.elders += family.ends[-ELDERS:]
+            family.ends, family.changes, family.has_had_route = [], 0, False
 
     def _note_stray(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """If that is common, compile again for what survives or varies now, or else give up."""

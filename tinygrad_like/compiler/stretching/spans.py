@@ -188,7 +188,10 @@ class Spans:
                 return True
             return False
 
-        for i in range(self.count) if fails(high) else ():
+        if not fails(high):
+            return high
+        good = self.samples.least if fails(good) else good  # a window may have stopped growing
+        for i in range(self.count):
             if fails(changed(good, i, high[i])):
                 tried = [changed(good, i, size) for size in range(good[i] + 1, high[i])]
                 self.highest[i] = top = good[i] + bisect.bisect(tried, False, key=fails)

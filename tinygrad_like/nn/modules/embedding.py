@@ -78,8 +78,8 @@ class Embedding(_Table):
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
-        is_deferred = state.deferrer is not None and not state.watchers
-        if is_deferred and type(input) is Tensor and input._slot is None and input._view:
+        deferrer = None if state.watchers else state.deferrer
+        if deferrer and type(input) is Tensor and deferrer.will_read_view(input, self.weight):
             input = wrap(input._read().copy())  # `tokens[:, -1:]` has new strides at each token
         return F.embedding(input, self.weight, *options)
 
