@@ -12,7 +12,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,14 +33,17 @@ class Line:
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Made:
     """A container of `parts`, or what a function makes of them. Some part depends on a size."""
 
     kind: Any
     parts: list[Any]
+    # The sizes that a shape was last asked for, and its value there: a log has it many times.
+    last: tuple[Any, Any] | None = field(default=None, compare=False, repr=False)
 
 
+_NEVER = object()
 _FITTED, _HOLDERS = (Line, Made), (tuple, list, dict, slice, Made)
 
 
@@ -48,9 +51,14 @@ def at(item: Any, sizes: Any) -> Any:
     """What a fitted item is at these sizes."""
     if type(item) is Line:
         return sum(map(operator.mul, item.slopes, sizes), item.offset)
-    if type(item) is Made:
-        return _built(item.kind, [at(x, sizes) if type(x) in _FITTED else x for x in item.parts])
-    return item
+    if type(item) is not Made:
+        return item
+    if (last := item.last) is not None and last[0] == sizes:
+        return last[1]
+    value = _built(item.kind, [at(x, sizes) if type(x) in _FITTED else x for x in item.parts])
+    if last is not None:
+        item.last = tuple(sizes), value
+    return value
 
 
 def made(kind: Any, *parts: Any) -> Any:
@@ -110,7 +118,27 @@ def fit(sizes: Sequence[Sizes], items: Sequence[Any], other: Callable[..., Any] 
         raise Crooked("the type of an argument changes with the size")
     if type(last) is int:
         return _line(tuple(sizes), tuple(items))
-    kind, parts = parts_of(last)
+    if all(map(_is_shape, items)):
+        return _shape(type(last), tuple(sizes), tuple(items))
+    return _fit_parts(sizes, items, other)
+
+
+def _is_shape(item: Any) -> bool:
+    """Or a tuple of shapes, as a layout is."""
+    if not isinstance(item, tuple):
+        return False
+    return all(type(x) is int or (type(x) is tuple and _is_shape(x)) for x in item)
+
+
+@functools.lru_cache(256)
+def _shape(_kind: type, sizes: tuple[Sizes, ...], items: tuple[Any, ...]) -> Any:
+    if type(fitted := _fit_parts(sizes, items, same)) is Made:
+        fitted.last = _NEVER, None
+    return fitted
+
+
+def _fit_parts(sizes: Sequence[Sizes], items: Sequence[Any], other: Callable[..., Any]) -> Any:
+    kind, parts = parts_of(items[-1])
     if parts is None:
         return other(items)
     each = [parts_of(item)[1] for item in items]
