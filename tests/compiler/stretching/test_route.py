@@ -106,6 +106,7 @@ TRAPS = {
     "a diagonal": lambda x, n: (x[0, :1] * TABLE @ TABLE.T).tril(n - 10),
     "a broadcast at one size": lambda x, n: x * x[:, 3:],
     "a squeeze": lambda x, n: x[:, 1:].squeeze(),
+    "a squeeze in place": lambda x, n: (x[:, 1:] * 2).squeeze_(),
     "a window that has to fit": lambda x, n: F.avg_pool1d(x.mT, 4, 1),
     "the largest few": lambda x, n: x.topk(4, 1).values,
     "an unbiased variance": lambda x, n: x[:, 1:].var(1),

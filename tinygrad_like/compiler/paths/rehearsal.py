@@ -102,10 +102,8 @@ class Rehearsals:
         if not segment.rehearses:
             weights = [x._shape for x in offer.operands if type(x) is Parameter]
             if weights or segment.place.first is not None:
-                # A call that is still new after a route was found needs samples for another.
-                name = hash(
-                    (offer.function, segment.place.structure, segment.trie.routes, *weights)
-                )
+                era = segment.trie.routes  # what is still new after a route needs another
+                name = hash((offer.function, segment.place.structure, era, *weights))
                 self.misses = self.misses if len(self.misses) < 4096 else Counter()
                 self.misses[name] += 1
                 self.tries += TRIES * (self.misses[name] % PERIOD == FIRST)

@@ -2,13 +2,14 @@
 
 A length that was never seen is then deferred, and run by machine code, like one that is hot.
 
-lines   sizes as straight lines in the free ones, fitted to some samples
-gates   which sizes are free, and the calls that show them
-chain   the calls of the loop, with such sizes
-probes  runs those calls on zeros, at some sizes
-program one padded program for the probes' graphs
-span    the programs for ranges of sizes, and the proof that the route holds there
-ranges  how wide those are
-spans   which of them are compiled, and when
-route   which turns of the loop are deferred
+lines     sizes as straight lines in the free ones, fitted to some samples
+gates     which sizes are free, and the calls that show them
+chain     the calls of the loop, with such sizes
+probes    runs those calls on zeros, at some sizes
+program   one padded program for the probes' graphs
+span      the programs for ranges of sizes, and the proof that the route holds there
+ranges    how wide those are
+spans     which of them are compiled, and when
+route     which turns of the loop are deferred
+retraced  the graph behind a turn's results, if anybody asks
 """

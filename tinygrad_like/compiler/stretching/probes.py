@@ -49,6 +49,8 @@ def probe(route: Route, sizes: Sizes) -> Probe:
         raise Crooked(f"at sizes {sizes}: {error}") from error
     if any(op.name == "put_slice" and 0 in np.shape(op.args[1]) for op in plan.graph.ops):
         raise Crooked("a slice that is written to lies beyond the end")  # as no result shows
+    if plan.histories.live.outputs and (plan.writes.written or not route.leaves_graph):
+        raise Crooked("it leaves a graph that is in use, or overwrites the inputs of one")
     return Probe(plan, previews)
 
 

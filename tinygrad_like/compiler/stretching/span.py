@@ -28,8 +28,6 @@ class Span:
     def __init__(self, sizes: Sequence[Sizes], probes: list[Probe], strided: set[Any]) -> None:
         self.sizes, self.plan, plans = sizes, probes[-1].plan, [x.plan for x in probes]
         self.is_live = bool(self.plan.histories.live.outputs)
-        if self.is_live and self.plan.writes.written:
-            raise Crooked("it leaves a graph, and overwrites inputs that this would need")
         self.program = Stretched(sizes, plans, strided)
         self.leftovers = fit(sizes, [*map(_leftovers, plans)], functools.partial(fit_other, sizes))
         self.known: dict[Sizes, tuple[Plan, Padded]] = {}
