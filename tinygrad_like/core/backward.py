@@ -48,7 +48,9 @@ class Sweep:
         self.lifted = lifted
         self.pending: dict[Node, Any] = {}
         self.heap: list[tuple[float, Node]] = []
-        self.folded: set[Node] = set()  # the nodes that `_leading_to` has found with a hub
+        # The nodes that `_leading_to` has found with a hub, and their sources then. A hook or
+        # another thread may unfold one at any time.
+        self.folded: dict[Node, Sequence[Node | None]] = {}
 
     def send(self, node: Node, gradient: Any) -> None:
         """Add to the gradient of a node."""
@@ -82,11 +84,11 @@ class Sweep:
                 watcher.on_backward(node, gradient)
             if node.op is None:
                 continue
-            if node.hub is not None and not self.lifted:
-                if useful is None or not useful.isdisjoint(node.sources()):
-                    self.send(node.hub, node.for_hub(gradient))
+            if (hub := node.hub) is not None and not self.lifted:
+                if useful is None or not useful.isdisjoint(self.folded.get(node, ())):
+                    self.send(hub, node.for_hub(gradient))
                 continue
-            if useful is not None and node in self.folded:  # and a hook has looked behind it since
+            if useful is not None and node in self.folded:  # and it has been unfolded since
                 useful |= self._leading_to(goals, [node])
             wanted = node.parents
             if useful is not None:
@@ -154,9 +156,15 @@ class Sweep:
         for target in targets:
             target.single_out()
         useful, since = set(targets), min((target.seq for target in targets), default=0)
-        for node in history(roots, since, by_hubs=not self.lifted):
-            if node.hub is not None:
-                self.folded.add(node)
-            if (node.hub is None and node.freed) or not useful.isdisjoint(node.sources()):
+        for node in history(roots, since, self._sources):
+            sources = self.folded.get(node)
+            sources = node.parents if sources is None else sources  # to ask would unfold it
+            if (node.hub is None and node.freed) or not useful.isdisjoint(sources):
                 useful.add(node)
         return useful
+
+    def _sources(self, node: Node) -> Sequence[Node | None]:
+        if node.hub is None or self.lifted:
+            self.folded.pop(node, None)
+            return node.parents
+        return self.folded.setdefault(node, node.sources())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import threading
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,13 @@ float64 = DType("float64")
 
 ALL = bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64
 _BY_NUMPY = {each.numpy: each for each in ALL if type(each) is DType}
-_default = float32
+
+
+class _Default(threading.local):
+    dtype = float32  # for all threads, but for one that traces earlier work again
+
+
+default = _Default()
 
 
 def dtype_of(numpy_dtype: np.dtype[Any]) -> DType:
@@ -89,15 +96,14 @@ def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def get_default_dtype() -> DType:
     """The dtype that Python floats and new layers get."""
-    return _default
+    return default.dtype
 
 
 def set_default_dtype(dtype: DType) -> None:
     """Make a floating-point dtype the one that Python floats and new layers get."""
-    global _default
     if dtype not in (float16, bfloat16, float32, float64):
         raise TypeError(
             f"set_default_dtype: got {dtype}, needs float16, bfloat16, float32 or float64"
         )
     settle("set_default_dtype()")
-    _default = dtype
+    _Default.dtype = dtype

@@ -108,13 +108,17 @@ class Node:
         return f"<{self.name}>"
 
 
-def history(roots: Iterable[Node], since: float = 0, by_hubs: bool = False) -> list[Node]:
+def history(
+    roots: Iterable[Node],
+    since: float = 0,
+    sources: Callable[[Node], Sequence[Node | None]] = lambda node: node.parents,
+) -> list[Node]:
     """The roots and all that they came from, oldest first, back to sequence number `since`."""
     seen = set(roots)
     stack = list(seen)
     while stack:
         node = stack.pop()
-        for parent in node.sources() if by_hubs else node.parents:
+        for parent in sources(node):
             if parent is not None and parent not in seen and parent.seq >= since:
                 seen.add(parent)
                 stack.append(parent)

@@ -128,7 +128,7 @@ class _Rerun:
         bases = {id(_base(results[i])): i for i in views}
         self.hidden = [i for base, i in bases.items() if base not in distinct]
         outputs = self._outputs(results)
-        nodes = history([x._node for x in outputs if x._node], start, by_hubs=True)
+        nodes = history([x._node for x in outputs if x._node], start, lambda x: x.sources())
         sources = dict.fromkeys(source for node in nodes for source in node.sources())
         self.ends = [x for x in sources if x and (x.seq < start or x.op is None)]
         outlines = [wrap(np.broadcast_to(np.zeros((), x.dtype), x.shape), x) for x in self.ends]

@@ -1,5 +1,7 @@
 """A loop that records graphs and never uses them runs natively, and yet any of them can be used."""
 
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -10,6 +12,7 @@ import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import deferring
 from tests.compiler.stretching.test_route import WARM, compared
 from tinygrad_like import nn
+from tinygrad_like.compiler.history.past import Folded
 from tinygrad_like.compiler.stretching import retraced, route
 
 pytestmark = pytest.mark.not_at_once
@@ -191,6 +194,73 @@ def test_a_turn_that_writes_to_its_inputs_keeps_its_graph():
         return turn
 
     compared(make_turn, [*SIZES, 0])
+
+
+@pytest.mark.parametrize("choose", [lambda x: x.max(-1), lambda x: x.topk(3)])
+def test_the_graph_is_that_of_the_choices_that_were_returned(choose, traces):
+    """Classes come in pairs, between which only rounding decides."""
+    with deferring():
+        mix, head = nn.Linear(32, 32), nn.Linear(32, 40, bias=False)
+        head.weight.data[1::2] = head.weight.data[::2] * (1 + 1e-7)
+        shift = tl.zeros(40, requires_grad=True)
+        for size in SIZES:
+            x = F.gelu(F.layer_norm(mix(tl.randn(8, size, 32)), [32]))
+            best, chosen = choose(head(x) + shift)
+            counts = np.bincount(chosen.flatten().tolist(), minlength=40)
+        assert tl.autograd.grad(best.sum(), shift)[0].tolist() == counts.tolist()
+    assert traces.called
+
+
+def test_large_inputs_that_no_graph_needs_are_not_kept():
+    with deferring(native=False):
+        frozen, head = nn.Linear(256, 4).requires_grad_(False), nn.Linear(4, 2)
+        batches, kept = [], []
+        for size in SIZES:
+            x = tl.randn(16, size, 256)
+            batches.append(weakref.ref(x._read()))
+            kept.append(head(F.gelu(F.layer_norm(frozen(x), [4])).mean(1)))
+            kept[-1].tolist()
+        assert not any(each() is not None for each in batches[:-2])
+
+
+def test_a_view_among_the_inputs_does_not_keep_its_base(traces):
+    with deferring(native=False):
+        reader, wholes, kept = Reader(), [], []
+        for size in SIZES:
+            whole = tl.randn(2, 999, 4, dtype=tl.float64)
+            wholes.append(weakref.ref(whole._read()))
+            kept[:] = reader(whole[:, :size])
+            kept[-1].tolist()
+        del whole
+        assert wholes[-1]() is None
+        kept[-1].sum().backward()
+    assert traces.called
+
+
+def test_a_graph_may_be_unfolded_while_a_pass_looks_for_its_way(traces):
+    """As another thread may do."""
+
+    def sources(node, ask=Folded.sources):
+        found = ask(node)
+        node.unfold()
+        return found
+
+    with mock.patch.object(Folded, "sources", sources):
+        compared(turns_with(USES["backward"]), [*SIZES, 13, 9, 0])
+    assert traces.called
+
+
+def test_other_threads_keep_their_default_dtype_meanwhile(traces):
+    seen, trace = [], traces.side_effect
+
+    def asking(past):
+        with ThreadPoolExecutor() as pool:
+            seen.append((tl.get_default_dtype(), pool.submit(tl.get_default_dtype).result()))
+        return trace(past)
+
+    traces.side_effect = asking
+    compared(turns_with(under_another_default), [*SIZES, 13, 9, 0])
+    assert seen == [(tl.float32, tl.float64)]
 
 
 def test_the_inputs_are_let_go_with_the_results():

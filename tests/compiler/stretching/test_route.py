@@ -192,6 +192,25 @@ def test_writing_token_by_token(way):
     assert len(native & set(range(20, 48))) > 22
 
 
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_an_evaluation_that_reads_nothing_is_cut_where_it_comes_round(is_frozen):
+    def evaluate():
+        tl.manual_seed(0)
+        layers = [x for _ in range(4) for x in (nn.Linear(16, 16), nn.LayerNorm(16), nn.GELU())]
+        model, total = nn.Sequential(*layers).double().requires_grad_(not is_frozen), 0
+        with tl.no_grad():
+            for size in WARM * 3:
+                total = total + model(tl.randn(8, size, 16, dtype=tl.float64)).mean()
+        return total.item()
+
+    with tl.eager():
+        expected = evaluate()
+    at = mock.patch.object(route.Span, "at", autospec=True, side_effect=route.Span.at)
+    with deferring(native=False), at as runs:
+        assert evaluate() == pytest.approx(expected, 1e-10)
+    assert runs.call_count > len(WARM)
+
+
 def test_fifty_lengths_of_sentences_take_a_few_programs(monkeypatch):
     def make_turn():
         words, head = nn.Embedding(50, 16).double(), nn.Linear(16, 5).double()

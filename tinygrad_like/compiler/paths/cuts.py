@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...core.modes import state
+from .episodes import SMALL_STEP
 from .parts import dropped_bytes
 from .segment import Segment
 from .signatures import Offer, Signature
@@ -30,7 +31,7 @@ def reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str |
             return "the loop's next turn"
         if place.recorded_passes > MOST_OF_TASKS * signature.begins_task:
             return AFTER_RECORDING
-    elif place.backward_passes and _is_first_at_other_sizes(place, signature, offer):
+    elif _may_be_a_turn(place) and _is_first_at_other_sizes(place, signature, offer):
         return "the loop's next turn"
     is_full = place.length > LONGEST or place.seconds > LONGEST_SECONDS
     held = place.held_bytes - place.cache_bytes  # caches are likely to live on anyway
@@ -40,6 +41,11 @@ def reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str |
     if place.first and (is_full or is_heavy or place.backward_passes > MOST_BACKWARD_PASSES):
         return "the amount of pending work"
     return None
+
+
+def _may_be_a_turn(place: Place) -> bool:
+    """Of training, or of an evaluation that reads nothing."""
+    return bool(place.backward_passes) or (not place.records and place.seconds > SMALL_STEP)
 
 
 def _is_first_at_other_sizes(place: Place, signature: Signature, offer: Offer) -> bool:

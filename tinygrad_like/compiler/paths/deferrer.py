@@ -101,7 +101,9 @@ class Deferrer:
         trie = self.trie
         if trie.size + self.repertoire.size > MOST_PLACES:
             self.repertoire.keep_only(trie.prune())
-        root = trie.roots.get(dtypes._default) or trie.roots.setdefault(dtypes._default, Place())
+        root = trie.roots.get(dtype := dtypes.default.dtype) or trie.roots.setdefault(
+            dtype, Place()
+        )
         self.segment = trie.segment = Segment(trie, root, self.repertoire.kinds, self.paths.finish)
         return self.segment
 
@@ -199,7 +201,7 @@ class Deferrer:
         return None, NotImplemented
 
     def _find(self, start: list[Any], offer: Offer) -> tuple[Any, tuple[Any, ...]]:
-        key = (*start, dtypes._default, *map(self.segment.kind_of, offer.operands))
+        key = (*start, dtypes.default.dtype, *map(self.segment.kind_of, offer.operands))
         if offer.is_backward:  # which depends on the log, and on which tensors it is given
             key += gradients.key_of(offer, self.segment.place)
         return self.repertoire.find(key, offer.numbers)

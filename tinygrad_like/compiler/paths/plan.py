@@ -11,22 +11,21 @@ import copy
 import functools
 from collections import Counter
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...core.dtypes import Array
+from ...core.dtypes import FLOATS, Array
 from ...core.modes import Call, state, watched_by
 from ...core.node import Node
 from ...core.primitive import SMALL, Value
 from ...core.primitives import elementwise
 from ...core.primitives.shape import slice_
 from ...core.storage import Cell
-from ...core.tape import Op, Tape
+from ...core.tape import Op, Tape, ordered
 from ...core.tensor import Tensor, alias, wrap
 from ..graph import Graph
 from ..history.described import Histories
-from ..history.past import Past
 from ..runtime.kept import Kept, LazyGradient
 from ..runtime.writing import Writes
 from .drafts import Draft
@@ -37,6 +36,10 @@ from .segment import Segment
 from .sketch import Sketch
 from .survivors import Survivors, roots_of
 
+if TYPE_CHECKING:
+    from ..stretching.retraced import Retraced
+
+_STEPPED = frozenset({"floor", "ceil", "round", "sign", "floor_divide", "remainder"})
 Inputs = list[tuple[Op, int]]  # each with the position of its external
 
 
@@ -127,13 +130,22 @@ class Plan:
         large = [op for op in spent if op.size > SMALL]
         self.held = {op: lasting[op] for op in needs + large if op in lasting}
         self.copied = [op for op in spent if op not in self.held]
+        self.choices = [] if self.passes is not None else self._choices()
+        self.copied += [op for op in self.choices if op not in self.copied]
         return [op for op in dict.fromkeys(needs) if op not in lasting]
+
+    def _choices(self) -> list[Op]:
+        """What a live history depends on, and might jump if floats were rounded otherwise."""
+        used = set(ordered(self.histories.live.whole.needs))
+        return [
+            x for x in ordered(self.survivors.arrays if used else ()) if x in used and _jumps(x)
+        ]
 
     def serves(self, alive: Collection[int], numbers: list[float]) -> bool:
         return self.numbers.fit(numbers) and self.slots.issuperset(alive)
 
     def run(
-        self, segment: Segment, alive: dict[int, Tensor], program: Any, past: Past | None = None
+        self, segment: Segment, alive: dict[int, Tensor], program: Any, past: Retraced | None = None
     ) -> None:
         arrays, externals = segment.arrays, segment.externals
         self.writes.prepare(arrays, externals)
@@ -148,6 +160,8 @@ class Plan:
             spent = kept.inputs
             if self.copied:
                 spent = spent | dict(zip(self.copied, results[-len(self.copied) :], strict=True))
+            if past is not None:
+                past.choices = [spent[op] for op in self.choices]
             nodes = self.histories.build(externals, spent.__getitem__, kept.read, past)
             self.survivors.fill_in(externals, alive, results, nodes)
 
@@ -239,6 +253,11 @@ def _late(
         for slot, x in values.items()
         if slot in used and x._view is None and x._node is None and sharers[x._cell] == 1
     }
+
+
+def _jumps(op: Op) -> bool:
+    takes_floats = any(type(x) is Op and x.dtype.kind in FLOATS for x in op.args)
+    return takes_floats and (op.dtype.kind not in FLOATS or op.name in _STEPPED)
 
 
 def _make_late(gradients: dict[int, LazyGradient], kept: Kept, slot: int) -> Tensor:

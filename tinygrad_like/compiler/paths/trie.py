@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ...core.tensor import Tensor
 from ..stretching.lines import Sizes, at
-from .kinds import LEAF, NO_HISTORY, Kind
+from .kinds import NO_HISTORY, RESULT, Kind
 from .signatures import Change, Result, Signature
 
 if TYPE_CHECKING:
@@ -151,6 +151,7 @@ class Entrance(Place):
         self.size += 1
         self.externals += 1
         self.held = 0 if is_weight else kind.nbytes
+        self.is_parameter = is_weight and kind.history != RESULT
         self.held_bytes += self.held
         self.largest_held = max(self.largest_held, self.held)
         trie.size += 1
@@ -207,7 +208,8 @@ class Exit(Place):
         self.follow(parent, (signature, *[slot.number for slot in slots]))
         self.signature, self.operands = signature, slots
         if self.first is None:
-            self.first, self.first_weights = signature, [x for x in slots if x.kind.history == LEAF]
+            weights = [x.slot for x in self.entrances(None) if x.is_parameter]
+            self.first, self.first_weights = signature, weights
         self.update, self.frees = signature if signature.is_update else self.update, signature.frees
         self.structure = hash((parent.structure, signature.structure, self.entry[1:]))
         scale = parent.seconds / signature.seconds_before if signature.seconds_before else 1

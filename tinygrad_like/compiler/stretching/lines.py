@@ -119,7 +119,7 @@ def fit(sizes: Sequence[Sizes], items: Sequence[Any], other: Callable[..., Any] 
     if type(last) is int:
         return _line(tuple(sizes), tuple(items))
     if all(map(_is_shape, items)):
-        return _shape(type(last), tuple(sizes), tuple(items))
+        return _shape(type(last).__name__, tuple(sizes), tuple(items))
     return _fit_parts(sizes, items, other)
 
 
@@ -131,7 +131,7 @@ def _is_shape(item: Any) -> bool:
 
 
 @functools.lru_cache(256)
-def _shape(_kind: type, sizes: tuple[Sizes, ...], items: tuple[Any, ...]) -> Any:
+def _shape(_kind: str, sizes: tuple[Sizes, ...], items: tuple[Any, ...]) -> Any:
     if type(fitted := _fit_parts(sizes, items, same)) is Made:
         fitted.last = _NEVER, None
     return fitted

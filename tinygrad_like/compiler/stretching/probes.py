@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ...core.tape import Op
 from ...core.tensor import Tensor, alias
 from ..paths.glimpses import Question
 from ..paths.kinds import Kind
@@ -17,6 +18,8 @@ from .lines import Crooked, Sizes, at
 
 if TYPE_CHECKING:
     from .route import Route
+
+ALWAYS_LIGHT = 4096  # bytes
 
 
 class Probe(NamedTuple):
@@ -49,9 +52,22 @@ def probe(route: Route, sizes: Sizes) -> Probe:
         raise Crooked(f"at sizes {sizes}: {error}") from error
     if any(op.name == "put_slice" and 0 in np.shape(op.args[1]) for op in plan.graph.ops):
         raise Crooked("a slice that is written to lies beyond the end")  # as no result shows
-    if plan.histories.live.outputs and (plan.writes.written or not route.leaves_graph):
-        raise Crooked("it leaves a graph that is in use, or overwrites the inputs of one")
+    if plan.histories.live.outputs and not _can_be_retraced(route, plan):
+        raise Crooked("it leaves a graph that its inputs cannot stand for")
     return Probe(plan, previews)
+
+
+def _can_be_retraced(route: Route, plan: Plan) -> bool:
+    """They have to last, and to take no more than about the memory of an eager graph."""
+    needs = plan.histories.live.whole.needs
+    data = {op for op, position in plan.inputs if route.entrances[position].held}
+    eager = plan.histories.live.whole.bytes + sum(map(_bytes, data.intersection(needs)))
+    is_light = sum(map(_bytes, data)) <= 2 * eager + ALWAYS_LIGHT
+    return route.leaves_graph and not plan.writes.written and is_light
+
+
+def _bytes(op: Op) -> int:
+    return op.size * op.dtype.itemsize
 
 
 def script_at(route: Route, sizes: Sizes) -> Script:

@@ -3,13 +3,12 @@
     for _ in range(200):                     and no `no_grad`
         text = cat([text, pick(model(text))], 1)
 
-A span has no template for the sizes between its probes. So it keeps only a turn's inputs, and
+A span has no template for the sizes between its probes. So it keeps a turn's inputs, and
 whoever does look behind a result has the turn traced at its sizes, and computed again by NumPy.
 """
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,10 +16,11 @@ import numpy as np
 from ...core import dtypes
 from ...core.deferral import not_offered
 from ...core.dtypes import Array
-from ...core.modes import state, watched_by
+from ...core.modes import finish_all, state, watched_by
 from ...core.tape import evaluate
 from ..history.past import Past
 from ..history.template import Pass, Reader, Template
+from ..interrupts import lock
 from ..paths.plan import Plan
 from ..paths.segment import Segment
 from .probes import script_at
@@ -34,37 +34,46 @@ MOST_LOOKS, FEWEST_TURNS = 2, 64
 
 
 class Retraced(Past):
-    """Its inputs are held as an eager graph holds them, so that a write has to copy first."""
+    """It holds its inputs, so that a write to one has to copy first."""
+
+    choices: list[Array]  # that the program has made: the graph has to be that of the same argmax
 
     def __init__(self, route: Route, plan: Plan, segment: Segment) -> None:
-        self.route, self.plan, self.sizes, self.dtype = route, plan, segment.sizes, dtypes._default
+        self.route, self.plan, self.sizes = route, plan, segment.sizes
+        self.numbers, self.dtype = segment.numbers, dtypes.default.dtype
         self.inputs: list[Array] = [*segment.arrays]
-        self.numbers = segment.numbers
+        for i in _views(route, plan) if route.takes_views else ():  # which keep their bases alive
+            self.inputs[i] = self.inputs[i].copy()
 
-    @functools.cached_property
-    def template(self) -> Template:  # type: ignore[override]
-        return self._traced[0]
+    def __getattr__(self, name: str) -> Any:
+        if name in ("template", "read"):
+            with lock:
+                if name not in vars(self):  # or another thread has seen to it
+                    self._fill_in()
+        return object.__getattribute__(self, name)
 
-    @functools.cached_property
-    def read(self) -> Reader:  # type: ignore[override]
-        return self._traced[1]
-
-    @functools.cached_property
-    def _traced(self) -> tuple[Template, Reader]:
-        outer = state.grad_enabled, state.call, dtypes._default
+    def _fill_in(self) -> None:
+        """Under the switches that the turn had."""
+        outer = state.grad_enabled, state.call
         try:
-            state.call, dtypes._default = None, self.dtype
+            finish_all("a look at a graph")
             with not_offered(), watched_by(()):
-                traced = self._trace()
+                state.call, dtypes.default.dtype = None, self.dtype
+                self.template, self.read = self._trace()
         finally:
-            state.grad_enabled, state.call, dtypes._default = outer
+            state.grad_enabled, state.call = outer
+            vars(dtypes.default).clear()
         self.route.looks += 1
-        return traced
 
     def _trace(self) -> tuple[Template, Reader]:
         script = script_at(self.route, self.sizes)._replace(numbers=self.numbers)
         plan = Plan(script, self.plan.slots, self.plan.numbers.varying, None)
         template: Any = plan.histories.live
         template.runner, needs = Pass.with_numpy, template.whole.needs
-        known = zip(plan.graph.inputs, [*self.inputs, np.array(self.numbers, float)], strict=False)
+        inputs = [*self.inputs, *[np.array(self.numbers, float)] * plan.numbers.are_input]
+        known = zip([*plan.graph.inputs, *plan.choices], inputs + self.choices, strict=True)
         return template, dict(zip(needs, evaluate(needs, dict(known)), strict=True)).__getitem__
+
+
+def _views(route: Route, plan: Plan) -> list[int]:
+    return [i for i, (_, at) in enumerate(plan.inputs) if route.entrances[at].slot.kind.view]
