@@ -258,8 +258,9 @@ def multinomial(
     if input.ndim not in (1, 2) or num_samples < 1 or input._shape[-1] < 1:
         raise RuntimeError(f"multinomial: cannot draw {num_samples} from weights {input._shape}")
     if replacement or num_samples == 1:
+        weights = input.detach()  # first, so that deferred work goes on during the draw
         draws = rand(*input._shape[:-1], num_samples, dtype=float64, generator=generator)
-        return apply(choose, input.detach(), draws)
+        return apply(choose, weights, draws)
     weights = input.detach().double()
     require((weights >= 0) & (weights < math.inf), "multinomial: a weight is inf, nan or below 0")
     require(
