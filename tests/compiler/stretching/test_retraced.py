@@ -13,7 +13,7 @@ from tests.compiler.paths.support import deferring
 from tests.compiler.stretching.test_route import WARM, compared
 from tinygrad_like import nn
 from tinygrad_like.compiler.history.past import Folded
-from tinygrad_like.compiler.stretching import retraced, route
+from tinygrad_like.compiler.stretching import retraced
 
 pytestmark = pytest.mark.not_at_once
 SIZES = [*WARM, *range(5, 19)]
@@ -157,7 +157,7 @@ def test_a_diagram_shows_the_sizes_of_its_own_turn(traces):
 
 def test_a_loop_that_does_use_its_graphs_leaves_the_route(traces):
     use = USES["of one result"]
-    with mock.patch.object(route, "FEWEST_TURNS", 0):
+    with mock.patch.object(retraced, "FEWEST_TURNS", 0):
         compared(turns_with(use), [*SIZES, *[x for size in SIZES for x in (size, size, 0)]])
     assert 0 < traces.call_count <= retraced.MOST_LOOKS + 2
 

@@ -227,7 +227,7 @@ class Deferrer:
                 if type(known) is not Signature and route.opens_next(segment.place):
                     return _OPENED, NotImplemented
                 if segment.place.has_route_for(offer.function):  # but for other sizes
-                    route.note_fork(segment.place)
+                    route.forks.note(segment.place)
                 segment.flush("the end of a loop's turn")
                 continue
             if type(known) is not Signature:

@@ -58,7 +58,7 @@ class Family(Warmth):
         self.samples: defaultdict[object, list[Graph]] = defaultdict(list)  # by structure
         self.ends: list[Place] = []  # of the latest members; it has had so many `changes`
         self.passes_then: deque[int] = deque(maxlen=FEWEST_MEMBERS)  # the backward ones before each
-        self.elders: list[Place] = []  # from routes that took a size for constant, which is not
+        self.elders: list[Place] = []  # of earlier routes: see `stretching/forks.py`
         self.buckets: dict[str, Bucket] = {}  # by the fingerprint of the padded graph
 
     @property

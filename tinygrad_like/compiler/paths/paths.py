@@ -161,7 +161,7 @@ class Paths:
         family.see_numbers(segment.numbers)
         self._warm_family(family, path.visits == 1, seconds)
         if segment.is_whole and path.visits == 1 and family.route is not None:
-            family.route.note_member()
+            family.route.forks.note_member()
         if segment.is_whole and path.gain > 0 and not (family.route or family.has_had_route):
             self._look_for_route(family, segment, alive)
         try:

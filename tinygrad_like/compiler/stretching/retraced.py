@@ -33,6 +33,21 @@ if TYPE_CHECKING:
 MOST_LOOKS, FEWEST_TURNS = 2, 64
 
 
+class Usage:
+    """Of the graphs that a route leaves. `passes` are the thread's backward ones so far."""
+
+    looks = turns = 0
+
+    def __init__(self, passes: int) -> None:
+        self.passes = passes
+
+    def is_likely(self, passes: int) -> bool:
+        """Count a turn, and say whether its graph may well be used."""
+        is_soon = passes != self.passes and self.turns < FEWEST_TURNS
+        self.turns, self.passes = self.turns + 1 if passes == self.passes else 0, passes
+        return is_soon or self.looks > MOST_LOOKS
+
+
 class Retraced(Past):
     """It holds its inputs, so that a write to one has to copy first."""
 
@@ -63,7 +78,7 @@ class Retraced(Past):
         finally:
             state.grad_enabled, state.call = outer
             vars(dtypes.default).clear()
-        self.route.looks += 1
+        self.route.usage.looks += 1
 
     def _trace(self) -> tuple[Template, Reader]:
         script = script_at(self.route, self.sizes)._replace(numbers=self.numbers)

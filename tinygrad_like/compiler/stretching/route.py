@@ -8,7 +8,7 @@ size that no span can cover, or that has most of the turns, goes through the tri
 from __future__ import annotations
 
 import contextlib
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from ..ledger import WARMING, ledger
 from ..padding.axes import Unpaddable
 from ..padding.program import Padded, Spare
 from ..paths.economy import ENTRY, FLUSH, INTERPRETING, SAVED
-from ..paths.families import MOST_FREE, SAMPLES, Family, leaves_graph
+from ..paths.families import SAMPLES, Family, leaves_graph
 from ..paths.glimpses import Question
 from ..paths.interpreter import run_eagerly
 from ..paths.segment import Segment
@@ -29,10 +29,11 @@ from ..paths.skips import Skip
 from ..paths.trie import Place, Shortcut
 from ..runtime.background import withdraw
 from .chain import Chain
+from .forks import Forks, choices_of_samples
 from .gates import Gate
 from .lines import Crooked, Sizes
 from .ranges import Box
-from .retraced import FEWEST_TURNS, MOST_LOOKS, Retraced
+from .retraced import Retraced, Usage
 from .span import Span
 from .spans import Spans, Waiting
 
@@ -42,8 +43,6 @@ if TYPE_CHECKING:
 
 TAKING_OVER = 64  # visits, after which a size that has had most of them gets a path of its own
 MOST_FAILURES, MOST_STRAYS, TOLERANCE = 3, 16, 0.3
-FORKS = 3  # turns in a row whose sizes do not fit at one place, after which it is given up
-ELDERS = 2  # of its samples, which are then kept
 NO_SPAN = "a size that has no machine code yet"
 
 
@@ -51,9 +50,7 @@ def route_through(
     segment: Segment, alive: dict[int, Tensor], family: Family, paths: Paths
 ) -> Route:
     """Of the family's elders and latest members, with several free sizes; or else with one."""
-    elders = family.elders
-    choices = [[*elders[i:], *family.ends] for i in range(0, len(elders) or 1, ELDERS)]
-    for ends in choices:
+    for ends in choices_of_samples(family):
         with contextlib.suppress(Crooked):
             return Route(ends, segment, alive, family, paths).open()
     return Route(family.ends[-SAMPLES:], segment, alive, family, paths).open()
@@ -62,7 +59,6 @@ def route_through(
 class Route(Chain):
     """It stands among the shortcuts of its `start`."""
 
-    is_visited = False  # whether a turn has come to its first gate, since `Paths` last looked
     is_outdated = False  # whether other tensors survive or other numbers vary than its spans allow
 
     def __init__(
@@ -81,9 +77,9 @@ class Route(Chain):
         self.spans, self.spare = Spans(self), Spare()
         self.beyond: dict[int, Shortcut] = {}  # for each gate's call, once there is a span
         self.recent, self.alone = Counter[Sizes](), set[Sizes]()
-        self.visits = self.failures = self.looks = self.turns = 0
-        self.leaves_graph, self.passes = leaves_graph(self.end, alive), paths.backward_passes
-        self.forks: deque[Place | None] = deque(maxlen=FORKS)  # where the latest turns have left it
+        self.visits = self.failures = 0
+        self.leaves_graph = leaves_graph(self.end, alive)
+        self.forks, self.usage = Forks(self), Usage(paths.backward_passes)
         self.last: Sizes = ()
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
         self.comes_back = [end.seconds for end in ends] != self.seconds  # and does not just grow
@@ -120,22 +116,19 @@ class Route(Chain):
         return shortcut.run(shortcut.steps, deferrer, segment, args, kwargs, sizes)
 
     def _admits(self, gate: Gate, sizes: Sizes) -> bool:
-        if gate.call == 0 and self.leaves_graph and self._graphs_are_used():
+        if (
+            gate.call == 0
+            and self.leaves_graph
+            and self.usage.is_likely(self.paths.backward_passes)
+        ):
             self.retire()
             return False
         if gate.call == 0:
             self.comes_back, self.last = self.comes_back or sizes < self.last, sizes
-            self.is_visited = True
+            self.forks.is_reached = True
         if len(self.gates) == 1:
             self._count(sizes)
         return sizes not in self.alone and self.spans.admit(sizes)
-
-    def _graphs_are_used(self) -> bool:
-        """Or likely to be, as a backward pass has come after few turns. This counts a turn."""
-        passes, self.passes = self.passes, self.paths.backward_passes
-        is_soon = passes != self.passes and self.turns < FEWEST_TURNS
-        self.turns = self.turns + 1 if passes == self.passes else 0
-        return is_soon or self.looks > MOST_LOOKS
 
     def _count(self, sizes: Sizes) -> None:
         self.visits += 1
@@ -165,7 +158,7 @@ class Route(Chain):
         if span is not None and span.plan.serves(alive, segment.numbers):
             self._run(span, segment, alive)
             self.strays, self.paths.curiosity = max(0, self.strays - TOLERANCE), 0
-            self.forks.clear()
+            self.forks.places.clear()
             self.row.native_operations += end.operations
             ledger.native += end.operations
             seconds = self.spans.ranges.seconds(sizes)
@@ -178,13 +171,6 @@ class Route(Chain):
         if why is not NO_SPAN:
             self._note_stray(segment, alive)
 
-    def note_member(self) -> None:
-        """A new one of its family has gone through the trie."""
-        if self.is_visited:
-            self.forks.clear()
-        self.is_visited = False
-        self.note_fork(None)
-
     def _run(self, span: Span, segment: Segment, alive: dict[int, Tensor]) -> None:
         if self.spare is not span.program.spare:  # only the latest span keeps any
             self.spare.clear()
@@ -194,20 +180,6 @@ class Route(Chain):
             segment.sequels = withdraw(program.needless(segment.arrays))
         finish_running()
         plan.run(segment, alive, program, Retraced(self, plan, segment) if span.is_live else None)
-
-    def note_fork(self, place: Place | None) -> None:
-        """A turn has had other sizes at this place, or has not even come to its first gate.
-
-        A size that all samples shared may have changed, as with the next sentence or batch. Then
-        some of them join new samples, for a route with one more free size.
-        """
-        family = self.family
-        self.forks.append(place)
-        has_room = len(family.elders) < ELDERS * (MOST_FREE - 1)
-        if self.forks.count(place) == FORKS and family.route is self and has_room:
-            self.retire()
-            family.elders += family.ends[-ELDERS:]
-            family.ends, family.changes, family.has_had_route = [], 0, False
 
     def _note_stray(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """If that is common, compile again for what survives or varies now, or else give up."""

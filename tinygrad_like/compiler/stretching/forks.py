@@ -1,0 +1,49 @@
+"""A size that all the samples of a route shared may change later: with the next sentence, say.
+
+Turns then fork off the route. It is given up, and some of its samples, the *elders*, join new
+ones for a route with one more free size.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from ..paths.families import MOST_FREE, Family
+from ..paths.trie import Place
+
+if TYPE_CHECKING:
+    from .route import Route
+
+IN_A_ROW = 3  # turns that fork at one place, as one alone may be a short last batch
+ELDERS = 2  # of each route that is given up
+
+
+def choices_of_samples(family: Family) -> list[list[Place]]:
+    """Its latest members with all its elders, and then with fewer."""
+    starts = range(0, len(family.elders) or 1, ELDERS)
+    return [[*family.elders[start:], *family.ends] for start in starts]
+
+
+class Forks:
+    is_reached = False  # whether a turn has come to the first gate since the last `note_member`
+
+    def __init__(self, route: Route) -> None:
+        self.route, self.places = route, deque[Place | None](maxlen=IN_A_ROW)
+
+    def note(self, place: Place | None) -> None:
+        """A turn has had other sizes at this place, or before the first gate."""
+        family = self.route.family
+        self.places.append(place)
+        has_room = len(family.elders) < ELDERS * (MOST_FREE - 1)
+        if self.places.count(place) == IN_A_ROW and family.route is self.route and has_room:
+            self.route.retire()
+            family.elders += family.ends[-ELDERS:]
+            family.ends, family.changes, family.has_had_route = [], 0, False
+
+    def note_member(self) -> None:
+        """A new one of the family has gone through the trie."""
+        if self.is_reached:
+            self.places.clear()
+        self.is_reached = False
+        self.note(None)
