@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .modes import settle
+from .modes import all_settled
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -105,5 +105,5 @@ def set_default_dtype(dtype: DType) -> None:
         raise TypeError(
             f"set_default_dtype: got {dtype}, needs float16, bfloat16, float32 or float64"
         )
-    settle("set_default_dtype()")
-    _Default.dtype = dtype
+    with all_settled("set_default_dtype()"):
+        _Default.dtype = dtype

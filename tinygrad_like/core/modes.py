@@ -9,8 +9,9 @@ from __future__ import annotations
 import contextvars
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -160,6 +161,7 @@ class _State(threading.local):
 
 
 state = _State()
+engines: WeakValueDictionary[int, Deferrer] = WeakValueDictionary()  # of all threads
 
 
 running: dict[Any, object] = {}  # the run of machine code that other threads are finishing, if any
@@ -174,6 +176,17 @@ def settle(why: str) -> None:
     """Set off the work that this thread has put off."""
     if state.engine is not None:
         state.engine.segment.flush(why)
+
+
+@contextmanager
+def all_settled(why: str) -> Iterator[None]:
+    """Inside the block, no thread has work that is put off."""
+    with ExitStack() as stack:
+        for reference in engines.valuerefs():
+            if (engine := reference()) is not None:
+                stack.enter_context(engine.lock)
+                engine.segment.flush(why)
+        yield
 
 
 def finish_all(why: str) -> None:

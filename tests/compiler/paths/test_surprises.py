@@ -1,5 +1,6 @@
 """Whatever happens in the middle of a hot loop, a deferred world stays like an eager one."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from unittest import mock
 
@@ -109,3 +110,19 @@ def test_many_loops_and_surprises():
 @pytest.mark.slow
 def test_loops_and_surprises_in_machine_code():
     run(NativeLoops, 40)
+
+
+def test_another_thread_may_change_the_default_dtype_while_work_is_pending():
+    weight = tl.nn.Parameter(tl.ones(3))
+    with deferring(native=False), ExitStack() as stack:
+        stack.callback(tl.set_default_dtype, tl.float32)
+        for turn in range(12):
+            signs = weight.exp() > 0
+            before = signs * 0.1
+            if turn == 11:
+                assert before._slot is not None
+                with ThreadPoolExecutor() as pool:
+                    pool.submit(tl.set_default_dtype, tl.float64).result()
+            after = signs * 0.1
+            found = [(x.dtype, x.numpy().dtype) for x in (before, after)]
+    assert found == [(tl.float32, np.float32), (tl.float64, np.float64)]

@@ -272,6 +272,25 @@ def test_a_bad_token_is_raised_at_its_line(dtype, bad):
     assert compared(make_turn, [*WARM, *range(2, 40)]) >= set(range(29, 35))
 
 
+def test_a_bad_token_at_the_first_gate_is_tried_once():
+    def make_turn():
+        words, head = nn.Embedding(9, 8).double(), nn.Linear(8, 9).double()
+
+        @tl.no_grad()
+        def turn(size):
+            tokens = tl.full((2, size), 9 if size == 20 else 3)
+            x = F.gelu(F.layer_norm(words(tokens), [8]))
+            return [head(F.scaled_dot_product_attention(x, x, x))]
+
+        return turn
+
+    take = mock.patch.object(route.Route, "_take", autospec=True, side_effect=route.Route._take)
+    sizes = [*WARM, 19, 21, 22, 19, 21, 20, 21]
+    with take as tries:
+        assert 21 in compared(make_turn, sizes)
+    assert tries.call_count <= len(sizes)
+
+
 def test_a_turn_that_is_looked_into_or_goes_another_way_is_right():
     def make_turn():
         layer, count = nn.Linear(3, 3).double(), iter(range(1000))

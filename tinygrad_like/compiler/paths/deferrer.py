@@ -19,7 +19,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.deferral import Ranks, set_unison, vetoes
 from ...core.dtypes import Array
-from ...core.modes import state
+from ...core.modes import engines, state
 from ...core.node import Node
 from ...core.primitive import Primitive
 from ...core.primitives.noise import noise
@@ -73,6 +73,8 @@ MOST_NEW_PATHS = 4  # that may end with an optimizer's update, since one of them
 class Deferrer:
     """Each thread has its own."""
 
+    lock = lock  # without which none of them begins a segment
+
     def __init__(self) -> None:
         self.modes = vars(state)  # this thread's own, and three times as quick to read
         self.economy, self.trie = Economy(), Trie()
@@ -85,6 +87,7 @@ class Deferrer:
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
         self.recent_sizes: deque[int] = deque(maxlen=32)
         self.segment = self._new_segment()
+        engines[id(self)] = self
         ledger.starts += 1
         if importlib.util.find_spec("llvmlite") is None:
             vetoes.add("llvmlite is missing (pip install llvmlite)")
@@ -214,8 +217,9 @@ class Deferrer:
                 segment.let_go()
                 if self.economy.credit < 0 or vetoes or offer.is_backward:
                     return None, NotImplemented
-                left, segment = segment.place.route, self._new_segment()
-                if left is not None or segment.place.has_route_for(offer.function):
+                end, segment = segment.place, self._new_segment()
+                is_near_route = end.route or segment.place.has_route_for(offer.function)
+                if is_near_route and end.first is not None:  # or it has just been judged so
                     return _AGAIN, NotImplemented
             known, key = self._find(start, offer)
             if segment.is_closed:
