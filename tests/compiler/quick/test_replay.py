@@ -69,6 +69,7 @@ def test_a_bad_label_changes_nothing(slow_runs):
     assert len(slow_runs) < 5
 
 
+@pytest.mark.not_at_once  # or a deferred program is still running, which steps leave to Python
 @pytest.mark.parametrize(
     "function",
     [

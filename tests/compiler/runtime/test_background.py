@@ -237,7 +237,7 @@ child = os.fork()
 before = total()
 for _ in range(3):
     step()
-print(before, total(), flush=True)
+os.write(1, f"{before} {total()}\\n".encode())  # at once, or the two may mix
 step()
 if child:
     assert os.wait()[1] == 0

@@ -129,6 +129,7 @@ def test_only_a_lock_that_is_held_is_released(python):
     assert python("-c", LOCKS_WATCHED).stdout.split() == ["held"]
 
 
+@pytest.mark.not_at_once  # it counts the calls that Python makes
 def test_a_brief_step_that_comes_seldom_leaves_the_workers_alone(monkeypatch):
     expected, clock, tickets = trained(200), [0.0], []
     run, reads = program.Program.run, itertools.count()

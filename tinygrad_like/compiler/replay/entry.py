@@ -110,6 +110,7 @@ class Replay:
         """Adds to `tensors` those that the step makes."""
         if self.program.calls == checker.PATIENCE:
             self._write_steps()
+        self.writes.calls = self.program.calls  # with those that went through `steps`
         self.writes.prepare(arrays, tensors)
         effects, (results, block) = self.effects, self.program.run(arrays)
         ledger.native += self.operations
