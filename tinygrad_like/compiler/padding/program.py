@@ -29,27 +29,23 @@ class Cropped(NamedTuple):
         return self.layout.crop(self.placed.view(block))
 
 
-class Result(NamedTuple):
-    real: Array
-    layout: Layout
-    padded: Array
-    crop: Sequel
-
-
 class Spare:
     """What the last run has left. While an array is held here, a write to it goes to a copy."""
 
     def __init__(self) -> None:
-        self.inputs: dict[int, Array] = {}  # padded, by position
-        self.results: dict[int, Result] = {}  # by the id of the real array
+        self.clear()
 
     def clear(self) -> None:
-        self.inputs, self.results = {}, {}
+        self.inputs: dict[int, Array] = {}  # padded, by position
+        # By the id of each real result that may come back: its layout, the padded one, and its
+        # position. The last item keeps the id its own.
+        self.results: dict[int, tuple[Layout, Array, int, Array]] = {}
+        self.crops: dict[int, Sequel] = {}  # that are still to be made, by position
 
     def padded(self, position: int, array: Array, layout: Layout) -> Array:
         """A result that comes back, as a cache of keys does, needs no copy."""
-        if (last := self.results.get(id(array))) is not None and last.layout == layout:
-            return last.padded
+        if (last := self.results.get(id(array))) is not None and last[0] == layout:
+            return last[1]
         if position in self.inputs:
             return layout.pad_into(self.inputs[position], array)
         self.inputs[position] = made = layout.pad(array)
@@ -80,24 +76,30 @@ class Padded:
         self.kept = {op: Cropped(x, layout) if layout else x for (op, layout), x in pairs}
         return self
 
-    def needless(self, inputs: list[Array]) -> set[Sequel]:
-        """The last run's crops, for those of its results that this one will take uncropped."""
-        last = self.spare.results if self.spare else {}
-        found = [(last.get(id(inputs[i])), x) for i, x in self.inputs if i < len(inputs)]
-        return {result.crop for result, layout in found if result and result.layout == layout}
+    def withhold_crops(self, spare: Spare, inputs: list[Array]) -> list[Sequel]:
+        """Those of the last run's results that this one will take uncropped.
+
+        The caller makes them, before it lets go of the lock. By then most are no longer needed.
+        """
+        withheld = []
+        for i, layout in self.inputs:
+            last = spare.results.get(id(inputs[i])) if i < len(inputs) else None
+            if last is not None and last[0] == layout and last[2] in spare.crops:
+                withheld.append(spare.crops.pop(last[2]))
+        return withheld
 
     def run(self, inputs: list[Array], in_background: bool = False) -> tuple[list[Array], Array]:
         inputs, spare = inputs + self.extras, self.spare or Spare()
         for i, layout in self.inputs:
             inputs[i] = spare.padded(i, inputs[i], layout)
         results, block = self.program.run(inputs, in_background)
-        spare.results, crops = {}, dict[int, Sequel]()
+        spare.results, spare.crops = {}, {}
         for i, layout in self.results:
             padded, results[i] = results[i], (real := np.empty(layout.real, results[i].dtype))
-            crops[i] = functools.partial(_crop, layout, weakref.ref(real), padded)
+            spare.crops[i] = functools.partial(_crop, layout, weakref.ref(real), padded)
             if i in self.growing:
-                spare.results[id(real)] = Result(real, layout, padded, crops[i])
-        complete_results(crops, in_background)
+                spare.results[id(real)] = layout, padded, i, real
+        complete_results(spare.crops, in_background)
         return results, block
 
 

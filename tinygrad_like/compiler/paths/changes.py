@@ -76,7 +76,7 @@ def free_targets(
 
 def _freeing(x: Tensor, repertoire: Repertoire) -> Signature:
     if (signature := repertoire.known.get(key := (on_new_memory, x._slot.kind))) is None:
-        signature = repertoire.known[key] = Signature(Offer(on_new_memory, [x], {}, [x], []))
+        signature = repertoire.known[key] = Signature(Offer(on_new_memory, (x,), {}, [x], []))
         signature.results, signature.frees = [Result(x._slot.kind, None)], True
     return cast(Signature, signature)
 

@@ -106,7 +106,10 @@ class Checks:
         for position, low, high, ignored in at(self.tests, sizes):
             if (slot := operands[position]._slot) and slot.is_lazy and _fits(slot, high, operands):
                 continue
-            index = operands[position]._read().astype(np.int64, copy=False)
+            index = operands[position]._read()
+            if index.size == 1 and low <= index.item() < high:  # a token
+                continue
+            index = index.astype(np.int64, copy=False)
             unsigned = index.view(_UNSIGNED)  # in which a negative index is huge
             if unsigned.item(unsigned.argmax()) >= high:
                 bad = index[outside(index, low, high)]

@@ -113,7 +113,7 @@ class Deferrer:
     def call(
         self,
         function: Callable[..., Any],
-        args: Sequence[Any],
+        args: tuple[Any, ...],
         kwargs: dict[str, Any] = _NO_KEYWORDS,
         is_backward: bool = False,
     ) -> Any:
@@ -138,7 +138,7 @@ class Deferrer:
             if given is not NotImplemented or self.skip is not None:
                 return given
         if function is multinomial:  # which checks its weights, so there is nothing to look up
-            return self._refused(DRAWS, "", function, args, kwargs)
+            return self.eagerly(function, *args, **kwargs)
         is_wanted = self.paths.curiosity or function is limit_norm
         if not is_wanted and self._is_mere_data((*args, *kwargs.values()) if kwargs else args):
             self.economy.add_glance()
@@ -349,7 +349,7 @@ class Deferrer:
 
     def _without_key(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if function is apply and np.ndarray in map(type, args):
-            args = [wrap(arg.copy()) if type(arg) is np.ndarray else arg for arg in args]
+            args = tuple([wrap(x.copy()) if type(x) is np.ndarray else x for x in args])
             return self.call(apply, args, kwargs)
         if function in _NOT_TO_OPEN:
             return self.eagerly(function, *args, **kwargs)

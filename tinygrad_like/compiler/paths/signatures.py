@@ -113,7 +113,7 @@ class Offer(NamedTuple):
     """One call."""
 
     function: Callable[..., Any]
-    args: Sequence[Any]
+    args: tuple[Any, ...]
     kwargs: dict[str, Any]
     operands: list[Tensor]  # the tensors among the arguments
     numbers: list[float]  # those that the key leaves out

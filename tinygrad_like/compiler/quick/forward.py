@@ -115,7 +115,7 @@ class Apply(_Forward):
     """A function of the operands and the parameters."""
 
     def write(self) -> Register:
-        operands = map(self.operand, self.items(OPERANDS, self.count))
+        operands = map(self.operand, self.tuple_items(OPERANDS, self.count))
         args, parents, shared = zip(*operands, strict=True)
         for each in shared:
             with self.unless_identical(each, False):

@@ -13,7 +13,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,8 +52,7 @@ class Run:
         """For the end. Ctrl-C may come anywhere in this, so all of it can be done twice."""
         with lock:
             if self._reach(OVER) == OVER:
-                for sequel in [*self.sequels.values()]:
-                    sequel()
+                _call_all(self.sequels)
                 running.pop(self, None)
 
     def wait_for(self, holder: object) -> None:
@@ -110,18 +109,20 @@ def _advance(program: Program, call: Array, arrays: list[Array], goal: int) -> i
 
 
 def complete_results(sequels: dict[int, Sequel], in_background: bool) -> None:
-    """Of the program that this thread has just run: each call comes before its result's use."""
+    """Of the program that this thread has just run: each call comes before its result's use.
+
+    It is then taken out of `sequels`.
+    """
     for run in [*running] if in_background else ():
         run.sequels = sequels
     if not (in_background and running):  # a debugger may have waited for it a moment ago
-        for sequel in sequels.values():
-            sequel()
+        _call_all(sequels)
 
 
-def withdraw(sequels: Collection[Sequel]) -> list[Sequel]:
-    """Those that are still to be called. The caller does that, before it lets go of the lock."""
-    pairs = [(run, i) for run in [*running] for i, x in run.sequels.items() if x in sequels]
-    return [run.sequels.pop(i) for run, i in pairs]
+def _call_all(sequels: dict[int, Sequel]) -> None:
+    for sequel in [*sequels.values()]:
+        sequel()
+    sequels.clear()
 
 
 @atexit.register

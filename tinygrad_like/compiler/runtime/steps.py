@@ -161,6 +161,17 @@ class Steps:
         self.require_size(sequence, count)
         return [self.make("PySequence_GetItem", sequence, raw=i) for i in range(count)]
 
+    def tuple_items(self, item: Any, count: int) -> list[Register]:
+        """`items` without calls, which also requires a plain tuple."""
+        self.require_type(item, tuple)
+        if not COUNTS_ARE_PLAIN:
+            return self.items(item, count)
+        self._add(Kind.COUNTS, SIZE, item, raw=count)
+        found = [self._fresh() for _ in range(count)]
+        for i, register in enumerate(found):
+            self._add(Kind.LOAD, ITEMS + 8 * i, item, then=register)
+        return found
+
     # Tests
 
     def require_field(self, item: Any, owner: type, name: str, wanted: Any) -> None:

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...core.modes import finish_running, running, state
+from ...core.modes import finish_running, state
 from ...core.source import user_line
 from ...core.tensor import Tensor
 from ..interrupts import Undisturbed
@@ -27,7 +27,6 @@ from ..paths.segment import Segment
 from ..paths.shortcuts import shortcut_for
 from ..paths.skips import Skip
 from ..paths.trie import Place, Shortcut
-from ..runtime.background import withdraw
 from .chain import Chain
 from .forks import Forks, choices_of_samples
 from .gates import Gate
@@ -116,14 +115,10 @@ class Route(Chain):
         return shortcut.run(shortcut.steps, deferrer, segment, args, kwargs, sizes)
 
     def _admits(self, gate: Gate, sizes: Sizes) -> bool:
-        if (
-            gate.call == 0
-            and self.leaves_graph
-            and self.usage.is_likely(self.paths.backward_passes)
-        ):
-            self.retire()
-            return False
         if gate.call == 0:
+            if self.leaves_graph and self.usage.is_likely(self.paths.backward_passes):
+                self.retire()
+                return False
             self.comes_back, self.last = self.comes_back or sizes < self.last, sizes
             self.forks.is_reached = True
         if len(self.gates) == 1:
@@ -176,8 +171,8 @@ class Route(Chain):
             self.spare.clear()
             self.spare = span.program.spare
         plan, program = span.at(segment.sizes)
-        if running and self.spare.results and not plan.writes.written:
-            segment.sequels = withdraw(program.needless(segment.arrays))
+        if self.spare.crops and not plan.writes.written:
+            segment.sequels = program.withhold_crops(self.spare, segment.arrays)
         finish_running()
         plan.run(segment, alive, program, Retraced(self, plan, segment) if span.is_live else None)
 
