@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .modes import finish_running, graph_is_kept, state
+from .modes import finish_running, graph_is_kept, repeat, state
 from .node import Node, history
 from .primitive import Primitive, Value
 from .primitives.shape import put_slice, slice_, unbroadcast
@@ -113,7 +113,10 @@ class Sweep:
         state.ran += 1
         if node.op is slice_ and self.add_to_slice(node, gradient):
             return
-        gradients = node.op.backward(node, gradient, wanted, self.lifted)
+        if self.lifted and type(node.op) is Primitive and node.op.twin and not state.grad_enabled:
+            gradients = _by_long_rules(node.op, node, gradient, wanted)
+        else:
+            gradients = node.op.backward(node, gradient, wanted, self.lifted)
         if self.lifted:
             for watcher in state.watchers:
                 watcher.on_backward_done(node, gradients)
@@ -168,3 +171,13 @@ class Sweep:
             self.folded.pop(node, None)
             return node.parents
         return self.folded.setdefault(node, node.sources())
+
+
+def _by_long_rules(op: Primitive, node: Node, gradient: Value, wanted: Sequence[Any]) -> Any:
+    """The rules of a primitive with a twin take many others, which a watcher may know by now."""
+    tracked, args = tuple(map(bool, wanted)), [gradient, node.params]
+    read = op.read_for(tracked)
+    for position, x in enumerate([node.out, *node.args], -1):
+        is_outline = position not in read and isinstance(x, (np.ndarray, Node))
+        args.append((x.shape, x.dtype) if is_outline else x)
+    return repeat((op, tracked), lambda: op.backward(node, gradient, wanted, True), args)

@@ -45,7 +45,7 @@ class Watcher:
         return None
 
     def repeat(self, key: object, call: Callable[[], Any], args: Sequence[Any]) -> Any:
-        """Make a call, if nobody else watches. All with this key do the same to their `args`."""
+        """Make a call of `repeat`, if nobody else watches."""
         return call()
 
     def on_primitive(
@@ -245,6 +245,13 @@ def host(function: Callable[[], R], checkpoint: Callable[[], Undo] | None = None
     for watcher in state.watchers:
         watcher.on_host(function, checkpoint, result)
     return result
+
+
+def repeat(key: object, call: Callable[[], R], args: Sequence[Any]) -> R:
+    """Make a call that gives a list of Values or None. All with this key do the same to `args`."""
+    watchers = state.watchers
+    given: R = watchers[0].repeat(key, call, args) if len(watchers) == 1 else call()
+    return given
 
 
 def consult(container: Any, ignore: tuple[str, ...] = ()) -> None:

@@ -200,11 +200,16 @@ class Tape(Watcher):
             self.record(op, args, params, out)
             return
         outer, self._label = self._label, self._label_of(op)
+        if found := self.record_twin(op, args, params):
+            self.bind(out, found)
+        self._label = outer
+
+    def record_twin(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Op | None:
+        """Its result, unless that is a constant."""
+        assert op.twin is not None
         with watched_by((self,)):
             result = op.twin(*[Value(x) if type(x) is np.ndarray else x for x in args], **params)
-        self._label = outer
-        if found := self.find(result.array):
-            self.bind(out, found)
+        return self.find(result.array)
 
     def takes_in_place(self, total: Array, key: Any, gradient: Array) -> bool:
         """The tape gets the sum that is saved, of which it needs no values."""

@@ -17,7 +17,7 @@ from ..core.calls import composite
 from ..core.deferral import Ranks, updating
 from ..core.dtypes import FLOATS, HALVES, Array, working_type
 from ..core.grad_mode import GradMode
-from ..core.modes import consult, host, state
+from ..core.modes import consult, host, repeat, state
 from ..core.primitive import Primitive, Value
 from ..core.primitives.elementwise import cast, flush
 from ..core.primitives.shape import slice_
@@ -255,9 +255,8 @@ def optimizer_step(
     """The update in primitives, for watchers to see: in the widest dtype, and halves in float32."""
     dtype = np.result_type(*{working_type(x._dtype) for x in (gradient, *tensors)})
     g, w, *buffers = (_as(Value(x._read()), dtype) for x in (gradient, *tensors))
-    row, watchers = numbers(w.dtype), state.watchers
-    call, args = functools.partial(update, row, w, g, *buffers), [*row, w, g, *buffers]
-    results = watchers[0].repeat(update, call, args) if len(watchers) == 1 else call()
+    row = numbers(w.dtype)
+    results = repeat(update, lambda: update(row, w, g, *buffers), [*row, w, g, *buffers])
     for tensor, result in zip(tensors, results, strict=True):
         write(tensor, wrap(_as(result, tensor._dtype).array), "step")
 
@@ -266,9 +265,13 @@ def _row_of(table: Array, rows: dict[Any, Any], row: int, dtype: np.dtype[Any]) 
     if dtype not in rows:
         rows[dtype] = cast(Value(table), dtype=dtype)
     if (row, dtype) not in rows:
-        keys = [(row, column, ...) for column in range(table.shape[1])]
-        rows[row, dtype] = [slice_(rows[dtype], key=key) for key in keys]
+        numbers = slice_(rows[dtype], key=(row, ...))
+        rows[row, dtype] = repeat(_items, lambda: _items(numbers), [numbers])
     return rows[row, dtype]
+
+
+def _items(vector: Value) -> list[Value]:
+    return [slice_(vector, key=(i, ...)) for i in range(vector.shape[0])]
 
 
 def _as(x: Value, dtype: np.dtype[Any]) -> Any:

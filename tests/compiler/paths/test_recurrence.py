@@ -85,6 +85,22 @@ def test_the_longer_chunks_of_long_sequences_give_the_same(monkeypatch, is_packe
     np.testing.assert_allclose(seen, expected, atol=1e-10)
 
 
+@pytest.mark.parametrize(("length", "count"), [(10, 0), (11, 6), (20, 6), (21, 12)])
+def test_chunks_give_way_to_the_whole_once_a_length_has_lasted(monkeypatch, chunked, length, count):
+    def gradients():
+        return [
+            tl.autograd.grad(layer(x)[0].sum(), layer.weight_hh_l0)[0].tolist() for _ in range(12)
+        ]
+
+    for name, value in {"LONG": 10, "LONGEST": 20, "STEADY": 7}.items():
+        monkeypatch.setattr(recurrence, name, value)
+    layer, x = nn.LSTM(3, 4).double(), tl.randn(length, 2, 3, dtype=tl.float64)
+    with deferring(native=False):
+        found = gradients()
+    assert len(chunked) == count
+    np.testing.assert_allclose(found, tl.eager(gradients)(), atol=1e-10)
+
+
 def test_one_long_sequence_does_not_make_the_others_as_long(monkeypatch):
     rows, chunk = [], recurrence._chunk
     monkeypatch.setattr(recurrence, "_chunk", lambda *a: rows.append(len(a[1])) or chunk(*a))

@@ -30,8 +30,8 @@ def train(wrap=lambda step: step, kind=tl.optim.Adam):
 def test_a_deferred_update_reads_one_row_until_the_steps_differ(programs):
     with deferring():
         assert_same(train(), tl.eager(train)())
-    slices = [[op for op in graph.ops if op.name == "slice"] for graph in programs]
-    assert [len({op.params["key"][0] for op in each}) for each in slices if each] == [1, 10]
+    rows = [[op for op in graph.ops if op.name == "slice" and op.shape] for graph in programs]
+    assert [len({op.params["key"][0] for op in each}) for each in rows if each] == [1, 10]
 
 
 def test_a_replayed_update_follows_steps_that_come_to_differ():

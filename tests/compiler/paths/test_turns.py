@@ -8,6 +8,7 @@ import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths import episodes, paths, turns
+from tinygrad_like.compiler.paths.trie import Exit
 from tinygrad_like.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 pytestmark = pytest.mark.not_at_once
@@ -117,13 +118,54 @@ def test_the_number_of_a_turn_makes_no_path_of_its_own(no_step_is_small, ends):
 
 
 def test_pieces_that_leave_much_to_numpy_give_way_to_the_whole(monkeypatch, ends):
-    for name, value in {"LONG": 200, "PIECE": 50, "CALLS_PER_ENTRY": 1}.items():
+    for name, value in {"LONG": 200, "PIECE": 50, "CALLS_PER_OPERATION": 1}.items():
         monkeypatch.setattr(turns, name, value)
     with deferring(native=False):
         found = unroll([20] * 28)
-    is_long = [end.length > 200 for end in ends]
+    is_long = [end.operations > 200 for end in ends]
     assert "0" * 100 in "".join(str(int(each)) for each in is_long) and any(is_long[-2:])
     np.testing.assert_allclose(found, tl.eager(unroll)([20] * 28), rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("is_steady", [True, False])
+def test_pieces_give_way_to_the_whole_once_their_length_has_lasted(monkeypatch, ends, is_steady):
+    def train():
+        tl.manual_seed(0)
+        cell = nn.GRUCell(3, 4).double()
+        optimizer = tl.optim.SGD(cell.parameters(), 0.01)
+        for step in range(30):
+            h = None
+            for x in tl.randn(24 if is_steady or step < 8 else 24 + step % 2, 2, 3).double():
+                h = cell(x, h)
+            optimizer.zero_grad()
+            h.square().sum().backward()
+            optimizer.step()
+        return cell.weight_hh.tolist()
+
+    for name, value in {"LONG": 200, "PIECE": 50, "STEADY": 10}.items():
+        monkeypatch.setattr(turns, name, value)
+    with deferring(native=False):
+        found = train()
+    assert any(end.first.piece or end.operations < 100 for end in ends)
+    assert all(end.backward_passes for end in ends[-3:]) == is_steady
+    np.testing.assert_allclose(found, tl.eager(train)(), rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("kind", [nn.RNNCell, nn.GRUCell, nn.LSTMCell])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_step_of_a_cell_is_one_call(ends, kind, batch):
+    def run():
+        state = None
+        for _ in range(5):
+            state = cell(x, state)
+        return state[-1].tolist()
+
+    cell, x = kind(3, 4).double(), tl.randn(*batch, 3, dtype=tl.float64)
+    with deferring(native=False):
+        found = [run() for _ in range(6)]
+    assert sum(type(place) is Exit for place in ends[-1].stem()) <= 7
+    assert ends[-1].operations >= 5 * 4
+    np.testing.assert_allclose(found[-1], tl.eager(run)(), rtol=1e-10)
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from ...core.dtypes import Array
 from ...core.grad_mode import GradMode
 from ...core.modes import Undo, Watcher, state
 from ...core.node import Node
-from ...core.primitive import Primitive
+from ...core.primitive import PRIMITIVES, Primitive
 from ...core.storage import Cell
 from ...core.tape import Op
 from ...core.tensor import Tensor
@@ -30,12 +30,14 @@ from ..guards.script import Check
 from ..guards.tracer import Tracer
 from ..guards.uses import Guards
 from ..history.described import Recorder
+from ..passages import Results
 from ..plan.lower import is_lowered
 from ..verdict import Verdict
 from .externals import External, Memory
 from .hosts import Host, HostWatcher, taken_back
 
 LONGEST = 100_000  # primitives in a step; planning takes about 0.2 ms for each
+TOO_LONG = f"it has more than {LONGEST:,} operations"
 
 
 class Capture(Recorder):
@@ -133,7 +135,15 @@ class Capture(Recorder):
 
     def is_check(self, op: Op) -> bool:
         """So is what NumPy computes in the middle of a program, which may run out of memory."""
-        return super().is_check(op) or not is_lowered(op)
+        return PRIMITIVES[op.name].may_raise or not is_lowered(op)
+
+    def users_lines(self) -> int:
+        return self.tracer.lines_run
+
+    def repeat(self, key: object, call: Callable[[], Results], args: Sequence[Any]) -> Results:
+        if self.length > LONGEST:
+            self.verdict.refuse(TOO_LONG)
+        return super().repeat(key, call, args) if self.verdict.is_open else call()
 
     def on_primitive(
         self,
@@ -144,7 +154,7 @@ class Capture(Recorder):
         out: Array,
     ) -> None:
         if self.length > LONGEST:
-            self.verdict.refuse(f"it has more than {LONGEST:,} operations")
+            self.verdict.refuse(TOO_LONG)
         if self.verdict.cause is None:
             super().on_primitive(op, args, parents, params, out)
 

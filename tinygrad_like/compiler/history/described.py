@@ -12,9 +12,10 @@ import numpy as np
 from ...core.dtypes import Array
 from ...core.node import Node, history, next_sequence_number
 from ...core.primitive import SMALL, Primitive, outline_of
-from ...core.tape import Op, Tape
+from ...core.tape import Op
 from ...core.tensor import Tensor
 from ..interrupts import lock
+from ..passages import Repeating
 from .past import Past
 from .template import PARENT, Part, Reader, Runner, Step, Template, spent
 
@@ -22,7 +23,7 @@ MANY_STEPS = 200  # in a longer history, small values are not kept just for diag
 LARGE = 1 << 12  # bytes
 
 
-class Recorder(Tape):
+class Recorder(Repeating):
     """Notes which operations each node's arrays are, before `backward` lets go of them."""
 
     def __init__(self) -> None:

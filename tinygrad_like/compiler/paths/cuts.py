@@ -8,10 +8,10 @@ from .parts import dropped_bytes
 from .segment import Segment
 from .signatures import Offer, Signature
 from .trie import Exit, Place
-from .turns import AFTER_RECORDING, is_next_turn
+from .turns import AFTER_RECORDING, LONGEST, is_next_turn
 
-# A segment is cut at any of these.
-LONGEST, LONGEST_SECONDS, MOST_BACKWARD_PASSES = 16_384, 1.0, 4
+# A segment is cut at any of these, or once it is the LONGEST.
+LONGEST_SECONDS, MOST_BACKWARD_PASSES = 1.0, 4
 MOST_OF_TASKS = 128  # recorded backward passes
 MOST_BYTES = 1 << 24  # of the data from outside that it keeps alive, besides a graph's batch
 

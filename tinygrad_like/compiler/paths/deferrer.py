@@ -9,8 +9,7 @@ from __future__ import annotations
 import atexit
 import importlib.util
 import math
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -25,6 +24,7 @@ from ...core.primitive import Primitive
 from ...core.primitives.noise import noise
 from ...core.tensor import Tensor, apply, take_view, wrap
 from ...core.writes import write
+from ...nn import Module
 from ...nn.parameter import Parameter
 from ...nn.utils.clipping import limit_norm
 from ...ops import indexing, views
@@ -39,7 +39,7 @@ from .checks import is_midway
 from .cuts import reason_to_cut
 from .economy import OFFER, PRIMITIVE, Economy
 from .episodes import reconsider
-from .families import FEWEST_MEMBERS
+from .families import Shapes
 from .glimpses import pin, question_for
 from .learning import CHECKS, DRAWS, SEEN, Repertoire
 from .parts import ON_BASE, call_on_base
@@ -85,7 +85,7 @@ class Deferrer:
         self.skip: Skip | None = UNISON if state.in_unison else None
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
-        self.recent_sizes: deque[int] = deque(maxlen=32)
+        self.shapes = Shapes()
         self.segment = self._new_segment()
         engines[id(self)] = self
         ledger.starts += 1
@@ -353,6 +353,8 @@ class Deferrer:
             return self.call(apply, args, kwargs)
         if function in _NOT_TO_OPEN:
             return self.eagerly(function, *args, **kwargs)
+        if args and isinstance(args[0], Module):  # as for `nn.LSTM`, so it will be the same again
+            self._open_from_now_on(function)
         return NotImplemented
 
     def attract(self, operands: list[Tensor]) -> bool:
@@ -428,15 +430,6 @@ class Deferrer:
             return index._view is not None
         may_wait = is_midway(self.segment.place, [table])
         return slot.is_lazy and slot.kind.view is not None and not may_wait
-
-    def is_rare(self, sizes: Hashable) -> bool:
-        """Note the sizes of a call that can be made in pieces. Have they been seldom, of late?
-
-        Among many, the pieces have their program anyway, and only a large share is worth another.
-        """
-        (recent := self.recent_sizes).append(name := hash(sizes))
-        share = 2 / 3 if len(set(recent)) >= FEWEST_MEMBERS else 1 / 4
-        return recent.count(name) < share * len(recent)
 
     def note_backward(self, roots: Sequence[tuple[Node, Any]]) -> None:
         """One is about to run while this thread is not deferring."""

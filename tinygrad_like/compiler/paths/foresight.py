@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import Array, Shape
+from ...core.dtypes import Array
 from ...core.primitive import Kind, Primitive
 from ...ops.memory import has_no_gaps
+from ..passages import Layout, layout_of
 
 WORTH = 8192  # elements of an argument, from which computing takes longer than looking up
 MOST = 4096  # kinds of call that are remembered
-Layout = tuple[Shape, np.dtype[Any], Shape]
 _layouts: dict[Any, Layout] = {}
 
 
@@ -36,10 +36,6 @@ def foreseen(op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Arra
     """Zeros that are laid out as the result would be, if that is known."""
     layout = _layouts.get(_key(op, args, params))
     return None if layout is None else zeros(layout)
-
-
-def layout_of(array: Array) -> Layout:
-    return array.shape, array.dtype, array.strides
 
 
 def is_dense(array: Array) -> bool:

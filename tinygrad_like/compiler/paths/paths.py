@@ -30,7 +30,7 @@ from .glimpses import Glimpses
 from .interpreter import run_eagerly
 from .segment import Segment
 from .trie import Place
-from .turns import AFTER_RECORDING, Turns
+from .turns import Turns
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -81,8 +81,7 @@ class Paths:
         """Compute a segment."""
         end = segment.end
         segment.is_whole, self.was_cut = not self.was_cut, False
-        self.turns.is_inside = end.first is not None and end.first.piece is not None
-        self.turns.parted = end.first if why is AFTER_RECORDING else self.turns.parted
+        self.turns.note_flush(end, why)
         if end.route is not None:
             end.route.finish(segment, alive, why)
             return

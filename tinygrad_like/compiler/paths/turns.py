@@ -7,6 +7,9 @@ So the call that comes round to the same weight is made to start a segment: at e
 keeps changing, and after a piece of several if it is long. Each segment is then one of a few paths,
 and their backward passes are chained by their histories. Calls that have the turn's number in them,
 as `inputs[t]` and `outputs[t] = h` do, are left to NumPy, or each t would have paths of its own.
+
+Pieces are ready sooner, and the whole is quicker. So they give way to it, once they have lost what
+compiling it takes.
 """
 
 from __future__ import annotations
@@ -23,10 +26,12 @@ from .signatures import Offer, Signature
 from .trie import Exit, Place, Slot, Trie
 
 NEW_WAYS, WITHIN = 8, 1024  # so many logs of a new structure, within so many flushes
-LONG, PIECE = 1536, 256  # entries of a log: a recurrence that spans more is cut into pieces
+LONG, PIECE = 1536, 256  # operations: a recurrence that spans more is cut into pieces
 FEWEST_TURNS = 16  # of a long one; weights are also used again by a second pass through a model
 AFTER_RECORDING = "the next turn after a recorded backward pass"
-CALLS_PER_ENTRY = 16  # that are left to NumPy in the time that it takes to compile one entry
+CALLS_PER_OPERATION = 16  # that are left to NumPy in the time that it takes to compile one
+STEADY = 64  # steps of one length, in which its pieces lose about that time for each operation
+LONGEST = 16_384  # entries of any log
 
 
 class Turns:
@@ -39,6 +44,15 @@ class Turns:
         self.layers: set[tuple[object, ...]] = set()  # at which turns are cut
         # How many more calls pieces may leave to NumPy, before the whole is the better choice.
         self.calls_left: WeakKeyDictionary[Signature, int] = WeakKeyDictionary()
+        self.pieces: dict[Signature, int] = {}  # their entries, since the last backward pass
+        self.last_pieces, self.steady = dict[Signature, int](), 0
+
+    def note_flush(self, end: Place, why: str) -> None:
+        first = end.first
+        self.is_inside = first is not None and first.piece is not None
+        self.parted = first if why is AFTER_RECORDING else self.parted
+        if first is not None and first.piece:
+            self.pieces[first] = self.pieces.get(first, 0) + end.length
 
     def note_way(self, end: Place, flush: int, trie: Trie) -> None:
         """A whole log has come whose structure is new."""
@@ -62,11 +76,11 @@ class Turns:
 
     def note_length(self, end: Place, trie: Trie) -> None:
         """A log has come for the first time."""
-        if end.length <= LONG or len(calls := _coming_round(end)) < FEWEST_TURNS:
+        if end.operations <= LONG or len(calls := _coming_round(end)) < FEWEST_TURNS:
             return
-        signature, length = calls[0].signature, calls[-1].length - calls[0].length
+        signature, length = calls[0].signature, calls[-1].operations - calls[0].operations
         if length > LONG and signature.piece is None and signature not in self.calls_left:
-            signature.piece, self.calls_left[signature] = PIECE, CALLS_PER_ENTRY * length
+            signature.piece, self.calls_left[signature] = PIECE, CALLS_PER_OPERATION * length
             trie.drop_shortcuts(signature)
 
     def note_backward(self, reaches_older_graph: bool) -> None:
@@ -74,6 +88,17 @@ class Turns:
         if self.parted is not None and reaches_older_graph:
             self.parted.begins_task = True
         self.parted = None
+        if self.pieces:
+            self._note_pieces()
+
+    def _note_pieces(self) -> None:
+        """Of one step. A short last batch must not undo the count."""
+        self.steady = max(0, self.steady + (1 if self.pieces == self.last_pieces else -1))
+        self.last_pieces, self.pieces = self.pieces, {}
+        if self.steady >= STEADY and sum(self.last_pieces.values()) < LONGEST:
+            for signature in self.last_pieces:
+                signature.piece = None
+            self.steady = 0
 
     def leaves_out(self, offer: Offer, first: Signature | None) -> bool:
         """Whether this call picks a part of an older tensor by a number, within a recurrence."""
@@ -98,7 +123,7 @@ class Turns:
 
 
 def is_next_turn(place: Place, signature: Signature, operands: list[Tensor]) -> bool:
-    is_due = signature.piece is not None and place.length >= signature.piece
+    is_due = signature.piece is not None and place.operations >= signature.piece
     return is_due and any(_is_weight(x._slot) for x in operands)
 
 
@@ -116,15 +141,20 @@ def _layer(call: Exit) -> tuple[object, ...]:
 
 
 def _coming_round(end: Place) -> list[Exit]:
-    """Each time of the first call that is made again on one weight, before any backward pass."""
-    times: defaultdict[tuple[Signature, Slot], list[Exit]] = defaultdict(list)
-    first: list[Exit] = []
+    """Each time of the first call that is made again on one weight, before any backward pass.
+
+    The first turn's may have another signature, as its state has no history yet.
+    """
+    times: defaultdict[tuple[object, ...], list[Exit]] = defaultdict(list)
+    again: list[list[Exit]] = []
     for place in end.stem():
         if type(place) is not Exit or not place.signature.grad_enabled:
             continue
         if place.signature.is_backward:
             break
         for slot in {*filter(_is_weight, place.operands)}:
-            (calls := times[place.signature, slot]).append(place)
-            first = calls if len(calls) > 1 and not first else first
-    return first
+            shapes = [x.kind.shape for x in place.operands]
+            (calls := times[(place.signature.function, slot, *shapes)]).append(place)
+            again += [calls] * (len(calls) == 2)
+    alike = ([x for x in calls if x.signature is calls[-1].signature] for calls in again)
+    return next((calls for calls in alike if len(calls) > 1), [])

@@ -56,10 +56,10 @@ def _searchsorted(rows: Array, values: Array, *, right: bool) -> Array:
 def _choose(weights: Array, draws: Array) -> Any:
     """For weights (..., n), the classes (..., m) that draws from [0, 1) fall into."""
     edges = weights.cumsum(-1, np.float64)
-    if edges.size == edges.shape[-1] and 1e-300 < (total := edges.item(-1)) < np.inf:
-        # One row, as for a token. Where nothing underflows, u · total < total for all u < 1.
-        if weights.item(weights.argmin()) >= 0:
-            return edges.ravel().searchsorted(draws * total, "right").astype(np.int64, copy=False)
+    total = edges.item(-1) if edges.size == edges.shape[-1] else 0  # of one row, as for a token
+    if 1e-300 < total < np.inf and weights.item(weights.argmin()) >= 0:
+        # As nothing underflows, u · total < total for all u < 1.
+        return edges.ravel().searchsorted(draws * total, "right").astype(np.int64, copy=False)
     totals = edges[..., -1:]
     # `argmin` takes a fifth of the time of `min` on a small array, and finds a NaN too.
     if weights.size and not (

@@ -8,6 +8,7 @@ go through one short program again and again: a chunk of a few steps.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -25,6 +26,8 @@ from .linear import linear
 from .recurrent import KINDS, State, Step
 
 CHUNK, LONG, LONG_CHUNK = 8, 128, 32  # steps; a longer chunk is worth compiling for long sequences
+# After so many calls at one length, chunks have lost what it takes to compile all its steps.
+STEADY, LONGEST = 256, 1024
 NARROWER, WORTH = 4, 1 << 19  # a chunk has a quarter of the rows, if a step saves so many products
 
 
@@ -33,9 +36,9 @@ def recurrence(
 ) -> tuple[Tensor, ...]:
     """The outputs, in rows like those of `data`, then the last state."""
     deferrer = None if state.watchers or not sizes[0] else state.deferrer
-    is_rare = deferrer is not None and len(sizes) > 2 and deferrer.is_rare(tuple(sizes))
-    run = _in_chunks if is_rare or (deferrer and len(sizes) > LONG) else _at_once
-    return run(mode, data, sizes, first, weights, reverse)
+    fewest = 0 if len(sizes) <= LONG else STEADY if len(sizes) <= LONGEST else math.inf
+    is_rare = deferrer and len(sizes) > 2 and deferrer.shapes.are_rare(tuple(sizes), fewest)
+    return (_in_chunks if is_rare else _at_once)(mode, data, sizes, first, weights, reverse)
 
 
 def after_recurrence(rows: Tensor) -> AbstractContextManager[None]:

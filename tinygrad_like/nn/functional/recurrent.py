@@ -6,11 +6,14 @@ its weight, (N, gates·H), so that a layer can do that for all time steps in one
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from ...core.calls import composite
 from ...core.primitives.layers import linear
 from ...core.primitives.shape import slice_
 from ...core.tensor import Tensor, apply
+from .linear import linear as checked_linear
 
 State = tuple[Tensor, ...]
 Step = Callable[[Tensor, State, Tensor, Tensor | None], State]
@@ -53,3 +56,13 @@ KINDS: dict[str, tuple[Step, int]] = {
     "GRU": (gru_step, 3),
     "LSTM": (lstm_step, 4),
 }
+
+
+@composite
+def cell_step(mode: str, x: Tensor, state: State, weights: Sequence[Any]) -> State:
+    """For x (N, in) or (in,), with its own product. As a composite, it is deferred as one call."""
+    if x.ndim == 1:
+        rows = tuple([each.unsqueeze(0) for each in state])
+        return tuple([each.squeeze(0) for each in cell_step(mode, x.unsqueeze(0), rows, weights)])
+    (step, _), (weight_ih, weight_hh, bias_ih, bias_hh) = KINDS[mode], weights
+    return step(checked_linear(x, weight_ih, bias_ih), state, weight_hh, bias_hh)

@@ -10,8 +10,7 @@ from ...core.tensor import Tensor
 from ...ops.creation import empty
 from .. import init
 from ..functional._checks import called, check_floats, check_shape
-from ..functional.linear import linear
-from ..functional.recurrent import KINDS, State
+from ..functional.recurrent import KINDS, State, cell_step
 from ..parameter import Parameter
 from .module import Module
 
@@ -113,15 +112,9 @@ class RNNCellBase(Recurrent):
                 f"{type(self).__name__}: got shape {input._shape}, needs (N, in) or (in,)"
             )
         state = self._start(input, hx, (*input._shape[:-1], self.hidden_size), self.weight_hh)
-        state = self._step(input, state)
+        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        state = cell_step(self.mode, input, state, weights)
         return state if self.mode == "LSTM" else state[0]
-
-    def _step(self, x: Tensor, state: State) -> State:
-        if x.ndim == 1:
-            state = self._step(x.unsqueeze(0), tuple(each.unsqueeze(0) for each in state))
-            return tuple(each.squeeze(0) for each in state)
-        step, _ = KINDS[self.mode]
-        return step(linear(x, self.weight_ih, self.bias_ih), state, self.weight_hh, self.bias_hh)
 
 
 class RNNCell(RNNCellBase):
