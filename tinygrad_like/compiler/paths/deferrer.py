@@ -48,6 +48,7 @@ from .rehearsal import Rehearsals
 from .segment import Segment
 from .signatures import Offer, Refusal, Signature, Unkeyable, key_of
 from .skips import UNISON, Skip, applies_weights, tends_weights
+from .strides import Strides, only_reads
 from .trie import MOST_PLACES, Exit, Place, Slot, Trie
 
 _NOT_TO_OPEN = frozenset({apply, take_view, write, indexing.setitem, update_tensors})
@@ -85,7 +86,7 @@ class Deferrer:
         self.skip: Skip | None = UNISON if state.in_unison else None
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
-        self.shapes = Shapes()
+        self.shapes, self.strides = Shapes(), Strides()
         self.segment = self._new_segment()
         engines[id(self)] = self
         ledger.starts += 1
@@ -143,6 +144,8 @@ class Deferrer:
         if not is_wanted and self._is_mere_data((*args, *kwargs.values()) if kwargs else args):
             self.economy.add_glance()
             return self.eagerly(function, *args, **kwargs)
+        if only_reads(function, args) and (copied := self.strides.with_copies(args)) is not args:
+            return self.call(function, copied, kwargs)
         offer = Offer(function, args, kwargs, [], [], is_backward)
         if (answer := self.carefully(self._look_up, offer)) is NotImplemented:
             return NotImplemented

@@ -98,7 +98,7 @@ class Paths:
             family.has_come_whole = True
             self.turns.note_way(end, self.flushes, segment.trie)
         if path.visits == 1:
-            self.turns.note_length(end, segment.trie)
+            self.turns.note_log(end, segment.trie)
         self.glimpses.note_flush(segment, path, why is LEARN or why is MEET)
         if path.plan is not None and not path.plan.draft.still_serves(end.seconds):
             path.plan = None

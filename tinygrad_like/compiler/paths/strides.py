@@ -1,0 +1,65 @@
+"""A view's strides tell the sizes of its base, which the work on it does not depend on.
+
+    loss += cross_entropy(scores, target[:, t])         a path for each length of `target`
+
+So once views of one shape have come with other strides, a call that only reads one gets a copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...core.dtypes import Shape
+from ...core.meta import is_meta
+from ...core.primitive import Kind
+from ...core.tensor import Tensor, apply, wrap
+from ...nn import functional
+from ...nn.functional.recurrent import cell_step
+from ...ops import cat, matmul, stack
+from ...ops._promotion import binary
+
+# These neither write to an operand nor give an alias of it, and its gaps do not show in a result.
+_READERS = frozenset(
+    {functional.cross_entropy, functional.nll_loss, functional.mse_loss}
+    | {functional.linear, cell_step, binary, matmul, cat, stack}
+)
+LARGEST, MOST_SHAPES, MOST_PIECES = 1 << 15, 1024, 4  # elements; that are remembered; of a `cat`
+
+
+def only_reads(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    return function in _READERS or (function is apply and args[0].kind is Kind.PRODUCT)
+
+
+class Strides:
+    def __init__(self) -> None:
+        self.seen: dict[Shape, Shape | None] = {}  # in elements, or None once they have changed
+
+    def with_copies(self, args: Any) -> Any:
+        """The arguments themselves, if none is such a view."""
+        items = [*map(self._copied, args)]
+        return args if all(x is y for x, y in zip(args, items, strict=True)) else type(args)(items)
+
+    def _copied(self, x: Any) -> Any:
+        if type(x) in (list, tuple) and len(x) <= MOST_PIECES:
+            return self.with_copies(x)
+        if type(x) is not Tensor or x._slot is not None or x._view is None:
+            return x
+        if x._cell.is_written_later or x.numel() > LARGEST or is_meta(x):
+            return x
+        node = x._history()
+        is_leaf = node is not None and node.op is None  # whose `.grad` a pass would have to fill
+        return x if is_leaf or not self._keeps_changing(x) else wrap(x._read().copy(), node)
+
+    def _keeps_changing(self, x: Tensor) -> bool:
+        """Only for one whose axes lie in order, as a result's then do too."""
+        array = x._read()
+        steps = [step for step, size in zip(array.strides, x._shape, strict=True) if size > 1]
+        if steps != sorted(steps, reverse=True) or min(steps, default=1) <= 0:
+            return False
+        if len(self.seen) > MOST_SHAPES:
+            self.seen.clear()
+        strides = tuple([step // array.itemsize for step in array.strides])
+        if self.seen.setdefault(x._shape, strides) != strides:
+            self.seen[x._shape] = None
+        return self.seen[x._shape] is None
