@@ -52,6 +52,10 @@ class Op:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def sources(self) -> Iterator[Op]:
         return (arg for arg in self.args if type(arg) is Op)
 

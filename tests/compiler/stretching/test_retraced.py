@@ -13,7 +13,7 @@ from tests.compiler.paths.support import deferring
 from tests.compiler.stretching.test_route import WARM, compared
 from tinygrad_like import nn
 from tinygrad_like.compiler.history.past import Folded
-from tinygrad_like.compiler.stretching import retraced
+from tinygrad_like.compiler.stretching import probes, retraced
 
 pytestmark = pytest.mark.not_at_once
 SIZES = [*WARM, *range(5, 19)]
@@ -193,7 +193,11 @@ def test_a_turn_that_writes_to_its_inputs_keeps_its_graph():
 
         return turn
 
-    compared(make_turn, [*SIZES, 0])
+    with mock.patch.object(
+        probes, "_can_be_retraced", side_effect=probes._can_be_retraced
+    ) as asked:
+        assert not compared(make_turn, [*SIZES, 0])
+    assert asked.called
 
 
 @pytest.mark.parametrize("choose", [lambda x: x.max(-1), lambda x: x.topk(3)])
@@ -267,7 +271,10 @@ def test_the_inputs_are_let_go_with_the_results():
     with deferring(native=False):
         reader = Reader()
         for size in SIZES:
-            reader(tl.randn(2, size, 4, dtype=tl.float64))[1].tolist()
+            scores = reader(tl.randn(2, size, 4, dtype=tl.float64))[1]
+            scores.tolist()
+        assert type(scores._node.hub.op) is retraced.Retraced
+        del scores
         address = np.asarray(reader.head.weight._read()).ctypes.data
         with tl.eager(), tl.no_grad():
             reader.head.weight.mul_(2)

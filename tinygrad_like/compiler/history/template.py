@@ -57,7 +57,7 @@ class Part:
         used = list(dict.fromkeys(arrays))
         self.needs = list(dict.fromkeys(x.base for x in used if x.base.name != "constant"))
         self.derived = ordered(used, self.needs)  # constants and views
-        self.bytes = sum(op.size * op.dtype.itemsize for op in self.needs if op.name != "input")
+        self.bytes = sum(op.nbytes for op in self.needs if op.name != "input")
 
     def build(self, nodes: dict[int, Node], read: Reader) -> None:
         """Fill in `nodes`, which has the ends and perhaps some nodes to use again."""

@@ -105,9 +105,7 @@ class Deferrer:
         trie = self.trie
         if trie.size + self.repertoire.size > MOST_PLACES:
             self.repertoire.keep_only(trie.prune())
-        root = trie.roots.get(dtype := dtypes.default.dtype) or trie.roots.setdefault(
-            dtype, Place()
-        )
+        root = trie.roots[dtypes.default.dtype]
         self.segment = trie.segment = Segment(trie, root, self.repertoire.kinds, self.paths.finish)
         return self.segment
 

@@ -27,6 +27,7 @@ from ...core.tensor import Tensor, wrap
 from ..interrupts import Undisturbed
 from .economy import FLUSH, LEFTOVER, PRIMITIVE, SAVED
 from .families import FEWEST_MEMBERS, Family
+from .interpreter import switches_kept
 from .segment import Segment
 from .trie import Exit, Place, Slot
 
@@ -163,16 +164,13 @@ def _traced(
 
 def _tried(segment: Segment, question: Question, alive: set[int]) -> Preview | None:
     """For a segment that is still open. If anything stands in the way, a flush will do."""
-    outer = state.watchers, state.grad_enabled, state.call
-    with Undisturbed():  # or a signal handler's error would pass for the trace's
+    with Undisturbed(), switches_kept():  # or a signal handler's error would pass for the trace's
         try:
             state.watchers = (Watcher(),)  # as the first to begin watching has the segment flushed
             varying = np.zeros(len(segment.numbers), bool)
             return _traced(segment, segment.place, question, alive, varying)
         except Exception:
             return None
-        finally:
-            state.watchers, state.grad_enabled, state.call = outer
 
 
 def question_for(segment: Segment, tensors: Sequence[Tensor]) -> Question | None:

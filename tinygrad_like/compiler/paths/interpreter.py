@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ...core.modes import Call, state
@@ -13,6 +14,16 @@ from .kinds import Kind
 
 if TYPE_CHECKING:
     from .segment import Segment
+
+
+@contextmanager
+def switches_kept() -> Iterator[None]:
+    """For making calls on stand-ins, which may fail with the thread's switches set their way."""
+    outer = state.watchers, state.grad_enabled, state.call, state.ran
+    try:
+        yield
+    finally:
+        state.watchers, state.grad_enabled, state.call, state.ran = outer
 
 
 def run_eagerly(segment: Segment, alive: dict[int, Tensor]) -> None:

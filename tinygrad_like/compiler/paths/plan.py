@@ -71,6 +71,7 @@ class Plan:
     """
 
     draft: Draft
+    calls = 0
 
     def __init__(
         self,
@@ -148,7 +149,8 @@ class Plan:
         self, segment: Segment, alive: dict[int, Tensor], program: Any, past: Retraced | None = None
     ) -> None:
         arrays, externals = segment.arrays, segment.externals
-        self.writes.prepare(arrays, externals)
+        self.calls += 1
+        self.writes.prepare(arrays, externals, self.calls)
         if self.numbers.are_input:
             arrays.append(np.array(segment.numbers, float))
         results, block = program.run(arrays, in_background=True)

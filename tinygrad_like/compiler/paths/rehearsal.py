@@ -24,7 +24,7 @@ from ...core.tensor import Tensor, take_view, wrap
 from ...nn.parameter import Parameter
 from ..interrupts import Undisturbed
 from .economy import LEARNING, PRIMITIVE
-from .interpreter import interpret
+from .interpreter import interpret, switches_kept
 from .kinds import LEAF, RESULT, Kind, Kinds, stored
 from .learning import DRAWS, NEEDS_VALUES, WHOLE, Key, Learner, Repertoire
 from .parts import LARGE, Blanks, untouched, writes_to_part
@@ -122,14 +122,11 @@ def rehearse(
     repertoire: Repertoire, offer: Offer, segment: Segment, signature: Signature
 ) -> Signature | Refusal | None:
     """The signature, completed. None if zeros do not show what the call gives."""
-    outer = state.watchers, state.grad_enabled, state.call, state.ran
-    with Undisturbed():  # or a signal handler's error would pass for the call's
+    with Undisturbed(), switches_kept():  # or a signal handler's error would pass for the call's
         try:
             known = _on_zeros(offer, segment, signature, repertoire.kinds)
         except Exception:  # the real call shows whether the zeros were to blame
             known = None
-        finally:
-            state.watchers, state.grad_enabled, state.call, state.ran = outer
     seconds = signature.seconds + signature.seconds_before
     repertoire.economy.add_rehearsal(seconds + LEARNING * (signature.primitives + 2))
     return known

@@ -12,6 +12,7 @@ place is made. So a call that has been made at this place before has next to not
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -291,7 +292,7 @@ class Trie:
     segment: Segment
 
     def __init__(self) -> None:
-        self.roots: dict[Any, Place] = {}  # by the default dtype
+        self.roots = defaultdict[Any, Place](Place)  # by the default dtype
         self.compiled: dict[Place, None] = {}  # the ends of paths that have machine code
         self.size = 0
         self.routes = 0  # that have been found so far

@@ -110,8 +110,7 @@ class Replay:
         """Adds to `tensors` those that the step makes."""
         if self.program.calls == checker.PATIENCE:
             self._write_steps()
-        self.writes.calls = self.program.calls  # with those that went through `steps`
-        self.writes.prepare(arrays, tensors)
+        self.writes.prepare(arrays, tensors, self.program.calls + 1)
         effects, (results, block) = self.effects, self.program.run(arrays)
         ledger.native += self.operations
         inputs = {op: arrays[slot] for op, slot in effects.held.items()} if effects.held else {}

@@ -44,7 +44,7 @@ class Program:
 
     def __init__(self, graph: Graph, arenas: Blocks, for_background: bool = False) -> None:
         self.graph, self.arenas = graph, arenas
-        if sum(op.size * op.dtype.itemsize for op in graph.inputs) > SHARED:
+        if sum(op.nbytes for op in graph.inputs) > SHARED:
             return_free_memory()  # before LLVM's comes on top
         threads = get_num_threads()
         self.setting = host_machine(), is_throttled(), threads, for_background
@@ -58,7 +58,7 @@ class Program:
         self.pool = pool()
         self.kept_blocks = arenas.for_keeping if image.kept_size > SHARED else Blocks()
         self.kept: dict[Op, Placed] = dict(zip(graph.kept, image.kept, strict=True))
-        self.state_bytes = sum(op.size * op.dtype.itemsize for op in graph.writes)
+        self.state_bytes = sum(op.nbytes for op in graph.writes)
         self.results = [(op.shape, op.dtype) for op in graph.results]
         addresses = image.addresses()
         self.segments = [x.linked(addresses) if isinstance(x, Table) else x for x in image.segments]

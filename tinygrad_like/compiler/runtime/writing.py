@@ -26,21 +26,20 @@ class Writes:
         self.written = [(slot, position) for slot, position, _ in written]
         self.is_aligned = {slot: op.size >= LARGE for slot, _, op in written}
         self.are_ready = _ready_test(self.is_aligned)
-        self.calls, self.moves = 0, Counter[int]()
+        self.moves = Counter[int]()
 
-    def prepare(self, arrays: list[Any], tensors: Sequence[Any]) -> None:
-        """Put into `arrays` memory that may be written to."""
-        self.calls += 1
+    def prepare(self, arrays: list[Any], tensors: Sequence[Any], calls: int) -> None:
+        """Put into `arrays` memory that may be written to, for a program with so many calls."""
         if self.are_ready(arrays):
             return
         aligned = sum(self.is_aligned.values())
         for slot, position in self.written:
             arrays[slot] = None  # or the list would count as another holder
-            arrays[slot] = self._writable(slot, tensors[position]._cell)
+            arrays[slot] = self._writable(slot, tensors[position]._cell, calls)
         if sum(self.is_aligned.values()) < aligned:
             self.are_ready = _ready_test(self.is_aligned)
 
-    def _writable(self, slot: int, cell: Cell) -> Array:
+    def _writable(self, slot: int, cell: Cell, calls: int) -> Array:
         """`cell.writable()`, at the start of a cache line if it is large: NumPy's straddle them.
 
         That does not pay for an array that is new at most calls, as a gradient that adds up is.
@@ -51,7 +50,7 @@ class Writes:
         if array.base is None and self.is_aligned[slot] and array.size < HUGE:
             array = cell.array = _aligned_like(array)
             self.moves[slot] += 1
-            self.is_aligned[slot] = 2 * self.moves[slot] < max(self.calls, FEW)
+            self.is_aligned[slot] = 2 * self.moves[slot] < max(calls, FEW)
         elif array.base is not None and array.size < LARGE:
             array = cell.array = array.copy(order="K")
         return array

@@ -39,7 +39,6 @@ class Chain:
         self.end, self.copies = parent, self.places[count:]
         self.calls_after = [x for x in self.copies if _is_call(x)]
         self.entrances = [x for x in self.places if type(x) is Entrance]
-        self.takes_views = any(x.slot.kind.view for x in self.entrances)
         self._refuse_what_zeros_cannot_show()
         _refuse_changing_bounds(columns)
         self.gates = gates_of(self.sizes, [x for x in columns[count:] if _is_call(x[0])])

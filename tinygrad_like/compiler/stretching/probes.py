@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...core.tape import Op
 from ...core.tensor import Tensor, alias
 from ..paths.glimpses import Question
 from ..paths.kinds import Kind
@@ -61,13 +60,9 @@ def _can_be_retraced(route: Route, plan: Plan) -> bool:
     """They have to last, and to take no more than about the memory of an eager graph."""
     needs = plan.histories.live.whole.needs
     data = {op for op, position in plan.inputs if route.entrances[position].held}
-    eager = plan.histories.live.whole.bytes + sum(map(_bytes, data.intersection(needs)))
-    is_light = sum(map(_bytes, data)) <= 2 * eager + ALWAYS_LIGHT
+    eager = plan.histories.live.whole.bytes + sum(op.nbytes for op in data.intersection(needs))
+    is_light = sum(op.nbytes for op in data) <= 2 * eager + ALWAYS_LIGHT
     return route.leaves_graph and not plan.writes.written and is_light
-
-
-def _bytes(op: Op) -> int:
-    return op.size * op.dtype.itemsize
 
 
 def script_at(route: Route, sizes: Sizes) -> Script:

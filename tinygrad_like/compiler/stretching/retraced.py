@@ -21,6 +21,7 @@ from ...core.tape import evaluate
 from ..history.past import Past
 from ..history.template import Pass, Reader, Template
 from ..interrupts import lock
+from ..paths.interpreter import switches_kept
 from ..paths.plan import Plan
 from ..paths.segment import Segment
 from .probes import script_at
@@ -53,11 +54,11 @@ class Retraced(Past):
 
     choices: list[Array]  # that the program has made: the graph has to be that of the same argmax
 
-    def __init__(self, route: Route, plan: Plan, segment: Segment) -> None:
+    def __init__(self, route: Route, plan: Plan, segment: Segment, views: list[int]) -> None:
         self.route, self.plan, self.sizes = route, plan, segment.sizes
         self.numbers, self.dtype = segment.numbers, dtypes.default.dtype
         self.inputs: list[Array] = [*segment.arrays]
-        for i in _views(route, plan) if route.takes_views else ():  # which keep their bases alive
+        for i in views:  # which keep their bases alive
             self.inputs[i] = self.inputs[i].copy()
 
     def __getattr__(self, name: str) -> Any:
@@ -69,14 +70,12 @@ class Retraced(Past):
 
     def _fill_in(self) -> None:
         """Under the switches that the turn had."""
-        outer = state.grad_enabled, state.call
         try:
             finish_all("a look at a graph")
-            with not_offered(), watched_by(()):
+            with not_offered(), watched_by(()), switches_kept():
                 state.call, dtypes.default.dtype = None, self.dtype
                 self.template, self.read = self._trace()
         finally:
-            state.grad_enabled, state.call = outer
             vars(dtypes.default).clear()
         self.route.usage.looks += 1
 
@@ -88,7 +87,3 @@ class Retraced(Past):
         inputs = [*self.inputs, *[np.array(self.numbers, float)] * plan.numbers.are_input]
         known = zip([*plan.graph.inputs, *plan.choices], inputs + self.choices, strict=True)
         return template, dict(zip(needs, evaluate(needs, dict(known)), strict=True)).__getitem__
-
-
-def _views(route: Route, plan: Plan) -> list[int]:
-    return [i for i, (_, at) in enumerate(plan.inputs) if route.entrances[at].slot.kind.view]

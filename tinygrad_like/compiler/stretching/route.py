@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...core.modes import finish_running, state
+from ...core.modes import finish_running
 from ...core.source import user_line
 from ...core.tensor import Tensor
 from ..interrupts import Undisturbed
@@ -22,7 +22,7 @@ from ..padding.program import Padded, Spare
 from ..paths.economy import ENTRY, FLUSH, INTERPRETING, SAVED
 from ..paths.families import SAMPLES, Family, leaves_graph
 from ..paths.glimpses import Question
-from ..paths.interpreter import run_eagerly
+from ..paths.interpreter import run_eagerly, switches_kept
 from ..paths.segment import Segment
 from ..paths.shortcuts import shortcut_for
 from ..paths.skips import Skip
@@ -174,7 +174,8 @@ class Route(Chain):
         if self.spare.crops and not plan.writes.written:
             segment.sequels = program.withhold_crops(self.spare, segment.arrays)
         finish_running()
-        plan.run(segment, alive, program, Retraced(self, plan, segment) if span.is_live else None)
+        past = Retraced(self, plan, segment, span.views) if span.is_live else None
+        plan.run(segment, alive, program, past)
 
     def _note_stray(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """If that is common, compile again for what survives or varies now, or else give up."""
@@ -204,7 +205,8 @@ class Route(Chain):
             self.paths.economy.interpreted += seconds
         if due := self.spans.warm(sizes, borrowed):
             self._skip_turn(deferrer, gate)
-            with Undisturbed():  # or a signal handler's error would pass for a probe's
+            # Or a signal handler's error would pass for a probe's.
+            with Undisturbed(), switches_kept():
                 self._add_span(*due)
 
     def _skip_turn(self, deferrer: Any, gate: Gate) -> None:
@@ -212,7 +214,6 @@ class Route(Chain):
         deferrer.skip = Skip(self.calls_after[gate.call :])
 
     def _add_span(self, box: Box, waiting: Waiting) -> None:
-        outer = state.grad_enabled, state.call
         try:
             self.spans.add(box, waiting)
             self.beyond = self.beyond or self._add_shortcuts()
@@ -222,8 +223,6 @@ class Route(Chain):
         except Exception as error:
             self.paths.fail(self.family, error)
             self.failures = MOST_FAILURES
-        finally:
-            state.grad_enabled, state.call = outer
         if self.failures >= MOST_FAILURES or not self.beyond:
             self.retire()
 

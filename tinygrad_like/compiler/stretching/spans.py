@@ -164,9 +164,8 @@ class Spans:
         return self._probed_span(probed, last, high)
 
     def _probed_span(self, probed: Callable[[Sizes], Probe], low: Sizes, high: Sizes) -> Span:
-        entrances, sizes = self.route.entrances, probe_sizes(low, high)
-        strided = {x.slot.memory for x in entrances if x.changes and type(x.shape) is tuple}
-        return Span(sizes, [*map(probed, sizes)], strided)
+        sizes = probe_sizes(low, high)
+        return Span(sizes, [*map(probed, sizes)], self.route.entrances)
 
     def _probed(self, sizes: Sizes) -> Probe:
         """The smallest sizes serve all spans."""
