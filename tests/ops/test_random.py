@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tinygrad_like as tl
+from tinygrad_like.core.primitives.scan import choose
 from tinygrad_like.ops import random
 from tinygrad_like.ops.random import uniform_noise
 
@@ -112,3 +113,13 @@ def test_gumbel_softmax_of_halves_draws_each_class_by_its_chance(dtype):
     draws = tl.nn.functional.gumbel_softmax(logits, hard=True)
     assert draws.dtype is dtype
     assert draws.float().mean(0).tolist() == pytest.approx([0, 0.25, 0.75, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("scale", [1e-320, 1e-305, 1e-200, 1, 3, 1e300])
+@pytest.mark.parametrize("rows", [(), (1,), (2,)])
+def test_the_extreme_draws_fall_on_the_first_and_the_last_weight_above_zero(scale, rows):
+    weights = np.broadcast_to(np.array([0, 1, 0, 2, 0]) * float(scale), (*rows, 5))
+    draws = np.broadcast_to([0, 0.33, 0.34, np.nextafter(1, 0)], (*rows, 4))
+    np.testing.assert_array_equal(
+        choose(weights, draws), np.broadcast_to([1, 1, 3, 3], draws.shape)
+    )
