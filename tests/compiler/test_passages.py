@@ -1,6 +1,7 @@
 """Calls that are alike are watched once, and the tape is the same as if each had been."""
 
 import itertools
+import tracemalloc
 from unittest import mock
 
 import pytest
@@ -73,6 +74,24 @@ def test_a_call_that_is_refused_after_copies_has_the_right_values():
 
     with pytest.warns(UserWarning, match="reads a tensor's values"):
         assert_same(train(refused, MODELS["norms"]), train(tl.eager, MODELS["norms"]))
+
+
+def test_a_large_update_is_captured_without_holding_all_its_steps():
+    def peak(count):
+        weights = [nn.Parameter(tl.ones(1 << 19)) for _ in range(count)]
+        optimizer = tl.optim.Adam(weights)
+        for weight in weights:
+            weight.grad = tl.ones_like(weight)
+        tl.eager(optimizer.step)()
+        tracemalloc.start()
+        try:
+            compiled(lambda: optimizer.step())()
+            return tracemalloc.get_traced_memory()[1] / weights[0].nbytes
+        finally:
+            tracemalloc.stop()
+
+    peak(1)  # which loads the compiler
+    assert peak(2) < peak(1) + 3.5  # a weight and its two buffers are new
 
 
 def test_operands_that_are_constant_or_the_same_are_told_apart():

@@ -57,6 +57,7 @@ def last_number(printed, label):
     [
         *sorted(f.stem for f in EXAMPLES.glob("*.py")),
         "benchmarks/race",
+        "benchmarks/repeats",
         "benchmarks/whole_scripts",
         "benchmarks/watching",
     ],

@@ -1,7 +1,7 @@
 """Calls that are alike are watched once. The others get a copy of what that put on the tape.
 
 Most of a deep model's operations come from three kinds of call: a primitive's twin, the rules of
-such a primitive, and the update of one weight. To copy an operation takes a tenth of the time.
+such a primitive, and the update of one weight.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from ..ops.memory import has_no_gaps
 
 Layout = tuple[Shape, np.dtype[Any], Shape]
 Results = Sequence[Value | None]
+MOST_BYTES = 1 << 22  # that a copy holds at once; a call that is watched frees as it goes
 
 
 class Passage(NamedTuple):
@@ -30,6 +31,7 @@ class Passage(NamedTuple):
     results: list[Op | None]
     layouts: list[Layout | None]  # of the results
     is_dense: bool  # whether those are all floats, and have no gaps or repeats
+    bytes: int  # of all that the operations give
 
 
 class Repeating(Tape):
@@ -43,16 +45,18 @@ class Repeating(Tape):
 
     def repeat(self, key: object, call: Callable[[], Results], args: Sequence[Any]) -> Results:
         key, operands = self._key(key, [x.array if type(x) is Value else x for x in args])
-        if (passage := self.passages.get(key)) is None:
+        passage = self.passages.get(key)
+        if passage is None or (arrays := self.results_of(passage, [*operands.values()])) is None:
             return self._watch(key, call, [*operands])
-        arrays = self.results_of(passage, [*operands.values()])
         for array, op in zip(arrays, self._copy(passage, [*operands]), strict=True):
             if array is not None and op is not None:
                 self.bind(array, op)
         return [None if array is None else Value(array) for array in arrays]
 
-    def results_of(self, passage: Passage, args: list[Array]) -> list[Array | None]:
-        """What its operations give for other operands."""
+    def results_of(self, passage: Passage, args: list[Array]) -> list[Array | None] | None:
+        """What its operations give for other operands. None if watching them is the better way."""
+        if passage.bytes > MOST_BYTES:
+            return None
         values: dict[Any, Any] = dict(zip(passage.args, args, strict=True))
         run = quiet().run
         for op in passage.ops:
@@ -111,7 +115,7 @@ class Repeating(Tape):
             return None
         layouts = [None if x is None else layout_of(x.array) for x in values]
         is_dense = all(x.dtype.kind == "f" and has_no_gaps(x.array) for x in values if x)
-        return Passage(args, ops, checks, results, layouts, is_dense)
+        return Passage(args, ops, checks, results, layouts, is_dense, sum(op.nbytes for op in ops))
 
     def _copy(self, passage: Passage, args: list[Op]) -> list[Op | None]:
         new: dict[Any, Any] = dict(zip(passage.args, args, strict=True))

@@ -354,8 +354,8 @@ class Deferrer:
             return self.call(apply, args, kwargs)
         if function in _NOT_TO_OPEN:
             return self.eagerly(function, *args, **kwargs)
-        if args and isinstance(args[0], Module):  # as for `nn.LSTM`, so it will be the same again
-            self._open_from_now_on(function)
+        if args and isinstance(args[0], Module) and self.segment.place.opens is None:
+            self._open_from_now_on(function)  # a layer's own `forward`, which never has a key
         return NotImplemented
 
     def attract(self, operands: list[Tensor]) -> bool:

@@ -31,7 +31,7 @@ class Sketch(Recorder):
         foresight.note(op, args, params, out)
         return super().record(op, args, params, out)
 
-    def results_of(self, passage: Passage, args: list[Array]) -> list[Array | None]:
+    def results_of(self, passage: Passage, args: list[Array]) -> list[Array | None] | None:
         """Zeros, if they can stand in."""
         if not passage.is_dense:
             return super().results_of(passage, args)
