@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -71,7 +72,6 @@ class Plan:
     """
 
     draft: Draft
-    calls = 0
 
     def __init__(
         self,
@@ -82,6 +82,7 @@ class Plan:
         look: Callable[[int, Tensor], None] | None = None,
     ) -> None:
         self.slots, self.passes = frozenset(slots), passes
+        self.runs = itertools.count(1)  # which a span's copies for each size share, like `writes`
         self.numbers = numbers = Numbers(script.numbers, varying)
         tape, is_for_many_sizes = Sketch(), passes is None
         if is_for_many_sizes:  # or sizes would decide how many constants there are
@@ -149,8 +150,7 @@ class Plan:
         self, segment: Segment, alive: dict[int, Tensor], program: Any, past: Retraced | None = None
     ) -> None:
         arrays, externals = segment.arrays, segment.externals
-        self.calls += 1
-        self.writes.prepare(arrays, externals, self.calls)
+        self.writes.prepare(arrays, externals, next(self.runs))
         if self.numbers.are_input:
             arrays.append(np.array(segment.numbers, float))
         results, block = program.run(arrays, in_background=True)
