@@ -54,7 +54,10 @@ class Repeating(Tape):
         return [None if array is None else Value(array) for array in arrays]
 
     def results_of(self, passage: Passage, args: list[Array]) -> list[Array | None] | None:
-        """What its operations give for other operands. None if watching them is the better way."""
+        """What its operations give for other operands. None if watching them is the better way.
+
+        This is `evaluate` on plain arrays, as each call of Python code is slow while it is traced.
+        """
         if passage.bytes > MOST_BYTES:
             return None
         values: dict[Any, Any] = dict(zip(passage.args, args, strict=True))
@@ -91,7 +94,7 @@ class Repeating(Tape):
                     return None, {}
             elif op := self.find(x):
                 operands.setdefault(op, x)
-                key += [*operands].index(op), x.shape, x.dtype, x.strides
+                key += [*operands].index(op), layout_of(x)
             else:
                 return None, {}
         return tuple(key), operands

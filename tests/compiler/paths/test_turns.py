@@ -147,6 +147,7 @@ def test_pieces_give_way_to_the_whole_once_their_length_has_lasted(monkeypatch, 
     with deferring(native=False):
         found = train()
     assert any(end.first.piece or end.operations < 100 for end in ends)
+    assert sum(end.records and not end.backward_passes for end in ends) > 2 * 30  # the pieces
     assert all(end.backward_passes for end in ends[-3:]) == is_steady
     np.testing.assert_allclose(found, tl.eager(train)(), rtol=1e-8, atol=1e-10)
 

@@ -22,7 +22,7 @@ from ...core.dtypes import Array
 from ...core.grad_mode import GradMode
 from ...core.modes import Undo, Watcher, state
 from ...core.node import Node
-from ...core.primitive import PRIMITIVES, Primitive
+from ...core.primitive import Primitive
 from ...core.storage import Cell
 from ...core.tape import Op
 from ...core.tensor import Tensor
@@ -135,7 +135,7 @@ class Capture(Recorder):
 
     def is_check(self, op: Op) -> bool:
         """So is what NumPy computes in the middle of a program, which may run out of memory."""
-        return PRIMITIVES[op.name].may_raise or not is_lowered(op)
+        return super().is_check(op) or not is_lowered(op)
 
     def users_lines(self) -> int:
         return self.tracer.lines_run

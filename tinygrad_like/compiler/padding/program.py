@@ -29,6 +29,13 @@ class Cropped(NamedTuple):
         return self.layout.crop(self.placed.view(block))
 
 
+class Result(NamedTuple):
+    real: Array
+    layout: Layout
+    padded: Array
+    position: int
+
+
 class Spare:
     """What the last run has left. While an array is held here, a write to it goes to a copy."""
 
@@ -37,15 +44,32 @@ class Spare:
 
     def clear(self) -> None:
         self.inputs: dict[int, Array] = {}  # padded, by position
-        # By the id of each real result that may come back: its layout, the padded one, and its
-        # position. The last item keeps the id its own.
-        self.results: dict[int, tuple[Layout, Array, int, Array]] = {}
+        self.results: dict[int, Result] = {}  # that may come back, by the id of the real array
         self.crops: dict[int, Sequel] = {}  # that are still to be made, by position
 
+    def _coming_back(self, array: Array, layout: Layout) -> Result | None:
+        """The result that this input is, as a cache of keys may be, if it is padded alike."""
+        last = self.results.get(id(array))
+        return last if last is not None and last.layout == layout else None
+
+    def withhold_crops(
+        self, layouts: list[tuple[int, Layout]], inputs: list[Array]
+    ) -> list[Sequel]:
+        """Those of the results that the next run will take uncropped.
+
+        The caller makes them, before it lets go of the lock. By then most are no longer needed.
+        """
+        withheld = []
+        for i, layout in layouts:
+            last = self._coming_back(inputs[i], layout) if i < len(inputs) else None
+            if last is not None and last.position in self.crops:
+                withheld.append(self.crops.pop(last.position))
+        return withheld
+
     def padded(self, position: int, array: Array, layout: Layout) -> Array:
-        """A result that comes back, as a cache of keys does, needs no copy."""
-        if (last := self.results.get(id(array))) is not None and last[0] == layout:
-            return last[1]
+        """A result that comes back needs no copy."""
+        if (last := self._coming_back(array, layout)) is not None:
+            return last.padded
         if position in self.inputs:
             return layout.pad_into(self.inputs[position], array)
         self.inputs[position] = made = layout.pad(array)
@@ -76,18 +100,6 @@ class Padded:
         self.kept = {op: Cropped(x, layout) if layout else x for (op, layout), x in pairs}
         return self
 
-    def withhold_crops(self, spare: Spare, inputs: list[Array]) -> list[Sequel]:
-        """Those of the last run's results that this one will take uncropped.
-
-        The caller makes them, before it lets go of the lock. By then most are no longer needed.
-        """
-        withheld = []
-        for i, layout in self.inputs:
-            last = spare.results.get(id(inputs[i])) if i < len(inputs) else None
-            if last is not None and last[0] == layout and last[2] in spare.crops:
-                withheld.append(spare.crops.pop(last[2]))
-        return withheld
-
     def run(self, inputs: list[Array], in_background: bool = False) -> tuple[list[Array], Array]:
         inputs, spare = inputs + self.extras, self.spare or Spare()
         for i, layout in self.inputs:
@@ -98,7 +110,7 @@ class Padded:
             padded, results[i] = results[i], (real := np.empty(layout.real, results[i].dtype))
             spare.crops[i] = functools.partial(_crop, layout, weakref.ref(real), padded)
             if i in self.growing:
-                spare.results[id(real)] = layout, padded, i, real
+                spare.results[id(real)] = Result(real, layout, padded, i)
         complete_results(spare.crops, in_background)
         return results, block
 

@@ -330,7 +330,7 @@ class Deferrer:
                 self.segment.flush(f"{(state.call or offer.args[0]).name}, which {known.reason}")
             return NotImplemented
         if type(known) is Refusal:
-            return self._refused(known, "backward()" if offer.is_backward else "", *offer[:3])
+            return self._refused(known, offer)
         if type(known) is Signature:  # see `episodes.py`
             state.deferrer, state.alarm = None, state.ran + known.sits_out
             self.sits_out = known, state.ran
@@ -342,10 +342,11 @@ class Deferrer:
         if self.segment.place.parent is not None:
             self.segment.place.opens = function
 
-    def _refused(self, why: Refusal, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+    def _refused(self, why: Refusal, offer: Offer) -> Any:
         ledger.count_eager()
-        given = self.eagerly(function, *args, **kwargs)
-        ledger.add_refused(name or function.__name__, (f"it {why.reason}", why.cure))
+        given = self.eagerly(offer.function, *offer.args, **offer.kwargs)
+        name = "backward()" if offer.is_backward else offer.function.__name__
+        ledger.add_refused(name, (f"it {why.reason}", why.cure))
         return given
 
     def _without_key(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -107,16 +107,17 @@ class _Writer(TensorSteps):
         else:
             self.require_identical(self.within, None)
         self.require_size(KWARGS, len(signature.names))
-        self._match_all(ARGS, tuple, parts_of(signature.args)[1])
+        self._match_tuple(ARGS, parts_of(signature.args)[1])
         if signature.names:
             self.require_relation(self.make("PySequence_List", KWARGS), EQUAL, signature.names)
-            self._match_all(self.make("PyDict_Values", KWARGS), list, parts_of(signature.values)[1])
+            self._match_all(self.make("PyDict_Values", KWARGS), parts_of(signature.values)[1])
 
-    def _match_all(self, sequence: Register, kind: type, items: Sequence[Any]) -> None:
-        if kind is not tuple:
-            self.require_type(sequence, kind)
-        args = (self.tuple_items if kind is tuple else self.items)(sequence, len(items))
-        for arg, item in zip(args, items, strict=True):
+    def _match_tuple(self, sequence: Register, items: Sequence[Any]) -> None:
+        for arg, item in zip(self.tuple_items(sequence, len(items)), items, strict=True):
+            self._match(arg, item)
+
+    def _match_all(self, sequence: Register, items: Sequence[Any]) -> None:
+        for arg, item in zip(self.items(sequence, len(items)), items, strict=True):
             self._match(arg, item)
 
     def _match(self, arg: Register, item: Any) -> None:
@@ -132,8 +133,11 @@ class _Writer(TensorSteps):
                 self.require_relation(arg, GREATER, -EXACT)
                 self.require_relation(arg, LESS, EXACT)
             self.numbers.append(arg)
+        elif kind is tuple:
+            self._match_tuple(arg, parts)
         elif kind in SEQUENCES:
-            self._match_all(arg, kind, parts)
+            self.require_type(arg, kind)
+            self._match_all(arg, parts)
         elif kind is slice:
             self.require_type(arg, slice)
             for name, part in zip(("start", "stop", "step"), parts, strict=True):

@@ -75,11 +75,18 @@ class Turns:
             trie.drop_shortcuts(call.signature)
 
     def note_log(self, end: Place, trie: Trie) -> None:
-        """It has come for the first time. A turn that begins on other data is a turn as well."""
+        """It has come for the first time."""
+        self._note_beginning(end, trie)
+        self._note_length(end, trie)
+
+    def _note_beginning(self, end: Place, trie: Trie) -> None:
+        """A turn that begins on other data is a turn as well."""
         if self.layers and not end.backward_passes and end.records:
             first = next(x for x in end.stem() if type(x) is Exit)
             if _layer(first) in self.layers and first.signature.grad_enabled:
                 self._cut_at(first, trie)
+
+    def _note_length(self, end: Place, trie: Trie) -> None:
         if end.operations <= LONG or len(calls := _coming_round(end)) < FEWEST_TURNS:
             return
         signature, length = calls[0].signature, calls[-1].operations - calls[0].operations

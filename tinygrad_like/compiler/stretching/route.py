@@ -172,7 +172,7 @@ class Route(Chain):
             self.spare = span.program.spare
         plan, program = span.at(segment.sizes)
         if self.spare.crops and not plan.writes.written:
-            segment.sequels = program.withhold_crops(self.spare, segment.arrays)
+            segment.sequels = self.spare.withhold_crops(program.inputs, segment.arrays)
         finish_running()
         past = Retraced(self, plan, segment, span.views) if span.is_live else None
         plan.run(segment, alive, program, past)
