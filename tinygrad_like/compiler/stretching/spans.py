@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ..cost import compile_cost, padding_cost
 from ..padding.axes import Unpaddable
 from ..paths.drafts import program_for
-from ..paths.economy import LOADING, SAVED, Warmth, likely_cost
+from ..paths.economy import SAVED, Warmth, likely_cost
 from .gates import MOST_ANSWERS
 from .lines import Crooked, Sizes, changed
 from .probes import Probe, probe
@@ -119,7 +119,7 @@ class Spans:
         probes = sum(map(self.ranges.seconds, probe_sizes(self._floor(box), top_of(box))))
         cost, comes_back = self.cost + probes, self.route.comes_back
         turns = (box[0][-1] - sizes[0]) * waiting.visits / (waiting.most[0] - waiting.least[0] + 1)
-        if not comes_back and SAVED * turns * self.ranges.seconds(sizes) < cost + LOADING:
+        if not comes_back and SAVED * turns * self.ranges.seconds(sizes) < cost:
             return False
         since = self.since if comes_back else waiting.since
         if is_due := self.economy.pays(waiting.heat, cost, since):
