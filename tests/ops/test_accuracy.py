@@ -127,6 +127,29 @@ def test_a_product_with_a_single_zero_keeps_nan(bad, size, mode):
         assert result.isnan().all()
 
 
+@pytest.mark.parametrize(
+    "losses",
+    [
+        lambda x, y: (x - y).abs(),
+        lambda x, y: tl.nn.functional.l1_loss(x, y, reduction="none"),
+        lambda x, y: tl.nn.functional.smooth_l1_loss(x, y, reduction="none", beta=0),
+        lambda x, y: (x - y)[:, None].norm(1, dim=1),
+    ],
+)
+def test_a_missing_target_that_is_masked_out_of_an_l1_loss_spoils_no_gradient(losses, mode):
+    def gradient(x, target):
+        return tl.autograd.grad(losses(x, target).nansum(), x)[0]
+
+    x, target = tl.ones(3, requires_grad=True), tl.tensor([0, math.nan, 2])
+    assert mode(gradient)(x, target).tolist() == [1, 0, -1]
+
+
+def test_nan_has_no_sign_but_is_not_zero(mode):
+    x = tl.tensor([math.nan, -0.0, -math.inf, 1e-40])
+    signs, count = mode(lambda x: (x.sign(), x.norm(0)))(x)
+    assert repr(signs.tolist()) == "[0.0, 0.0, -1.0, 1.0]" and count.item() == 3
+
+
 @pytest.mark.parametrize("small", [0.0, 1e-30])
 def test_prod_does_not_overflow_on_its_way(small, mode):
     def with_gradient(x):

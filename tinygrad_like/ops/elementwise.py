@@ -196,7 +196,7 @@ def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
     if input.dtype is bool_:
         return input.clone()
-    return apply(prim.where, input == input, apply(prim.sign, input), 0)
+    return apply(prim.sign, input)
 
 
 @operation

@@ -34,7 +34,7 @@ def vector_norm(
         return dropped(length(x, axes), axes, keepdim)
     sizes = x.abs()
     if ord in (0, 1):
-        return (sizes if ord else sizes.sign()).sum(axes, keepdim)
+        return (sizes if ord else sizes.nan_to_num(1).sign()).sum(axes, keepdim)
     leader = (amax if ord > 0 else amin)(sizes, axes, True)
     if math.isinf(ord):
         return dropped(leader, axes, keepdim)

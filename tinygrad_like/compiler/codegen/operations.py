@@ -33,8 +33,7 @@ def _absolute(x: Vector) -> Vector:
 
 
 def _sign(x: Vector) -> Vector:
-    """Adding 0 turns -0 into 0."""
-    return (x + 0).unless(x > 0, 1).unless(x < 0, -1) if x.dtype != BOOL else x
+    return x.like(0).unless(x > 0, 1).unless(x < 0, -1) if x.dtype != BOOL else x
 
 
 def _divide(a: Vector, b: Vector) -> tuple[Vector, Vector]:

@@ -160,6 +160,11 @@ def _share(g: Any, loses: Any, ties: Any) -> Any:
     return where(~loses, where(ties, g * 0.5, g), 0)
 
 
+def _sign(x: Array) -> Any:
+    """NaN gives 0, so a missing target that is masked out of an L1 loss spoils no gradient."""
+    return np.subtract(x > 0, x < 0, dtype=x.dtype)
+
+
 where: Primitive = elementwise(
     "where",
     _where,
@@ -189,7 +194,7 @@ clamp = elementwise(
     lambda g, _, x, low, high: where((x > high) | (high < low), g, 0),
     cost=2,
 )
-sign: Primitive = elementwise("sign", np.sign, lambda g, _, _x: flat(g))
+sign: Primitive = elementwise("sign", _sign, lambda g, _, _x: flat(g))
 floor = elementwise("floor", np.floor, lambda g, _, _x: flat(g))
 ceil = elementwise("ceil", np.ceil, lambda g, _, _x: flat(g))
 rint = elementwise("round", np.rint, lambda g, _, _x: flat(g))

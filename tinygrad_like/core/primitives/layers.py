@@ -170,7 +170,7 @@ def _huber(d: Any, delta: Any) -> Any:
 huber = elementwise(
     "huber",
     _huber,
-    lambda g, _, d, delta: g * where(absolute(d) < delta, d, sign(d) * delta),
+    lambda g, _, d, delta: g * where(absolute(d) >= delta, sign(d) * delta, d),
     lambda g, _, d, delta: g * maximum(absolute(d) - delta, 0),
     twin=_huber,
     cost=7,
