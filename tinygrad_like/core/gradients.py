@@ -58,6 +58,7 @@ def backward(
     if owners == {}:
         raise RuntimeError("backward: inputs is empty")
     found = backpropagate(roots, owners, create_graph=create_graph, retain_graph=retain)
+    state.turn_began = state.ran
     for node, gradient in found.items():
         owner = owners[node] if owners else None if node.owner is None else node.owner()
         if owner is not None:

@@ -157,6 +157,7 @@ class _State(threading.local):
         self.eager_depth = 0  # how many blocks of `eager()` are open
         self.in_unison = False
         self.ran = self.reported = 0  # operations that NumPy has computed
+        self.turn_began = 0  # that count when the last backward pass ended
         self.alarm: float = NAP  # the count at which the engine is woken
 
 

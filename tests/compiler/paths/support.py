@@ -25,7 +25,6 @@ from tinygrad_like.compiler.paths.kinds import stored
 from tinygrad_like.compiler.runtime.background import Run
 from tinygrad_like.compiler.runtime.driver import OVER
 from tinygrad_like.compiler.runtime.image import Placed
-from tinygrad_like.compiler.stretching import spans
 from tinygrad_like.core import deferral
 from tinygrad_like.core.modes import finish_running, running, settle, state, watched_by
 from tinygrad_like.core.tape import Tape, evaluate
@@ -42,6 +41,8 @@ class Generous(economy.Economy):
 
     def pays(self, *args):
         return True
+
+    repays = pays
 
 
 class Interpreted:
@@ -146,7 +147,6 @@ def deferring(at_once=False, native=True):
         (deferral, "NAP", -1),
         (deferrer, "Economy", Generous),
         (paths.Paths, "fail", fail),
-        (spans, "LOADING", -np.inf),
         (deferrer, "MANY_OPERATIONS", -1),
         (quick, "PATIENCE", 0),
         (paths, "FEWEST_VISITS", 0 if at_once else 2),

@@ -469,6 +469,47 @@ def test_a_step_that_a_new_size_cuts_each_time_has_its_first_part_compiled(progr
     assert any(op.name == "tanh" for graph in programs for op in graph.ops)
 
 
+def test_a_loop_that_takes_turns_with_a_dozen_graphs_soon_gets_hot():
+    """Each has to be learnt, which takes more than one trial may waste."""
+    cell, head = nn.Linear(48, 32), nn.Linear(32, 16)
+    weights = [*cell.parameters(), *head.parameters()]
+
+    def train(lengths):
+        for length in lengths.tolist():
+            x, labels = tl.randn(length, 1, 16), tl.randint(16, (length, 1))
+            h, loss = tl.zeros(1, 32), tl.zeros(1)
+            for t in range(length):
+                h = cell(tl.cat([x[t], h], 1)).tanh()
+                scores = nn.functional.dropout(head(h), 0.1).log_softmax(1)
+                loss += nn.functional.nll_loss(scores, labels[t])
+            loss.backward()
+            for weight in weights:
+                weight.data.add_(weight.grad.data, alpha=-1e-3)
+                weight.grad = None
+            loss.item()
+
+    lengths = np.random.default_rng(0).integers(3, 15, 600)
+    train(lengths[:500])
+    before = tl.report().eager_operations
+    assert native_operations(lambda: train(lengths[500:])) > tl.report().eager_operations - before
+
+
+def test_a_cache_that_only_grows_is_compiled_within_the_first_text():
+    layers, caches = [nn.Linear(64, 64) for _ in range(20)], [tl.ones(1, 4, 64)] * 20
+
+    @tl.no_grad()
+    def write():
+        for _ in range(200):
+            x = tl.ones(1, 1, 64)
+            for i, layer in enumerate(layers):
+                caches[i] = tl.cat([caches[i], x := layer(x)], 1)
+                x = nn.functional.scaled_dot_product_attention(x, caches[i], caches[i])
+            x.tolist()
+
+    before = tl.report().eager_operations
+    assert native_operations(write) > (tl.report().eager_operations - before) / 2
+
+
 @pytest.mark.parametrize("spent", [0.0, economy.ALLOWANCE])
 def test_a_pause_for_want_of_allowance_ends_when_that_has_grown(spent):
     """Any other needs more evidence, after a loan that did not pay."""

@@ -8,7 +8,9 @@ import tinygrad_like.nn.functional as F
 from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths import episodes, paths, turns
+from tinygrad_like.compiler.paths.signatures import Signature
 from tinygrad_like.compiler.paths.trie import Exit
+from tinygrad_like.nn.functional.recurrent import cell_step
 from tinygrad_like.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 pytestmark = pytest.mark.not_at_once
@@ -115,6 +117,36 @@ def test_the_number_of_a_turn_makes_no_path_of_its_own(no_step_is_small, ends):
     last_turns = [end for end in ends[-20:] if end.first.piece == 0]
     assert len(last_turns) > 15 and len(set(last_turns)) == 1
     np.testing.assert_allclose(found, tl.eager(unroll)(lengths), rtol=1e-8, atol=1e-10)
+
+
+def test_a_new_length_is_cut_into_turns_at_once(no_step_is_small, ends):
+    """Though its inputs have other strides."""
+    lengths = [*range(10, 22)] * 3 + [30, 31, 32]
+    with deferring(native=False):
+        found = unroll(lengths)
+    assert sum(end.first.piece == 0 for end in ends[-100:]) > 80
+    assert max(end.operations for end in ends[-100:] if not end.update) < 100
+    np.testing.assert_allclose(found, tl.eager(unroll)(lengths), rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize(("forcing", "most"), [(0.5, 1), (1, turns.TOGETHER)])
+def test_turns_that_keep_to_one_way_run_several_at_a_time(
+    monkeypatch, no_step_is_small, ends, forcing, most
+):
+    monkeypatch.setattr(turns, "LEAD", 30)
+    lengths = [*range(20, 29)] * 7
+    with deferring(native=False):
+        found, _, _ = train(lengths, forcing)
+    logs = [end.log() for end in ends[-50:] if end.first.piece == 0]
+    calls = [[x[0].function for x in log if type(x[0]) is Signature] for log in logs]
+    assert max(each.count(cell_step) for each in calls) == most
+    np.testing.assert_allclose(found, tl.eager(train)(lengths, forcing)[0], rtol=1e-8, atol=1e-10)
+
+
+def test_the_last_turn_does_not_share_a_path_with_what_gathers_them_all(no_step_is_small, ends):
+    with deferring(native=False):
+        train([*range(8, 20)] * 7, 1)
+    assert 0 < len({end for end in ends[-300:] if end.first.piece == 0}) <= 2 * turns.TOGETHER
 
 
 def test_pieces_that_leave_much_to_numpy_give_way_to_the_whole(monkeypatch, ends):

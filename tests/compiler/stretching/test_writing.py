@@ -35,6 +35,14 @@ class Writer(nn.Module):
             text = tl.cat([text, self.scores(x, x).argmax(-1, keepdim=True)], 1)
         return [text]
 
+    def beyond_a_window(self, length):
+        """From some size on, the model's work is the same, and only the text grows."""
+        text = tl.tensor([[1, 2]])
+        while text.shape[1] < length:
+            x = self.words(text[:, -24:])
+            text = tl.cat([text, self.scores(x, x).argmax(-1, keepdim=True)], 1)
+        return [text]
+
     def into_a_table(self, length):
         """A turn ends at a write that cannot be deferred, as the turn has read a view."""
         text, keys = tl.ones(2, length, dtype=tl.int64), tl.zeros(2, length, 8, dtype=tl.float64)
@@ -107,6 +115,10 @@ def test_a_cache_that_stops_growing_has_a_route_up_to_there():
     answers = itertools.chain([False] * 35, itertools.repeat(True))  # once it has stopped
     with mock.patch.object(Generous, "pays", side_effect=answers):
         assert len(spied("in_a_window", [40, 40, 40, 40], route.Route, "_run")) > 15
+
+
+def test_a_text_that_outgrows_its_window_has_a_route_for_each_part():
+    assert len(spied("beyond_a_window", [60] * 4, route.Route, "_run")) > 45
 
 
 def test_the_keys_of_a_prompt_are_not_padded_again_at_each_turn():

@@ -8,7 +8,7 @@ from .parts import dropped_bytes
 from .segment import Segment
 from .signatures import Offer, Signature
 from .trie import Exit, Place
-from .turns import AFTER_RECORDING, LONGEST, is_next_turn
+from .turns import AFTER_RECORDING, LONGEST, NEXT_TURN, gathers_turns, is_next_turn
 
 # A segment is cut at any of these, or once it is the LONGEST.
 LONGEST_SECONDS, MOST_BACKWARD_PASSES = 1.0, 4
@@ -20,7 +20,9 @@ def reason_to_cut(segment: Segment, signature: Signature, offer: Offer) -> str |
     """A loop that never reads a value is cut where it comes round, so that its paths repeat."""
     place = segment.place
     if is_next_turn(place, signature, offer.operands):
-        return "the next turn of a recurrence"
+        return NEXT_TURN
+    if gathers_turns(place, offer.operands):
+        return "the end of a recurrence"
     if place.backward_passes and place.begins_with_update:
         # That was by hand. A cut before the next would part it from its gradients.
         if signature.records and type(place) is Exit and place.signature.changes:

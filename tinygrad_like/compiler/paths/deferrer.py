@@ -81,7 +81,6 @@ class Deferrer:
         self.economy, self.trie = Economy(), Trie()
         self.repertoire, self.paths = Repertoire(self.economy), Paths(self.economy)
         self.rehearsals = Rehearsals(self.repertoire)
-        self.last_backward = 0
         self.sits_out: tuple[Signature, int] | None = None  # from which call, and since when
         self.skip: Skip | None = UNISON if state.in_unison else None
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
@@ -242,7 +241,8 @@ class Deferrer:
                 if self.rehearsals.learn(key, offer, segment):
                     self.paths.curiosity = 0
                     continue
-                self.paths.curiosity, self.paths.was_cut = CURIOSITY, True
+                self.paths.curiosity = 0 if offer.is_backward else CURIOSITY
+                self.paths.was_cut = True
                 return key, NotImplemented
             if is_idle:
                 self._note_idle(known, offer.operands)
@@ -253,6 +253,7 @@ class Deferrer:
                 return None, NotImplemented
             if known.checks is not None and not known.checks(offer.operands):
                 return None, NotImplemented
+            self.paths.turns.note_call(known, offer.operands)
             if not offer.is_backward and (why := reason_to_cut(segment, known, offer)):
                 segment.flush(why)
             given = NotImplemented if segment.is_closed else self._write_down(known, offer)
@@ -435,10 +436,9 @@ class Deferrer:
 
     def note_backward(self, roots: Sequence[tuple[Node, Any]]) -> None:
         """One is about to run while this thread is not deferring."""
-        turn, self.last_backward = state.ran - self.last_backward, state.ran
         if vetoes or state.eager_depth or self.sits_out:
             return
-        if self.economy.lends(turn, _outline(roots)):
+        if self.economy.lends(state.ran - state.turn_began, _outline(roots)):
             self._cut_nap_short()
 
     def _cut_nap_short(self) -> None:

@@ -35,6 +35,7 @@ PADDING = 0.06
 WASTE = 0.05  # the share of the work that may go on deferring to no end
 TRIAL, MOST_CREDIT = 0.05, 0.25  # seconds that may be wasted at a stretch
 DEEPEST = 4  # times what that takes to earn, for a nap in a training loop that does not repeat
+NEW_GRAPHS = 16  # turns of a loop for each new graph, from which it is taken to have only a few
 # A path is compiled when NumPy has spent this share of the cost on it. A program's main loop is
 # likely to go on for long. Of one path among many nothing is known, and its time may soon be over.
 PATIENCE, PATIENCE_FOR_ONE_OF_MANY = 0.15, 0.6
@@ -165,8 +166,15 @@ class Economy:
             if outlines[outline] < 2 * 8**self.loans:
                 return False
             self.loans += 1
+            loan = max(loan, min(MOST_CREDIT, loan * self._few_graphs()))
         self.credit = loan
         return True
+
+    def _few_graphs(self) -> int:
+        """How many a loop takes turns with, as each has to be learnt. 0 if many have come once."""
+        counts = [count for each in self.outlines.values() for count in each.values()]
+        new = counts.count(1)
+        return len(counts) - new if NEW_GRAPHS * new < sum(counts) else 0
 
     def pays(self, heat: float, cost: float, since: float = 0) -> bool:
         """Whether to compile, at this cost, what NumPy has spent `heat` seconds on.
@@ -181,6 +189,10 @@ class Economy:
         if may_overdraw and heat >= OVERDRAFT * cost:
             return True
         return heat >= patience * cost and self.can_afford(cost + LOADING * (not self.is_loaded))
+
+    def repays(self, seconds: float, cost: float) -> bool:
+        """Whether compiling gains, if so much of NumPy's work is known to be left."""
+        return SAVED * seconds >= cost
 
     def share(self, heat: float, since: float) -> float:
         return heat / max(heat, self.work - since, 1e-9)

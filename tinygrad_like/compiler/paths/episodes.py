@@ -29,7 +29,7 @@ class Episodes:
         self.acting = self.learning = 0.0  # the seconds of those, and of the ones with gradients
         self.crumbs: list[Place] = []  # small segments in a row that each add to an older graph
 
-    def note(self, end: Place, is_recent: bool, is_native: bool, is_whole: bool) -> None:
+    def note(self, end: Place, is_recent: bool, is_native: bool, was_cut: bool) -> None:
         """A segment has been computed."""
         assert end.first is not None
         self.usual += (end.seconds - self.usual) / 4 * is_recent
@@ -40,7 +40,7 @@ class Episodes:
             self.acting += end.seconds
             if len(self.starts) < GATHERED:
                 self.starts[end.first] = end
-        was_cut = not is_whole or end.first.piece is not None  # by us, and not by a read
+        was_cut = was_cut or end.first.piece is not None
         if not was_cut:
             self._note_crumb(end, is_recent)
         if is_recent or is_native or was_cut:

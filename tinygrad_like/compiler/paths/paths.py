@@ -29,7 +29,6 @@ from .families import FEWEST_MEMBERS, MOST_FREE, Family, leaves_graph
 from .glimpses import Glimpses
 from .interpreter import run_eagerly
 from .segment import Segment
-from .trie import Place
 from .turns import Turns
 
 if TYPE_CHECKING:
@@ -53,13 +52,15 @@ class Path(Warmth):
     continued = 0  # how often a step has gone on after it: see `glimpses.py`
     row: LineReport
 
-    def __init__(self, end: Place, numbers: list[float], families: Families) -> None:
+    def __init__(self, segment: Segment, families: Families) -> None:
+        end = segment.end
         super().__init__(likely_cost(end.primitives))
         self.operations = end.operations
         self.overhead = FLUSH + ENTRY * end.length
         self.gain = SAVED * end.seconds - self.overhead  # of a visit, with machine code
-        name = end.structure
-        self.family = families[name] = families.get(name) or Family(self.cost, numbers)
+        # Sizes beyond a route may need one of their own, as a text does that has outgrown a window.
+        name = end.structure + segment.is_turned_away
+        self.family = families[name] = families.get(name) or Family(self.cost, segment.numbers)
         self.survivors: set[int] = set()
         self.last_visit = -RECENT
 
@@ -85,7 +86,7 @@ class Paths:
         if end.route is not None:
             end.route.finish(segment, alive, why)
             return
-        path = end.path = end.path or Path(end, segment.numbers, self.families)
+        path = end.path = end.path or Path(segment, self.families)
         path.visits += 1
         if path.visits & (path.visits - 1) == 0:  # finding the line is too slow for every visit
             path.row = ledger.row(user_line(), why)
@@ -126,7 +127,8 @@ class Paths:
             path.row.native_operations += path.operations
             ledger.native += path.operations
             self.curiosity *= why is MEET
-        self.episodes.note(end, is_recent, plan is not None, segment.is_whole)
+        was_cut = not segment.is_whole or why is MEET  # by us, and not by a read
+        self.episodes.note(end, is_recent, plan is not None, was_cut)
         if end.first is end.update:  # which is deferred during a nap too, so it earns nothing
             gain = min(gain, 0) * (plan is None)
         self.economy.add_work(end.seconds, path.operations, gain)

@@ -54,6 +54,7 @@ class Segment:
         *("cells", "nodes", "viewed", "leaves", "__dict__", "__weakref__"),
     )
     lookups = 0  # of calls that had no shortcut
+    is_turned_away = False  # by a route, for its sizes
     rehearses = False  # see `rehearsal.py`
     # See `glimpses.py`: the questions that were answered, and the last one that was not.
     glimpsed: tuple[Asked, ...] = ()

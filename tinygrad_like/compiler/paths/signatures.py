@@ -201,6 +201,7 @@ class Signature:
     structure = 0  # a hash of what it does to the graph, in which sizes have no part
     sits_out = 0  # how many operations to leave to NumPy, when a segment would begin with it
     piece: int | None = None  # after so many operations it starts a new segment: see `turns.py`
+    together = 0  # the same for a turn whose `piece` is 0, once nearly all go one way
     begins_task = False  # one of several whose recorded passes share a last one: see `turns.py`
     is_partial = False  # whether it writes to a small part of a large tensor
     frees = False  # whether it is no call, but makes an external lazy for one: see `changes.py`

@@ -8,8 +8,9 @@ keeps changing, and after a piece of several if it is long. Each segment is then
 and their backward passes are chained by their histories. Calls that have the turn's number in them,
 as `inputs[t]` and `outputs[t] = h` do, are left to NumPy, or each t would have paths of its own.
 
-Pieces are ready sooner, and the whole is quicker. So they give way to it, once they have lost what
-compiling it takes.
+A segment costs about what a small turn does, so turns that keep to one way later run a few at a
+time. Pieces are ready sooner than the whole, which is quicker. So they give way to it, once they
+have lost what compiling it takes.
 """
 
 from __future__ import annotations
@@ -29,6 +30,9 @@ NEW_WAYS, WITHIN = 8, 1024  # so many logs of a new structure, within so many fl
 LONG, PIECE = 1536, 256  # operations: a recurrence that spans more is cut into pieces
 FEWEST_TURNS = 16  # of a long one; weights are also used again by a second pass through a model
 AFTER_RECORDING = "the next turn after a recorded backward pass"
+NEXT_TURN = "the next turn of a recurrence"
+TOGETHER, LEAD = 4, 256  # turns share a segment, once so many more have gone one way than not
+GATHERED = 6  # results of earlier segments in one call, which are more than a turn takes in
 CALLS_PER_OPERATION = 16  # that are left to NumPy in the time that it takes to compile one
 STEADY = 64  # steps of one length, in which its pieces lose about that time for each operation
 LONGEST = 16_384  # entries of any log
@@ -36,6 +40,8 @@ LONGEST = 16_384  # entries of any log
 
 class Turns:
     is_inside = False  # whether the last segment began with a turn
+    usual: Place | None = None  # where most turns have ended of late, with this `lead`
+    lead = 0
     parted: Signature | None = None  # began a segment that ended AFTER_RECORDING, in this step
 
     def __init__(self) -> None:
@@ -53,15 +59,22 @@ class Turns:
         self.parted = first if why is AFTER_RECORDING else self.parted
         if first is not None and first.piece:
             self.pieces[first] = self.pieces.get(first, 0) + end.length
+        elif first is not None and first.piece == 0 and not first.together:
+            self._note_turn(end, first, why)
+
+    def _note_turn(self, end: Place, first: Signature, why: str) -> None:
+        """Where they go several ways, each order of those would be a path."""
+        self.lead += 1 if end is self.usual and why is NEXT_TURN else -TOGETHER
+        if self.lead < 0:
+            self.usual, self.lead = end, 0
+        elif self.lead > LEAD:
+            first.together, self.lead = min(TOGETHER * end.operations, PIECE), 0
 
     def note_way(self, end: Place, flush: int, trie: Trie) -> None:
         """A whole log has come whose structure is new."""
         if not (calls := _coming_round(end)) or calls[0].signature.piece == 0:
             return
         if calls[1].seconds - calls[0].seconds <= SMALL_STEP:  # not worth a program of its own
-            return
-        if _layer(calls[0]) in self.layers:
-            self._cut_at(calls[0], trie)
             return
         self.ways.append((flush, calls[0]))
         if len(self.ways) == NEW_WAYS and flush - self.ways[0][0] < WITHIN:
@@ -71,8 +84,14 @@ class Turns:
     def _cut_at(self, call: Exit, trie: Trie) -> None:
         if call.signature.piece != 0:
             call.signature.piece = 0
-            self.layers.add(_layer(call))
+            self.layers.add(_layer(call.signature, call.operands))
             trie.drop_shortcuts(call.signature)
+
+    def note_call(self, signature: Signature, operands: list[Tensor]) -> None:
+        """A turn on data of another size or layout is a turn as well."""
+        may_be_turn = self.layers and signature.piece is None and signature.grad_enabled
+        if may_be_turn and _layer(signature, [x._slot for x in operands]) in self.layers:
+            signature.piece = 0
 
     def note_log(self, end: Place, trie: Trie) -> None:
         """It has come for the first time."""
@@ -83,7 +102,8 @@ class Turns:
         """A turn that begins on other data is a turn as well."""
         if self.layers and not end.backward_passes and end.records:
             first = next(x for x in end.stem() if type(x) is Exit)
-            if _layer(first) in self.layers and first.signature.grad_enabled:
+            is_known = _layer(first.signature, first.operands) in self.layers
+            if is_known and first.signature.grad_enabled:
                 self._cut_at(first, trie)
 
     def _note_length(self, end: Place, trie: Trie) -> None:
@@ -134,8 +154,16 @@ class Turns:
 
 
 def is_next_turn(place: Place, signature: Signature, operands: list[Tensor]) -> bool:
-    is_due = signature.piece is not None and place.operations >= signature.piece
-    return is_due and any(_is_weight(x._slot) for x in operands)
+    if signature.piece is None or place.operations < (signature.piece or signature.together):
+        return False
+    return any(_is_weight(x._slot) for x in operands)
+
+
+def gathers_turns(place: Place, operands: list[Tensor]) -> bool:
+    """As `stack(outputs)` does. The last turn would have a path for each number of them."""
+    if place.first is None or place.first.piece != 0:
+        return False
+    return sum(x._slot is None and x.grad_fn is not None for x in operands) >= GATHERED
 
 
 def _has_number(item: object) -> bool:
@@ -146,9 +174,9 @@ def _is_weight(slot: Slot | None) -> bool:
     return slot is not None and not slot.is_lazy and slot.kind.history == LEAF
 
 
-def _layer(call: Exit) -> tuple[object, ...]:
+def _layer(signature: Signature, slots: list[Slot]) -> tuple[object, ...]:
     """What is the same when the call comes on data of another size or layout."""
-    return call.signature.function, *[slot.kind for slot in call.operands if _is_weight(slot)]
+    return signature.function, *[slot.kind for slot in slots if _is_weight(slot)]
 
 
 def _coming_round(end: Place) -> list[Exit]:

@@ -104,7 +104,10 @@ class Route(Chain):
         self, gate: Gate, deferrer: Any, segment: Segment, args: Any, kwargs: Any, _: Any
     ) -> Any:
         sizes = gate.sizes_of(args, kwargs, segment.sizes if gate.call else ())
-        if sizes is None or deferrer.skip or not self._admits(gate, sizes):
+        if sizes is None or deferrer.skip:
+            return NotImplemented
+        if not self._admits(gate, sizes):
+            segment.is_turned_away = True
             return NotImplemented
         span, is_settled = self.spans.find(sizes)
         if not is_settled:

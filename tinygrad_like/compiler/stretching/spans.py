@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 FIRST_SPAN = 5  # times what a path is likely to cost, as all is new; and once more for each probe
 SPECIAL = 8  # sizes below it may be: an axis of size 1, or a window that does not fit
 BORROWING = 0.8  # of NumPy's time, which a larger span has to beat
+AHEAD = 2  # times its work, up to which a size that only grows takes a range ahead of its own
 UNUSUAL = 3  # times the work of the largest sample, as a test set in one batch may be
 
 
@@ -102,6 +103,8 @@ class Spans:
         waiting.see(least, most)
         waiting.add(seconds, self.economy)
         box = key or self._box_for_all(waiting)
+        if not self.route.comes_back and borrowed is None and self.count == 1:
+            box = self._box_ahead(box, most)
         if box in self.made or waiting.least == waiting.most or not self._pays(waiting, box, most):
             return None
         return box, self.waiting.pop(key)
@@ -114,12 +117,22 @@ class Spans:
         spread = zip(waiting.most, self.samples.least, self.samples.most, strict=True)
         return self.ranges.box_of(tuple([x + (high - low) // 4 for x, low, high in spread]))
 
+    def _box_ahead(self, box: Box, sizes: Sizes) -> Box:
+        """A size that only grows would leave its own before that had paid."""
+        ranges = self.ranges
+        longest, most = AHEAD**2 * sizes[0], AHEAD * ranges.seconds(sizes)
+        while (top := top_of(after := ranges.box_of((box[0].stop,))))[0] <= longest:
+            if ranges.seconds(top) > most:
+                break
+            box = after
+        return box
+
     def _pays(self, waiting: Waiting, box: Box, sizes: Sizes) -> bool:
         """A size that only ever grows will soon have left the range."""
         probes = sum(map(self.ranges.seconds, probe_sizes(self._floor(box), top_of(box))))
         cost, comes_back = self.cost + probes, self.route.comes_back
         turns = (box[0][-1] - sizes[0]) * waiting.visits / (waiting.most[0] - waiting.least[0] + 1)
-        if not comes_back and SAVED * turns * self.ranges.seconds(sizes) < cost:
+        if not (comes_back or self.economy.repays(turns * self.ranges.seconds(sizes), cost)):
             return False
         since = self.since if comes_back else waiting.since
         if is_due := self.economy.pays(waiting.heat, cost, since):
