@@ -102,6 +102,7 @@ class Primitive:
     cost        roughly the vector instructions for an element, or for a term of a sum
     c_function  its name in the C library, which machine code calls if it has no vector code
     may_raise   whether `forward` raises for some of the values that its arrays can hold
+    jumps       whether it gives floats that a rounding error in an argument can change by a step
     terms       of a product, its multiply-adds: a function of its output and its two factors
     """
 
@@ -116,6 +117,7 @@ class Primitive:
         cost: int | None = None,
         c_function: str | None = None,
         may_raise: bool = False,
+        jumps: bool = False,
         terms: Callable[[Any, Any, Any], int] | None = None,
     ) -> None:
         self.name = name
@@ -127,6 +129,7 @@ class Primitive:
         self.cost = cost if cost is not None else C_CALL if c_function else 1
         self.c_function = c_function
         self.may_raise = may_raise
+        self.jumps = jumps
         self.terms = terms
         self._reads = [_values_read(rule) for rule in rules]
         self.reads_values = any(self._reads)

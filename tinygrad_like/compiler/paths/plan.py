@@ -19,7 +19,7 @@ import numpy as np
 from ...core.dtypes import FLOATS, Array
 from ...core.modes import Call, state, watched_by
 from ...core.node import Node
-from ...core.primitive import SMALL, Value
+from ...core.primitive import PRIMITIVES, SMALL, Value
 from ...core.primitives import elementwise
 from ...core.primitives.shape import slice_
 from ...core.storage import Cell
@@ -40,7 +40,6 @@ from .survivors import Survivors, roots_of
 if TYPE_CHECKING:
     from ..stretching.retraced import Retraced
 
-_STEPPED = frozenset({"floor", "ceil", "round", "sign", "floor_divide", "remainder"})
 Inputs = list[tuple[Op, int]]  # each with the position of its external
 
 
@@ -259,7 +258,7 @@ def _late(
 
 def _jumps(op: Op) -> bool:
     takes_floats = any(type(x) is Op and x.dtype.kind in FLOATS for x in op.args)
-    return takes_floats and (op.dtype.kind not in FLOATS or op.name in _STEPPED)
+    return takes_floats and (op.dtype.kind not in FLOATS or PRIMITIVES[op.name].jumps)
 
 
 def _make_late(gradients: dict[int, LazyGradient], kept: Kept, slot: int) -> Tensor:

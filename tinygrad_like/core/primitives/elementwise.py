@@ -26,6 +26,7 @@ floor_divide = elementwise(
     lambda g, _, _a, _b: flat(g),
     lambda g, _, _a, _b: flat(g),
     cost=60,
+    jumps=True,
 )
 remainder = elementwise(
     "remainder",
@@ -33,6 +34,7 @@ remainder = elementwise(
     lambda g, _, _a, _b: g,
     lambda g, _, a, b: -g * floor_divide(a, b),
     cost=60,
+    jumps=True,
 )
 
 
@@ -194,10 +196,10 @@ clamp = elementwise(
     lambda g, _, x, low, high: where((x > high) | (high < low), g, 0),
     cost=2,
 )
-sign: Primitive = elementwise("sign", _sign, lambda g, _, _x: flat(g))
-floor = elementwise("floor", np.floor, lambda g, _, _x: flat(g))
-ceil = elementwise("ceil", np.ceil, lambda g, _, _x: flat(g))
-rint = elementwise("round", np.rint, lambda g, _, _x: flat(g))
+sign: Primitive = elementwise("sign", _sign, lambda g, _, _x: flat(g), jumps=True)
+floor = elementwise("floor", np.floor, lambda g, _, _x: flat(g), jumps=True)
+ceil = elementwise("ceil", np.ceil, lambda g, _, _x: flat(g), jumps=True)
+rint = elementwise("round", np.rint, lambda g, _, _x: flat(g), jumps=True)
 
 # Comparisons and logic, which have no derivative. On integers, the last four work bit by bit.
 
