@@ -144,6 +144,12 @@ def test_a_missing_target_that_is_masked_out_of_an_l1_loss_spoils_no_gradient(lo
     assert mode(gradient)(x, target).tolist() == [1, 0, -1]
 
 
+@pytest.mark.parametrize("order", [-1, 0.5, 2, 3])
+def test_a_norm_that_is_nan_has_a_gradient_that_shows_it(order):
+    x = tl.tensor([math.nan, 1, -2], requires_grad=True)
+    assert tl.autograd.grad(x.norm(order), x)[0].isnan().all()
+
+
 def test_nan_has_no_sign_but_is_not_zero(mode):
     x = tl.tensor([math.nan, -0.0, -math.inf, 1e-40])
     signs, count = mode(lambda x: (x.sign(), x.norm(0)))(x)

@@ -92,6 +92,9 @@ class Watcher:
     def on_escape(self, tensor: Tensor, how: str) -> None:
         """The values of `tensor` are about to decide something outside the graph."""
 
+    def on_wrapping(self) -> None:
+        """What follows goes by the remainder of a larger number by a size, which is erratic."""
+
     def on_consult(self, container: Any, ignore: tuple[str, ...]) -> None:
         """What the library does next depends on this list or dict, but for the keys `ignore`."""
 

@@ -39,7 +39,7 @@ def vector_norm(
     if math.isinf(ord):
         return dropped(leader, axes, keepdim)
     # Scale by the element that dominates the sum, and keep zeros away from the powers.
-    usual = (leader > 0) & (leader < math.inf)
+    usual = (leader != 0) & (leader != math.inf)
     counted = usual & (sizes != 0)
     scale = leader.detach().where(usual, 1)
     total = ((sizes / scale).where(counted, 1) ** ord).where(counted, 0).sum(axes, True)

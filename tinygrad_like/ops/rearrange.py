@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.dtypes import HALVES
+from ..core.modes import state
 from ..core.primitives import elementwise, index
 from ..core.primitives import shape as prim
 from ..core.tensor import Tensor, apply, take_view, wrap
@@ -176,6 +177,8 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tenso
         raise RuntimeError(f"roll: got shifts {shifts} and dims {dims}, needs as many of each")
     for step, dim in zip(steps, axes, strict=True):
         axis = axis_of("roll", dim, input.ndim)
+        for watcher in state.watchers if abs(step) > input._shape[axis] else ():
+            watcher.on_wrapping()
         cut = -step % (input._shape[axis] or 1)
         halves = part(input, axis, slice(cut, None)), part(input, axis, slice(cut))
         input = apply(prim.concat, *halves, axis=axis)

@@ -98,6 +98,8 @@ TRAPS = {
     "a slice that is clipped": lambda x, n: x[:, :19],
     "an index that changes sign": lambda x, n: x * x[:, n - 20, None] if n > 9 else x * x[:, :1],
     "a shift that wraps round": lambda x, n: x.roll(n, 2),
+    "a shift that the probed sizes divide": lambda x, n: x.roll(720720 * 16, 1),
+    "a shift that is larger than the first sizes": lambda x, n: x.roll(-12, 1),
     "a shift and no other change": lambda x, n: x[:, 0].roll(n, 1),
     "a length that must divide": lambda x, n: x.reshape(3, 2, -1, 4),
     "a half": lambda x, n: x[:, : n // 2],

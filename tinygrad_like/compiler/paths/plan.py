@@ -83,9 +83,7 @@ class Plan:
         self.slots, self.passes = frozenset(slots), passes
         self.runs = itertools.count(1)  # which a span's copies for each size share, like `writes`
         self.numbers = numbers = Numbers(script.numbers, varying)
-        tape, is_for_many_sizes = Sketch(), passes is None
-        if is_for_many_sizes:  # or sizes would decide how many constants there are
-            tape.table = np.inf
+        tape = Sketch(is_for_many_sizes := passes is None)
         externals, inputs = stand_ins(script.externals, tape)
         self.inputs = inputs
         ops = [op for op, _ in inputs] + [tape.new_input(numbers.array)] * numbers.are_input

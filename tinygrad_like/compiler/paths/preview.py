@@ -37,9 +37,8 @@ class Preview:
         varying: Array,
         is_for_many_sizes: bool = False,
     ) -> None:
-        tape, self.numbers, self.slots = Sketch(), Numbers(script.numbers, varying), set(slots)
-        if is_for_many_sizes:  # or sizes would decide how many constants there are
-            tape.table = np.inf
+        tape, self.slots = Sketch(is_for_many_sizes), set(slots)
+        self.numbers = Numbers(script.numbers, varying)
         externals, self.inputs = stand_ins(script.externals, tape)
         ops = [op for op, _ in self.inputs] + [tape.new_input(self.numbers.array)]
         values = trace(script._replace(externals=externals), tape, slots, self.numbers, None)

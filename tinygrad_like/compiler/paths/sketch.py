@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from ...core.primitive import Primitive
 from ...core.tape import Op
 from ..history.described import Recorder
 from ..passages import Passage
+from ..stretching.lines import Crooked
 from . import foresight
 from .parts import Blanks
 
@@ -17,9 +19,15 @@ from .parts import Blanks
 class Sketch(Recorder):
     """Nobody reads the values that it computes, unless they become constants."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_for_many_sizes: bool) -> None:
         super().__init__()
-        self.blanks = Blanks()
+        self.blanks, self.is_for_many_sizes = Blanks(), is_for_many_sizes
+        if is_for_many_sizes:  # or sizes would decide how many constants there are
+            self.table = math.inf
+
+    def on_wrapping(self) -> None:
+        if self.is_for_many_sizes:
+            raise Crooked("a shift wraps round, so some sizes do not show what the others do")
 
     def foresee(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Array | None:
         if not self.knows_any(args):

@@ -4,7 +4,8 @@ The route is probed at low, low + 1 and high. Each operation gets its sizes from
 sums, products, rounded quotients, remainders and bounds. Such a size, if it is on one line at those
 three, is on it between them; and a bound that holds at both ends holds there too. So no call in the
 range raises for its sizes, or gives other shapes than are foretold. With several free sizes, the
-same goes for all the corners of their box, and a step along each side.
+same goes for all the corners of their box, and a step along each side. That fails for a
+remainder by a size, as 144 leaves none by 8, 9 or 144. So `roll` tells the probe if it takes one.
 """
 
 from __future__ import annotations
