@@ -43,7 +43,7 @@ def start_afresh() -> None:
     """Forget what is hot, so that what follows is computed as a new process would compute it."""
     settle("a new start")
     state.engine = state.deferrer = state.quick = None
-    state.alarm = state.ran + NAP
+    state.turn_began, state.alarm = state.ran, state.ran + NAP
 
 
 class Ranks:
