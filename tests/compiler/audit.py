@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tinygrad_like.compiler.plan import fuse, passes
-from tinygrad_like.compiler.plan.kernels import Foreign, Product
+from tinygrad_like.compiler.plan.kernels import Foreign, Product, Recurrence
 from tinygrad_like.compiler.plan.loops import Loop
 from tinygrad_like.compiler.runtime.blocks import Blocks
 
@@ -78,6 +78,22 @@ def touched(marks, kernel, access, axis=0, start=0, length=None):
     ]
 
 
+def needed_by(kernel):
+    """The accesses that have to find values, each with the kernel whose axes it goes along.
+
+    A recurrence may read what it has just written, and its weight is read as in any product.
+    """
+    if not isinstance(kernel, Recurrence):
+        return [(kernel, x) for x in kernel.reads + [x for x in kernel.writes if x.is_indexed]]
+    needed, written = [(kernel, kernel.starts), (kernel, kernel.steps)], set()
+    for inner, reads, writes in kernel.kernels:
+        for own, real in zip(inner.reads, reads, strict=True):
+            is_weight = own.buffer is real.buffer and not any(real.strides)
+            needed += [(inner, own) if is_weight else (kernel, real)] * (real.buffer not in written)
+        written |= {each.buffer for each in writes}
+    return needed
+
+
 def assert_reads_what_is_written(stages):
     """Element by element. At the end, the results have to be complete."""
     written = {}
@@ -88,10 +104,10 @@ def assert_reads_what_is_written(stages):
         return written[buffer]
 
     for kernel, _, partial in (step for stage in stages for step in stage.steps):
-        for access in kernel.reads + [each for each in kernel.writes if each.is_indexed]:
+        for reader, access in needed_by(kernel):
             if access.buffer.is_state:  # an input is complete, and may be a view with gaps
                 continue
-            views = touched(marks(access.buffer), kernel, access)
+            views = touched(marks(access.buffer), reader, access)
             assert all(view.all() for view in views), f"{kernel.labels} reads what nothing wrote"
         for access in kernel.writes:
             whole = marks(access.buffer)

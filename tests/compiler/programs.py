@@ -9,6 +9,8 @@ import tinygrad_like.nn.functional as F
 from tinygrad_like.core.primitives.elementwise import flush
 from tinygrad_like.core.primitives.trellis import flow
 from tinygrad_like.core.tensor import apply
+from tinygrad_like.nn.functional.recurrence import packing_of, recurrent_layers
+from tinygrad_like.nn.functional.recurrent import KINDS
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33, 65)  # round the widths of vectors
 SPECIAL = "gammaln digamma erfc erfcx erfinv ndtri log_ndtr i0e"
@@ -41,6 +43,21 @@ def index(x, y, axis, *shape):
 
 def image(x, channels, n):
     return fitted(x, 1 + n % 3, channels, 5 + n % 4, 5 + n % 7)
+
+
+def recurrent(x, y, a, b, c):
+    mode, hidden, count, length = [*KINDS][a % 4], size(b), size(c), 2 + a // 4 % 3
+    x, y, rows = x.nan_to_num().tanh(), y.nan_to_num().tanh(), KINDS[mode][1] * hidden
+    data, packing = fitted(x, length, count, 2), None
+    if a // 12 % 2:
+        counts = [max(1, count - t * (1 + b % 5)) for t in range(length)]
+        data = fitted(x, sum(counts), 2)
+        packing = packing_of(mode, data, tl.tensor(counts))
+    first = (fitted(y, 2, count, hidden),) * (1 + (mode == "LSTM"))
+    biases = [fitted(x, rows) if c % 3 else None] * 2
+    weights = [fitted(y, rows, 2), fitted(x, rows, hidden) / hidden, *biases]
+    results = recurrent_layers(mode, data, packing, first, [weights] * 2, 2, 0.0)
+    return tl.cat([each.flatten(0, -2)[:, :hidden] for each in results]) + results[0].mean()
 
 
 def spd(x):
@@ -289,6 +306,7 @@ MOVES = {
         [2, b % 3],
         reduction="none",
     ),
+    "recurrent": recurrent,
     "flow": lambda x, y, a, b, c: apply(
         flow,
         fitted(x, 4, size(a), 2).nan_to_num().tanh(),

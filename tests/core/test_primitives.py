@@ -130,11 +130,11 @@ def raises(op, args, params):
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_a_primitive_raises_for_some_values_only_if_it_says_so(name, calls):
     op = PRIMITIVES[name]
-    one_of_each = {out.dtype: (args[:3], params) for args, params, out in calls[op]}
+    one_of_each = {out.dtype: (args, params) for args, params, out in calls[op]}
     outcomes = (
-        raises(op, changed, params)
+        raises(op, [*changed, *args[3:]], params)
         for args, params in one_of_each.values()
-        for changed in itertools.product(*[awkward(op, arg) for arg in args])
+        for changed in itertools.product(*[awkward(op, arg) for arg in args[:3]])
     )
     assert any(outcomes) == op.may_raise
 

@@ -28,6 +28,8 @@ SQUARE = tensors((2, 2), min_value=-1, max_value=1)
 TALL, MODERATE = tensors((3, 2), min_value=-1, max_value=1), tensors(2, min_value=0.3, max_value=8)
 APART = tl.tensor([[4.0, -4.0], [9.0, 0.0], [2.0, 12.0]])  # keeps signs and pivots from jumping
 MOVES = tl.tensor([[[0.0], [0.5], [-1.0]], [[-tl.inf], [0.0], [0.3]]])
+MILD = {"min_value": -2, "max_value": 2}
+RECURRENT = *[tensors(x, **MILD) for x in [(3, 3, 1), (1, 3), 3, (2, 1, 1)]], st.booleans()
 
 
 def run(name, *args, **params):
@@ -42,6 +44,17 @@ def row(name, *strategies, call=None, **params):
 
 def reduction(name, **params):
     return row(name, MATRIX, AXES, call=lambda op, x, axes: op(x, axes=axes), **params)
+
+
+def backward_steps(op, x, weight, bias, first, reverse, saved):
+    """A GRU's, which have a use for every argument."""
+    args = x[:, :1], weight.T, bias[:1], first.expand(2, 4, 1), tl.tensor([2, 1]), saved
+    return op(*args, cell="GRU back", reverse=reverse, kept=5)
+
+
+def forward_steps(op, *drawn):
+    args, settings = (*drawn[:-1], tl.tensor([2, 1])), {"cell": "GRU", "reverse": drawn[-1]}
+    return op(*args, tl.tensor([2, 1]), run("recur", *args, None, **settings, kept=6), **settings)
 
 
 def regular(a):
@@ -94,6 +107,8 @@ PRIMITIVE_ROWS = dict([
         call=lambda op, x: op(x, MOVES.type_as(x))[2:]),
     row("flow", tensors((3, 2, 1), min_value=-4, max_value=4), tensors((2, 2, 2, 1)), st.booleans(),
         call=lambda op, x, shares, backwards: op(x, shares, backwards=backwards)),
+    row("recur", *RECURRENT, tensors((3, 6, 1), **MILD), call=backward_steps),
+    row("states", *RECURRENT, call=forward_steps),
     row("matmul", matmul_operands(), call=lambda _, a, b: tl.matmul(a, b)),
     row("linear", tensors((2, 1, 2)), tensors((2, 2)), tensors(2)),
     row("cross_entropy", MATRIX, indices(3, (2, 1)), COUNTED),

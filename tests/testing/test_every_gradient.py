@@ -7,14 +7,16 @@ import tinygrad_like as tl
 from tests.testing.table import LAYER_ROWS, NO_LAYERS, PRIMITIVE_ROWS
 from tinygrad_like import nn
 from tinygrad_like.autograd import GradcheckError
-from tinygrad_like.core.primitive import PRIMITIVES, Variadic
+from tinygrad_like.core.primitive import PRIMITIVES, Joint, Variadic
 from tinygrad_like.testing import check_gradients, check_module
 
+NO_GRADIENT = {("recur", 4), ("states", 4), ("states", 5), ("states", 6)}  # of one rule for all
 RULES = [
     (name, position)
     for name, primitive in PRIMITIVES.items()
     for position, rule in enumerate(primitive.rules)
     if rule is not None and rule.__code__.co_names != ("flat",)  # zeros have no sign or scale
+    if (name, position) not in NO_GRADIENT
 ]
 
 
@@ -51,9 +53,11 @@ def mutate(monkeypatch, name, position, factor):
 
     def wrong(*args, **params):
         result = right(*args, **params)
+        if type(primitive) is Joint:
+            return [g if g is None or i != position else g * factor for i, g in enumerate(result)]
         return [g * factor for g in result] if type(primitive) is Variadic else result * factor
 
-    rules[position] = wrong
+    rules[0 if type(primitive) is Joint else position] = wrong
     monkeypatch.setattr(primitive, "rules", rules)
 
 

@@ -18,13 +18,13 @@ from ..core.backward import backpropagate
 from ..core.dtypes import FLOATS, Array, Shape
 from ..core.modes import Call, Watcher, settle, state, watched_by
 from ..core.node import Node
-from ..core.primitive import Kind, Primitive, Variadic
+from ..core.primitive import Joint, Kind, Primitive, Variadic
 from ..core.source import Line, innermost, quoted, user_line
 from ..core.tensor import Tensor
 from .function import Application, by_output
 from .trees import leaves, tensors_in
 
-_RULES = (Primitive.backward, Variadic.backward, Application.backward)
+_RULES = (Primitive.backward, Variadic.backward, Joint.backward, Application.backward)
 
 
 class _Origin(NamedTuple):

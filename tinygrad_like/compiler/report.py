@@ -8,11 +8,11 @@ from typing import Any
 
 from ..core.dtypes import Shape
 from .plan.hazards import dependencies
-from .plan.kernels import Foreign, Kernel, Product, Scan
+from .plan.kernels import Foreign, Kernel, Product, Recurrence, Scan
 from .plan.loops import Loop
 from .runtime.program import Program
 
-_KINDS = {Product: "product", Loop: "loop", Scan: "loop", Foreign: "numpy"}
+_KINDS = {Product: "product", Recurrence: "product", Loop: "loop", Scan: "loop", Foreign: "numpy"}
 LISTED = 30  # rows of the table; the kernels of the others are summed
 
 
@@ -75,11 +75,10 @@ def report_of(name: str, programs: list[Program], notes: list[str]) -> Report:
         for (stage, kernel), before in zip(steps, waits, strict=True):
             threads = min(program.threads, stage.bundles) if stage.threaded else 1
             after = [start + position for position in sorted(before)]
-            labels = _operations(kernel)
+            labels, shape = _operations(kernel), kernel.shape
+            shape += kernel.weight if isinstance(kernel, Recurrence) else ()
             kernels.append(
-                KernelReport(
-                    _KINDS[type(kernel)], labels, kernel.shape, threads, times[kernel], after
-                )
+                KernelReport(_KINDS[type(kernel)], labels, shape, threads, times[kernel], after)
             )
     total = sum(kernel.share for kernel in kernels)
     for each in kernels:

@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from .dtypes import Array
 from .modes import NAP, finish_all, settle, state
 
 vetoes: set[str] = set()  # what switches deferral off in all threads
@@ -32,6 +33,15 @@ def wake() -> None:
 
         state.engine = Deferrer()
     state.engine.wake()
+
+
+def run_loop(args: Sequence[Any], params: dict[str, Any], steps: int) -> Array | None:
+    """A recurrent layer's, which is not deferred, if it has machine code of its own."""
+    if state.engine is None:
+        state.alarm -= steps  # each of which is several operations' work
+    if state.engine is None or vetoes or state.eager_depth or state.watchers:
+        return None
+    return state.engine.paths.lone.run(args, params)
 
 
 def synchronize(device: object = None) -> None:

@@ -280,6 +280,21 @@ class Variadic(Primitive):
         return gradients
 
 
+class Joint(Primitive):
+    """A primitive whose gradients share their work. Its one rule gives a list of those `wanted`."""
+
+    def __init__(self, name: str, forward: Callable[..., Any], rule: Rule, **fields: Any) -> None:
+        super().__init__(name, forward, *[rule] * (rule.__code__.co_argcount - 2), **fields)
+
+    def backward(
+        self, node: Node, gradient: Any, wanted: Sequence[Node | None], lifted: bool
+    ) -> Sequence[Any]:
+        (out, args), rule = _lift(node) if lifted else (node.out, node.args), self.rules[0]
+        assert rule is not None
+        gradients: Sequence[Any] = rule(gradient, out, *args, wanted=wanted, **node.params)
+        return gradients
+
+
 def _values_read(rule: Rule | None) -> set[int]:
     """The positions of the arguments whose values a rule reads; the output counts as -1."""
     if rule is None:

@@ -14,6 +14,7 @@ from tinygrad_like.compiler.paths import (
     drafts,
     economy,
     learning,
+    lone,
     parts,
     paths,
     plan,
@@ -155,7 +156,7 @@ def deferring(at_once=False, native=True):
         patches += [(deferrer, "Repertoire", Rehearsing), (rehearsal, "TRIES", 0)]  # it does that
         patches += [(deferrer.Deferrer, "attract", lambda self, operands: bool(operands))]
     if not native:
-        patches += [(drafts, "Program", Interpreted)]
+        patches += [(drafts, "Program", Interpreted), (lone.Lone, "run", lambda *_: None)]
     with ExitStack() as stack:
         stack.callback(deferral.start_afresh)
         for patch in patches:

@@ -1,4 +1,4 @@
-"""Sequences whose lengths keep changing go through chunks, and nobody can tell."""
+"""Recurrent layers at lengths that keep changing: in a padded step, or with their loop alone."""
 
 import numpy as np
 import pytest
@@ -6,26 +6,30 @@ import pytest
 import tinygrad_like as tl
 from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
-from tinygrad_like.nn.functional import recurrence
+from tinygrad_like.compiler.paths import deferrer, lone
 from tinygrad_like.nn.utils.rnn import pack_padded_sequence, pack_sequence
 
 pytestmark = pytest.mark.not_at_once
+LAYERS = pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "dropout": 0.2}),
+        (nn.GRU, {"bias": False}),
+        (nn.RNN, {"nonlinearity": "relu", "bidirectional": True}),
+        (nn.LSTM, {"order": 2, "steps": 24, "longest": 7}),
+        (nn.GRU, {"spoil": True, "bidirectional": True}),
+        (nn.LSTM, {"batches": [1, 5, 5, 19]}),
+    ],
+)
 
 
-@pytest.fixture
-def chunked(monkeypatch):
-    calls, in_chunks = [], recurrence._in_chunks
-    monkeypatch.setattr(recurrence, "_in_chunks", lambda *a: calls.append(0) or in_chunks(*a))
-    return calls
-
-
-def train(kind, is_packed, steps=24, order=1, spoil=False, **settings):
-    """All that the loop lets out."""
+def train(kind, is_packed, steps=60, order=1, spoil=False, longest=12, batches=(5,), **settings):
+    """All that the loop lets out, and whether its last steps were native."""
     tl.manual_seed(0)
     layer, rng, seen = kind(3, 4, **settings).double(), np.random.default_rng(0), []
     for step in range(steps):
-        lengths = rng.integers(1, 22, 5)
-        x = tl.randn(max(lengths), 5, 3, dtype=tl.float64)
+        lengths = rng.integers(1, rng.integers(3, longest), rng.choice(batches))
+        x = tl.randn(max(lengths), len(lengths), 3, dtype=tl.float64)
         if spoil:
             x[0, 0] = np.nan
         x.requires_grad_()
@@ -37,105 +41,68 @@ def train(kind, is_packed, steps=24, order=1, spoil=False, **settings):
             loss = tl.autograd.grad(loss, x, create_graph=True)[0].square().sum()
         layer.zero_grad()
         loss.backward()
-        seen += [*results, x.grad, *[w.grad for w in layer.parameters()]]
-        if step == steps - 4:
+        results += [x.grad, *[w.grad for w in layer.parameters()]]
+        seen += [each.detach().numpy().flatten() for each in results]
+        if step == steps - 8:
             before = tl.report().native_operations
-    is_native = tl.report().native_operations > before
-    return np.concatenate([each.detach().numpy().flatten() for each in seen]), is_native
+    return np.concatenate(seen), tl.report().native_operations > before
 
 
 @pytest.mark.parametrize("is_packed", [False, True])
-@pytest.mark.parametrize(
-    ("kind", "settings"),
-    [
-        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "dropout": 0.2}),
-        (nn.GRU, {"bias": False}),
-        (nn.RNN, {"nonlinearity": "relu", "bidirectional": True}),
-        (nn.LSTM, {"order": 2, "steps": 16}),
-        (nn.GRU, {"spoil": True, "bidirectional": True}),
-    ],
-)
-def test_chunks_give_what_eager_code_gives(chunked, kind, settings, is_packed):
-    with deferring(native=False):
+@pytest.mark.parametrize("native", [False, pytest.param(True, marks=pytest.mark.slow)])
+@LAYERS
+def test_padded_steps_give_what_eager_code_gives(kind, settings, is_packed, native):
+    with deferring(native=native):
         seen, is_native = train(kind, is_packed, **settings)
-    assert is_native
-    assert len(chunked) > 5
+    assert is_native or is_packed or "order" in settings or "batches" in settings
     np.testing.assert_allclose(seen, tl.eager(train)(kind, is_packed, **settings)[0], atol=1e-10)
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_narrower_chunks_give_the_same(monkeypatch, kind):
-    monkeypatch.setattr(recurrence, "WORTH", 1)
-    monkeypatch.setattr(recurrence, "NARROWER", 2)
-    with deferring(native=False):
-        seen, _ = train(kind, True, bidirectional=True)
-    np.testing.assert_allclose(seen, tl.eager(train)(kind, True, bidirectional=True)[0], atol=1e-10)
+@pytest.fixture
+def nothing_is_deferred(monkeypatch):
+    monkeypatch.setattr(deferrer.Deferrer, "call", lambda *_, **__: NotImplemented)
 
 
 @pytest.mark.parametrize("is_packed", [False, True])
-def test_the_longer_chunks_of_long_sequences_give_the_same(monkeypatch, is_packed):
-    steps, chunk = set(), recurrence._chunk
-    monkeypatch.setattr(recurrence, "LONG", 10)
-    monkeypatch.setattr(recurrence, "LONG_CHUNK", 12)
-    monkeypatch.setattr(recurrence, "_chunk", lambda *a: steps.add(len(a[2])) or chunk(*a))
-    with deferring(native=False):
-        seen, _ = train(nn.LSTM, is_packed, bidirectional=True)
-    assert steps == {8, 12}
-    expected, _ = tl.eager(train)(nn.LSTM, is_packed, bidirectional=True)
-    np.testing.assert_allclose(seen, expected, atol=1e-10)
-
-
-@pytest.mark.parametrize(("length", "count"), [(10, 0), (11, 6), (20, 6), (21, 12)])
-def test_chunks_give_way_to_the_whole_once_a_length_has_lasted(monkeypatch, chunked, length, count):
-    def gradients():
-        return [
-            tl.autograd.grad(layer(x)[0].sum(), layer.weight_hh_l0)[0].tolist() for _ in range(12)
-        ]
-
-    for name, value in {"LONG": 10, "LONGEST": 20, "STEADY": 7}.items():
-        monkeypatch.setattr(recurrence, name, value)
-    layer, x = nn.LSTM(3, 4).double(), tl.randn(length, 2, 3, dtype=tl.float64)
-    with deferring(native=False):
-        found = gradients()
-    assert len(chunked) == count
-    np.testing.assert_allclose(found, tl.eager(gradients)(), atol=1e-10)
-
-
-def test_one_long_sequence_does_not_make_the_others_as_long(monkeypatch):
-    rows, chunk = [], recurrence._chunk
-    monkeypatch.setattr(recurrence, "_chunk", lambda *a: rows.append(len(a[1])) or chunk(*a))
-    packed = pack_sequence([tl.ones(length, 2) for length in [400, *[5] * 63]])
-    with deferring(native=False), tl.no_grad():
-        nn.LSTM(2, 256, bidirectional=True)(packed)
-    assert 2 * len(packed.data) <= sum(rows) < 4 * len(packed.data)
-
-
-def test_a_length_that_is_new_needs_no_new_program(programs):
-    layer = nn.LSTM(3, 4)
+@LAYERS
+def test_a_loop_alone_gives_what_eager_code_gives(
+    monkeypatch, nothing_is_deferred, kind, settings, is_packed
+):
+    monkeypatch.setattr(lone, "STEPS", 4)
     with deferring():
-        for length in range(3, 60):
-            if length == 30:
-                count, before = len(programs), tl.report().native_operations
+        seen, is_native = train(kind, is_packed, **settings)
+    assert is_native
+    np.testing.assert_allclose(seen, tl.eager(train)(kind, is_packed, **settings)[0], atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [1, 3, 40])
+def test_a_loop_alone_has_one_program_for_any_rows(nothing_is_deferred, programs, size):
+    layer = nn.GRU(2, size).double().requires_grad_(False)
+    with deferring():
+        for lengths in [[1, 1, 1], [1, 1, 1], [2, 1, 1], [300, 200, 1, 1], [7, 7, 7]]:
+            packed = pack_sequence([tl.randn(n, 2, dtype=tl.float64) for n in lengths])
+            found, wanted = layer(packed)[0].data, tl.eager(layer)(packed)[0].data
+            np.testing.assert_allclose(found.numpy(), wanted.numpy(), atol=1e-12)
+    assert len(programs) == 1
+
+
+def test_a_loop_alone_stays_with_numpy_in_eager_code(nothing_is_deferred, programs):
+    layer = nn.LSTM(3, 4)
+    with deferring(), tl.eager():
+        for _ in range(5):
+            layer(tl.ones(6, 2, 3))
+    assert not programs
+
+
+def test_lengths_that_are_new_need_few_programs(programs):
+    layer, rng = nn.LSTM(3, 4), np.random.default_rng(0)
+    optimizer = tl.optim.SGD(layer.parameters(), 0.01)
+    with deferring():
+        for step, length in enumerate(rng.permutation(range(10, 64))):
+            if step == 30:
+                before = tl.report()
+            optimizer.zero_grad()
             layer(tl.ones(length, 2, 3))[0].sum().backward()
-    assert len(programs) == count
-    assert tl.report().native_operations > before + 30 * 30 * 14
-
-
-@pytest.mark.parametrize(("length", "is_chunked"), [(20, False), (300, True)])
-def test_a_steady_length_is_one_program_unless_it_is_long(chunked, length, is_chunked):
-    layer = nn.GRU(3, 4)
-    with deferring(native=False), tl.no_grad():
-        for _ in range(6):
-            layer(tl.ones(length, 2, 3))
-    assert bool(chunked) == is_chunked
-
-
-@pytest.mark.parametrize(("others", "is_chunked"), [([9], False), ([9, 10, 11, 13], True)])
-def test_a_common_length_keeps_to_chunks_only_among_many(chunked, others, is_chunked):
-    layer = nn.GRU(3, 4)
-    with deferring(native=False), tl.no_grad():
-        for other in others * 12:
-            layer(tl.ones(other, 2, 3))
-            chunked.clear()
-            layer(tl.ones(12, 2, 3))
-    assert bool(chunked) == is_chunked
+            optimizer.step()
+    assert len(programs) < 10
+    assert tl.report().eager_operations == before.eager_operations

@@ -1,5 +1,6 @@
 """What is worked out for a kernel is worked out once for all that are like it."""
 
+import functools
 from unittest import mock
 
 import pytest
@@ -21,8 +22,11 @@ def train_layers(count):
 
 
 def train_steps(count):
-    model = nn.GRU(16, 16)
-    step = training_step(model, tl.optim.Adam(model.parameters()), lambda m, x: m(x)[1].sum())
+    def loss(cell, x):
+        return functools.reduce(lambda h, each: cell(each, h), x, None).sum()
+
+    model = nn.GRUCell(16, 16)
+    step = training_step(model, tl.optim.Adam(model.parameters()), loss)
     return step, tl.ones(count, 12, 16)
 
 

@@ -59,10 +59,10 @@ def test_the_time_steps_of_a_recurrent_layer_need_no_barriers_and_no_code_of_the
             model, tl.optim.SGD(model.parameters(), 0.1), lambda m, x: m(x)[0].sum()
         )
         program, _ = program_of(step, tl.ones(steps, 6, 5))
-        return len(program.plan.stages), len(program.image.functions)
+        return len(program.graph.ops), len(program.plan.stages), len(program.image.functions)
 
-    (stages, functions), (more_stages, more_functions) = size_of_plan(8), size_of_plan(24)
-    assert more_stages < stages + 8 and more_functions < functions + 8
+    (ops, stages, functions), (more_ops, more_stages, more_functions) = map(size_of_plan, [8, 240])
+    assert more_ops == ops and more_stages < stages + 8 and more_functions < functions + 8
 
 
 def test_a_batch_goes_through_all_layers_without_a_barrier_or_a_whole_activation():

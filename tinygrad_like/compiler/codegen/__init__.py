@@ -12,5 +12,6 @@ transposing  a `Loop` that only copies, across the grain
 products     a `Product`: the loops over its blocks
 strips       a `Product`: the sums of one block
 scans        a `Scan`
+recurrence   a `Recurrence`
 jit          text -> object code -> executable memory
 """

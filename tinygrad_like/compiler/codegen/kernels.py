@@ -7,8 +7,8 @@ from functools import partial
 
 from ...core.dtypes import Shape
 from ..machine import Machine
-from ..plan.kernels import Native, Product, Scan
-from . import products, scans
+from ..plan.kernels import Native, Product, Recurrence, Scan
+from . import products, recurrence, scans
 from .forms import form_of
 from .loops import loop_code
 from .memory import Invocation
@@ -27,6 +27,8 @@ def code_of(
         return pointers, partial(products.invocation, kernel, machine)
     if isinstance(kernel, Scan):
         return pointers, partial(scans.invocation, kernel, machine)
+    if isinstance(kernel, Recurrence):
+        return pointers, partial(recurrence.invocation, kernel, machine, code_of)
     loop, across, strides = kernel, kernel.transposed_axis, list[int]()
     if across is None:
         form, arguments, strides = form_of(loop)

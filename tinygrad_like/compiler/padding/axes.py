@@ -104,10 +104,20 @@ class Axes:
                     yield (values, -i), (op, -i if i <= after else len(index.shape) - 1 - i)
         elif op.name == "put_extreme":
             yield from [*_from_the_right(first, op), *_from_the_right(*op.args[1:])]
+        elif op.name == "recur":
+            yield from self._recurrent_ties(op)
         elif op.name in SLIDING:
             yield from self._sliding_ties(op)
         elif op.name not in ("input", "constant", "reshape", "noise"):
             raise Unpaddable(f"{op.label or op.name} works on a size that changes")
+
+    def _recurrent_ties(self, op: Op) -> list[tuple[Axis, Axis]]:
+        """The steps and the sequences, or else the packed rows."""
+        x, weight, _, first, counts, saved = op.args
+        if self.sizes[weight] != weight.shape:
+            raise Unpaddable(f"{op.label} has a state whose size changes")
+        ties = [((y, i), (op, i)) for y in (x, saved or x) for i in range(len(x.shape) - 2)]
+        return ties + [((counts, 0), (op, 0)), ((first, 0), (op, 1))] * (len(x.shape) == 4)
 
     def _sliding_ties(self, op: Op) -> list[tuple[Axis, Axis]]:
         """The batch, and the channels if they are pooled. Filters and windows keep their sizes."""

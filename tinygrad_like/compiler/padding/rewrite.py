@@ -137,6 +137,8 @@ class Rewriter(Sliding):
             largest = np.nan if x.dtype.kind == "f" else _neutral("min", x.dtype)
             last = _neutral("max", x.dtype) if op.params["descending"] else largest
             return [self._without(x, axes, last)]
+        if op.name == "recur":
+            return [*args[:4], self._counts(op), args[5]]
         if op.name == "put":
             values, index = self._echoed(op, *args[1:])
             return [args[0], values, self._relocated(index, op, op.params["axis"])]
@@ -153,6 +155,16 @@ class Rewriter(Sliding):
             values = self._without(x, range(axis, axis + len(index.shape)))
             return [values, self._relocated(places, op, axis)]
         return args
+
+    def _counts(self, recur: Op) -> Op:
+        """No sequence takes part in an added step. Added ones go along, unless they are packed."""
+        x, _, _, first, counts, _ = recur.args
+        if len(x.shape) == 3:
+            for rows in (x, first):
+                self._require_one_run(recur, rows, [0])
+            return self._without(counts, [0])
+        full = constant(np.full(self._shape(counts), self._shape(first)[0]))
+        return self._masked(full, 0, self._factors(counts)[0], 0) if self._changes(0, x) else full
 
     def _echoed(self, put: Op, values: Any, index: Op) -> tuple[Any, Op]:
         """Each added place makes the write before it again, so the last real one still stays."""

@@ -20,6 +20,7 @@ paths        how hot each log is, and so who computes it
 families     logs that differ in sizes alone
 episodes     an agent's small steps, which are left to NumPy
 turns        a recurrence that is long or keeps changing, which is cut up
+lone         a recurrent layer's loop, in a step that has no machine code
 economy      what deferring and compiling may cost
 interpreter  NumPy computes a log
 plan         machine code computes a log

@@ -39,7 +39,6 @@ from .checks import is_midway
 from .cuts import reason_to_cut
 from .economy import OFFER, PRIMITIVE, Economy
 from .episodes import reconsider
-from .families import Shapes
 from .glimpses import pin, question_for
 from .learning import CHECKS, DRAWS, SEEN, Repertoire
 from .parts import ON_BASE, call_on_base
@@ -85,7 +84,7 @@ class Deferrer:
         self.skip: Skip | None = UNISON if state.in_unison else None
         self.is_writing = False  # a signal handler or a finalizer may start a call meanwhile
         self.new_paths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by optimizer
-        self.shapes, self.strides = Shapes(), Strides()
+        self.strides = Strides()
         self.segment = self._new_segment()
         engines[id(self)] = self
         ledger.starts += 1

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections import Counter, defaultdict, deque
-from collections.abc import Hashable
+from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,32 +24,12 @@ SAMPLES = 3  # graphs that show which sizes change
 MOST_FREE = 3  # sizes of a route that each go their own way, and need one more sample
 MOST_BYTES = 1 << 24  # of constants, beyond which only a main loop among them is traced
 UNPROVEN, PER_RETURN = 6, 8  # members that are traced: in any case, and for each that came again
-MOST_SIZES = 256  # that are counted
 MOST_REFUSALS = 3  # graphs that could not be padded, beyond as many as could
 
 
 def leaves_graph(end: Place, alive: dict[int, Tensor]) -> bool:
     """Whether a backward pass may still come to the results of a log."""
     return not end.backward_passes and any(x._slot.kind.history for x in alive.values())
-
-
-class Shapes:
-    """Of the calls that can be made in pieces, as a recurrent layer's can."""
-
-    def __init__(self) -> None:
-        self.recent, self.counts = deque[int](maxlen=32), Counter[int]()
-
-    def are_rare(self, sizes: Hashable, fewest: float) -> bool:
-        """Note these. Have they been seldom of late, or come fewer times than that in all?
-
-        Among many, the pieces have their program anyway, and only a large share is worth another.
-        """
-        (recent := self.recent).append(name := hash(sizes))
-        if len(self.counts) > MOST_SIZES:
-            self.counts = Counter({x: self.counts[x] for x in recent})
-        self.counts[name] += 1
-        share = 2 / 3 if len(set(recent)) >= FEWEST_MEMBERS else 1 / 4
-        return recent.count(name) < share * len(recent) or self.counts[name] < fewest
 
 
 class Bucket(Warmth):

@@ -28,6 +28,7 @@ from .episodes import Episodes
 from .families import FEWEST_MEMBERS, MOST_FREE, Family, leaves_graph
 from .glimpses import Glimpses
 from .interpreter import run_eagerly
+from .lone import Lone
 from .segment import Segment
 from .turns import Turns
 
@@ -68,7 +69,7 @@ class Path(Warmth):
 class Paths:
     def __init__(self, economy: Economy) -> None:
         self.economy, self.arenas, self.flushes = economy, Blocks(), 0
-        self.families = Families()
+        self.families, self.lone = Families(), Lone(self)
         self.was_cut = True  # whether the next segment is the rest of one that ended too soon
         self.episodes, self.turns, self.glimpses = Episodes(), Turns(), Glimpses(self)
         # Whether `p.data` counts as a weight: until that gives segments which are too small to pay,

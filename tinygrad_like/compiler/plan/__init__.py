@@ -3,7 +3,7 @@
 simplify     graph -> smaller graph
 triangles    graph -> graph whose causal attention skips what is masked
 lower        graph -> assignments and products over buffers (with `products`, `dots`,
-             `repeats`, `convolution`, `winograd`, `narrow`, `scans` and `in_place`)
+             `repeats`, `convolution`, `winograd`, `narrow`, `scans`, `recurrence` and `in_place`)
 fuse         assignments -> loops that do several at once
 schedule     kernels -> stages, whose parts run on different threads
 memory       buffers -> places in an arena

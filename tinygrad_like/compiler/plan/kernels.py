@@ -1,4 +1,4 @@
-"""The kinds of kernel: a loop, a matrix product, a scan, and a call of NumPy.
+"""The kinds of kernel: a loop, a matrix product, a scan, a recurrence, and a call of NumPy.
 
 A native kernel visits every position of its `shape`, and reads and writes through strides. So a
 share of the work, for one thread, is the same kernel with a shorter axis and moved pointers.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...core.dtypes import Shape
 from ...core.tape import Op
@@ -108,6 +108,52 @@ class Scan:
         return rows * (4 * length / lanes + entering * (30 + last))
 
 
+class Repeated(NamedTuple):
+    """A kernel in a `Recurrence`, with where each of its reads and writes goes there."""
+
+    kernel: Native
+    reads: list[Access]
+    writes: list[Access]
+
+
+@dataclass(eq=False)
+class Recurrence:
+    """Runs some kernels for each step of each block of sequences: see `recurrence.py`.
+
+    The axes are the blocks, the sequences of one, and the steps. Along the last, an access moves by
+    the step's first row. The last kernel is run for each sequence, and the others for the block.
+    """
+
+    shape: Shape
+    starts: Access  # the first sequence of each block
+    steps: Access  # the first row of each, and how many sequences take part
+    kernels: list[Repeated]
+    weight: Shape
+    label: str
+
+    @property
+    def reads(self) -> list[Access]:
+        return [self.starts, self.steps, *[x for each in self.kernels for x in each.reads]]
+
+    @property
+    def writes(self) -> list[Access]:
+        return [x for each in self.kernels for x in each.writes]
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.label]
+
+    def axes(self) -> list[int]:
+        return [0]
+
+    def reductions(self, axis: int) -> list[tuple[Access, str]]:
+        return []
+
+    def cycles(self, shape: Shape, machine: Machine) -> float:
+        *products, cell = (x.cycles(x.shape, machine) for x, _, _ in self.kernels)
+        return shape[0] * shape[2] * (sum(products) + shape[1] * (cell + 100))
+
+
 @dataclass(eq=False)
 class Foreign:
     """A primitive that NumPy computes. It may raise, so like a check it writes to `failed`."""
@@ -143,5 +189,5 @@ class Foreign:
         return 30_000 + 10 * math.prod(shape)
 
 
-Native = Loop | Product | Scan
+Native = Loop | Product | Scan | Recurrence
 Kernel = Native | Foreign

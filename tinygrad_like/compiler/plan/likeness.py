@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .expressions import Access, Buffer
-from .kernels import Foreign, Kernel
+from .kernels import Foreign, Kernel, Recurrence
 from .loops import Loop
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class Firsts(dict[Kernel, Kernel]):
 
 
 def _kind_of(kernel: Kernel) -> Any:
-    if isinstance(kernel, Foreign):
+    if isinstance(kernel, Foreign | Recurrence):
         return kernel
     if isinstance(kernel, Loop):
         kind: list[Any] = [kernel.shape, kernel.formula]

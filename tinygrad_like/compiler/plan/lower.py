@@ -20,7 +20,7 @@ from ...core.primitive import Kind
 from ...core.tape import Op
 from ..graph import Graph
 from ..machine import Machine
-from . import convolution, placing, scans
+from . import convolution, placing, recurrence, scans
 from .dots import dots
 from .elementwise import elementwise, first_extreme, is_elementwise, noise
 from .expressions import INT64, Access, Buffer, Lazy, allocate, cast, from_array
@@ -38,7 +38,7 @@ LOWERED = {
     *(*COMBINES, "input", "constant", "argmax", "argmin", "noise"),
     *("concat", "unslice", "unslices", "put_slice", "unwindows", "check_index", "take", "put"),
     *("put_add", "reshape", "permute", "broadcast", "slice", "windows", "cumsum", "argtop"),
-    "put_extreme",
+    *("put_extreme", "recur"),
 }
 
 
@@ -61,12 +61,12 @@ class Lowered:
     failed: Buffer
 
 
-def lower(graph: Graph, machine: Machine) -> Lowered:
+def lower(graph: Graph, machine: Machine, threads: int) -> Lowered:
     """The arrays of a call are numbered: first the inputs, then the results."""
-    lowering = _Lowering(graph, machine, InPlace(graph, is_allowed=True))
+    lowering = _Lowering(graph, machine, threads, InPlace(graph, is_allowed=True))
     lowered = lowering.run()
     if lowering.in_place.targets and _fails_after_writing(lowered, graph):
-        return _Lowering(graph, machine, InPlace(graph, is_allowed=False)).run()
+        return _Lowering(graph, machine, threads, InPlace(graph, is_allowed=False)).run()
     return lowered
 
 
@@ -78,8 +78,8 @@ def _fails_after_writing(lowered: Lowered, graph: Graph) -> bool:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, machine: Machine, in_place: InPlace) -> None:
-        self.graph, self.in_place = graph, in_place
+    def __init__(self, graph: Graph, machine: Machine, threads: int, in_place: InPlace) -> None:
+        self.graph, self.threads, self.in_place = graph, threads, in_place
         self.added = {in_place.terms_of(op) for op in in_place.steps}  # lowered with their sums
         self.out = Statements(machine)
         self.uses, self.products = graph.uses, Products(self.out)
@@ -214,6 +214,9 @@ class _Lowering:
             case "cumsum" | "argtop":
                 scanned: Lazy = getattr(scans, op.name)(out, first, **params)
                 return scanned
+            case "recur":
+                args: Any = map(self.values.get, op.args)
+                return recurrence.recur(out, self.threads, *args, **params)
             case "noise":
                 return noise(out, first, op.shape)
             case "check_index":

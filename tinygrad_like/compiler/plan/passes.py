@@ -47,12 +47,12 @@ def plan_of(
 ) -> Plan:
     """The same arguments always give the same plan."""
     graph = without_masked_halves(simplify(graph))
-    lowered = lower(graph, machine)
+    lowered = lower(graph, machine, threads)
     # A brief step is mostly Python, which a lower clock slows more than wide vectors make up.
     cycles = (kernel.cycles(kernel.shape, machine) for kernel in lowered.kernels)
     if is_throttled and machine.vector_bytes == 64 and sum(cycles) < BRIEF:
         machine = replace(machine, vector_bytes=32)
-        lowered = lower(graph, machine)
+        lowered = lower(graph, machine, threads)
     failed, firsts = lowered.failed, Firsts()
     costs = Costs(machine, threads, for_background, firsts)
     stages = schedule(fuse(lowered.kernels, failed), failed, costs)

@@ -72,8 +72,10 @@ class Program:
         """It is large, so it is not kept, but made again if somebody asks what a call does."""
         return plan_of(self.graph, *self.setting)
 
-    def run(self, inputs: list[Array], in_background: bool = False) -> tuple[list[Array], Array]:
-        """The results, and the block that holds what is kept.
+    def run(
+        self, inputs: list[Array], in_background: bool = False, results: list[Array] | None = None
+    ) -> tuple[list[Array], Array]:
+        """The results, in new arrays unless some are given, and the block that holds what is kept.
 
         The inputs must be laid out as the graph's are, and those that it writes be writable. If
         `in_background`, it may return before it is done: see `background.py`.
@@ -84,7 +86,7 @@ class Program:
             self.pool.grow(self.threads)
         if not self.calls and self.arena_size > SHARED:
             return_free_memory()
-        results = [*itertools.starmap(np.empty, self.results)]
+        results = results or [*itertools.starmap(np.empty, self.results)]
         arena, image = self.arenas.take(self.arena_size), self.image
         kept = self.kept_blocks.take(image.kept_size) if image.kept_size else NOTHING
         arrays = [arena, image.constants, kept, *inputs, *results]

@@ -1,151 +1,131 @@
-"""One direction of one recurrent layer, over a batch of sequences.
+"""Recurrent layers, over a batch of sequences.
 
-The batch is one matrix whose rows go by time: `sizes[0]` rows of step 0, then those of step 1.
-Machine code has each step written out. So sequences that are long, or whose lengths keep changing,
-go through one short program again and again: a chunk of a few steps.
+The batch is (T, N, features). If it is packed, it is one matrix whose rows go by time: those of
+step 0, then those of step 1, of which there may be fewer.
 """
 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from ...core.calls import composite
-from ...core.deferral import eager
-from ...core.modes import settle, state
-from ...core.primitives.elementwise import copy, where
-from ...core.primitives.index import put_add, take
-from ...core.primitives.shape import concat, slice_
+from ...core.modes import state
+from ...core.primitives import recurrence as loops
+from ...core.primitives.cells import CELLS
+from ...core.primitives.elementwise import copy
+from ...core.primitives.shape import along, concat, permute, reshape, slice_
 from ...core.tensor import Tensor, apply, wrap
+from .dropout import dropout
 from .linear import linear
-from .recurrent import KINDS, State, Step
+from .recurrent import KINDS, State
 
-CHUNK, LONG, LONG_CHUNK = 8, 128, 32  # steps; a longer chunk is worth compiling for long sequences
-# After so many calls at one length, chunks have lost what it takes to compile all its steps.
-STEADY, LONGEST = 256, 1024
-NARROWER, WORTH = 4, 1 << 19  # a chunk has a quarter of the rows, if a step saves so many products
+Packing = tuple[Tensor, Tensor]  # the rows of each step (T,), and each sequence's last row (N,)
+Weights = Sequence[Any]  # of one layer and direction
 
 
-def recurrence(
-    mode: str, data: Tensor, sizes: list[int], first: State, weights: Sequence[Any], reverse: bool
+def packing_of(name: str, data: Tensor, batch_sizes: Tensor) -> Packing:
+    """Machine code goes to the rows that these name, with no check of its own."""
+    counts = np.array(batch_sizes.tolist(), np.int64)
+    is_sorted = counts.ndim == 1 and counts.size and (np.diff(counts, append=1) <= 0).all()
+    if not (is_sorted and data.ndim == 2 and counts.sum() == len(data)):
+        raise RuntimeError(
+            f"{name}: got packed data {data._shape} with batch_sizes {counts.tolist()}; needs "
+            "(rows, features), and sizes above 0 that never rise and add up to the rows"
+        )
+    sequences = np.arange(counts[0])
+    lengths = np.searchsorted(-counts, -sequences)
+    return wrap(counts), wrap((counts.cumsum() - counts)[lengths - 1] + sequences)
+
+
+@composite
+def recurrent_layers(
+    mode: str,
+    data: Tensor,
+    packing: Packing | None,
+    first: State,
+    weights: Sequence[Weights],
+    directions: int,
+    chance: float,
 ) -> tuple[Tensor, ...]:
-    """The outputs, in rows like those of `data`, then the last state."""
-    deferrer = None if state.watchers or not sizes[0] else state.deferrer
-    fewest = 0 if len(sizes) <= LONG else STEADY if len(sizes) <= LONGEST else math.inf
-    is_rare = deferrer and len(sizes) > 2 and deferrer.shapes.are_rare(tuple(sizes), fewest)
-    return (_in_chunks if is_rare else _at_once)(mode, data, sizes, first, weights, reverse)
+    """The outputs, laid out like `data`, then the last state. It is deferred as one call.
+
+    A state is (layers·directions, N, H). `chance` is that of dropout between the layers.
+    """
+    lasts: list[Sequence[Tensor]] = []
+    for start in range(0, len(weights), directions):
+        inputs, outputs = dropout(data, chance, start > 0), []
+        for way, own in enumerate(weights[start : start + directions]):
+            output, *last = _one_way(mode, inputs, packing, first, start + way, own, way == 1)
+            outputs.append(output)
+            lasts.append(last)
+        data = apply(concat, *outputs, axis=data.ndim - 1) if directions > 1 else output
+    stacked = (apply(concat, *parts, axis=0) for parts in zip(*lasts, strict=True))
+    return data, *[apply(reshape, x, shape=y._shape) for x, y in zip(stacked, first, strict=True)]
 
 
-def after_recurrence(rows: Tensor) -> AbstractContextManager[None]:
-    """Packed rows that chunks have computed stay eager, as their number keeps changing."""
-    return nullcontext() if state.deferrer is None or rows._slot is not None else eager()
+@composite
+def _one_way(
+    mode: str,
+    data: Tensor,
+    packing: Packing | None,
+    firsts: State,
+    position: int,
+    weights: Weights,
+    reverse: bool,
+) -> tuple[Tensor, ...]:
+    """One direction of one layer. A loop of one step would only be a detour."""
+    first = tuple([apply(slice_, each, key=(position, ...)) for each in firsts])
+    is_projected, is_one_step = len(weights) > 4, packing is None and len(data) == 1
+    run = _step_by_step if is_projected or is_one_step or not len(first[0]) else _as_loop
+    return run(mode, linear(data, weights[0], weights[2]), packing, first, weights, reverse)
 
 
-def _step_of(mode: str, weights: Sequence[Any]) -> Step:
-    """A fifth weight projects an LSTM's output."""
-    step, _ = KINDS[mode]
+def _as_loop(
+    mode: str, x: Tensor, packing: Packing | None, first: State, weights: Weights, reverse: bool
+) -> tuple[Tensor, ...]:
+    (_, weight, _, bias), (count, size) = weights, first[0]._shape
+    counts, ends = packing or (np.full(len(x), count), None)
+    x = apply(reshape, x, shape=(*x._shape[:-1], KINDS[mode][1], size))
+    start = apply(reshape, apply(concat, *first, axis=1), shape=(count, len(first), size))
+    args = x, apply(permute, weight, axes=(1, 0)), bias, start
+    is_recorded = state.grad_enabled and any(y is not None and y.requires_grad for y in args)
+    kept = CELLS[mode].results if is_recorded else len(first)
+    states = apply(loops.recur, *args, counts, None, cell=mode, reverse=reverse, kept=kept)
+    if is_recorded:
+        states = apply(loops.states, *args, counts, ends, states, cell=mode, reverse=reverse)
+    last = loops.at_edge(states, ends, not reverse, apply)
+    return _plane(states, 0), *[_plane(last, i) for i in range(len(first))]
 
-    def projecting(x: Tensor, last: State, weight: Tensor, bias: Tensor | None) -> State:
-        h, c = step(x, last, weight, bias)
-        return linear(h, weights[4]), c
 
-    return projecting if len(weights) > 4 else step
+def _plane(x: Tensor, position: int) -> Tensor:
+    return apply(copy, apply(slice_, x, key=along(x.ndim - 2, position)))
 
 
 def _rows(x: Tensor, start: int, stop: int | None) -> Tensor:
     return apply(slice_, x, key=(slice(start, stop), ...))
 
 
-def joined(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
-    return pieces[0] if len(pieces) == 1 else apply(concat, *pieces, axis=axis)
-
-
-@composite
-def _at_once(
-    mode: str, data: Tensor, sizes: list[int], last: State, weights: Sequence[Any], reverse: bool
+def _step_by_step(
+    mode: str, x: Tensor, packing: Packing | None, last: State, weights: Weights, reverse: bool
 ) -> tuple[Tensor, ...]:
-    """As a composite, it is deferred as one call."""
-    step, (weight_ih, weight_hh, bias_ih, bias_hh) = _step_of(mode, weights), weights[:4]
-    projected = linear(data, weight_ih, bias_ih)
+    """A fifth weight projects an LSTM's output."""
+    (step, _), (_, weight, _, bias, *projection), shape = KINDS[mode], weights, x._shape
+    sizes = [shape[1]] * shape[0] if packing is None else packing[0].tolist()
     spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
-    outputs = []
+    x, outputs = apply(reshape, x, shape=(sum(sizes), shape[-1])), []
     for start, stop in reversed(spans) if reverse else spans:
-        x, count = _rows(projected, start, stop), stop - start
-        if count == sizes[0]:
-            last = step(x, last, weight_hh, bias_hh)
-            outputs.append(last[0])
-        else:  # the shorter sequences sit this step out
-            new = step(x, tuple(_rows(each, 0, count) for each in last), weight_hh, bias_hh)
-            last = tuple(joined([a, _rows(b, count, None)]) for a, b in zip(new, last, strict=True))
-            outputs.append(new[0])
-    return apply(concat, *(outputs[::-1] if reverse else outputs), axis=0), *last
-
-
-def _in_chunks(
-    mode: str, data: Tensor, sizes: list[int], first: State, weights: Sequence[Any], reverse: bool
-) -> tuple[Tensor, ...]:
-    """Rows of zeros fill up each step to its chunk's width. Only the chunks are deferred."""
-    are_most_long = len(sizes) > LONG and 2 * sizes[LONG] > sizes[0]
-    steps = LONG_CHUNK if are_most_long else CHUNK
-    counts = np.array([*(sizes[::-1] if reverse else sizes), *[0] * (-len(sizes) % steps)])
-    chunks, cost = counts.reshape(-1, steps, 1), weights[1].numel()
-    masks = [np.arange(_width(each.max(), sizes[0], cost)) < each for each in chunks]
-    edges = list(itertools.accumulate([mask.size for mask in masks], initial=0))
-    places = np.flatnonzero(np.concatenate(masks, axis=None))
-    if reverse:
-        places = np.concatenate(np.split(places, counts.cumsum()[:-1])[::-1])
-    with eager():
-        padded = apply(put_add, data, places, axis=0, size=edges[-1])
-        pieces = [_rows(padded, start, stop) for start, stop in itertools.pairwise(edges)]
-        last = [apply(copy, each) for each in first]
-    outputs = []
-    for x, mask in zip(pieces, masks, strict=True):
-        output, *last = _first_rows(mode, x, wrap(mask[..., None].copy()), last, weights)
-        outputs.append(output)
-    with eager():
-        return apply(take, joined(outputs), places, axis=0), *last
-
-
-def _width(needed: int, width: int, cost: int) -> int:
-    """Once most sequences have ended, a narrower program may be worth its compilation."""
-    while (narrower := -(-width // NARROWER)) >= needed and (width - narrower) * cost >= WORTH:
-        width = narrower
-    return width
-
-
-def _first_rows(
-    mode: str, data: Tensor, is_real: Tensor, last: Sequence[Tensor], weights: Sequence[Any]
-) -> Sequence[Tensor]:
-    """A chunk, for as many of the sequences as `is_real` has. The others keep their state."""
-    width, rest = is_real._shape[1], []
-    if width < last[0]._shape[0]:
-        with eager():
-            rest = [_rows(each, width, None) for each in last]
-            last = [_rows(each, 0, width) for each in last]
-    output, *last = _chunk(mode, data, is_real, tuple(last), weights)
-    settle("a chunk of a recurrent layer")
-    if rest:
-        with eager():
-            last = [joined(pair) for pair in zip(last, rest, strict=True)]
-    return output, *last
-
-
-@composite
-def _chunk(
-    mode: str, data: Tensor, is_real: Tensor, last: State, weights: Sequence[Any]
-) -> tuple[Tensor, ...]:
-    """`is_real` (steps, N, 1) says which sequences take part in each step."""
-    step, (weight_ih, weight_hh, bias_ih, bias_hh) = _step_of(mode, weights), weights[:4]
-    projected, (steps, count, _) = linear(data, weight_ih, bias_ih), is_real._shape
-    outputs = []
-    for t in range(steps):
-        goes_on = apply(slice_, is_real, key=(t, ...))
-        new = step(_rows(projected, t * count, (t + 1) * count), last, weight_hh, bias_hh)
-        last = tuple(apply(where, goes_on, a, b) for a, b in zip(new, last, strict=True))
-        outputs.append(last[0])
-    return joined(outputs), *last
+        count = stop - start
+        old = last if count == sizes[0] else tuple(_rows(each, 0, count) for each in last)
+        h, *others = step(_rows(x, start, stop), old, weight, bias)
+        new = linear(h, *projection) if projection else h, *others
+        outputs.append(new[0])
+        if count < sizes[0]:  # the shorter sequences sit this step out
+            pairs = zip(new, last, strict=True)
+            new = tuple(apply(concat, a, _rows(b, count, None), axis=0) for a, b in pairs)
+        last = new
+    rows = apply(concat, *(outputs[::-1] if reverse else outputs), axis=0)
+    return apply(reshape, rows, shape=(*shape[:-1], rows._shape[1])), *last

@@ -1,21 +1,15 @@
-"""Recurrent layers.
-
-Inside, a batch of sequences is one matrix whose rows go by time: all of step 0, then all of step
-1. That is also the form of a `PackedSequence`, in which later steps may have fewer rows.
-"""
+"""Recurrent layers."""
 
 from __future__ import annotations
 
 import itertools
-from contextlib import nullcontext
 from typing import Any
 
 from ...core.dtypes import DType
-from ...core.primitives.shape import concat
-from ...core.tensor import Tensor, apply
+from ...core.tensor import Tensor
 from ..functional._checks import called
-from ..functional.dropout import check_probability, dropout
-from ..functional.recurrence import after_recurrence, joined, recurrence
+from ..functional.dropout import check_probability
+from ..functional.recurrence import Packing, packing_of, recurrent_layers
 from ..functional.recurrent import State
 from ..utils.rnn import PackedSequence
 from .cell import WEIGHT_NAMES, Recurrent, plain_mode
@@ -93,39 +87,27 @@ class RNNBase(Recurrent):
         if input.ndim not in (2, 3):
             raise ValueError(f"{name}: got shape {input._shape}, needs (T, N, in) or (T, in)")
         x = input.transpose(0, 1) if swap else input
-        length, *batch, features = x._shape
+        length, *batch, _ = x._shape
         if length == 0:
             raise RuntimeError(f"{name}: got shape {input._shape}, needs at least one time step")
-        count, first = batch[0] if batch else 1, self._first_state(x, hx, *batch)
-        state = first if batch else tuple(each.unsqueeze(1) for each in first)
-        data, state = self._layers(x.reshape(length * count, features), [count] * length, state)
-        output = data.reshape(length, *batch, data._shape[1])
-        state = state if batch else tuple(each.squeeze(1) for each in state)
-        return output.transpose(0, 1) if swap else output, state
+        first = self._first_state(x, hx, *batch)
+        if batch:
+            output, state = self._layers(x, None, first)
+            return output.transpose(0, 1) if swap else output, state
+        output, state = self._layers(x.unsqueeze(1), None, tuple(y.unsqueeze(1) for y in first))
+        return output.squeeze(1), tuple(each.squeeze(1) for each in state)
 
     def _on_packed(self, input: PackedSequence, hx: Any) -> tuple[Any, State]:
         data, batch_sizes, order, back = input
-        sizes = batch_sizes.tolist()
-        state = self._first_state(data, hx, sizes[0])
-        data, state = self._layers(data, sizes, _reordered(state, order))
+        packing = packing_of(type(self).__name__, data, batch_sizes)
+        state = self._first_state(data, hx, len(packing[1]))
+        data, state = self._layers(data, packing, _reordered(state, order))
         return input._replace(data=data), _reordered(state, back)
 
-    def _layers(self, data: Tensor, sizes: list[int], first: State) -> tuple[Tensor, State]:
-        weights = self._weights()
-        lasts: list[State] = []
-        for layer in range(self.num_layers):
-            inputs, outputs = dropout(data, self.dropout, self.training and layer > 0), []
-            for direction in self._directions():
-                state, own = tuple(each[len(lasts)] for each in first), weights[len(lasts)]
-                output, *last = recurrence(self.mode, inputs, sizes, state, own, bool(direction))
-                outputs.append(output)
-                lasts.append(tuple(last))
-            with after_recurrence(output) if sizes[-1] < sizes[0] else nullcontext():
-                data = joined(outputs, axis=1)
-        stacked = (apply(concat, *parts, axis=0) for parts in zip(*lasts, strict=True))
-        return data, tuple(
-            each.reshape(like._shape) for each, like in zip(stacked, first, strict=True)
-        )
+    def _layers(self, data: Tensor, packing: Packing | None, first: State) -> tuple[Tensor, State]:
+        options = len(self._directions()), self.dropout * self.training
+        output, *last = recurrent_layers(self.mode, data, packing, first, self._weights(), *options)
+        return output, tuple(last)
 
 
 def _reordered(state: State, order: Tensor | None) -> State:

@@ -14,7 +14,6 @@ from ...core.tensor import Tensor, apply, wrap
 from ...ops._promotion import converted
 from ...ops.creation import full, plain_arrays
 from ..functional.padding import filled
-from ..functional.recurrence import after_recurrence
 
 
 class PackedSequence(NamedTuple):
@@ -132,8 +131,7 @@ def pad_packed_sequence(
     )
     present = np.arange(count) < sizes[:, None]
     blank = data.new_full((length * count, *data._shape[1:]), padding_value)
-    with after_recurrence(data):
-        rows = apply(put, blank, data, _places(present, order), axis=0)
+    rows = apply(put, blank, data, _places(present, order), axis=0)
     padded, lengths = rows.unflatten(0, (length, count)), present.sum(0)[np.argsort(order)]
     return padded.transpose(0, 1) if batch_first else padded, wrap(lengths)
 
