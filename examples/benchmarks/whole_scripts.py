@@ -6,6 +6,8 @@ Run it with nothing else going on. It needs `pip install torch`, and prints a Ma
 """
 
 import argparse
+import compileall
+import importlib.util
 import os
 import statistics
 import subprocess
@@ -65,6 +67,8 @@ def main():
     print_row(titles)
     print("|---|" + "--:|" * (len(titles) - 1))
     ratios = []
+    # An installed package has its bytecode, as PyTorch does. A checkout may not.
+    compileall.compile_dir(Path(importlib.util.find_spec("tinygrad_like").origin).parent, quiet=2)
     for script in args.scripts or sorted(SCRIPTS.glob("*.py")):
         ratio, cells = compare(script, args.warm, args.eager)
         ratios.append(ratio)

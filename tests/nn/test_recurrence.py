@@ -86,3 +86,40 @@ def test_one_long_sequence_does_not_make_the_others_as_long():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40 * len(packed.data) * 16 * 4
+
+
+def test_the_graph_does_not_keep_the_projected_input():
+    layer, x = nn.LSTM(2, 16), tl.ones(200, 8, 2)
+    tracemalloc.start()
+    with tl.eager():
+        output, _ = layer(x)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 10 * output.nbytes
+
+
+@pytest.mark.parametrize("name", ["weight_ih", "weight_hh", "bias_ih", "bias_hh"])
+@pytest.mark.parametrize(("kind", "suffix"), [(nn.LSTM, "_l0"), (nn.GRUCell, "")])
+def test_a_weight_that_has_been_replaced_has_to_fit(kind, suffix, name):
+    layer = kind(2, 3)
+    weight = getattr(layer, name + suffix).detach()
+    for wrong, message in [(weight.double(), "float64"), (weight[:1], f"{name} has shape")]:
+        setattr(layer, name + suffix, nn.Parameter(wrong))
+        with pytest.raises((RuntimeError, ValueError), match=message):
+            layer(tl.ones(4, 2))
+
+
+def test_an_order_of_another_length_is_refused():
+    with pytest.raises(RuntimeError, match=r"GRU: sorted_indices has shape \(2,\), needs \(3,\)"):
+        nn.GRU(2, 3)(PackedSequence(tl.ones(5, 2), tl.tensor([3, 2]), tl.tensor([1, 0])))
+
+
+@pytest.mark.parametrize("is_before", [False, True])
+def test_a_cut_beside_it_is_found_where_it_is(is_before):
+    layer = nn.GRU(2, 3).double()
+
+    def function(x):
+        return layer(x + x.detach())[0] if is_before else (y := layer(x)[0]) + y.detach()
+
+    with pytest.raises(GradcheckError, match=r"cut by detach\(\)"):
+        gradcheck(function, tl.randn(3, 2, 2).double().requires_grad_())

@@ -9,6 +9,7 @@ import tinygrad_like as tl
 from tinygrad_like import nn
 from tinygrad_like.core.primitive import PRIMITIVES, Kind
 from tinygrad_like.core.tensor import apply
+from tinygrad_like.nn.functional.recurrence import _as_loop
 from tinygrad_like.testing import broadcastable, indices, matmul_operands, shapes, tensors
 
 SMALL = shapes(max_dims=2, max_side=3)
@@ -52,9 +53,9 @@ def backward_steps(op, x, weight, bias, first, reverse, saved):
     return op(*args, cell="GRU back", reverse=reverse, kept=5)
 
 
-def forward_steps(op, *drawn):
-    args, settings = (*drawn[:-1], tl.tensor([2, 1])), {"cell": "GRU", "reverse": drawn[-1]}
-    return op(*args, tl.tensor([2, 1]), run("recur", *args, None, **settings, kept=6), **settings)
+def forward_steps(_, x, weight, bias, first, reverse):
+    packing, weights = [tl.tensor([2, 1])] * 2, (tl.eye(3).type_as(x), weight.T, None, bias)
+    return _as_loop("GRU", x[..., 0], packing, (first[:, 0],), weights, reverse)
 
 
 def regular(a):

@@ -10,7 +10,7 @@ from tinygrad_like.autograd import GradcheckError
 from tinygrad_like.core.primitive import PRIMITIVES, Joint, Variadic
 from tinygrad_like.testing import check_gradients, check_module
 
-NO_GRADIENT = {("recur", 4), ("states", 4), ("states", 5), ("states", 6)}  # of one rule for all
+NO_GRADIENT = {("recur", 4), *[("states", i) for i in range(4, 10)]}  # of one rule for all
 RULES = [
     (name, position)
     for name, primitive in PRIMITIVES.items()

@@ -11,6 +11,8 @@ from tests.compiler.support import assert_same, planned_for
 from tinygrad_like.compiler.codegen import products
 from tinygrad_like.compiler.machine import AVX2, AVX512, NEON
 from tinygrad_like.compiler.plan import products as planned_products
+from tinygrad_like.core.primitives.matmul import matmul
+from tinygrad_like.core.tensor import apply
 
 
 def transposed(x, g):
@@ -110,3 +112,9 @@ def test_short_runs_of_rows_share_a_tile(machine, size, outputs, finely):
     ):
         assert_same(tl.compile(function, fullgraph=True)(x, g), function(x, g))
     assert machine is AVX2 or any(call.args[0].stack > 1 for call in spy.call_args_list)
+
+
+def test_a_product_of_two_dtypes_is_left_to_numpy():
+    a, b = tl.randn(5, 40), tl.randn(40, 33, dtype=tl.float64)
+    compiled = tl.compile(lambda a, b: apply(matmul, a, b), fullgraph=True)
+    tl.testing.assert_close(compiled(a, b), a.double() @ b)

@@ -146,10 +146,9 @@ def test_turns_that_keep_to_one_way_run_several_at_a_time(
 def test_the_last_turn_does_not_share_a_path_with_what_gathers_them_all(no_step_is_small, ends):
     with deferring(native=False):
         train([*range(8, 20)] * 7, 1)
-    calls = {
-        end: [x.signature.function for x in end.stem() if type(x) is Exit] for end in ends[-300:]
-    }
-    assert 0 < sum(cell_step in each for each in calls.values()) <= 2 * turns.TOGETHER
+    found = {end for end in ends[-300:] if end.first.piece == 0}  # the encoder's too
+    calls = [[x.signature.function for x in end.stem() if type(x) is Exit] for end in found]
+    assert 0 < sum(cell_step in each for each in calls) <= 2 * turns.TOGETHER
 
 
 def test_pieces_that_leave_much_to_numpy_give_way_to_the_whole(monkeypatch, ends):

@@ -29,8 +29,8 @@ class Episodes:
         self.acting = self.learning = 0.0  # the seconds of those, and of the ones with gradients
         self.crumbs: list[Place] = []  # small segments in a row that each add to an older graph
 
-    def note(self, end: Place, is_recent: bool, is_native: bool, was_cut: bool) -> None:
-        """A segment has been computed."""
+    def note(self, end: Place, is_recent: bool, is_native: bool, is_piece: bool) -> None:
+        """A segment has been computed. A piece was cut off by the library, and not by a read."""
         assert end.first is not None
         self.usual += (end.seconds - self.usual) / 4 * is_recent
         if end.first.grad_enabled or end.backward_passes or end.update:
@@ -40,10 +40,9 @@ class Episodes:
             self.acting += end.seconds
             if len(self.starts) < GATHERED:
                 self.starts[end.first] = end
-        was_cut = was_cut or end.first.piece is not None
-        if not was_cut:
+        if not is_piece:
             self._note_crumb(end, is_recent)
-        if is_recent or is_native or was_cut:
+        if is_recent or is_native or is_piece:
             return
         if max(self.usual, end.seconds / end.length * GATHERED) < SMALL_STEP and _gathers(end):
             _sit_out(end, end.operations, EPISODES)

@@ -42,7 +42,7 @@ RECENT = 32  # flushes; a path that comes back within so many is part of a loop
 # Why a segment is flushed before its time. The same is not likely to happen again.
 LEARN = "a backward pass that is being learnt"  # which needs the graph as eager code builds it
 MEET = "an operation that is being learnt"
-Families = WeakValueDictionary[int, Family]
+Families = WeakValueDictionary[tuple[int, bool], Family]
 
 
 class Path(Warmth):
@@ -60,7 +60,7 @@ class Path(Warmth):
         self.overhead = FLUSH + ENTRY * end.length
         self.gain = SAVED * end.seconds - self.overhead  # of a visit, with machine code
         # Sizes beyond a route may need one of their own, as a text does that has outgrown a window.
-        name = end.structure + segment.is_turned_away
+        name = end.structure, segment.is_turned_away
         self.family = families[name] = families.get(name) or Family(self.cost, segment.numbers)
         self.survivors: set[int] = set()
         self.last_visit = -RECENT
@@ -128,8 +128,8 @@ class Paths:
             path.row.native_operations += path.operations
             ledger.native += path.operations
             self.curiosity *= why is MEET
-        was_cut = not segment.is_whole or why is MEET  # by us, and not by a read
-        self.episodes.note(end, is_recent, plan is not None, was_cut)
+        is_piece = not segment.is_whole or why is MEET or self.turns.is_inside
+        self.episodes.note(end, is_recent, plan is not None, is_piece)
         if end.first is end.update:  # which is deferred during a nap too, so it earns nothing
             gain = min(gain, 0) * (plan is None)
         self.economy.add_work(end.seconds, path.operations, gain)

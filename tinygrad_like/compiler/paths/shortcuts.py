@@ -107,17 +107,14 @@ class _Writer(TensorSteps):
         else:
             self.require_identical(self.within, None)
         self.require_size(KWARGS, len(signature.names))
-        self._match_tuple(ARGS, parts_of(signature.args)[1])
+        self._match_all(ARGS, parts_of(signature.args)[1], is_tuple=True)
         if signature.names:
             self.require_relation(self.make("PySequence_List", KWARGS), EQUAL, signature.names)
             self._match_all(self.make("PyDict_Values", KWARGS), parts_of(signature.values)[1])
 
-    def _match_tuple(self, sequence: Register, items: Sequence[Any]) -> None:
-        for arg, item in zip(self.tuple_items(sequence, len(items)), items, strict=True):
-            self._match(arg, item)
-
-    def _match_all(self, sequence: Register, items: Sequence[Any]) -> None:
-        for arg, item in zip(self.items(sequence, len(items)), items, strict=True):
+    def _match_all(self, sequence: Register, items: Sequence[Any], is_tuple: bool = False) -> None:
+        args = (self.tuple_items if is_tuple else self.items)(sequence, len(items))
+        for arg, item in zip(args, items, strict=True):
             self._match(arg, item)
 
     def _match(self, arg: Register, item: Any) -> None:
@@ -134,7 +131,7 @@ class _Writer(TensorSteps):
                 self.require_relation(arg, LESS, EXACT)
             self.numbers.append(arg)
         elif kind is tuple:
-            self._match_tuple(arg, parts)
+            self._match_all(arg, parts, is_tuple=True)
         elif kind in SEQUENCES:
             self.require_type(arg, kind)
             self._match_all(arg, parts)

@@ -50,7 +50,7 @@ def is_lowered(op: Op) -> bool:
         if type(arg) is Op and 0 in arg.shape:
             return False
     if op.name in PRODUCTS:
-        return op.dtype.kind == "f"
+        return op.dtype.kind == "f" and op.args[0].dtype == op.args[1].dtype
     return op.name in LOWERED or is_elementwise(op)
 
 

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 FIRST_SPAN = 5  # times what a path is likely to cost, as all is new; and once more for each probe
 SPECIAL = 8  # sizes below it may be: an axis of size 1, or a window that does not fit
 BORROWING = 0.8  # of NumPy's time, which a larger span has to beat
-AHEAD = 2  # times its work, up to which a size that only grows takes a range ahead of its own
+# A size that only grows takes a range ahead of its own, up to so many times its work and its size.
+AHEAD, FURTHEST = 2, 4
 UNUSUAL = 3  # times the work of the largest sample, as a test set in one batch may be
 
 
@@ -120,7 +121,7 @@ class Spans:
     def _box_ahead(self, box: Box, sizes: Sizes) -> Box:
         """A size that only grows would leave its own before that had paid."""
         ranges = self.ranges
-        longest, most = AHEAD**2 * sizes[0], AHEAD * ranges.seconds(sizes)
+        longest, most = FURTHEST * sizes[0], AHEAD * ranges.seconds(sizes)
         while (top := top_of(after := ranges.box_of((box[0].stop,))))[0] <= longest:
             if ranges.seconds(top) > most:
                 break

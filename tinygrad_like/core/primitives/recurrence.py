@@ -25,10 +25,11 @@ from ..dtypes import Array
 from ..grad_mode import GradMode
 from ..modes import state as modes
 from ..node import Node
-from ..primitive import Joint, Primitive, Value
+from ..primitive import Joint, Primitive, Rule, Value
 from .cells import CELLS, Cell, Planes
 from .elementwise import copy, lt, where
 from .index import take
+from .layers import linear
 from .matmul import matmul, transposed
 from .scan import cumsum
 from .shape import along, concat, part, reshape, slice_, sum_, unslice
@@ -122,22 +123,25 @@ def _apart(x: Any, keeps_history: bool) -> Any:
     return copy(x) if keeps_history else Value(x.array, Node(None, (), (), {}, x.array))
 
 
-def _recur_batch(op: Primitive, args: Operands, **params: Any) -> Any:
-    """Examples that share the weight are so many more sequences."""
-    x, weight, bias, first, counts, saved = args
-    if weight.batched or bias.batched or counts.batched or len(x.shape) == 3 or not x.size:
-        return one_by_one(op, args, **params)
-    rows, earlier = (y.value and folded(y.expanded(), 1) for y in (x, saved))
-    state, counts = folded(first.expanded(), 0), counts.value * x.size
-    results = op(rows, weight.value, bias.value, state, counts, earlier, **params)
-    return unfolded(results, 1, x.size, x.shape[1])
+def _as_more_sequences(*axes: int | None) -> Rule:
+    """The rule for `vmap`. Each argument has the sequences along that axis, or is shared by all."""
+
+    def rule(op: Primitive, args: Operands, **params: Any) -> Any:
+        x, pairs = args[0], list(zip(args, axes, strict=True))
+        if len(x.shape) == 3 or not x.size or any(y.batched and i is None for y, i in pairs):
+            return one_by_one(op, args, **params)
+        values = [y.value if i is None else y.value and folded(y.expanded(), i) for y, i in pairs]
+        values[4] = values[4] * x.size  # the counts
+        return unfolded(op(*values, **params), 1, x.size, x.shape[1])
+
+    return rule
 
 
 recur: Primitive = Joint(
     "recur",
     _recur,
     _through_all_steps,
-    batching=_recur_batch,
+    batching=_as_more_sequences(1, None, None, 0, None, 1),
     terms=lambda out, _x, weight: math.prod(out.shape[:-2]) * math.prod(weight.shape),
 )
 
@@ -155,15 +159,22 @@ def at_edge(x: Any, ends: Any, is_end: bool, call: Any = Primitive.__call__) -> 
 
 
 def _states(*args: Any, cell: str, reverse: bool) -> Any:
-    """Those among the `results` of `recur`, which come last, after its arguments and `ends`."""
-    return copy(part(results := args[-1], results.ndim - 2, 0, CELLS[cell].states))
+    """Those among the `results` that `recur` has given, with no history, for the first five.
+
+    The arguments are named below. x = linear(data, weight_ih, bias_ih), which is not kept.
+    """
+    return copy(part(results := args[6], results.ndim - 2, 0, CELLS[cell].states))
 
 
 def _through_time(
-    g: Any, _: Any, _x: Any, weight: Any, _bias: Any, _first: Any, counts: Any, ends: Any,
-    results: Any, *, wanted: Sequence[object], cell: str, reverse: bool,
+    g: Any, _: Any, _x: Any, weight: Any, bias: Any, first: Any, counts: Any, ends: Any,
+    results: Any, data: Any, weight_ih: Any, bias_ih: Any,
+    *, wanted: Sequence[object], cell: str, reverse: bool,
 ) -> list[Any]:  # fmt: skip
-    back, axis, (count, states, size) = CELLS[f"{cell} back"], g.ndim - 2, _first.shape
+    back, axis, (count, states, size) = CELLS[f"{cell} back"], g.ndim - 2, first.shape
+    if modes.grad_enabled:  # a higher derivative needs the results with their history
+        x, kept = reshape(linear(data, weight_ih, bias_ih), shape=_x.shape), results.shape[-2]
+        results = recur(x, weight, bias, first, counts, None, cell=cell, reverse=reverse, kept=kept)
     zeros = np.broadcast_to(np.zeros((), g.dtype), (count, back.states, size))
     settings = {"cell": f"{cell} back", "reverse": not reverse, "kept": back.results}
     rows = recur(g, transposed(weight), None, zeros, counts, results, **settings)
@@ -195,4 +206,10 @@ def _to_first(rows: Any, weight: Any, back: Cell, states: int) -> Any:
     return total + unslice(part(rows, 1, back.fed, back.states), key=key, shape=shape)
 
 
-states = Joint("states", _states, _through_time, twin=_states)
+states = Joint(
+    "states",
+    _states,
+    _through_time,
+    twin=_states,
+    batching=_as_more_sequences(1, None, None, 0, None, None, 1, 1, None, None),
+)

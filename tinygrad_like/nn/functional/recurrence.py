@@ -21,7 +21,7 @@ from ...core.primitives.shape import along, concat, permute, reshape, slice_
 from ...core.tensor import Tensor, apply, wrap
 from .dropout import dropout
 from .linear import linear
-from .recurrent import KINDS, State
+from .recurrent import KINDS, State, check_weights
 
 Packing = tuple[Tensor, Tensor]  # the rows of each step (T,), and each sequence's last row (N,)
 Weights = Sequence[Any]  # of one layer and direction
@@ -81,22 +81,26 @@ def _one_way(
     first = tuple([apply(slice_, each, key=(position, ...)) for each in firsts])
     is_projected, is_one_step = len(weights) > 4, packing is None and len(data) == 1
     run = _step_by_step if is_projected or is_one_step or not len(first[0]) else _as_loop
-    return run(mode, linear(data, weights[0], weights[2]), packing, first, weights, reverse)
+    check_weights(mode, data, first, weights)
+    return run(mode, data, packing, first, weights, reverse)
 
 
 def _as_loop(
-    mode: str, x: Tensor, packing: Packing | None, first: State, weights: Weights, reverse: bool
+    mode: str, data: Tensor, packing: Packing | None, first: State, weights: Weights, reverse: bool
 ) -> tuple[Tensor, ...]:
-    (_, weight, _, bias), (count, size) = weights, first[0]._shape
-    counts, ends = packing or (np.full(len(x), count), None)
+    (weight_ih, weight, bias_ih, bias), (count, size) = weights, first[0]._shape
+    counts, ends = packing or (np.full(len(data), count), None)
+    x = linear(data, weight_ih, bias_ih)
     x = apply(reshape, x, shape=(*x._shape[:-1], KINDS[mode][1], size))
     start = apply(reshape, apply(concat, *first, axis=1), shape=(count, len(first), size))
     args = x, apply(permute, weight, axes=(1, 0)), bias, start
     is_recorded = state.grad_enabled and any(y is not None and y.requires_grad for y in args)
     kept = CELLS[mode].results if is_recorded else len(first)
-    states = apply(loops.recur, *args, counts, None, cell=mode, reverse=reverse, kept=kept)
+    values = [y if y is None else wrap(y._read()) for y in args]  # `states` has the history
+    states = apply(loops.recur, *values, counts, None, cell=mode, reverse=reverse, kept=kept)
     if is_recorded:
-        states = apply(loops.states, *args, counts, ends, states, cell=mode, reverse=reverse)
+        others = counts, ends, states, data, weight_ih, bias_ih
+        states = apply(loops.states, *args, *others, cell=mode, reverse=reverse)
     last = loops.at_edge(states, ends, not reverse, apply)
     return _plane(states, 0), *[_plane(last, i) for i in range(len(first))]
 
@@ -110,10 +114,11 @@ def _rows(x: Tensor, start: int, stop: int | None) -> Tensor:
 
 
 def _step_by_step(
-    mode: str, x: Tensor, packing: Packing | None, last: State, weights: Weights, reverse: bool
+    mode: str, data: Tensor, packing: Packing | None, last: State, weights: Weights, reverse: bool
 ) -> tuple[Tensor, ...]:
     """A fifth weight projects an LSTM's output."""
-    (step, _), (_, weight, _, bias, *projection), shape = KINDS[mode], weights, x._shape
+    (step, _), (weight_ih, weight, bias_ih, bias, *projection) = KINDS[mode], weights
+    shape = (x := linear(data, weight_ih, bias_ih))._shape
     sizes = [shape[1]] * shape[0] if packing is None else packing[0].tolist()
     spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
     x, outputs = apply(reshape, x, shape=(sum(sizes), shape[-1])), []

@@ -13,8 +13,10 @@ from ...core.calls import composite
 from ...core.primitives.layers import linear
 from ...core.primitives.shape import slice_
 from ...core.tensor import Tensor, apply
+from ._checks import check_floats, check_shape
 from .linear import linear as checked_linear
 
+WEIGHT_NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 State = tuple[Tensor, ...]
 Step = Callable[[Tensor, State, Tensor, Tensor | None], State]
 
@@ -58,11 +60,22 @@ KINDS: dict[str, tuple[Step, int]] = {
 }
 
 
+def check_weights(mode: str, x: Tensor, state: State, weights: Sequence[Any]) -> None:
+    """A user may have replaced any of them. A fifth projects an LSTM's output."""
+    name, fed, size = mode.split("_")[0], state[0]._shape[1], state[-1]._shape[1]
+    rows = KINDS[mode][1] * size
+    shapes = (rows, x._shape[-1]), (rows, fed), (rows,), (rows,), (fed, size)
+    check_floats(name, x, *weights)
+    for role, weight, shape in zip((*WEIGHT_NAMES, "weight_hr"), weights, shapes, strict=False):
+        check_shape(name, role, weight, shape)
+
+
 @composite
 def cell_step(mode: str, x: Tensor, state: State, weights: Sequence[Any]) -> State:
     """For x (N, in) or (in,), with its own product. As a composite, it is deferred as one call."""
     if x.ndim == 1:
         rows = tuple([each.unsqueeze(0) for each in state])
         return tuple([each.squeeze(0) for each in cell_step(mode, x.unsqueeze(0), rows, weights)])
+    check_weights(mode, x, state, weights)
     (step, _), (weight_ih, weight_hh, bias_ih, bias_hh) = KINDS[mode], weights
     return step(checked_linear(x, weight_ih, bias_ih), state, weight_hh, bias_hh)

@@ -10,11 +10,9 @@ from ...core.tensor import Tensor
 from ...ops.creation import empty
 from .. import init
 from ..functional._checks import called, check_floats, check_shape
-from ..functional.recurrent import KINDS, State, cell_step
+from ..functional.recurrent import KINDS, WEIGHT_NAMES, State, cell_step
 from ..parameter import Parameter
 from .module import Module
-
-WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class Recurrent(Module):

@@ -7,12 +7,12 @@ from typing import Any
 
 from ...core.dtypes import DType
 from ...core.tensor import Tensor
-from ..functional._checks import called
+from ..functional._checks import called, check_shape
 from ..functional.dropout import check_probability
 from ..functional.recurrence import Packing, packing_of, recurrent_layers
-from ..functional.recurrent import State
+from ..functional.recurrent import WEIGHT_NAMES, State
 from ..utils.rnn import PackedSequence
-from .cell import WEIGHT_NAMES, Recurrent, plain_mode
+from .cell import Recurrent, plain_mode
 
 
 class RNNBase(Recurrent):
@@ -101,6 +101,8 @@ class RNNBase(Recurrent):
         data, batch_sizes, order, back = input
         packing = packing_of(type(self).__name__, data, batch_sizes)
         state = self._first_state(data, hx, len(packing[1]))
+        for role, indices in {"sorted_indices": order, "unsorted_indices": back}.items():
+            check_shape(type(self).__name__, role, indices, packing[1]._shape)
         data, state = self._layers(data, packing, _reordered(state, order))
         return input._replace(data=data), _reordered(state, back)
 
