@@ -76,8 +76,7 @@ class RNNBase(Recurrent):
         output, state = run(input, hx)
         return output, state if self.mode == "LSTM" else state[0]
 
-    def _first_state(self, input: Tensor, hx: Any, *batch: int) -> State:
-        weights = self._weights()
+    def _first_state(self, input: Tensor, hx: Any, weights: list[list[Any]], *batch: int) -> State:
         if input.dtype is not (dtype := weights[0][0].dtype):
             raise ValueError(f"{type(self).__name__}: got {input.dtype.name}, needs {dtype.name}")
         return self._start(input, hx, (len(weights), *batch, self.hidden_size), weights[0][0])
@@ -90,25 +89,28 @@ class RNNBase(Recurrent):
         length, *batch, _ = x._shape
         if length == 0:
             raise RuntimeError(f"{name}: got shape {input._shape}, needs at least one time step")
-        first = self._first_state(x, hx, *batch)
+        first = self._first_state(x, hx, weights := self._weights(), *batch)
         if batch:
-            output, state = self._layers(x, None, first)
+            output, state = self._layers(x, None, first, weights)
             return output.transpose(0, 1) if swap else output, state
-        output, state = self._layers(x.unsqueeze(1), None, tuple(y.unsqueeze(1) for y in first))
+        first = tuple(each.unsqueeze(1) for each in first)
+        output, state = self._layers(x.unsqueeze(1), None, first, weights)
         return output.squeeze(1), tuple(each.squeeze(1) for each in state)
 
     def _on_packed(self, input: PackedSequence, hx: Any) -> tuple[Any, State]:
         data, batch_sizes, order, back = input
         packing = packing_of(type(self).__name__, data, batch_sizes)
-        state = self._first_state(data, hx, len(packing[1]))
+        state = self._first_state(data, hx, weights := self._weights(), len(packing[1]))
         for role, indices in {"sorted_indices": order, "unsorted_indices": back}.items():
             check_shape(type(self).__name__, role, indices, packing[1]._shape)
-        data, state = self._layers(data, packing, _reordered(state, order))
+        data, state = self._layers(data, packing, _reordered(state, order), weights)
         return input._replace(data=data), _reordered(state, back)
 
-    def _layers(self, data: Tensor, packing: Packing | None, first: State) -> tuple[Tensor, State]:
-        options = len(self._directions()), self.dropout * self.training
-        output, *last = recurrent_layers(self.mode, data, packing, first, self._weights(), *options)
+    def _layers(
+        self, data: Tensor, packing: Packing | None, first: State, weights: list[list[Any]]
+    ) -> tuple[Tensor, State]:
+        options = len(self._directions()), self.dropout if self.training else 0
+        output, *last = recurrent_layers(self.mode, data, packing, first, weights, *options)
         return output, tuple(last)
 
 
