@@ -3,6 +3,7 @@ import pytest
 import tinygrad_like as tl
 from tinygrad_like.compiler.paths import drafts
 from tinygrad_like.compiler.runtime import threads
+from tinygrad_like.compiler.runtime.program import Program
 from tinygrad_like.compiler.stretching import spans
 
 pytest.importorskip("llvmlite")
@@ -22,3 +23,11 @@ def programs(monkeypatch):
     for module in (drafts, spans):
         monkeypatch.setattr(module, "program_for", lambda *x: made.append(x[0]) or make(*x))
     return made
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """The programs themselves."""
+    found, build = [], Program.__init__
+    monkeypatch.setattr(Program, "__init__", lambda *args: found.append(args[0]) or build(*args))
+    return found

@@ -18,6 +18,7 @@ from tests.compiler.paths.support import deferring
 from tinygrad_like import nn
 from tinygrad_like.compiler.paths.kinds import stored
 from tinygrad_like.compiler.runtime import background, redo
+from tinygrad_like.compiler.runtime import threads as threads_module
 from tinygrad_like.core.modes import running
 
 pytestmark = pytest.mark.not_at_once
@@ -255,3 +256,14 @@ def test_no_thread_sleeps_through_its_turn(python):
         return python("-c", script).stdout
 
     assert outcome("driver.SPINS, driver.YIELDS = 1, 0") == outcome("pass")
+
+
+@pytest.mark.not_at_once
+@pytest.mark.parametrize(("layers", "threads"), [(1, 1), (40, 2)])
+def test_a_long_program_goes_to_a_worker_though_no_stage_is_divided(made, layers, threads):
+    model = nn.Sequential(*[nn.Linear(96, 96) for _ in range(layers)])
+    with deferring(), mock.patch.object(threads_module, "chosen", 2), tl.no_grad():
+        for _ in range(8):
+            model(tl.ones(1, 96)).tolist()
+    program = made[-1]
+    assert program.threads == threads and not any(x.threaded for x in program.plan.stages)

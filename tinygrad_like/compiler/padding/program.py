@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,8 @@ from ..runtime.program import Program
 from .layouts import Additions, Layout, additions
 from .rewrite import Rewriter
 
+_NEW = None, None
+
 
 class Cropped(NamedTuple):
     """Where in a block of bytes a padded array is."""
@@ -29,11 +30,18 @@ class Cropped(NamedTuple):
         return self.layout.crop(self.placed.view(block))
 
 
-class Result(NamedTuple):
-    real: Array
-    layout: Layout
-    padded: Array
-    position: int
+class Crop:
+    """A call fills in a real result from its padded one, if anybody still holds that."""
+
+    __slots__ = ("real", "layout", "padded", "position")
+
+    def __init__(self, real: Array, layout: Layout, padded: Array, position: int) -> None:
+        self.real, self.layout, self.padded = weakref.ref(real), layout, padded
+        self.position = position
+
+    def __call__(self) -> None:
+        if (array := self.real()) is not None:
+            self.layout.crop_into(array, self.padded)
 
 
 class Spare:
@@ -44,13 +52,9 @@ class Spare:
 
     def clear(self) -> None:
         self.inputs: dict[int, Array] = {}  # padded, by position
-        self.results: dict[int, Result] = {}  # that may come back, by the id of the real array
+        # Results that may come back, as a cache of keys does, by the id of the real array.
+        self.results: dict[int, tuple[Array, Crop]] = {}
         self.crops: dict[int, Sequel] = {}  # that are still to be made, by position
-
-    def _coming_back(self, array: Array, layout: Layout) -> Result | None:
-        """The result that this input is, as a cache of keys may be, if it is padded alike."""
-        last = self.results.get(id(array))
-        return last if last is not None and last.layout == layout else None
 
     def withhold_crops(
         self, layouts: list[tuple[int, Layout]], inputs: list[Array]
@@ -59,21 +63,23 @@ class Spare:
 
         The caller makes them, before it lets go of the lock. By then most are no longer needed.
         """
-        withheld = []
+        withheld, results, crops, count = [], self.results, self.crops, len(inputs)
         for i, layout in layouts:
-            last = self._coming_back(inputs[i], layout) if i < len(inputs) else None
-            if last is not None and last.position in self.crops:
-                withheld.append(self.crops.pop(last.position))
+            _, crop = results.get(id(inputs[i]), _NEW) if i < count else _NEW
+            if crop is not None and crop.layout == layout and crop.position in crops:
+                withheld.append(crops.pop(crop.position))
         return withheld
 
-    def padded(self, position: int, array: Array, layout: Layout) -> Array:
-        """A result that comes back needs no copy."""
-        if (last := self._coming_back(array, layout)) is not None:
-            return last.padded
-        if position in self.inputs:
-            return layout.pad_into(self.inputs[position], array)
-        self.inputs[position] = made = layout.pad(array)
-        return made
+    def pad(self, layouts: list[tuple[int, Layout]], inputs: list[Array]) -> None:
+        """In the list. A result that comes back needs no copy, if it is padded alike."""
+        for i, layout in layouts:
+            _, crop = self.results.get(id(inputs[i]), _NEW)
+            if crop is not None and crop.layout == layout:
+                inputs[i] = crop.padded
+            elif i in self.inputs:
+                inputs[i] = layout.pad_into(self.inputs[i], inputs[i])
+            else:
+                inputs[i] = self.inputs[i] = layout.pad(inputs[i])
 
 
 class Padded:
@@ -89,7 +95,9 @@ class Padded:
         self.recipes = [(each.make, each.args) for each in rewritten.extras.values()]
         self.inputs = [(i, layouts[op]) for i, op in enumerate(real.inputs) if op in layouts]
         self.results = [(i, layouts[op]) for i, op in enumerate(real.results) if op in layouts]
-        self.growing = rewritten.growing
+        # For each result that grows, the input whose padded memory it takes over.
+        pairs = rewritten.growing.items()
+        self.growing = {real.results.index(op): real.inputs.index(older) for op, older in pairs}
         self.kept_layouts = [(op, layouts.get(op)) for op in real.kept]
 
     def adopt(self, program: Program) -> Padded:
@@ -102,19 +110,14 @@ class Padded:
 
     def run(self, inputs: list[Array], in_background: bool = False) -> tuple[list[Array], Array]:
         inputs, spare = inputs + self.extras, self.spare or Spare()
-        for i, layout in self.inputs:
-            inputs[i] = spare.padded(i, inputs[i], layout)
+        spare.pad(self.inputs, inputs)
         results, block = self.program.run(inputs, in_background)
         spare.results, spare.crops = {}, {}
         for i, layout in self.results:
             padded, results[i] = results[i], (real := np.empty(layout.real, results[i].dtype))
-            spare.crops[i] = functools.partial(_crop, layout, weakref.ref(real), padded)
-            if i in self.growing:
-                spare.results[id(real)] = Result(real, layout, padded, i)
-        complete_results(spare.crops, in_background)
+            spare.crops[i] = crop = Crop(real, layout, padded, i)
+            if (older := self.growing.get(i)) is not None:
+                crop.padded, spare.results[id(real)] = inputs[older], (real, crop)
+                spare.inputs.pop(older, None)
+        complete_results(spare.crops, self.growing, in_background)
         return results, block
-
-
-def _crop(layout: Layout, real: Callable[[], Array | None], padded: Array) -> None:
-    if (array := real()) is not None:
-        layout.crop_into(array, padded)

@@ -33,25 +33,32 @@ Move = tuple[int, Layout, Layout, extras.Run]  # an axis, its whole, its part, a
 
 
 class Rewriter(Sliding):
-    """`graph` takes the real graph's inputs, padded by their `layouts`, and then the `extras`."""
+    """`graph` takes the real graph's inputs, padded by their `layouts`, and then the `extras`.
+
+    A `growing` result is left in the memory of its input, and only its new place is given.
+    """
 
     def __init__(self, real: Graph, others: Sequence[Graph], additions: Additions) -> None:
         super().__init__(Axes(real, others), additions)
         if self.layouts.keys() & real.writes:
             raise Unpaddable("it writes to an older tensor whose size changes")
-        self.growing = {i for i, op in enumerate(real.results) if self._pad_alike(op, real)}
+        self.growing = {op: op.args[0] for op in real.results if self._pad_alike(op, real)}
         for op in real.ops:
             self.label = op.label
             self.new[op] = self._input(op, real) if op.name == "input" else self._rewrite(op)
         inputs = [*[self.new[op] for op in real.inputs], *[x.op for x in self.extras.values()]]
         roots = real.replaced(self.new)
         writes = {self.new[target]: op for target, op in roots.writes.items()}
-        self.graph = Graph(inputs, roots.results, roots.kept, writes, roots.checks)
+        writes |= {self.new[older]: self.new[op] for op, older in self.growing.items()}
+        results = [self.new[x.args[1] if x in self.growing else x] for x in real.results]
+        self.graph = Graph(inputs, results, roots.kept, writes, roots.checks)
 
     def _pad_alike(self, result: Op, real: Graph) -> bool:
-        """If this is an input with one more place, pad that as far, so that it can follow it."""
+        """If this is an input with one more place, pad that as far, so that it has room for it."""
         older = self._lengthened(result)
         if older is None or older.name != "input" or real.uses[older] > 1:
+            return False
+        if real.results.count(result) > 1 or any(x.dtype != result.dtype for x in result.args):
             return False
         if any(len(self._factors(op)[result.params["axis"]]) > 1 for op in (result, older)):
             return False
@@ -291,6 +298,12 @@ class Rewriter(Sliding):
         axis = op.params["axis"]
         factors = self._factors(op)[axis], self._factors(older)[axis]
         whole, part = map(self._layout, factors)
+        if op in self.growing:
+            place = self._extra(
+                extras.places, whole, (older.shape[axis], 1, 1), key=("end", factors)
+            )
+            args = [self.new[older], self.new[op.args[1]], place]
+            return self._op("put", args, self._shape(op), op.dtype, axis=axis)
         move = axis, whole, part, extras.run_of(range(older.shape[axis]))
         return self._spread(self.new[older], move, self.new[op.args[1]], key=factors)
 

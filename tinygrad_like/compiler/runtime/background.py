@@ -13,7 +13,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -39,6 +39,7 @@ class Run:
     """
 
     is_allowed = True
+    late: Collection[int] = ()  # results that are there only at its end
     error: Exception | None = None  # that a finalizer could not raise, so the next wait does
 
     def __init__(
@@ -58,10 +59,12 @@ class Run:
     def wait_for(self, holder: object) -> None:
         """For one result, if it holds any. The caller has the lock."""
         i = self.positions.get(id(holder))
-        reached = -1 if i is None else self._reach(self.ready[i])
+        if i is None:
+            return
+        reached = self._reach(goal := OVER if i in self.late else self.ready[i])
         if reached == OVER and not self.sequels:
             running.pop(self, None)
-        elif i in self.sequels and reached >= self.ready[i]:
+        elif i in self.sequels and reached >= goal:
             self.sequels[i]()
             self.sequels.pop(i, None)
 
@@ -108,13 +111,15 @@ def _advance(program: Program, call: Array, arrays: list[Array], goal: int) -> i
     return OVER
 
 
-def complete_results(sequels: dict[int, Sequel], in_background: bool) -> None:
+def complete_results(
+    sequels: dict[int, Sequel], late: Collection[int], in_background: bool
+) -> None:
     """Of the program that this thread has just run: each call comes before its result's use.
 
-    It is then taken out of `sequels`.
+    It is then taken out of `sequels`. Those that are `late` need the whole run.
     """
     for run in [*running] if in_background else ():
-        run.sequels = sequels
+        run.sequels, run.late = sequels, late
     if not (in_background and running):  # a debugger may have waited for it a moment ago
         _call_all(sequels)
 
