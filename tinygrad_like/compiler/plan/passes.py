@@ -30,6 +30,7 @@ class Plan:
     kept: list[Lazy]  # where each of `graph.kept` is
     failed: Buffer
     firsts: Firsts
+    uses_workers: bool
 
     def segments(self) -> Iterator[list[Stage] | Foreign]:
         """Native stages, with the kernels that NumPy runs between them."""
@@ -56,4 +57,5 @@ def plan_of(
     failed, firsts = lowered.failed, Firsts()
     costs = Costs(machine, threads, for_background, firsts)
     stages = schedule(fuse(lowered.kernels, failed), failed, costs)
-    return Plan(machine, stages, lay_out(stages, failed), lowered.kept, failed, firsts)
+    layout = lay_out(stages, failed)
+    return Plan(machine, stages, layout, lowered.kept, failed, firsts, costs.uses_workers(stages))

@@ -32,6 +32,7 @@ from .stages import Stage, Step, is_banded, own_bytes, resized, traffic_of
 from .tiles import TOTALS
 
 BARRIER = 4000  # cycles that handing a stage to other threads costs, with the data that they fetch
+ASIDE = 100_000  # cycles of a program that repay handing all of it to a worker
 LAG = 0.15  # parts by which the last thread ends late, as cores are seldom equally quick
 DRIFT = 100_000  # cycles of a part from which threads drift apart, and one ends half a part late
 SMALL = 10000  # cycles of a kernel that is not worth a stage of its own
@@ -113,10 +114,19 @@ class Costs:
         lag = LAG + (0.5 - LAG) * min(1, each / DRIFT)
         return each * (math.ceil(parts / threads) + lag) + BARRIER
 
+    def alone(self, stage: Stage) -> float:
+        """Its cycles on one thread."""
+        return sum(self.cycles(x) + self.traffic(x).either / BANDWIDTH for x, _, _ in stage.steps)
+
+    def uses_workers(self, stages: list[Stage]) -> bool:
+        """A long program gains from running beside Python, even if no stage is divided."""
+        if any(stage.threaded for stage in stages):
+            return True
+        return self.for_background and sum(map(self.alone, stages)) > ASIDE
+
     def divide(self, stage: Stage) -> None:
         kernels = [step.kernel for step in stage.steps]
-        alone = (self.cycles(x) + self.traffic(x).either / BANDWIDTH for x in kernels)
-        if stage.units == 1 or sum(alone) < BARRIER:
+        if stage.units == 1 or self.alone(stage) < BARRIER:
             return
         works = Counter[_Work]()
         for (x, axis), count in Counter([(self.firsts[x], i) for x, i, _ in stage.steps]).items():

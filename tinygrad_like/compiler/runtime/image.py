@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,15 +15,12 @@ from ..plan.expressions import Lazy
 from ..plan.kernels import Foreign
 from ..plan.memory import FIRST_INPUT
 from ..plan.passes import Plan
-from ..plan.schedule import BANDWIDTH
-from ..plan.stages import traffic_of
 from .libraries import Function, Library, libraries_for, work_of
 from .table import Table, TableWriter
 
 # Functions that together take under this share of a call's time are compiled in haste.
 NEGLIGIBLE = 0.005
 PYTHON = 10_000  # cycles that a call takes outside its kernels, at least
-ASIDE = 100_000  # cycles of a program that repay handing it to a worker
 
 
 class Placed(NamedTuple):
@@ -70,10 +66,9 @@ class Image:
         return np.array([known[name] for name in self.functions], np.int64)
 
 
-def image_of(graph: Graph, plan: Plan, builders: int, for_background: bool = False) -> Image:
+def image_of(graph: Graph, plan: Plan, builders: int) -> Image:
     """This compiles what the process does not have yet, on up to `builders` threads."""
-    uses_workers = any(x.threaded for x in plan.stages) or (for_background and _is_long(plan))
-    layout, threads = plan.layout, builders if uses_workers else 1
+    layout, threads = plan.layout, builders if plan.uses_workers else 1
 
     def operand(value: Lazy) -> Operand:
         access, itemsize = value.access, value.dtype.itemsize
@@ -104,13 +99,6 @@ def image_of(graph: Graph, plan: Plan, builders: int, for_background: bool = Fal
         [function.name for function in functions],
         libraries_for(functions, builders),
     )
-
-
-def _is_long(plan: Plan) -> bool:
-    """Whether a worker should run it beside the Python that follows, though it is not divided."""
-    kernels = [step.kernel for stage in plan.stages for step in stage.steps]
-    alone = (x.cycles(x.shape, plan.machine) + traffic_of(x).either / BANDWIDTH for x in kernels)
-    return any(total > ASIDE for total in itertools.accumulate(alone))
 
 
 def _ready(graph: Graph, plan: Plan) -> list[int]:

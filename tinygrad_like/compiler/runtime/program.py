@@ -52,7 +52,7 @@ class Program:
             shelf = Shelf(graph, self.setting)
             if (image := shelf.load()) is None:
                 prepare_pool()
-                image = image_of(graph, plan_of(graph, *self.setting), threads, for_background)
+                image = image_of(graph, plan_of(graph, *self.setting), threads)
                 shelf.save(image)
         self.image, self.threads, self.arena_size = image, image.threads, image.arena_size
         self.pool = pool()

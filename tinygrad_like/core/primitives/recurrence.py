@@ -159,9 +159,10 @@ def at_edge(x: Any, ends: Any, is_end: bool, call: Any = Primitive.__call__) -> 
 
 
 def _states(*args: Any, cell: str, reverse: bool) -> Any:
-    """Those among the `results` that `recur` has given, with no history, for the first five.
+    """A layer's states, with their history. `_through_time` names the arguments.
 
-    The arguments are named below. x = linear(data, weight_ih, bias_ih), which is not kept.
+    `results` is what `recur` has given for the first five, so this only picks from it. The graph
+    keeps the last three in place of x = linear(data, weight_ih, bias_ih), which is larger.
     """
     return copy(part(results := args[6], results.ndim - 2, 0, CELLS[cell].states))
 
