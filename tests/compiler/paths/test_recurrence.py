@@ -54,7 +54,8 @@ def train(kind, is_packed, steps=60, order=1, spoil=False, longest=12, batches=(
 def test_padded_steps_give_what_eager_code_gives(kind, settings, is_packed, native):
     with deferring(native=native):
         seen, is_native = train(kind, is_packed, **settings)
-    assert is_native or is_packed or "order" in settings or "batches" in settings
+    needs_loop_alone = is_packed or "order" in settings or "batches" in settings
+    assert is_native or (needs_loop_alone and not native)  # which has no interpreted program
     np.testing.assert_allclose(seen, tl.eager(train)(kind, is_packed, **settings)[0], atol=1e-10)
 
 
