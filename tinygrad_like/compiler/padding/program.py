@@ -17,8 +17,6 @@ from ..runtime.program import Program
 from .layouts import Additions, Layout, additions
 from .rewrite import Rewriter
 
-_NEW = None, None
-
 
 class Cropped(NamedTuple):
     """Where in a block of bytes a padded array is."""
@@ -56,6 +54,11 @@ class Spare:
         self.results: dict[int, tuple[Array, Crop]] = {}
         self.crops: dict[int, Sequel] = {}  # that are still to be made, by position
 
+    def _coming_back(self, array: Array, layout: Layout) -> Crop | None:
+        """Of the result that this input is, if it is padded alike."""
+        _, crop = self.results.get(id(array), (None, None))
+        return crop if crop is not None and crop.layout == layout else None
+
     def withhold_crops(
         self, layouts: list[tuple[int, Layout]], inputs: list[Array]
     ) -> list[Sequel]:
@@ -63,18 +66,17 @@ class Spare:
 
         The caller makes them, before it lets go of the lock. By then most are no longer needed.
         """
-        withheld, results, crops, count = [], self.results, self.crops, len(inputs)
+        withheld = []
         for i, layout in layouts:
-            _, crop = results.get(id(inputs[i]), _NEW) if i < count else _NEW
-            if crop is not None and crop.layout == layout and crop.position in crops:
-                withheld.append(crops.pop(crop.position))
+            crop = self._coming_back(inputs[i], layout) if i < len(inputs) else None
+            if crop is not None and crop.position in self.crops:
+                withheld.append(self.crops.pop(crop.position))
         return withheld
 
     def pad(self, layouts: list[tuple[int, Layout]], inputs: list[Array]) -> None:
-        """In the list. A result that comes back needs no copy, if it is padded alike."""
+        """In the list. A result that comes back needs no copy."""
         for i, layout in layouts:
-            _, crop = self.results.get(id(inputs[i]), _NEW)
-            if crop is not None and crop.layout == layout:
+            if (crop := self._coming_back(inputs[i], layout)) is not None:
                 inputs[i] = crop.padded
             elif i in self.inputs:
                 inputs[i] = layout.pad_into(self.inputs[i], inputs[i])

@@ -72,8 +72,24 @@ class Product:
         return each * math.prod(shape[:-1]) / rows
 
 
+class _InOrder:
+    """A kernel whose steps follow one another, so it can be cut only along its first axis."""
+
+    label: str
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.label]
+
+    def axes(self) -> list[int]:
+        return [0]
+
+    def reductions(self, axis: int) -> list[tuple[Access, str]]:
+        return []
+
+
 @dataclass(eq=False)
-class Scan:
+class Scan(_InOrder):
     """Goes along the second of three axes in order: see `scans.py`. Both arrays have no gaps."""
 
     name: str  # "cumsum", "largest" or "least"
@@ -89,16 +105,6 @@ class Scan:
     @property
     def writes(self) -> list[Access]:
         return [self.target]
-
-    @property
-    def labels(self) -> list[str]:
-        return [self.label]
-
-    def axes(self) -> list[int]:
-        return [0]
-
-    def reductions(self, axis: int) -> list[tuple[Access, str]]:
-        return []
 
     def cycles(self, shape: Shape, machine: Machine) -> float:
         (rows, length, last), lanes = shape, machine.lanes(self.source.buffer.dtype)
@@ -117,7 +123,7 @@ class Repeated(NamedTuple):
 
 
 @dataclass(eq=False)
-class Recurrence:
+class Recurrence(_InOrder):
     """Runs some kernels for each step of each block of sequences: see `recurrence.py`.
 
     The axes are the blocks, the sequences of one, and the steps. Along the last, an access moves by
@@ -138,16 +144,6 @@ class Recurrence:
     @property
     def writes(self) -> list[Access]:
         return [x for each in self.kernels for x in each.writes]
-
-    @property
-    def labels(self) -> list[str]:
-        return [self.label]
-
-    def axes(self) -> list[int]:
-        return [0]
-
-    def reductions(self, axis: int) -> list[tuple[Access, str]]:
-        return []
 
     def cycles(self, shape: Shape, machine: Machine) -> float:
         *products, cell = (x.cycles(x.shape, machine) for x, _, _ in self.kernels)

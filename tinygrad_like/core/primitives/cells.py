@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .elementwise import ne, relu, sigmoid, tanh, where
+from .elementwise import ne, relu, sigmoid, tanh, tanh_slope, where
 
 Planes = Sequence[Any]
 
@@ -29,7 +29,7 @@ def _tanh(x: Planes, y: Planes, state: Planes, _: Planes) -> Planes:
 
 
 def _tanh_back(g: Planes, y: Planes, _: Planes, saved: Planes) -> Planes:
-    return [(g[0] + y[0]) * (1 - saved[0] * saved[0])]
+    return [tanh_slope(g[0] + y[0], saved[0])]
 
 
 def _relu(x: Planes, y: Planes, state: Planes, _: Planes) -> Planes:
@@ -49,7 +49,7 @@ def _gru(x: Planes, y: Planes, state: Planes, _: Planes) -> Planes:
 def _gru_back(g: Planes, y: Planes, state: Planes, saved: Planes) -> Planes:
     """Its last result is the gradient of x[2], which the reset gate does not scale."""
     (_, h, reset, update, new, recalled), of_h = saved, g[0] + y[0] + state[3]
-    of_new = of_h * (1 - update) * (1 - new * new)
+    of_new = tanh_slope(of_h * (1 - update), new)
     of_reset, of_update = _gated(of_new * recalled, reset), _gated(of_h * (h - new), update)
     return of_reset, of_update, of_new * reset, of_h * update, of_new
 
@@ -64,9 +64,9 @@ def _lstm(x: Planes, y: Planes, state: Planes, _: Planes) -> Planes:
 def _lstm_back(g: Planes, y: Planes, state: Planes, saved: Planes) -> Planes:
     _, c, _, before, enter, keep, new, leave = saved
     of_h, squashed = g[0] + y[0], tanh(c)
-    of_c = g[1] + state[4] + of_h * leave * (1 - squashed * squashed)
+    of_c = g[1] + state[4] + tanh_slope(of_h * leave, squashed)
     of_enter, of_keep = _gated(of_c * new, enter), _gated(of_c * before, keep)
-    of_new, of_leave = of_c * enter * (1 - new * new), _gated(of_h * squashed, leave)
+    of_new, of_leave = tanh_slope(of_c * enter, new), _gated(of_h * squashed, leave)
     return of_enter, of_keep, of_new, of_leave, of_c * keep
 
 
