@@ -14,6 +14,7 @@ from .kernels import Foreign
 from .likeness import Firsts
 from .lower import lower
 from .memory import Layout, lay_out
+from .pools import with_pooled_masks
 from .schedule import Costs, schedule
 from .simplify import simplify
 from .stages import Stage
@@ -47,7 +48,7 @@ def plan_of(
     graph: Graph, machine: Machine, is_throttled: bool, threads: int, for_background: bool = False
 ) -> Plan:
     """The same arguments always give the same plan."""
-    graph = without_masked_halves(simplify(graph))
+    graph = without_masked_halves(with_pooled_masks(simplify(graph)))
     lowered = lower(graph, machine, threads)
     # A brief step is mostly Python, which a lower clock slows more than wide vectors make up.
     cycles = (kernel.cycles(kernel.shape, machine) for kernel in lowered.kernels)

@@ -35,11 +35,11 @@ def simplify(graph: Graph) -> Graph:
     if any(op.name == "argsort" for op in graph.checks):  # an `argtop` may take its place
         tops = {op.args[0] for op in graph.ops if op.name == "slice" and _few_sorted(op)}
         graph = replace(graph, checks=[op for op in graph.checks if op not in tops])
-    sums = _Sums(_Rewriter(graph).run())
+    sums = _Sums(Rewriter(graph).run())
     return sums.run() if sums.outer else sums.graph
 
 
-class _Rewriter:
+class Rewriter:
     """Copies a graph, through `rewrite`."""
 
     def __init__(self, graph: Graph) -> None:
@@ -125,7 +125,7 @@ def _params_key(name: str, params: dict[str, Any]) -> Any:
     return array.strides, without_repeats(array).tobytes()
 
 
-class _Sums(_Rewriter):
+class _Sums(Rewriter):
     """Gathers the terms of each tree of additions."""
 
     def __init__(self, graph: Graph) -> None:

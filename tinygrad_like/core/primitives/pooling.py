@@ -20,7 +20,7 @@ from ..batching import (
 )
 from ..dtypes import Array, Shape
 from ..primitive import Primitive
-from .elementwise import eq, ne, where
+from .elementwise import absolute, eq, ne, where
 from .kinds import reduction
 from .reduce import max_, min_
 from .shape import Key, reshape, sum_, unwindows, windows
@@ -82,13 +82,13 @@ def _for_windows(x: Any, size: Shape) -> Any:
 def _winners(x: Any, out: Any, *, border: Shape, size: Shape, **steps: Shape) -> Any:
     """A mask over the windows of x, true at the winner of each."""
     each = _windows(x, size=size, **steps)
-    order = np.arange(math.prod(size), dtype=np.float32).reshape(size)
+    order = np.arange(math.prod(size), dtype=np.int32).reshape(size)
     wins = eq(each, _for_windows(out, size))
     if any(border):
         wins &= windows(_elements(x.shape, border), size=size, **steps)
-    ranks = where(ne(each, each), -1 - order, where(wins, order, order.size))
-    best = _over_windows(min_, ranks, size)
-    return eq(order, _for_windows(where(best < 0, -1 - best, best), size))
+    # In a window with a NaN, `out` is one too, and equals nothing.
+    ranks = where(ne(each, each), -order, where(wins, order, order.size))
+    return eq(order, absolute(min_(ranks, axes=tuple(range(out.ndim, each.ndim)))))
 
 
 def _max_pool_twin(x: Any, *, border: Shape, **layout: Shape) -> Any:
