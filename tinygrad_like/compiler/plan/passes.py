@@ -12,6 +12,7 @@ from .expressions import Buffer, Lazy
 from .fuse import fuse
 from .kernels import Foreign
 from .likeness import Firsts
+from .lookups import with_products_of_tables
 from .lower import lower
 from .memory import Layout, lay_out
 from .pools import with_pooled_masks
@@ -48,7 +49,8 @@ def plan_of(
     graph: Graph, machine: Machine, is_throttled: bool, threads: int, for_background: bool = False
 ) -> Plan:
     """The same arguments always give the same plan."""
-    graph = without_masked_halves(with_pooled_masks(simplify(graph)))
+    for rewrite in simplify, with_pooled_masks, with_products_of_tables, without_masked_halves:
+        graph = rewrite(graph)
     lowered = lower(graph, machine, threads)
     # A brief step is mostly Python, which a lower clock slows more than wide vectors make up.
     cycles = (kernel.cycles(kernel.shape, machine) for kernel in lowered.kernels)

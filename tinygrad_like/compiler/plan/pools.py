@@ -17,7 +17,7 @@ import numpy as np
 
 from ...core.tape import Op
 from ..graph import Graph
-from .simplify import Rewriter
+from .rewriting import Rewriter
 
 
 def with_pooled_masks(graph: Graph) -> Graph:

@@ -6,28 +6,28 @@ gradient that backward added up piece by piece is gathered:
     g1ᵀ @ x1 + g2ᵀ @ x2 + g3ᵀ @ x3     ->    stack(g1, g2, g3)ᵀ @ stack(x1, x2, x3)
     sum(g1) + sum(g2) + sum(g3)        ->    sum(stack(g1, g2, g3))
     unslice(g1, k1) + unslice(g2, k2)  ->    unslices(g1, g2, keys)
+    put_add(g1, i1) + put_add(g2, i2)  ->    put_add(stack(g1, g2), stack(i1, i2))
 
 So the weight of a recurrent cell gets one large product instead of a small one for each time step,
-and a tensor that was sliced n times gets one array of zeros instead of n. An `argsort` of which
-only the start is read, as by `topk`, becomes an `argtop` that finds no more than that.
+and a tensor that was sliced or indexed n times gets one array of zeros instead of n. An `argsort`
+of which only the start is read, as by `topk`, becomes an `argtop` that finds no more than that.
 """
 
 from __future__ import annotations
 
-import functools
 from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
-from ...core.dtypes import Shape
-from ...core.tape import Op, without_repeats
+from ...core.tape import Op
 from ..graph import Graph
+from .rewriting import Rewriter
 
 MOST_SORTED = 256  # a longer list is quicker to sort whole than to keep in order
 FEW_ROWS = 64  # a longer sum is worth a kernel of its own
 IDLE = "copy", "cast", "broadcast", "max", "min"  # if they keep the shape; a sum of -0 alone is 0
-GATHERED = "matmul", "sum", "reshape", "unslice"
-REWRITTEN = frozenset({"permute", "reshape", "slice", *IDLE})
+GATHERED = "matmul", "sum", "reshape", "unslice", "put_add"
+REWRITTEN = frozenset({"permute", "reshape", "slice", "where", *IDLE})
 
 
 def simplify(graph: Graph) -> Graph:
@@ -35,33 +35,22 @@ def simplify(graph: Graph) -> Graph:
     if any(op.name == "argsort" for op in graph.checks):  # an `argtop` may take its place
         tops = {op.args[0] for op in graph.ops if op.name == "slice" and _few_sorted(op)}
         graph = replace(graph, checks=[op for op in graph.checks if op not in tops])
-    sums = _Sums(Rewriter(graph).run())
+    sums = _Sums(_Simplifier(graph).run())
     return sums.run() if sums.outer else sums.graph
 
 
-class Rewriter:
-    """Copies a graph, through `rewrite`."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.uses = graph.uses
-        self.new: dict[Op, Op] = {}
-        self.made: dict[Any, Op] = {}
-
-    def run(self) -> Graph:
-        for op in self.graph.ops:
-            self.new[op] = op if op.name == "input" else self.rewrite(op)
-        return self.graph.replaced(self.new)
-
+class _Simplifier(Rewriter):
     def rewrite(self, op: Op) -> Op:
-        args: list[Any] = [*map(self.new.get, op.args, op.args)]
         if op.name not in REWRITTEN:
-            return self.make(op, op.name, op.shape, *args, **op.params)
+            return super().rewrite(op)
+        args: list[Any] = [*map(self.new.get, op.args, op.args)]
+        if op.name == "where" and _is_whole(args[1], op) and args[1] is args[2]:
+            return self.new[op.args[1]]  # as an embedding with a `padding_idx` has it
         if op.name == "permute":
             axes, source = op.params["axes"], op.args[0]
             if source.name == "matmul" and axes == (1, 0) and self.uses[source] == 1:
                 a, b = args[0].args  # (a @ b)ᵀ = bᵀ @ aᵀ, which comes out in the layout wanted
-                return self.make(source, "matmul", op.shape, self.flip(b), self.flip(a))
+                return self.matmul(source, self.flip(b), self.flip(a))
             return self.permute(args[0], axes)
         if op.name == "reshape":
             return self.reshape(args[0], op.shape)
@@ -72,28 +61,6 @@ class Rewriter:
         if _changes_nothing(op):
             return self.new[op.args[0]]
         return self.make(op, op.name, op.shape, *args, **op.params)
-
-    def make(self, like: Op, name: str, shape: Shape, /, *args: Any, **params: Any) -> Op:
-        """An operation with the dtype and label of `like`, or the one that already does this."""
-        arguments = [arg if type(arg) is Op else repr(arg) for arg in args]
-        key = (name, shape, like.dtype, _params_key(name, params) if params else None, *arguments)
-        if (op := self.made.get(key)) is None:
-            op = self.made[key] = Op(name, args, params, shape, like.dtype, like.label)
-        return op
-
-    def permute(self, x: Op, axes: Shape) -> Op:
-        if x.name == "permute":
-            x, axes = x.args[0], tuple(x.params["axes"][axis] for axis in axes)
-        if axes == tuple(range(len(axes))):
-            return x
-        return self.make(x, "permute", tuple(x.shape[axis] for axis in axes), x, axes=axes)
-
-    def flip(self, matrix: Op) -> Op:
-        return self.permute(matrix, (1, 0))
-
-    def reshape(self, x: Op, shape: Shape) -> Op:
-        x = x.args[0] if x.name == "reshape" else x
-        return x if x.shape == shape else self.make(x, "reshape", shape, x, shape=shape)
 
 
 def _few_sorted(op: Op) -> int:
@@ -110,22 +77,14 @@ def _few_sorted(op: Op) -> int:
 
 
 def _changes_nothing(op: Op) -> bool:
-    if op.name not in IDLE:
-        return False
-    source = op.args[0]
+    return op.name in IDLE and _is_whole(op.args[0], op)
+
+
+def _is_whole(source: Any, op: Op) -> bool:
     return type(source) is Op and source.shape == op.shape and source.dtype == op.dtype
 
 
-def _params_key(name: str, params: dict[str, Any]) -> Any:
-    if name == "cast":  # its parameter is its dtype
-        return None
-    if name != "constant":
-        return repr(params)
-    array = params["array"]
-    return array.strides, without_repeats(array).tobytes()
-
-
-class _Sums(Rewriter):
+class _Sums(_Simplifier):
     """Gathers the terms of each tree of additions."""
 
     def __init__(self, graph: Graph) -> None:
@@ -148,10 +107,7 @@ class _Sums(Rewriter):
         for term in sorted(self.terms(op), key=lambda term: term.serial):
             groups[self.kind(term)].append(self.new[term])
         others = groups.pop(None, [])
-        gathered = [self.gather(group) for group in groups.values()]
-        return functools.reduce(
-            lambda a, b: self.make(op, "add", op.shape, a, b), gathered + others
-        )
+        return self.total(op, [*map(self.gather, groups.values()), *others])
 
     def has_like_terms(self, op: Op) -> bool:
         terms = [term for term in self.terms(op) if term.name in GATHERED]
@@ -177,6 +133,10 @@ class _Sums(Rewriter):
             return k if k * (m + n) < 2 * m * n else None  # stacking has to copy the operands
         if (matrix := _summed_rows(term)) is not None and matrix.shape[0] <= FEW_ROWS:
             return matrix.shape
+        if term.name == "put_add" and term.params["axis"] == 0:
+            values, index = term.args
+            is_few = index.shape and 0 < index.size <= 4 * term.shape[0]
+            return (values.shape, index.shape, index.dtype) if is_few else None
         return "unslice" if term.name == "unslice" and type(term.args[0]) is Op else None
 
     def gather(self, terms: list[Op]) -> Op:
@@ -186,20 +146,16 @@ class _Sums(Rewriter):
         if first.name == "unslice":
             keys = [term.params["key"] for term in terms]
             return self.make(first, "unslices", first.shape, *[t.args[0] for t in terms], keys=keys)
+        if first.name == "put_add":
+            values, index = map(self.stack, zip(*[term.args for term in terms], strict=True))
+            return self.make(first, "put_add", first.shape, values, index, **first.params)
         if first.name != "matmul":
             rows = self.stack([matrix for term in terms if (matrix := _summed_rows(term))])
             total = self.make(first, "sum", (1, rows.shape[1]), rows, axes=(0,))
             return self.reshape(total, first.shape)
         a = self.stack([self.flip(term.args[0]) for term in terms])
         b = self.stack([term.args[1] for term in terms])
-        return self.make(first, "matmul", first.shape, self.flip(a), b)
-
-    def stack(self, matrices: list[Op]) -> Op:
-        """All their rows, interleaved, so that those of one item of a batch stay together."""
-        (rows, columns), count = matrices[0].shape, len(matrices)
-        pieces = [self.reshape(matrix, (rows, 1, columns)) for matrix in matrices]
-        stacked = self.make(pieces[0], "concat", (rows, count, columns), *pieces, axis=1)
-        return self.reshape(stacked, (rows * count, columns))
+        return self.matmul(first, self.flip(a), b)
 
 
 def _summed_rows(op: Op) -> Op | None:

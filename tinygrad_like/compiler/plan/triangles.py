@@ -20,7 +20,8 @@ from ...core.primitive import Kind
 from ...core.primitives.shape import along
 from ...core.tape import Op
 from ..graph import Graph
-from .expressions import BOOL, FLOAT32, FLOAT64, INT64
+from .expressions import BOOL, FLOAT32, FLOAT64
+from .rewriting import check_of_size
 
 SHORTEST = 128  # positions; with fewer, strips save no time
 ROWS, MOST_STRIPS = 32, 8  # the fewest in a strip; each strip has kernels of its own to plan
@@ -164,9 +165,7 @@ class _Strips(_Tails):
 
     def _checked(self, x: Op) -> Op:
         if x not in self.checks:
-            fits = Op("le", (_like(x, x, name="abs"), MODERATE), {}, x.shape, BOOL, x.label)
-            ones = Op("cast", (fits,), {"dtype": INT64}, x.shape, INT64, x.label)
-            self.checks[x] = Op("check_index", (ones,), {"low": 1, "high": 2}, x.shape, INT64)
+            self.checks[x] = check_of_size(x, MODERATE)
         return x
 
 
