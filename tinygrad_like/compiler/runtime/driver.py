@@ -40,7 +40,8 @@ DONE, BUSY = LINE, 2 * LINE
 YIELD, WAIT, WAKE, LEAVE, RETURN, MAKE_INT, READ_INT = range(3 * LINE, 3 * LINE + 7)
 ASLEEP = 4 * LINE  # one word for each thread
 LOCKS = ASLEEP + MOST_THREADS
-CLAIMS = LOCKS + MOST_THREADS  # for each part, the serial of the last ticket that claimed it
+# For each part, twice the serial of the last ticket that claimed it, plus 1 if its owner came.
+CLAIMS = LOCKS + MOST_THREADS
 POOL_WORDS = CLAIMS + MOST_PARTS * LINE
 
 # The words of one call: then comes the address of each array's data.
@@ -160,29 +161,50 @@ def _part(code: _Words) -> str:
     return code.text("void @part(i64 %first, i64 %call, i64 %thread)")
 
 
-def _help(code: _Words) -> str:
-    """Run every part of a ticket that nobody has claimed: its own rising, then the rest falling."""
-    serial, parts = code.op("lshr", "%ticket", 24), code.op("and", "%ticket", 0xFFF)
-    threads = code.op("and", code.op("lshr", "%ticket", 12), 0xFFF)
-    first, stop = (
-        code.op("udiv", code.op("mul", code.op("add", "%thread", n), parts), threads)
-        for n in (0, 1)
-    )
-    with code.loop(0, parts) as i:
-        rising = code.op("add", first, i)
-        falling = code.op("sub", code.op("add", stop, parts), code.op("add", i, 1))
-        mine = code.compare(rising, "slt", stop)
-        part = code.op("urem", code.value(f"select i1 {mine}, i64 {rising}, i64 {falling}"), parts)
+def _claim(code: _Words) -> str:
+    """Run the free parts in one thread's share: rising if that is this thread, and else falling.
+
+    Whatever another thread writes is slow to reach, so it looks at few claims, and reports once.
+    """
+    mark = code.op("shl", code.op("lshr", "%ticket", 24), 1)
+    is_own, done = code.compare("%owner", "eq", "%thread"), code.local(0)
+    left = code.local(code.op("sub", "%stop", "%first"))
+    with code.while_(lambda: code.compare(code.read(left), "sgt", 0)):
+        rising = code.op("sub", "%stop", code.read(left))
+        code.put(left, after := code.op("sub", code.read(left), 1))
+        part = code.select(is_own, rising, code.op("add", "%first", after))
         claim = code.linear(CLAIMS, [(part, LINE)])
-        with (
-            code.when(code.compare(code.get(code.pool, claim), "slt", serial)),
-            code.when(code.compare(code.swap("max", claim, serial), "slt", serial)),
-        ):  # the stage cannot end without this part, so the job is still the ticket's
+        seen = code.local(code.get(code.pool, claim))
+        with code.when(code.compare(code.read(seen), "slt", mark)):
+            code.put(seen, code.swap("max", claim, code.op("or", mark, code.select(is_own, 1, 0))))
+        with code.when(code.compare(code.read(seen), "slt", mark)):
+            # The stage cannot end without this part, so the job is still the ticket's.
             start = code.get(code.get(code.pool, JOB_STARTS), part)
             code.own("part", start, code.get(code.pool, JOB_CALL), "%thread")
-            with code.when(code.compare(code.swap("sub", DONE, 1), "eq", 1)):
-                code.wake(0)  # the leader is one of these two
-                code.wake(1)
+            code.put(done, code.op("add", code.read(done), 1))
+        with code.when(code.compare(code.read(seen), "sgt", mark)):  # the owner has come this far
+            code.put(left, 0)
+    with (
+        code.when(code.compare(count := code.read(done), "ne", 0)),
+        code.when(code.compare(code.swap("sub", DONE, count), "eq", count)),
+    ):
+        code.wake(0)  # the leader is one of these two
+        code.wake(1)
+    code.do("ret void")
+    return code.text("void @claim(i64 %ticket, i64 %first, i64 %stop, i64 %owner, i64 %thread)")
+
+
+def _help(code: _Words) -> str:
+    """Run every part of a ticket that nobody has claimed, its own first."""
+    parts = code.op("and", "%ticket", 0xFFF)
+    threads = code.op("and", code.op("lshr", "%ticket", 12), 0xFFF)
+    with code.loop(0, threads) as i:
+        owner = code.op("urem", code.linear("%thread", [(threads, 1), (i, -1)]), threads)
+        first, stop = (
+            code.op("udiv", code.op("mul", code.op("add", owner, n), parts), threads)
+            for n in (0, 1)
+        )
+        code.own("claim", "%ticket", first, stop, owner, "%thread")
     code.do("ret void")
     return code.text("void @help(i64 %ticket, i64 %thread)")
 
@@ -345,7 +367,7 @@ def driver_text() -> str:
     """The module. It has the pool in it, and no address, so it can be cached."""
     texts = [f"@pool = global [{POOL_WORDS} x i64] zeroinitializer, align {8 * LINE}"]
     declarations = set[str]()
-    for write in (_part, _help, _work, _share, _lead, _run, _start, _wait):
+    for write in (_part, _claim, _help, _work, _share, _lead, _run, _start, _wait):
         code = _Entry()
         texts.append(write(code))
         declarations |= code.declarations
