@@ -1,6 +1,7 @@
 """Rewriting a graph changes no value."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -24,3 +25,24 @@ def test_constants_that_repeat_along_different_axes_stay_apart():
 
     x = tl.zeros(3, 3)
     assert_same(tl.compile(function, fullgraph=True)(x), function(x))
+
+
+def test_the_gradients_of_many_lookups_are_added_up_in_one_array():
+    def function(table, index):
+        table = table.detach().requires_grad_()
+        loss = sum((table[row] * place).sin().sum() for place, row in enumerate(index))
+        return tl.autograd.grad(loss + table[index[0, :2]].sum(), table)
+
+    args = tl.randn(500, 3), tl.randint(-5, 5, (12, 4))
+    compiled = tl.compile(function, fullgraph=True)
+    assert_same(compiled(*args), function(*args))
+    whole = [x for x in compiled.report().kernels if math.prod(x.shape) == args[0].numel()]
+    assert 0 < len(whole) < 6
+
+
+def test_a_choice_between_a_tensor_and_itself_still_broadcasts():
+    def function(x, mask):
+        return x.where(mask, x) + 1, x[0].where(mask, x[0]) + 1
+
+    args = tl.randn(3, 4), tl.rand(3, 4) < 0.5
+    assert_same(tl.compile(function, fullgraph=True)(*args), function(*args))

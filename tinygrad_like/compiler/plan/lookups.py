@@ -128,13 +128,16 @@ class _Taken(_Lookups):
     def kinds(self, op: Op) -> tuple[object, ...]:
         """What the pieces of two arrays must have in common to be joined one by one."""
         pieces = self.pieces.get(op, ())
-        return tuple((x.args[0], x.args[1].dtype) if x in self.taken else x.shape[-1] for x in pieces)
+        return tuple(
+            (x.args[0], x.args[1].dtype) if x in self.taken else x.shape[-1] for x in pieces
+        )
 
     def side_by_side(self, pieces: list[Op]) -> list[Op]:
         """Neighbours that are not looked up stay together."""
         joined: list[Op] = []
         for is_taken, run in itertools.groupby(pieces, self.taken.__contains__):
-            joined += run if is_taken else [self.concat([*run], len(pieces[0].shape) - 1)]
+            alike = [*run]
+            joined += alike if is_taken else [self.concat(alike, len(alike[0].shape) - 1)]
         return joined if len(joined) <= MOST_PIECES else []
 
     def rearranged(self, op: Op, pieces: tuple[Op, ...]) -> Op:
@@ -245,7 +248,9 @@ class _Sent(_Lookups):
             case Op("concat", pieces, {"axis": axis}) if axis < len(index.shape):
                 return [*map(_Rows, pieces, self.split(index, axis, pieces))]
             case Op("unslice" | "unslices", pieces, params):
-                keys = [_of_rows(key, len(x.shape)) for key in params.get("keys") or [params["key"]]]
+                keys = [
+                    _of_rows(key, len(x.shape)) for key in params.get("keys") or [params["key"]]
+                ]
                 parts = [self.slice(index, key) for key in keys if key]
                 shapes = [(*part.shape, x.shape[-1]) for part in parts]
                 is_whole = shapes == [type(y) is Op and y.shape for y in pieces]
@@ -254,7 +259,9 @@ class _Sent(_Lookups):
 
     def split(self, index: Op, axis: int, pieces: tuple[Op, ...]) -> Sequence[Op]:
         """As long as each of the pieces."""
-        if index.name == "concat" and [x.shape[:-1] for x in pieces] == [x.shape for x in index.args]:
+        if index.name == "concat" and [x.shape[:-1] for x in pieces] == [
+            x.shape for x in index.args
+        ]:
             return index.args
         starts = itertools.accumulate([x.shape[axis] for x in pieces], initial=0)
         return [self.part(index, axis, i, x.shape[axis]) for x, i in zip(pieces, starts)]  # noqa: B905

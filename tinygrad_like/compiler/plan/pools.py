@@ -68,8 +68,8 @@ def _maximum_at(chosen: Op) -> Op | None:
 
 def _number_places(rising: Any, falling: Any, count: Any) -> bool:
     match rising, falling, count:
-        case Op("constant"), Op("constant"), int():
-            order = np.arange(count).reshape(rising.shape) if rising.size == count else None
-            pairs = (rising.params["array"], order), (-falling.params["array"], order)
-            return all(np.array_equal(*pair) for pair in pairs)
+        case Op("constant"), Op("constant"), int() if rising.size == count:
+            order = np.arange(count).reshape(rising.shape)
+            both = rising.params["array"], -falling.params["array"]
+            return all(np.array_equal(places, order) for places in both)
     return False
