@@ -307,7 +307,12 @@ def outline_of(array: Array) -> Array:
     """An array of the same shape and dtype that holds next to no memory."""
     if array.size <= SMALL:
         return array if array.base is None else array.copy()
-    return np.ndarray(array.shape, array.dtype, bytes(8), strides=(0,) * array.ndim)
+    return blank(array.shape, array.dtype)
+
+
+def blank(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """An outline that has no values, which is known by the bytes that it lies in."""
+    return np.ndarray(shape, dtype, bytes(8), strides=(0,) * len(shape))
 
 
 def _lift(node: Node) -> tuple[Any, list[Any]]:

@@ -43,12 +43,12 @@ class Folded(Node):
         with lock:
             if (hub := self.hub) is not None:
                 past: Any = hub.op
-                past.unfold(hub, past.template.outputs)
+                past.unfold(hub, past.outputs)
 
     def sources(self) -> Sequence[Node | None]:
         if (hub := self.hub) is not None:
             past: Any = hub.op
-            ends = past.template.sources[self.position]
+            ends = past.like.sources[self.position]
             if FREED not in ends:
                 return [node for i, node in zip(past.ends, hub.parents, strict=False) if i in ends]
         return self.parents
@@ -58,8 +58,8 @@ class Folded(Node):
         with lock:
             if (hub := self.hub or self.former_hub()) is not None:
                 past: Any = hub.op
-                if self.position in past.template.inner:
-                    past.unfold(hub, past.template.outputs)
+                if self.position in past.like.inner:
+                    past.unfold(hub, past.outputs)
 
     def for_hub(self, gradient: Any) -> Any:
         return Gradients({self.position: gradient})
@@ -76,7 +76,7 @@ class Past:
 
     def add_outputs(self, nodes: dict[int, Node], like: Template, steps: Sequence[Step]) -> None:
         """Add them to `nodes`, which has the ends. `like` may have other sizes than the `steps`."""
-        self.ends, self.length = like.whole.ends, len(steps)
+        self.like, self.ends, self.length = like, like.whole.ends, len(steps)
         self.outputs: dict[int, weakref.ref[Folded]] = {}
         # Outputs may be unfolded at different times, and a step must never have two nodes.
         self.built: dict[int, weakref.ref[Node]] = {}
@@ -88,7 +88,7 @@ class Past:
             node.hub, node.position, node.seq = hub, i, self._sequence_number(hub, i)
             nodes[i], self.outputs[i] = node, weakref.ref(node)
 
-    def _sequence_number(self, hub: Node, position: int) -> float:
+    def _sequence_number(self, hub: Node, position: float) -> float:
         """After the hub, and before any node that is made later."""
         return hub.seq + (position + 1) / (self.length + 1)
 
@@ -132,13 +132,18 @@ class Past:
     ) -> Sequence[Any]:
         roots = tuple(sorted(gradient.parts))
         targets = tuple([i for i, parent in zip(self.ends, wanted, strict=False) if parent])
-        self.last = chosen = self.template.pass_between(roots, targets)
         seeds = [np.require(gradient.parts[i], requirements="C") for i in roots]
-        results = chosen.runner(chosen, [*map(self.read, chosen.part.needs), *seeds])
-        found = dict(zip(chosen.reached, results, strict=True))
+        self.last, results = self.run_pass(roots, targets, seeds)
+        found = dict(zip(self.last.reached, results, strict=True))
         return [found.get(i) for i in self.ends]
+
+    def run_pass(
+        self, roots: tuple[int, ...], targets: tuple[int, ...], seeds: list[Array]
+    ) -> tuple[Pass, list[Array]]:
+        chosen = self.template.pass_between(roots, targets)
+        return chosen, chosen.runner(chosen, [*map(self.read, chosen.part.needs), *seeds])
 
     def release(self, node: Node) -> None:
         """An output that is spent lets go of the hub, and so of the arrays, as it may be kept."""
-        template = self.template = self.last.after or self.template
+        template = self.template = self.like = self.last.after or self.template
         self.unfold(node, [i for i in template.outputs if template.is_spent[i]])

@@ -39,6 +39,9 @@ class Step(NamedTuple):
     dtype: np.dtype[Any]
     call: Call | None
 
+    def freed(self) -> Step:
+        return self._replace(args=(), parents=(), params={}, out=None)
+
 
 class Part:
     """Some steps, with all that they come from."""
@@ -172,7 +175,7 @@ class Pass:
             steps = list(self.steps)
             for i, step in part.steps:
                 if nodes[i].freed:
-                    steps[i] = step._replace(args=(), parents=(), params={}, out=None)
+                    steps[i] = step.freed()
             self.after = Template(steps, self.outputs, self.runner)
         return [found[nodes[i]].array for i in self.reached]
 

@@ -105,6 +105,7 @@ class Deferrer:
             self.repertoire.keep_only(trie.prune())
         root = trie.roots[dtypes.default.dtype]
         self.segment = trie.segment = Segment(trie, root, self.repertoire.kinds, self.paths.finish)
+        self.segment.begins_well = not self.paths.was_cut
         return self.segment
 
     def call(

@@ -95,9 +95,8 @@ class Paths:
         self.flushes += 1
         family = path.family
         family.returned += path.visits == 2
-        family.is_mixed, family.last_visitor = family.last_visitor != id(path), id(path)
-        if segment.is_whole and not family.has_come_whole:
-            family.has_come_whole = True
+        family.note_visitor(id(path), self.backward_passes if self.turns.is_inside else None)
+        if path.visits == 1 and segment.begins_well:
             self.turns.note_way(end, self.flushes, segment.trie)
         if path.visits == 1:
             self.turns.note_log(end, segment.trie)
@@ -212,7 +211,8 @@ class Paths:
         family.passes_then.append(self.backward_passes)
         is_time = FEWEST_MEMBERS <= family.changes <= FIRST_CHANGES or family.changes % 64 == 0
         is_training = family.passes_then[0] < self.backward_passes
-        if is_time and not (is_training and leaves_graph(end, alive)):
+        is_turn = self.turns.are_cut and not segment.is_turned_away
+        if is_time and (is_turn or not (is_training and leaves_graph(end, alive))):
             from ..stretching.lines import Crooked
             from ..stretching.route import route_through
 

@@ -59,7 +59,8 @@ class Segment:
     # See `glimpses.py`: the questions that were answered, and the last one that was not.
     glimpsed: tuple[Asked, ...] = ()
     asked: Asked | None = None
-    is_whole: bool  # and not what was left after a call that had to be learnt
+    begins_well = False  # and is not what was left after a call that had to be learnt
+    is_whole: bool  # nor did it end at one
     end: Place  # where it was when it was flushed
     # These complete some of its arrays, if those outlive it. Its program does without.
     sequels: Sequence[Callable[[], object]] = ()

@@ -15,7 +15,7 @@ have lost what compiling it takes.
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from weakref import WeakKeyDictionary
 
 from ...core.modes import state
@@ -27,6 +27,7 @@ from .signatures import Offer, Signature
 from .trie import Exit, Place, Slot, Trie
 
 NEW_WAYS, WITHIN = 8, 1024  # so many logs of a new structure, within so many flushes
+OTHER_SIZES = 2
 LONG, PIECE = 1536, 256  # operations: a recurrence that spans more is cut into pieces
 FEWEST_TURNS = 16  # of a long one; weights are also used again by a second pass through a model
 AFTER_RECORDING = "the next turn after a recorded backward pass"
@@ -46,12 +47,16 @@ class Turns:
 
     def __init__(self) -> None:
         # Which call comes round first depends on where a log begins, so all count together.
-        self.ways: deque[tuple[int, Exit]] = deque(maxlen=NEW_WAYS)
+        self.ways: dict[Exit, tuple[int, Exit]] = {}  # by the last turn: the flush, and the first
         self.layers: set[tuple[object, ...]] = set()  # at which turns are cut
         # How many more calls pieces may leave to NumPy, before the whole is the better choice.
         self.calls_left: WeakKeyDictionary[Signature, int] = WeakKeyDictionary()
         self.pieces: dict[Signature, int] = {}  # their entries, since the last backward pass
         self.last_pieces, self.steady = dict[Signature, int](), 0
+
+    @property
+    def are_cut(self) -> bool:
+        return bool(self.layers)
 
     def note_flush(self, end: Place, why: str) -> None:
         first = end.first
@@ -71,15 +76,17 @@ class Turns:
             first.together, self.lead = min(TOGETHER * end.operations, PIECE), 0
 
     def note_way(self, end: Place, flush: int, trie: Trie) -> None:
-        """A whole log has come whose structure is new."""
+        """A log is new. Each way needs many programs if it comes at several sizes."""
         if not (calls := _coming_round(end)) or calls[0].signature.piece == 0:
             return
-        if calls[1].seconds - calls[0].seconds <= SMALL_STEP:  # not worth a program of its own
-            return
-        self.ways.append((flush, calls[0]))
-        if len(self.ways) == NEW_WAYS and flush - self.ways[0][0] < WITHIN:
+        self.ways = {last: x for last, x in self.ways.items() if flush - x[0] < WITHIN}
+        self.ways.setdefault(calls[-1], (flush, calls[0]))
+        count = len({last.structure for last in self.ways})
+        ease = 2 if len(self.ways) >= count + OTHER_SIZES else 1
+        is_worth_a_program = ease * (calls[1].seconds - calls[0].seconds) > SMALL_STEP
+        if is_worth_a_program and ease * count >= NEW_WAYS:
             while self.ways:
-                self._cut_at(self.ways.pop()[1], trie)
+                self._cut_at(self.ways.popitem()[1][1], trie)
 
     def _cut_at(self, call: Exit, trie: Trie) -> None:
         if call.signature.piece != 0:

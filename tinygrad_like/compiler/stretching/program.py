@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,22 +16,29 @@ from ...core.dtypes import Array, Shape
 from ...core.modes import Call
 from ...core.primitive import outline_of
 from ...core.tape import Op
+from ..graph import Graph
 from ..padding.axes import structure
 from ..padding.layouts import Layout, up_to_the_last
 from ..padding.program import Padded, Spare
-from ..paths.plan import Plan
-from ..paths.preview import Preview
+from ..paths.plan import Inputs
 from ..runtime.saved import fingerprint
 from .lines import Crooked, Sizes, at, fit, fit_floats, made, same
 
 MOST_BYTES = 1 << 22  # of the extras that are kept for sizes that have come
 
 
+class HasGraph(Protocol):
+    @property
+    def graph(self) -> Graph: ...
+    @property
+    def inputs(self) -> Inputs: ...
+
+
 class Stretched:
     """Its `padded` has to adopt a program. `strided` are the externals whose strides change."""
 
     def __init__(
-        self, sizes: Sequence[Sizes], traced: Sequence[Plan | Preview], strided: Collection[Any]
+        self, sizes: Sequence[Sizes], traced: Sequence[HasGraph], strided: Collection[Any]
     ) -> None:
         self.sizes, graphs = sizes, [each.graph for each in traced]
         self._other = functools.partial(fit_other, sizes)

@@ -9,6 +9,7 @@ whoever does look behind a result has the turn traced at its sizes, and computed
 
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,36 +18,41 @@ from ...core import dtypes
 from ...core.deferral import not_offered
 from ...core.dtypes import Array
 from ...core.modes import finish_all, state, watched_by
-from ...core.tape import evaluate
+from ...core.node import Node
+from ...core.primitive import blank
+from ...core.tape import Op, evaluate
 from ..history.past import Past
-from ..history.template import Pass, Reader, Template
+from ..history.template import Pass, Reader, Step, Template
 from ..interrupts import lock
 from ..paths.interpreter import switches_kept
 from ..paths.plan import Plan
 from ..paths.segment import Segment
+from .backward import Way
 from .probes import script_at
 
 if TYPE_CHECKING:
     from .route import Route
+    from .span import Span
 
 # A loop is better off without its route after more looks behind its turns, or if fewer turns come
 # before a backward pass.
 MOST_LOOKS, FEWEST_TURNS = 2, 64
+PER_LOOK = 256  # passes in machine code, which make up for one more look
 
 
 class Usage:
     """Of the graphs that a route leaves. `passes` are the thread's backward ones so far."""
 
-    looks = turns = 0
+    looks = turns = native_passes = 0
 
-    def __init__(self, passes: int) -> None:
-        self.passes = passes
+    def __init__(self, passes: int, is_trained: bool) -> None:
+        self.passes, self.is_trained = passes, is_trained
 
     def is_likely(self, passes: int) -> bool:
-        """Count a turn, and say whether its graph may well be used."""
-        is_soon = passes != self.passes and self.turns < FEWEST_TURNS
+        """Count a turn, and say whether it may well have to be traced."""
+        is_soon = passes != self.passes and self.turns < FEWEST_TURNS and not self.is_trained
         self.turns, self.passes = self.turns + 1 if passes == self.passes else 0, passes
-        return is_soon or self.looks > MOST_LOOKS
+        return is_soon or self.looks > MOST_LOOKS + self.native_passes // PER_LOOK
 
 
 class Retraced(Past):
@@ -54,12 +60,14 @@ class Retraced(Past):
 
     choices: list[Array]  # that the program has made: the graph has to be that of the same argmax
 
-    def __init__(self, route: Route, plan: Plan, segment: Segment, views: list[int]) -> None:
-        self.route, self.plan, self.sizes = route, plan, segment.sizes
+    def __init__(self, route: Route, span: Span, segment: Segment) -> None:
+        self.route, self.span, self.sizes = route, span, segment.sizes
         self.numbers, self.dtype = segment.numbers, dtypes.default.dtype
-        self.inputs: list[Array] = [*segment.arrays]
-        for i in views:  # which keep their bases alive
+        self.inputs: list[Array] | None = [*segment.arrays]  # None once its outputs are spent
+        for i in () if route.is_trained else span.views:  # which keep their bases alive
             self.inputs[i] = self.inputs[i].copy()
+        if span.plan.numbers.are_input:
+            self.inputs.append(np.array(self.numbers, float))
 
     def __getattr__(self, name: str) -> Any:
         if name in ("template", "read"):
@@ -81,9 +89,48 @@ class Retraced(Past):
 
     def _trace(self) -> tuple[Template, Reader]:
         script = script_at(self.route, self.sizes)._replace(numbers=self.numbers)
-        plan = Plan(script, self.plan.slots, self.plan.numbers.varying, None)
-        template: Any = plan.histories.live
-        template.runner, needs = Pass.with_numpy, template.whole.needs
-        inputs = [*self.inputs, *[np.array(self.numbers, float)] * plan.numbers.are_input]
-        known = zip([*plan.graph.inputs, *plan.choices], inputs + self.choices, strict=True)
-        return template, dict(zip(needs, evaluate(needs, dict(known)), strict=True)).__getitem__
+        plan = Plan(script, self.span.plan.slots, self.span.plan.numbers.varying, None)
+        pairs = zip(plan.histories.live.steps, self.like.steps, strict=True)
+        steps = [step if like.parents else step.freed() for step, like in pairs]
+        if self.inputs is None:
+            bare = Template([*map(_bare, steps)], [*self.outputs], Pass.with_numpy)
+            return bare, dict[Op, Array]().__getitem__
+        template = Template(steps, self.like.outputs, Pass.with_numpy)
+        needs, given = template.whole.needs, [*plan.graph.inputs, *plan.choices]
+        known = dict(zip(given, self.inputs + self.choices, strict=True))
+        return template, dict(zip(needs, evaluate(needs, known), strict=True)).__getitem__
+
+    def run_pass(
+        self, roots: tuple[int, ...], targets: tuple[int, ...], seeds: list[Array]
+    ) -> tuple[Pass, list[Array]]:
+        backward, steps, inputs = self.span.backward, self.like.steps, self.inputs
+        is_fresh = self.like is self.span.plan.histories.live and "template" not in vars(self)
+        fits = all(x.dtype == steps[i].dtype for i, x in zip(roots, seeds, strict=True))
+        if backward is not None and inputs is not None and is_fresh and fits:
+            given = [*inputs, *self.choices, *seeds]
+            if found := backward.run(Way(roots, targets), self.sizes, given, self.route.paths):
+                self.route.note_pass(self.sizes, found[0])
+                return found
+        return super().run_pass(roots, targets, seeds)
+
+    def release(self, node: Node) -> None:
+        """Spent outputs stay folded, as it takes a trace to build what is left behind them."""
+        with lock:
+            if "template" in vars(self):
+                super().release(node)
+                return
+            after = self.like = self.last.after or self.like
+            alive = [x for each in self.outputs.values() if (x := each()) is not None]
+            if others := [x for x in alive if not after.is_spent[x.position]]:
+                hub = Node(copy.copy(self), (), node.parents, {}, node)
+                hub.seq = self._sequence_number(node, -0.5)
+                for output in others:
+                    output.hub = hub
+            self.outputs = {i: x for i, x in self.outputs.items() if after.is_spent[i]}
+            self.inputs, self.choices = None, []
+
+
+def _bare(step: Step) -> Step:
+    """With outlines in place of its arrays."""
+    args = [blank(x.shape, x.dtype) if type(x) is Op else x for x in step.args]
+    return step._replace(args=args, out=None)

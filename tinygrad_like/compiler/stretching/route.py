@@ -8,21 +8,23 @@ size that no span can cover, or that has most of the turns, goes through the tri
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...core.modes import finish_running
 from ...core.source import user_line
 from ...core.tensor import Tensor
+from ..history.template import Pass
 from ..interrupts import Undisturbed
 from ..ledger import WARMING, ledger
 from ..padding.axes import Unpaddable
 from ..padding.program import Padded, Spare
-from ..paths.economy import ENTRY, FLUSH, INTERPRETING, SAVED
+from ..paths.economy import ENTRY, FLUSH, INTERPRETING, PRIMITIVE, SAVED, likely_cost
 from ..paths.families import SAMPLES, Family, leaves_graph
 from ..paths.glimpses import Question
 from ..paths.interpreter import run_eagerly, switches_kept
+from ..paths.passes import BACKWARD
 from ..paths.segment import Segment
 from ..paths.shortcuts import shortcut_for
 from ..paths.skips import Skip
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from ..paths.preview import Preview
 
 TAKING_OVER = 64  # visits, after which a size that has had most of them gets a path of its own
+OWN_PATH = 32  # times what compiling a turn costs: for its passes too, and the wait for them
 MOST_FAILURES, MOST_STRAYS, TOLERANCE = 3, 16, 0.3
 NO_SPAN = "a size that has no machine code yet"
 
@@ -78,7 +81,9 @@ class Route(Chain):
         self.recent, self.alone = Counter[Sizes](), set[Sizes]()
         self.visits = self.failures = 0
         self.leaves_graph = leaves_graph(self.end, alive)
-        self.forks, self.usage = Forks(self), Usage(paths.backward_passes)
+        self.is_trained = self.leaves_graph and paths.turns.are_cut
+        self.forks, self.usage = Forks(self), Usage(paths.backward_passes, self.is_trained)
+        self.repeated = defaultdict[Sizes, float](float)  # seconds that passes have computed again
         self.last: Sizes = ()
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
         self.comes_back = [end.seconds for end in ends] != self.seconds  # and does not just grow
@@ -177,8 +182,19 @@ class Route(Chain):
         if self.spare.crops and not plan.writes.written:
             segment.sequels = self.spare.withhold_crops(program.inputs, segment.arrays)
         finish_running()
-        past = Retraced(self, plan, segment, span.views) if span.is_live else None
+        past = Retraced(self, span, segment) if span.is_live else None
         plan.run(segment, alive, program, past)
+
+    def note_pass(self, sizes: Sizes, each: Pass) -> None:
+        """It has run as machine code. A size gets a path of its own once that saves its cost."""
+        seconds, operations = self.spans.ranges.seconds(sizes), len(each.part.steps)
+        self.usage.native_passes += 1
+        ledger.native += operations
+        self.paths.economy.add_work(BACKWARD * seconds, operations, SAVED * seconds - FLUSH)
+        if len(self.gates) == 1:
+            self.repeated[sizes] += (1 - SAVED) * max(0, seconds - PRIMITIVE * self.end.primitives)
+            if self.repeated[sizes] > OWN_PATH * likely_cost(self.end.primitives):
+                self.alone.add(sizes)
 
     def _note_stray(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """If that is common, compile again for what survives or varies now, or else give up."""
