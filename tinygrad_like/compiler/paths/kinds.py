@@ -52,6 +52,13 @@ class Kind:
         """Then `contiguous()` copies it, though not a whole tensor with the same strides."""
         return self.view is not None and self.view[-1]
 
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it is whole, or a view with no repeats whose history is like its base's."""
+        bases = {RESULT: [(RESULT, True)], NO_HISTORY: [(NO_HISTORY, True), (NO_HISTORY, False)]}
+        usual = [(self.strides, False, (*x, False), True, False) for x in bases.get(self.history, ())]
+        return self.view is None or self.view in usual
+
     @functools.cached_property
     def order(self) -> Shape | None:
         """The axes as they lie in memory, if the elements fill a run of it."""

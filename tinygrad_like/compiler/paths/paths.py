@@ -100,6 +100,8 @@ class Paths:
             self.turns.note_way(end, self.flushes, segment.trie)
         if path.visits == 1:
             self.turns.note_log(end, segment.trie)
+        if family.members >= FEWEST_MEMBERS and segment.is_whole:
+            self.turns.note_member(end)
         self.glimpses.note_flush(segment, path, why is LEARN or why is MEET)
         if path.plan is not None and not path.plan.draft.still_serves(end.seconds):
             path.plan = None
@@ -138,7 +140,7 @@ class Paths:
         self.curiosity = 0  # or each turn would be cut, to learn its `labels[i : i + n]`
         self.episodes.crumbs = []  # which count only if many share one pass
         reaches_older_graph = not is_lazy or any(node.op for node in [*segment.nodes])
-        self.turns.note_backward(reaches_older_graph)
+        self.turns.note_backward(reaches_older_graph, segment.trie)
         self.glimpses.note_backward(reaches_older_graph)
 
     def _waste(self, path: Path, segment: Segment) -> float:

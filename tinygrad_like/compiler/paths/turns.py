@@ -51,6 +51,7 @@ class Turns:
         self.layers: set[tuple[object, ...]] = set()  # at which turns are cut
         # How many more calls pieces may leave to NumPy, before the whole is the better choice.
         self.calls_left: WeakKeyDictionary[Signature, int] = WeakKeyDictionary()
+        self.parts: dict[int, list] = {}
         self.pieces: dict[Signature, int] = {}  # their entries, since the last backward pass
         self.last_pieces, self.steady = dict[Signature, int](), 0
 
@@ -88,6 +89,11 @@ class Turns:
             while self.ways:
                 self._cut_at(self.ways.popitem()[1][1], trie)
 
+    def note_member(self, end: Place) -> None:
+        """It is one of many logs that differ in sizes, and has come since the last backward pass."""
+        if end.records and not end.backward_passes and 2 * end.seconds > SMALL_STEP:
+            self.parts.setdefault(end.structure, [end, 0])[1] += 1
+
     def _cut_at(self, call: Exit, trie: Trie) -> None:
         if call.signature.piece != 0:
             call.signature.piece = 0
@@ -108,7 +114,7 @@ class Turns:
     def _note_beginning(self, end: Place, trie: Trie) -> None:
         """A turn that begins on other data is a turn as well."""
         if self.layers and not end.backward_passes and end.records:
-            first = next(x for x in end.stem() if type(x) is Exit)
+            first = _first_call(end)
             is_known = _layer(first.signature, first.operands) in self.layers
             if is_known and first.signature.grad_enabled:
                 self._cut_at(first, trie)
@@ -121,11 +127,14 @@ class Turns:
             signature.piece, self.calls_left[signature] = PIECE, CALLS_PER_OPERATION * length
             trie.drop_shortcuts(signature)
 
-    def note_backward(self, reaches_older_graph: bool) -> None:
+    def note_backward(self, reaches_older_graph: bool, trie: Trie) -> None:
         """Tasks that each take a recorded pass and share this one, as in MAML, stay together."""
         if self.parted is not None and reaches_older_graph:
             self.parted.begins_task = True
-        self.parted = None
+        for end, count in self.parts.values() if reaches_older_graph else ():
+            if count >= 4:
+                self._cut_at(_first_call(end), trie)
+        self.parted, self.parts = None, {}
         if self.pieces:
             self._note_pieces()
 
@@ -173,8 +182,12 @@ def gathers_turns(place: Place, operands: list[Tensor]) -> bool:
     return sum(x._slot is None and x.grad_fn is not None for x in operands) >= GATHERED
 
 
+def _first_call(end: Place) -> Exit:
+    return next(x for x in end.stem() if type(x) is Exit)
+
+
 def _has_number(item: object) -> bool:
-    return type(item) is int or (type(item) is slice and type(item.start) is int)
+    return type(item) is int or (type(item) is slice and int in (type(item.start), type(item.stop)))
 
 
 def _is_weight(slot: Slot | None) -> bool:

@@ -70,7 +70,7 @@ class Chain:
         written = {position for call in calls for position in call.writes}
         for place in self.entrances:
             slot = place.slot
-            is_odd = slot.kind.view is not None or (place.changes and slot.kind.order is None)
+            is_odd = not slot.kind.is_ordinary or (place.changes and slot.kind.order is None)
             if (is_odd and slot.has_aliases) or (place.changes and slot.memory in written):
                 raise Crooked("it takes views of an older view, or writes to what changes in size")
             if slot.kind.is_in_order_by_chance:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ...core.primitives.shape import slice_
+from ...core.storage import Cell, View
 from ...core.tensor import Tensor, alias
 from ..paths.glimpses import Question
 from ..paths.kinds import Kind
@@ -83,9 +85,11 @@ def _preview(route: Route, whole: Script, length: int, question: Question) -> Pr
 def _external(
     place: Entrance, sizes: Sizes, earlier: list[Tensor], places: list[Entrance]
 ) -> Tensor:
-    """A view is made as a whole tensor: the route neither writes to it nor takes views of it."""
+    """A view is made as a whole tensor, unless the route takes views of it."""
     kind, same_cell, same_node = place.entry
-    tensor = like(kind, _array(place, kind, sizes))
+    tensor = like(kind, array := _array(place, kind, sizes))
+    if kind.view is not None and place.slot.has_aliases:
+        tensor._move_to(Cell(np.empty(0, kind.dtype)), View(None, slice_, {}, array))
     if is_whole(kind) and same_cell is not None and is_whole(places[same_cell].slot.kind):
         tensor = alias(earlier[same_cell], None, tensor._node, None)
     if same_node is not None:

@@ -31,6 +31,7 @@ from .backward import Way
 from .probes import script_at
 
 if TYPE_CHECKING:
+    from ..paths.paths import Paths
     from .route import Route
     from .span import Span
 
@@ -45,12 +46,13 @@ class Usage:
 
     looks = turns = native_passes = 0
 
-    def __init__(self, passes: int, is_trained: bool) -> None:
-        self.passes, self.is_trained = passes, is_trained
+    def __init__(self, passes: int) -> None:
+        self.passes = passes
 
-    def is_likely(self, passes: int) -> bool:
+    def is_likely(self, paths: Paths) -> bool:
         """Count a turn, and say whether it may well have to be traced."""
-        is_soon = passes != self.passes and self.turns < FEWEST_TURNS and not self.is_trained
+        passes = paths.backward_passes
+        is_soon = passes != self.passes and self.turns < FEWEST_TURNS and not paths.turns.are_cut
         self.turns, self.passes = self.turns + 1 if passes == self.passes else 0, passes
         return is_soon or self.looks > MOST_LOOKS + self.native_passes // PER_LOOK
 
@@ -64,7 +66,8 @@ class Retraced(Past):
         self.route, self.span, self.sizes = route, span, segment.sizes
         self.numbers, self.dtype = segment.numbers, dtypes.default.dtype
         self.inputs: list[Array] | None = [*segment.arrays]  # None once its outputs are spent
-        for i in () if route.is_trained else span.views:  # which keep their bases alive
+        self.is_trained = route.paths.turns.are_cut
+        for i in () if self.is_trained else span.views:  # which keep their bases alive
             self.inputs[i] = self.inputs[i].copy()
         if span.plan.numbers.are_input:
             self.inputs.append(np.array(self.numbers, float))
@@ -106,7 +109,7 @@ class Retraced(Past):
         backward, steps, inputs = self.span.backward, self.like.steps, self.inputs
         is_fresh = self.like is self.span.plan.histories.live and "template" not in vars(self)
         fits = all(x.dtype == steps[i].dtype for i, x in zip(roots, seeds, strict=True))
-        if backward is not None and inputs is not None and is_fresh and fits:
+        if self.is_trained and inputs is not None and is_fresh and fits:
             given = [*inputs, *self.choices, *seeds]
             if found := backward.run(Way(roots, targets), self.sizes, given, self.route.paths):
                 self.route.note_pass(self.sizes, found[0])

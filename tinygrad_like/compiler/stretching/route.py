@@ -81,8 +81,7 @@ class Route(Chain):
         self.recent, self.alone = Counter[Sizes](), set[Sizes]()
         self.visits = self.failures = 0
         self.leaves_graph = leaves_graph(self.end, alive)
-        self.is_trained = self.leaves_graph and paths.turns.are_cut
-        self.forks, self.usage = Forks(self), Usage(paths.backward_passes, self.is_trained)
+        self.forks, self.usage = Forks(self), Usage(paths.backward_passes)
         self.repeated = defaultdict[Sizes, float](float)  # seconds that passes have computed again
         self.last: Sizes = ()
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
@@ -124,7 +123,7 @@ class Route(Chain):
 
     def _admits(self, gate: Gate, sizes: Sizes) -> bool:
         if gate.call == 0:
-            if self.leaves_graph and self.usage.is_likely(self.paths.backward_passes):
+            if self.leaves_graph and self.usage.is_likely(self.paths):
                 self.retire()
                 return False
             self.comes_back, self.last = self.comes_back or sizes < self.last, sizes

@@ -29,18 +29,14 @@ class Span:
     """`views` are the positions of those among its inputs."""
 
     def __init__(
-        self,
-        sizes: Sequence[Sizes],
-        probes: list[Probe],
-        entrances: list[Entrance],
-        is_trained: bool,
+        self, sizes: Sequence[Sizes], probes: list[Probe], entrances: list[Entrance]
     ) -> None:
         self.sizes, self.plan, plans = sizes, probes[-1].plan, [x.plan for x in probes]
         self.is_live = bool(self.plan.histories.live.outputs)
         self.views = [i for i, (_, x) in enumerate(self.plan.inputs) if entrances[x].slot.kind.view]
         strided = {x.slot.memory for x in entrances if x.changes and type(x.shape) is tuple}
         self.program = Stretched(sizes, plans, strided)
-        self.backward = Backward(sizes, plans, strided) if is_trained else None
+        self.backward = Backward(sizes, plans * self.is_live, strided)
         self.leftovers = fit(sizes, [*map(_leftovers, plans)], functools.partial(fit_other, sizes))
         self.known: dict[Sizes, tuple[Plan, Padded]] = {}
         self.previews: dict[Any, tuple[Preview, Stretched]] = {}

@@ -179,7 +179,7 @@ class Spans:
 
     def _probed_span(self, probed: Callable[[Sizes], Probe], low: Sizes, high: Sizes) -> Span:
         sizes = probe_sizes(low, high)
-        return Span(sizes, [*map(probed, sizes)], self.route.entrances, self.route.is_trained)
+        return Span(sizes, [*map(probed, sizes)], self.route.entrances)
 
     def _probed(self, sizes: Sizes) -> Probe:
         """The smallest sizes serve all spans."""
