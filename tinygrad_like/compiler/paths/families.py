@@ -45,7 +45,8 @@ class Family(Warmth):
     returned = 0  # the members that have come more than once
     wasted = 0.0  # the seconds that deferring them has lost, less those that it has gained
     constant_bytes = 0  # in their graphs, such as a mask for each length
-    last_visit: tuple[int, int | None] = 0, None  # see `note_visitor`
+    last_visitor = 0  # the id of a path
+    step = turns = 0  # the backward passes before its latest visit, and its visits since those
     is_mixed = False  # whether its members take turns, as opposed to one coming after another
     is_hot = has_had_route = False
     route: Route | None = None  # which serves sizes that have no path
@@ -75,11 +76,6 @@ class Family(Warmth):
     @property
     def is_full(self) -> bool:
         return self.members >= FEWEST_MEMBERS and self.constant_bytes > MOST_BYTES
-
-    def note_visitor(self, path: int, step: int | None) -> None:
-        """The turns of a recurrence in one `step` count as one visit."""
-        if step is None or (path, step) != self.last_visit:
-            self.is_mixed, self.last_visit = path != self.last_visit[0], (path, step)
 
     def hand_over_late(self, segment: Segment) -> None:
         """Compute the last run's gradients if they are still held, as each holds a whole block."""

@@ -54,10 +54,9 @@ class Kind:
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether it is whole, or a view with no repeats whose history is like its base's."""
-        bases = {RESULT: [(RESULT, True)], NO_HISTORY: [(NO_HISTORY, True), (NO_HISTORY, False)]}
-        usual = [(self.strides, False, (*x, False), True, False) for x in bases.get(self.history, ())]
-        return self.view is None or self.view in usual
+        """Whether it is whole, or a view of a result that gives views as a whole tensor would."""
+        follows_base = RESULT, True, False
+        return self.view in (None, (self.strides, False, follows_base, True, False))
 
     @functools.cached_property
     def order(self) -> Shape | None:

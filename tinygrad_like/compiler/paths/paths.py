@@ -95,13 +95,11 @@ class Paths:
         self.flushes += 1
         family = path.family
         family.returned += path.visits == 2
-        family.note_visitor(id(path), self.backward_passes if self.turns.is_inside else None)
-        if path.visits == 1 and segment.begins_well:
-            self.turns.note_way(end, self.flushes, segment.trie)
+        family.is_mixed, family.last_visitor = family.last_visitor != id(path), id(path)
         if path.visits == 1:
-            self.turns.note_log(end, segment.trie)
-        if family.members >= FEWEST_MEMBERS and segment.is_whole:
-            self.turns.note_member(end)
+            self.turns.note_log(segment, self.flushes)
+        if segment.is_whole:
+            self.turns.note_visit(family, end, self.backward_passes)
         self.glimpses.note_flush(segment, path, why is LEARN or why is MEET)
         if path.plan is not None and not path.plan.draft.still_serves(end.seconds):
             path.plan = None
@@ -205,7 +203,7 @@ class Paths:
         return plan
 
     def _look_for_route(self, family: Family, segment: Segment, alive: dict[int, Tensor]) -> None:
-        """Through the latest members. One that leaves a graph suits no loop that uses it."""
+        """Through the latest members. Only a recurrence's turns may leave graphs to be used."""
         if (end := segment.end.last_call()) in family.ends:
             return
         family.ends = [*family.ends[-MOST_FREE - 1 :], end]

@@ -160,7 +160,7 @@ class Plan:
             if self.copied:
                 spent = spent | dict(zip(self.copied, results[-len(self.copied) :], strict=True))
             if past is not None:
-                past.choices = [spent[op] for op in self.choices]
+                past.add_choices([spent[op] for op in self.choices])
             nodes = self.histories.build(externals, spent.__getitem__, kept.read, past)
             self.survivors.fill_in(externals, alive, results, nodes)
 

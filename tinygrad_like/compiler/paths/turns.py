@@ -6,7 +6,8 @@
 So the call that comes round to the same weight is made to start a segment: at each turn if the way
 keeps changing, and after a piece of several if it is long. Each segment is then one of a few paths,
 and their backward passes are chained by their histories. Calls that have the turn's number in them,
-as `inputs[t]` and `outputs[t] = h` do, are left to NumPy, or each t would have paths of its own.
+as `inputs[t]`, `h[:alive]` and `outputs[t] = h` do, are left to NumPy, or each t would have paths
+of its own. Turns whose sizes change take a route: see `stretching/backward.py`.
 
 A segment costs about what a small turn does, so turns that keep to one way later run a few at a
 time. Pieces are ready sooner than the whole, which is quicker. So they give way to it, once they
@@ -15,19 +16,23 @@ have lost what compiling it takes.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from weakref import WeakKeyDictionary
 
 from ...core.modes import state
 from ...core.tensor import Tensor
 from ...ops import indexing
 from .episodes import SMALL_STEP
+from .families import FEWEST_MEMBERS, Family
 from .kinds import LEAF
+from .segment import Segment
 from .signatures import Offer, Signature
 from .trie import Exit, Place, Slot, Trie
 
 NEW_WAYS, WITHIN = 8, 1024  # so many logs of a new structure, within so many flushes
-OTHER_SIZES = 2
+# A whole way needs many programs if its sizes change. So once OTHER_SIZES logs have differed in
+# those alone, there may be EASE times fewer ways, and smaller turns.
+OTHER_SIZES, EASE = 2, 2
 LONG, PIECE = 1536, 256  # operations: a recurrence that spans more is cut into pieces
 FEWEST_TURNS = 16  # of a long one; weights are also used again by a second pass through a model
 AFTER_RECORDING = "the next turn after a recorded backward pass"
@@ -51,7 +56,7 @@ class Turns:
         self.layers: set[tuple[object, ...]] = set()  # at which turns are cut
         # How many more calls pieces may leave to NumPy, before the whole is the better choice.
         self.calls_left: WeakKeyDictionary[Signature, int] = WeakKeyDictionary()
-        self.parts: dict[int, list] = {}
+        self.likely: deque[Exit] = deque(maxlen=NEW_WAYS)  # to begin turns, if a pass joins those
         self.pieces: dict[Signature, int] = {}  # their entries, since the last backward pass
         self.last_pieces, self.steady = dict[Signature, int](), 0
 
@@ -76,23 +81,23 @@ class Turns:
         elif self.lead > LEAD:
             first.together, self.lead = min(TOGETHER * end.operations, PIECE), 0
 
-    def note_way(self, end: Place, flush: int, trie: Trie) -> None:
-        """A log is new. Each way needs many programs if it comes at several sizes."""
+    def _note_way(self, end: Place, flush: int, trie: Trie) -> None:
         if not (calls := _coming_round(end)) or calls[0].signature.piece == 0:
             return
         self.ways = {last: x for last, x in self.ways.items() if flush - x[0] < WITHIN}
         self.ways.setdefault(calls[-1], (flush, calls[0]))
         count = len({last.structure for last in self.ways})
-        ease = 2 if len(self.ways) >= count + OTHER_SIZES else 1
+        ease = EASE if len(self.ways) >= count + OTHER_SIZES else 1
         is_worth_a_program = ease * (calls[1].seconds - calls[0].seconds) > SMALL_STEP
         if is_worth_a_program and ease * count >= NEW_WAYS:
             while self.ways:
                 self._cut_at(self.ways.popitem()[1][1], trie)
 
-    def note_member(self, end: Place) -> None:
-        """It is one of many logs that differ in sizes, and has come since the last backward pass."""
-        if end.records and not end.backward_passes and 2 * end.seconds > SMALL_STEP:
-            self.parts.setdefault(end.structure, [end, 0])[1] += 1
+    def note_visit(self, family: Family, end: Place, step: int) -> None:
+        """Reads or writes may part the turns already. Then they are a family's members."""
+        family.step, family.turns = step, family.turns * (family.step == step) + 1
+        if family.turns == FEWEST_MEMBERS <= family.members and _may_be_turn(end):
+            self.likely.append(_first_call(end))
 
     def _cut_at(self, call: Exit, trie: Trie) -> None:
         if call.signature.piece != 0:
@@ -106,8 +111,11 @@ class Turns:
         if may_be_turn and _layer(signature, [x._slot for x in operands]) in self.layers:
             signature.piece = 0
 
-    def note_log(self, end: Place, trie: Trie) -> None:
+    def note_log(self, segment: Segment, flush: int) -> None:
         """It has come for the first time."""
+        end, trie = segment.end, segment.trie
+        if segment.begins_well:
+            self._note_way(end, flush, trie)
         self._note_beginning(end, trie)
         self._note_length(end, trie)
 
@@ -131,10 +139,10 @@ class Turns:
         """Tasks that each take a recorded pass and share this one, as in MAML, stay together."""
         if self.parted is not None and reaches_older_graph:
             self.parted.begins_task = True
-        for end, count in self.parts.values() if reaches_older_graph else ():
-            if count >= 4:
-                self._cut_at(_first_call(end), trie)
-        self.parted, self.parts = None, {}
+        for call in [*self.likely] if reaches_older_graph else ():
+            self._cut_at(call, trie)
+        self.parted = None
+        self.likely.clear()
         if self.pieces:
             self._note_pieces()
 
@@ -180,6 +188,10 @@ def gathers_turns(place: Place, operands: list[Tensor]) -> bool:
     if place.first is None or place.first.piece != 0:
         return False
     return sum(x._slot is None and x.grad_fn is not None for x in operands) >= GATHERED
+
+
+def _may_be_turn(end: Place) -> bool:
+    return end.records and not end.backward_passes and EASE * end.seconds > SMALL_STEP
 
 
 def _first_call(end: Place) -> Exit:

@@ -12,5 +12,6 @@ ranges    how wide those are
 spans     which of them are compiled, and when
 route     which turns of the loop are deferred
 forks     when a route gives way to one with another free size
+backward  the programs of passes through a recurrence's turns
 retraced  the graph behind a turn's results, if anybody asks
 """

@@ -34,7 +34,7 @@ from .lines import Crooked, Sizes
 from .program import Stretched
 
 if TYPE_CHECKING:
-    from ..paths.paths import Paths
+    from .route import Route
 
 MOST_PASSES = 6  # of a span, which differ in where they begin or end
 
@@ -60,18 +60,19 @@ class Backward:
         self.made: dict[Way, tuple[Pass, Stretched] | None] = {}
 
     def run(
-        self, way: Way, sizes: Sizes, inputs: list[Array], paths: Paths
+        self, way: Way, sizes: Sizes, inputs: list[Array], route: Route
     ) -> tuple[Pass, list[Array]] | None:
         """The pass at other sizes, and its results at these. None if it has no machine code."""
         # The padded inputs are used again by the next run, which a signal handler might start.
         with lock, Undisturbed(), contextlib.suppress(CheckFailed):
             if way not in self.made and len(self.made) < MOST_PASSES:
-                self.made[way] = self._compiled(way, paths)
+                self.made[way] = self._compiled(way, route)
             if (found := self.made.get(way)) is not None:
                 return found[0], found[1].at(sizes).run(inputs)[0]
         return None
 
-    def _compiled(self, way: Way, paths: Paths) -> tuple[Pass, Stretched] | None:
+    def _compiled(self, way: Way, route: Route) -> tuple[Pass, Stretched] | None:
+        paths = route.paths
         try:
             with switches_kept():
                 state.call = None
@@ -81,6 +82,9 @@ class Backward:
             cost = compile_cost(graph, paths.economy.kinds) + len(traced) * padding_cost(graph)
             program.padded.adopt(program_for(graph, cost, paths, for_background=False))
         except (Crooked, Unpaddable):
+            return None
+        except Exception as error:  # NumPy can still do the work
+            paths.fail(route.family, error)
             return None
         return traced[-1].each, program
 

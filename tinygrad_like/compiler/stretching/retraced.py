@@ -1,10 +1,12 @@
-"""The history of a turn that records a graph which nobody is likely to use.
+"""The history of a turn that a span has computed.
 
     for _ in range(200):                     and no `no_grad`
         text = cat([text, pick(model(text))], 1)
 
 A span has no template for the sizes between its probes. So it keeps a turn's inputs, and
 whoever does look behind a result has the turn traced at its sizes, and computed again by NumPy.
+That suits a graph which nobody is likely to use, as above. The turns of a recurrence are used,
+but only by plain backward passes, which have machine code: see `backward.py`.
 """
 
 from __future__ import annotations
@@ -31,7 +33,6 @@ from .backward import Way
 from .probes import script_at
 
 if TYPE_CHECKING:
-    from ..paths.paths import Paths
     from .route import Route
     from .span import Span
 
@@ -49,10 +50,9 @@ class Usage:
     def __init__(self, passes: int) -> None:
         self.passes = passes
 
-    def is_likely(self, paths: Paths) -> bool:
+    def is_likely(self, passes: int, is_trained: bool) -> bool:
         """Count a turn, and say whether it may well have to be traced."""
-        passes = paths.backward_passes
-        is_soon = passes != self.passes and self.turns < FEWEST_TURNS and not paths.turns.are_cut
+        is_soon = passes != self.passes and self.turns < FEWEST_TURNS and not is_trained
         self.turns, self.passes = self.turns + 1 if passes == self.passes else 0, passes
         return is_soon or self.looks > MOST_LOOKS + self.native_passes // PER_LOOK
 
@@ -60,17 +60,19 @@ class Usage:
 class Retraced(Past):
     """It holds its inputs, so that a write to one has to copy first."""
 
-    choices: list[Array]  # that the program has made: the graph has to be that of the same argmax
-
     def __init__(self, route: Route, span: Span, segment: Segment) -> None:
         self.route, self.span, self.sizes = route, span, segment.sizes
         self.numbers, self.dtype = segment.numbers, dtypes.default.dtype
-        self.inputs: list[Array] | None = [*segment.arrays]  # None once its outputs are spent
-        self.is_trained = route.paths.turns.are_cut
+        self.inputs: list[Array] = [*segment.arrays]  # none once its outputs are spent
+        self.is_trained = route.is_trained
         for i in () if self.is_trained else span.views:  # which keep their bases alive
             self.inputs[i] = self.inputs[i].copy()
         if span.plan.numbers.are_input:
             self.inputs.append(np.array(self.numbers, float))
+
+    def add_choices(self, choices: list[Array]) -> None:
+        """Those that the program has made: the graph has to be that of the same argmax."""
+        self.inputs += choices
 
     def __getattr__(self, name: str) -> Any:
         if name in ("template", "read"):
@@ -88,19 +90,20 @@ class Retraced(Past):
                 self.template, self.read = self._trace()
         finally:
             vars(dtypes.default).clear()
-        self.route.usage.looks += 1
+        # A turn from before its recurrence was found says nothing of the later ones.
+        self.route.usage.looks += self.is_trained == self.route.is_trained
 
     def _trace(self) -> tuple[Template, Reader]:
         script = script_at(self.route, self.sizes)._replace(numbers=self.numbers)
         plan = Plan(script, self.span.plan.slots, self.span.plan.numbers.varying, None)
         pairs = zip(plan.histories.live.steps, self.like.steps, strict=True)
         steps = [step if like.parents else step.freed() for step, like in pairs]
-        if self.inputs is None:
+        if not self.inputs:
             bare = Template([*map(_bare, steps)], [*self.outputs], Pass.with_numpy)
             return bare, dict[Op, Array]().__getitem__
         template = Template(steps, self.like.outputs, Pass.with_numpy)
         needs, given = template.whole.needs, [*plan.graph.inputs, *plan.choices]
-        known = dict(zip(given, self.inputs + self.choices, strict=True))
+        known = dict(zip(given, self.inputs, strict=True))
         return template, dict(zip(needs, evaluate(needs, known), strict=True)).__getitem__
 
     def run_pass(
@@ -109,9 +112,9 @@ class Retraced(Past):
         backward, steps, inputs = self.span.backward, self.like.steps, self.inputs
         is_fresh = self.like is self.span.plan.histories.live and "template" not in vars(self)
         fits = all(x.dtype == steps[i].dtype for i, x in zip(roots, seeds, strict=True))
-        if self.is_trained and inputs is not None and is_fresh and fits:
-            given = [*inputs, *self.choices, *seeds]
-            if found := backward.run(Way(roots, targets), self.sizes, given, self.route.paths):
+        if self.is_trained and inputs and is_fresh and fits:
+            found = backward.run(Way(roots, targets), self.sizes, inputs + seeds, self.route)
+            if found is not None:
                 self.route.note_pass(self.sizes, found[0])
                 return found
         return super().run_pass(roots, targets, seeds)
@@ -124,13 +127,14 @@ class Retraced(Past):
                 return
             after = self.like = self.last.after or self.like
             alive = [x for each in self.outputs.values() if (x := each()) is not None]
+            # Others get a hub of their own, or a loss that is kept would hold on to their inputs.
             if others := [x for x in alive if not after.is_spent[x.position]]:
-                hub = Node(copy.copy(self), (), node.parents, {}, node)
+                hub = Node(copy.copy(self), (), node.parents, {}, node.out)
                 hub.seq = self._sequence_number(node, -0.5)
                 for output in others:
                     output.hub = hub
             self.outputs = {i: x for i, x in self.outputs.items() if after.is_spent[i]}
-            self.inputs, self.choices = None, []
+            self.inputs = []
 
 
 def _bare(step: Step) -> Step:

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from ..paths.preview import Preview
 
 TAKING_OVER = 64  # visits, after which a size that has had most of them gets a path of its own
-OWN_PATH = 32  # times what compiling a turn costs: for its passes too, and the wait for them
+OWN_PATH = 16  # times what compiling a turn costs: for its passes too, and the wait for them
 MOST_FAILURES, MOST_STRAYS, TOLERANCE = 3, 16, 0.3
 NO_SPAN = "a size that has no machine code yet"
 
@@ -88,6 +88,11 @@ class Route(Chain):
         self.comes_back = [end.seconds for end in ends] != self.seconds  # and does not just grow
         self.row = ledger.row(user_line(), "the end of a loop's turn")
 
+    @property
+    def is_trained(self) -> bool:
+        """Whether its turns are those of a recurrence, and so get backward passes."""
+        return self.leaves_graph and self.paths.turns.are_cut
+
     def open(self) -> Route:
         for place in self.copies:
             place.route = self
@@ -123,12 +128,15 @@ class Route(Chain):
 
     def _admits(self, gate: Gate, sizes: Sizes) -> bool:
         if gate.call == 0:
-            if self.leaves_graph and self.usage.is_likely(self.paths):
+            passes = self.paths.backward_passes
+            if self.leaves_graph and self.usage.is_likely(passes, self.is_trained):
                 self.retire()
                 return False
             self.comes_back, self.last = self.comes_back or sizes < self.last, sizes
             self.forks.is_reached = True
-        if len(self.gates) == 1:
+            if self.leaves_graph:
+                self.paths.turns.note_visit(self.family, self.end, passes)
+        if len(self.gates) == 1 and not self.is_trained:  # or one step would have most visits
             self._count(sizes)
         return sizes not in self.alone and self.spans.admit(sizes)
 
