@@ -14,9 +14,10 @@ from tests.compiler.paths.test_turns import no_step_is_small  # noqa: F401
 from tests.compiler.stretching.test_retraced import traces  # noqa: F401
 from tests.compiler.stretching.test_route import compared
 from tinygrad_like import nn
-from tinygrad_like.compiler.paths import drafts
-from tinygrad_like.compiler.stretching import backward, route
+from tinygrad_like.compiler.paths import drafts, episodes
+from tinygrad_like.compiler.stretching import backward, forks, route
 from tinygrad_like.compiler.stretching.lines import Crooked
+from tinygrad_like.core.modes import state
 
 pytestmark = [pytest.mark.not_at_once, pytest.mark.usefixtures("no_step_is_small")]
 WIDTH, WORDS = 6, 7
@@ -232,3 +233,29 @@ def test_a_loss_that_is_kept_holds_neither_weights_nor_states(passes):
             model.ask.weight.mul_(2)
         assert model.ask.weight._read().ctypes.data == address
     assert passes
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_turns_that_branch_midway_share_a_route_up_to_there(native):
+    def make_turn():
+        model, rng = Translator(), np.random.default_rng(0)
+        sometimes = lambda _, inputs: (inputs[0].sin(),) if rng.random() < 0.1 else None  # noqa: E731
+        model.head.register_forward_pre_hook(sometimes)
+        return lambda size: [x.clone() for x in plain(model, model(size))]
+
+    left, note = [], route.Route._note_stray
+    with mock.patch.object(route.Route, "_note_stray", lambda *x: left.append(x) or note(*x)):
+        compared(make_turn, WARM * 3, native)
+    assert forks.BRANCHING <= len(left) < 3 * forks.BRANCHING
+
+
+def test_guesses_between_the_turns_do_not_make_them_an_episode(passes, monkeypatch):
+    monkeypatch.setattr(episodes, "SMALL_STEP", 1e-4)
+    monkeypatch.setattr(episodes, "GATHERED", 5)
+    with deferring(native=False), mock.patch.object(episodes, "_sit_out") as sit_out:
+        model = Translator(lambda scores, t, kept: scores.argmax(1).tolist())
+        for size in WARM * 4:
+            loss = model(size)
+            (loss + tl.stack([h for _, h, _ in model.seen][: size % 4 + 5]).sum()).backward()
+        assert state.engine.paths.episodes.usual > 1e-4
+    assert passes and not sit_out.called

@@ -172,7 +172,7 @@ class Turns:
 
     def is_choice(self, signature: Signature, first: Signature | None) -> bool:
         """Whether this call comes between two turns, and gives only indices, as `argmax` does."""
-        if not self.is_inside or first is not None or signature.changes:
+        if not (self.is_inside or self.are_cut) or first is not None or signature.changes:
             return False
         return all(each.kind and each.kind.dtype.kind == "i" for each in signature.results)
 

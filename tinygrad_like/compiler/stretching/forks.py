@@ -6,16 +6,18 @@ ones for a route with one more free size.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from typing import TYPE_CHECKING
 
 from ..paths.families import MOST_FREE, Family
 from ..paths.trie import Place
+from .lines import Sizes
 
 if TYPE_CHECKING:
     from .route import Route
 
 IN_A_ROW = 3  # turns that fork at one place, as one alone may be a short last batch
+BRANCHING = 8  # turns of a recurrence that go another way at one place, as when they take a guess
 ELDERS = 2  # of each route that is given up
 
 
@@ -30,6 +32,14 @@ class Forks:
 
     def __init__(self, route: Route) -> None:
         self.route, self.places = route, deque[Place | None](maxlen=IN_A_ROW)
+        self.left = Counter[Place]()
+
+    def is_branch(self, place: Place, sizes: Sizes) -> bool:
+        """Count a turn that has ended there, and say whether that has now become usual."""
+        if place is self.route.end or place is not place.last_call():
+            return False
+        self.left[place] += len(sizes) == len(self.route.sizes[0])
+        return self.left[place] == BRANCHING and self.route.family.route is self.route
 
     def note(self, place: Place | None) -> None:
         """A turn has had other sizes at this place, or before the first gate."""

@@ -72,7 +72,7 @@ class Route(Chain):
         paths: Paths,
     ) -> None:
         super().__init__(ends, trusts_two=bool(family.elders))
-        self.family, self.paths, self.kinds = family, paths, segment.kinds
+        self.ends, self.family, self.paths, self.kinds = ends, family, paths, segment.kinds
         self.numbers, self.calls, self.survivors = segment.numbers, dict(segment.calls), set(alive)
         shared = len(self.places) - len(self.copies)  # places, which have previews of their own
         self.questions = {(x.length, y): z for x, y, z in segment.glimpsed if x.length > shared}
@@ -169,11 +169,15 @@ class Route(Chain):
             self._run(span, segment, alive)
             self.strays, self.paths.curiosity = max(0, self.strays - TOLERANCE), 0
             self.forks.places.clear()
+            if self.is_trained:
+                self.paths.episodes.note(end, is_recent=True, is_native=True, is_piece=True)
             self.row.native_operations += end.operations
             ledger.native += end.operations
             seconds = self.spans.ranges.seconds(sizes)
             economy.add_work(seconds, end.operations, SAVED * seconds - overhead)
             return
+        if self.is_trained and why is not NO_SPAN and self.forks.is_branch(end, sizes):
+            self._shorten(segment, alive)
         finish_running()
         run_eagerly(segment, alive)
         ledger.add_eager(self.row, end.operations, WARMING)
@@ -202,6 +206,18 @@ class Route(Chain):
             self.repeated[sizes] += (1 - SAVED) * max(0, seconds - PRIMITIVE * self.end.primitives)
             if self.repeated[sizes] > OWN_PATH * likely_cost(self.end.primitives):
                 self.alone.add(sizes)
+
+    def _shorten(self, segment: Segment, alive: dict[int, Tensor]) -> None:
+        """Give way to a route that ends where this turn has left it, and so serves both ways."""
+        ends = [end.stem()[segment.end.length - 1] for end in self.ends]
+        family = Family(likely_cost(segment.end.primitives), segment.numbers)
+        self.retire()
+        try:
+            family.route = Route(ends, segment, alive, family, self.paths).open()
+        except Crooked:
+            pass
+        except Exception as error:  # the segment has still to be computed
+            self.paths.fail(family, error)
 
     def _note_stray(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """If that is common, compile again for what survives or varies now, or else give up."""
