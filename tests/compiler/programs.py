@@ -248,6 +248,11 @@ MOVES = {
     "log_softmax": along(lambda x, axis, keep: x.log_softmax(axis)),
     "cumsum": along(lambda x, axis, keep: x.cumsum(axis)),
     "sort": along(lambda x, axis, keep: x + whole(x).sort(axis, keep).indices),
+    "topk": along(
+        lambda x, axis, keep: (
+            x + whole(x).topk(min(2, x.shape[axis]), axis, keep)[1].sum(axis, True)
+        )
+    ),
     "bucketize": unary(lambda x: x + tl.bucketize(whole(x), tl.arange(-3, 4))),
     "var_mean": unary(lambda x: sum(tl.var_mean(x, -1, keepdim=True, correction=0)) + x),
     "std": unary(lambda x: tl.cat([x, x + 1], -1).std(-1, keepdim=True) + x),

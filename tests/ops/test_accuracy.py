@@ -1,5 +1,6 @@
 """Results that the obvious formula gets wrong."""
 
+import itertools
 import math
 
 import numpy as np
@@ -165,3 +166,18 @@ def test_prod_does_not_overflow_on_its_way(small, mode):
     product, gradient = mode(with_gradient)(x)
     assert product.item() == pytest.approx(small * 1e30)
     assert gradient.tolist() == pytest.approx([small, 1e30, small, small * 1e60], rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i8", "u1"])
+@pytest.mark.parametrize("largest", [True, False])
+def test_topk_of_long_rows_is_the_start_of_their_order(dtype, largest):
+    rng = np.random.default_rng(0)
+    for rare, k in itertools.product([0, np.nan, np.inf, -np.inf], [0, 1, 2, 7, 40]):
+        for spread, share in [(250, 0.003), (250, 0.99), (10**6, 0.003)]:
+            with np.errstate(all="ignore"):
+                values = np.where(rng.random((3, 400, 2)) < share, rare, rng.random((3, 400, 2)))
+                x = tl.tensor((values * spread).astype(dtype))
+            for each, dim in [(x, 1), (x[1, :, 0], 0), (x[:0].permute(2, 0, 1), -1)]:
+                found = each.topk(k, dim, largest).indices
+                assert found.is_contiguous()
+                assert found.tolist() == each.argsort(dim, largest).narrow(dim, 0, k).tolist()

@@ -110,20 +110,14 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = 
     return _picked(x, axis, argsort(x, axis, descending), input._shape)
 
 
-def _ranked(x: Tensor, axis: int, descending: bool, start: int, stop: int) -> Tensor:
-    """The positions of the elements from rank `start` to `stop`."""
-    order = apply(scan.argsort, x, axis=axis, descending=descending)
-    key = along(axis, slice(operator.index(start), operator.index(stop)))
-    return apply(copy, apply(slice_, order, key=key))
-
-
 @operation
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Picked:
     """(values, indices) of the k largest or smallest along `dim`, always in order."""
     x, axis = _along("topk", input, dim)
     if not 0 <= k <= x._shape[axis]:
         raise RuntimeError(f"topk: got k={k} for {x._shape[axis]} elements")
-    indices = _ranked(x, axis, bool(largest), 0, k if input._shape else 1)
+    count = operator.index(k) if input._shape else 1
+    indices = apply(scan.argtop, x, axis=axis, descending=bool(largest), count=count)
     return _picked(x, axis, indices, indices._shape if input._shape else ())
 
 
@@ -133,7 +127,8 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Pic
     x, axis = _along("kthvalue", input, dim)
     if not 1 <= k <= x._shape[axis]:
         raise RuntimeError(f"kthvalue: got k={k} for {x._shape[axis]} elements")
-    indices = _ranked(x, axis, False, k - 1, k)
+    order, stop = apply(scan.argsort, x, axis=axis, descending=False), operator.index(k)
+    indices = apply(copy, apply(slice_, order, key=along(axis, slice(stop - 1, stop))))
     return _picked(x, axis, indices, _reduced(input._shape, axis, keepdim))
 
 

@@ -18,7 +18,7 @@ from ...core.primitive import PRIMITIVES, Primitive
 from ...core.primitives.elementwise import copy
 from ...core.primitives.index import check_index, outside
 from ...core.primitives.reduce import argmax, argmin
-from ...core.primitives.scan import argsort
+from ...core.primitives.scan import argsort, argtop
 from ...core.primitives.shape import reshape, slice_
 from ...core.tape import Op, Tape, ordered
 from ...core.tensor import Tensor
@@ -55,7 +55,7 @@ class Bounds:
         self.known: dict[int, tuple[Array, int]] = {}  # the array, so that its id stays its own
 
     def note(self, op: Primitive, args: Sequence[Any], params: dict[str, Any], out: Array) -> None:
-        if op in (argmax, argmin, argsort):
+        if op in (argmax, argmin, argsort, argtop):
             self.known[id(out)] = out, args[0].shape[params["axis"]]
         elif op in (copy, reshape, slice_) and (bound := self.of(args[0])) is not None:
             self.known[id(out)] = out, bound

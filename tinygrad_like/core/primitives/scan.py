@@ -11,6 +11,7 @@ from ..batching import (
 )
 from ..dtypes import Array
 from ..primitive import Primitive
+from .elementwise import copy
 from .shape import along, slice_
 
 
@@ -38,6 +39,34 @@ def _argsort(x: Array, *, axis: int, descending: bool) -> Any:
         return x.argsort(axis, kind="stable").astype(np.int64, copy=False)
     backwards = _argsort(_reversed(x, axis), axis=axis, descending=False)
     return x.shape[axis] - 1 - _reversed(backwards, axis)
+
+
+def _argtop(x: Array, *, axis: int, descending: bool, count: int) -> Any:
+    """The start of `argsort`. Of a long row, only so many elements are sorted."""
+    if count == 1 and descending:
+        return x.argmax(axis, keepdims=True).astype(np.int64, order="C")
+    rows = x.swapaxes(axis, -1)
+    if (places := _places_of_top(rows, descending, count)) is None:
+        return _argtop_twin(x, axis=axis, descending=descending, count=count)
+    order = _argsort(np.take_along_axis(rows, places, -1), axis=x.ndim - 1, descending=descending)
+    return np.take_along_axis(places, order, -1).swapaxes(axis, -1).astype(np.int64, order="C")
+
+
+def _places_of_top(rows: Array, descending: bool, count: int) -> Any:
+    """In the order in which they lie. None if that saves little, or a tie or NaN leaves it open."""
+    if not count or (size := rows.shape[-1]) < max(256, 8 * count):
+        return None
+    rank = size - count if descending else count - 1
+    last = np.partition(rows, rank)[..., rank, None]
+    chosen = ~(rows < last) if descending else rows <= last
+    if not (np.count_nonzero(chosen, -1) == count).all():
+        return None
+    return (np.flatnonzero(chosen) % size).reshape(*rows.shape[:-1], count)
+
+
+def _argtop_twin(x: Any, *, axis: int, descending: bool, count: int) -> Any:
+    order = argsort(x, axis=axis, descending=descending)
+    return copy(slice_(order, key=along(axis, slice(0, count))))
 
 
 def _searchsorted(rows: Array, values: Array, *, right: bool) -> Array:
@@ -81,5 +110,6 @@ cumsum: Primitive = Primitive(
     batching=along_axes,
 )
 argsort = Primitive("argsort", _argsort, batching=along_axes)
+argtop = Primitive("argtop", _argtop, batching=along_axes, twin=_argtop_twin)
 searchsorted = Primitive("searchsorted", _searchsorted)
 choose = Primitive("choose", _choose, may_raise=True)
