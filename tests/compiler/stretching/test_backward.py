@@ -259,3 +259,16 @@ def test_guesses_between_the_turns_do_not_make_them_an_episode(passes, monkeypat
             (loss + tl.stack([h for _, h, _ in model.seen][: size % 4 + 5]).sum()).backward()
         assert state.engine.paths.episodes.usual > 1e-4
     assert passes and not sit_out.called
+
+
+def test_results_that_are_kept_beside_the_loss_do_not_keep_each_steps_weights(passes):
+    with deferring(native=False):
+        kept, weights = [], []
+        model = Translator(lambda scores, t, _: kept.append(scores.exp()) or scores.tolist())
+        optimizer = tl.optim.SGD(model.parameters(), 0.02)
+        for size in WARM * 2:
+            weights.append(weakref.ref(model.ask.weight._read()))
+            plain(model, model(size))
+            optimizer.step()
+        assert len({id(x) for each in weights if (x := each()) is not None}) < len(WARM) / 3
+    assert passes

@@ -41,3 +41,23 @@ def test_what_is_left_of_them_still_looks_into_its_memory(name, native):
         return turn
 
     assert (19 in compared(make_turn, [*WARM, 22, 19], native)) == is_stretched
+
+
+@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize("has_history", [False, True])
+def test_a_copy_that_puts_one_in_order_stays_a_copy(name, has_history):
+    def make_turn():
+        weight = nn.Parameter(tl.linspace(1, 2, 4, dtype=tl.float64))
+
+        def turn(size):
+            with tl.eager(), tl.set_grad_enabled(has_history):
+                x = VIEWS[name][0](whole := tl.randn(3, size + 2, 4, dtype=tl.float64) * weight)
+            y = F.gelu(F.layer_norm(x * weight, [4])).log_softmax(1).std(0)
+            rest = x.contiguous()[1:]
+            (y := y + rest.mean()).tolist()
+            with tl.eager(), tl.no_grad():
+                return y, rest.clone(), rest.add_(1), whole
+
+        return turn
+
+    compared(make_turn, [*WARM, 22, 19])

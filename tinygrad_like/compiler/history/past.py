@@ -147,3 +147,6 @@ class Past:
         """An output that is spent lets go of the hub, and so of the arrays, as it may be kept."""
         template = self.template = self.like = self.last.after or self.template
         self.unfold(node, [i for i in template.outputs if template.is_spent[i]])
+        if any(getattr(x(), "hub", None) for x in self.outputs.values()):
+            # The others must not keep the weights that only freed nodes have read.
+            self.read = {op: self.read(op) for op in template.whole.needs}.__getitem__

@@ -54,7 +54,7 @@ def interpret(
     """Make the calls of a log, on these externals. Returns the `wanted` slots' tensors.
 
     `number(position, dtype)` gives each number that a signature leaves open, and
-    `look(slot, tensor)` sees each result.
+    `look(slot, tensor)` sees each external and each result.
     """
     last_use = {slot: i for i, x in enumerate(log) if type(x[0]) is not Kind for slot in x[1:]}
     values: list[Any] = []
@@ -62,6 +62,8 @@ def interpret(
     for i, (head, *slots) in enumerate(log):
         if type(head) is Kind:
             values.append(next(outside))
+            if look is not None:
+                look(len(values) - 1, values[-1])
             continue
         state.call, count = calls.get(i), head.number_count
         numbers = [number(used + n, head.number_dtype) for n in range(count)] if count else ()

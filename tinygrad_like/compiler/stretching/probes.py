@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -32,22 +34,9 @@ class Probe(NamedTuple):
 
 def probe(route: Route, sizes: Sizes) -> Probe:
     """`Crooked` if the route does not hold at these sizes."""
-    foretold = {
-        slot.number: (slot.kind.outline, at(shape, sizes))
-        for place in route.places
-        if isinstance(place, Exit)
-        for slot, shape in zip(place.results, place.shapes, strict=True)
-        if isinstance(slot, Slot)
-    }
-
-    def look(slot: int, result: Tensor) -> None:
-        kind = route.kinds.of(result)
-        if (kind.outline, kind.shape) != foretold[slot]:
-            raise Crooked("a result is not what the other sizes suggest")
-
     try:
         script = script_at(route, sizes)
-        plan = Plan(script, route.survivors, route.family.varying, None, look)
+        plan = Plan(script, route.survivors, route.family.varying, None, _checker(route, sizes))
         previews = {key: _preview(route, script, *key) for key in route.questions}
     except Exception as error:
         raise Crooked(f"at sizes {sizes}: {error}") from error
@@ -56,6 +45,29 @@ def probe(route: Route, sizes: Sizes) -> Probe:
     if plan.histories.live.outputs and not _can_be_retraced(route, plan):
         raise Crooked("it leaves a graph that its inputs cannot stand for")
     return Probe(plan, previews)
+
+
+def _checker(route: Route, sizes: Sizes) -> Callable[[int, Tensor], None]:
+    """Of each result's kind, and of whether it has memory of its own.
+
+    A stand-in has no gaps, so `contiguous()` may give it back where the real call made a copy.
+    """
+    cells = WeakSet[Cell]()
+    foretold = {
+        slot.number: (slot.kind.outline, at(shape, sizes), result.source is not None)
+        for x in route.places
+        if isinstance(x, Exit)
+        for slot, shape, result in zip(x.results, x.shapes, x.signature.results, strict=True)
+        if isinstance(slot, Slot)
+    }
+
+    def look(slot: int, tensor: Tensor) -> None:
+        kind, is_alias = route.kinds.of(tensor), tensor._cell in cells
+        cells.add(tensor._cell)
+        if slot in foretold and (kind.outline, kind.shape, is_alias) != foretold[slot]:
+            raise Crooked("a result is not what the other sizes suggest")
+
+    return look
 
 
 def _can_be_retraced(route: Route, plan: Plan) -> bool:

@@ -12,6 +12,8 @@ but only by plain backward passes, which have machine code: see `backward.py`.
 from __future__ import annotations
 
 import copy
+import weakref
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,6 +51,14 @@ class Usage:
 
     def __init__(self, passes: int) -> None:
         self.passes = passes
+        self.lingering: deque[tuple[int, weakref.ref[Node]]] = deque()  # hubs, with their passes
+
+    def look_back(self, passes: int) -> None:
+        """A result that is kept from each step, beside its loss, must not keep all its weights."""
+        while self.lingering and self.lingering[0][0] < passes - 1:
+            if (hub := self.lingering.popleft()[1]()) is not None:
+                past: Any = hub.op
+                past.unfold(hub, past.outputs)
 
     def is_likely(self, passes: int, is_trained: bool) -> bool:
         """Count a turn, and say whether it may well have to be traced."""
@@ -125,6 +135,7 @@ class Retraced(Past):
             if "template" in vars(self):
                 super().release(node)
                 return
+            usage, passes = self.route.usage, self.route.paths.backward_passes
             after = self.like = self.last.after or self.like
             alive = [x for each in self.outputs.values() if (x := each()) is not None]
             # Others get a hub of their own, or a loss that is kept would hold on to their inputs.
@@ -133,8 +144,10 @@ class Retraced(Past):
                 hub.seq = self._sequence_number(node, -0.5)
                 for output in others:
                     output.hub = hub
+                usage.lingering.append((passes, weakref.ref(hub)))
             self.outputs = {i: x for i, x in self.outputs.items() if after.is_spent[i]}
             self.inputs = []
+            usage.look_back(passes)
 
 
 def _bare(step: Step) -> Step:
