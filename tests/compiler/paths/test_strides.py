@@ -66,10 +66,11 @@ def test_one_whose_axes_are_out_of_order_still_decides_the_layout(name):
 def test_only_a_view_whose_strides_have_changed_is_copied():
     known, first, other = strides.Strides(), tl.ones(3, 5)[:, 0], tl.ones(3, 6)[:, 0]
     for _ in range(2):
-        assert known.with_copies(args := (first, 1)) is args
-    copied, number = known.with_copies((other, 1))
+        assert known.with_copies(args := (first, 1), False) is args
+    assert known.with_copies(args, is_on_route=True)[0].stride() == (1,)
+    copied, number = known.with_copies((other, 1), False)
     assert (copied.stride(), copied.tolist(), number) == ((1,), [1, 1, 1], 1)
-    assert known.with_copies(args := (first.requires_grad_(),)) is args
+    assert known.with_copies(args := (first.requires_grad_(),), False) is args
 
 
 def test_a_meta_tensor_has_nothing_to_copy():

@@ -141,8 +141,10 @@ class Deferrer:
         if not is_wanted and self._is_mere_data((*args, *kwargs.values()) if kwargs else args):
             self.economy.add_glance()
             return self.eagerly(function, *args, **kwargs)
-        if only_reads(function, args) and (copied := self.strides.with_copies(args)) is not args:
-            return self.call(function, copied, kwargs)
+        if only_reads(function, args):
+            copied = self.strides.with_copies(args, segment.place.route is not None)
+            if copied is not args:
+                return self.call(function, copied, kwargs)
         offer = Offer(function, args, kwargs, [], [], is_backward)
         if (answer := self.carefully(self._look_up, offer)) is NotImplemented:
             return NotImplemented

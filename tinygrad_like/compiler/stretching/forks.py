@@ -47,9 +47,8 @@ class Forks:
         self.places.append(place)
         has_room = len(family.elders) < ELDERS * (MOST_FREE - 1)
         if self.places.count(place) == IN_A_ROW and family.route is self.route and has_room:
-            self.route.retire()
             family.elders += family.ends[-ELDERS:]
-            family.ends, family.changes, family.has_had_route = [], 0, False
+            self.route.give_way()
 
     def note_member(self) -> None:
         """A new one of the family has gone through the trie."""

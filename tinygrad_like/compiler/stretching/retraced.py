@@ -74,8 +74,7 @@ class Retraced(Past):
         self.route, self.span, self.sizes = route, span, segment.sizes
         self.numbers, self.dtype = segment.numbers, dtypes.default.dtype
         self.inputs: list[Array] = [*segment.arrays]  # none once its outputs are spent
-        self.is_trained = route.is_trained
-        for i in () if self.is_trained else span.views:  # which keep their bases alive
+        for i in () if route.is_trained else span.views:  # which keep their bases alive
             self.inputs[i] = self.inputs[i].copy()
         if span.plan.numbers.are_input:
             self.inputs.append(np.array(self.numbers, float))
@@ -100,8 +99,7 @@ class Retraced(Past):
                 self.template, self.read = self._trace()
         finally:
             vars(dtypes.default).clear()
-        # A turn from before its recurrence was found says nothing of the later ones.
-        self.route.usage.looks += self.is_trained == self.route.is_trained
+        self.route.usage.looks += 1
 
     def _trace(self) -> tuple[Template, Reader]:
         script = script_at(self.route, self.sizes)._replace(numbers=self.numbers)
@@ -122,7 +120,7 @@ class Retraced(Past):
         backward, steps, inputs = self.span.backward, self.like.steps, self.inputs
         is_fresh = self.like is self.span.plan.histories.live and "template" not in vars(self)
         fits = all(x.dtype == steps[i].dtype for i, x in zip(roots, seeds, strict=True))
-        if self.is_trained and inputs and is_fresh and fits:
+        if self.route.is_trained and inputs and is_fresh and fits:
             found = backward.run(Way(roots, targets), self.sizes, inputs + seeds, self.route)
             if found is not None:
                 self.route.note_pass(self.sizes, found[0])

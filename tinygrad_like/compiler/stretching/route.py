@@ -81,17 +81,13 @@ class Route(Chain):
         self.recent, self.alone = Counter[Sizes](), set[Sizes]()
         self.visits = self.failures = 0
         self.leaves_graph = leaves_graph(self.end, alive)
+        self.is_trained = self.leaves_graph and paths.turns.are_cut  # and so gets backward passes
         self.forks, self.usage = Forks(self), Usage(paths.backward_passes)
         self.repeated = defaultdict[Sizes, float](float)  # seconds that passes have computed again
         self.last: Sizes = ()
         self.strays = 0.0  # the turns that NumPy had to finish, less a share of the others
         self.comes_back = [end.seconds for end in ends] != self.seconds  # and does not just grow
         self.row = ledger.row(user_line(), "the end of a loop's turn")
-
-    @property
-    def is_trained(self) -> bool:
-        """Whether its turns are those of a recurrence, and so get backward passes."""
-        return self.leaves_graph and self.paths.turns.are_cut
 
     def open(self) -> Route:
         for place in self.copies:
@@ -106,6 +102,11 @@ class Route(Chain):
     def retire(self) -> None:
         self.start.shortcuts = tuple([x for x in self.start.shortcuts if x.end is not self.end])
         self.family.route, self.family.has_had_route = None, True
+
+    def give_way(self) -> None:
+        """To a route through the members that are yet to come."""
+        self.retire()
+        self.family.ends, self.family.changes, self.family.has_had_route = [], 0, False
 
     # Taking it
 
@@ -128,17 +129,23 @@ class Route(Chain):
 
     def _admits(self, gate: Gate, sizes: Sizes) -> bool:
         if gate.call == 0:
-            passes = self.paths.backward_passes
-            if self.leaves_graph and self.usage.is_likely(passes, self.is_trained):
-                self.retire()
+            if self.leaves_graph and not self._suits_its_graphs():
                 return False
             self.comes_back, self.last = self.comes_back or sizes < self.last, sizes
             self.forks.is_reached = True
-            if self.leaves_graph:
-                self.paths.turns.note_visit(self.family, self.end, passes)
         if len(self.gates) == 1 and not self.is_trained:  # or one step would have most visits
             self._count(sizes)
         return sizes not in self.alone and self.spans.admit(sizes)
+
+    def _suits_its_graphs(self) -> bool:
+        """It retires if not. A recurrence that has been found since is cut in other places."""
+        turns, passes = self.paths.turns, self.paths.backward_passes
+        turns.note_visit(self.family, self.end, passes)
+        if turns.are_cut and not self.is_trained:
+            self.give_way()
+        elif self.usage.is_likely(passes, self.is_trained):
+            self.retire()
+        return self.family.route is self
 
     def _count(self, sizes: Sizes) -> None:
         self.visits += 1
