@@ -133,8 +133,8 @@ class Past:
         roots = tuple(sorted(gradient.parts))
         targets = tuple([i for i, parent in zip(self.ends, wanted, strict=False) if parent])
         seeds = [np.require(gradient.parts[i], requirements="C") for i in roots]
-        self.last, results = self.run_pass(roots, targets, seeds)
-        found = dict(zip(self.last.reached, results, strict=True))
+        chosen, results = self.run_pass(roots, targets, seeds)
+        self.last, found = chosen, dict(zip(chosen.reached, results, strict=True))
         return [found.get(i) for i in self.ends]
 
     def run_pass(

@@ -11,7 +11,7 @@ span      the programs for ranges of sizes, and the proof that the route holds t
 ranges    how wide those are
 spans     which of them are compiled, and when
 route     which turns of the loop are deferred
-forks     when a route gives way to one with another free size
+forks     when a route gives way to one with another free size, or to a shorter one
 backward  the programs of passes through a recurrence's turns
 retraced  the graph behind a turn's results, if anybody asks
 """

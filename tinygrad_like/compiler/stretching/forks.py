@@ -1,7 +1,8 @@
 """A size that all the samples of a route shared may change later: with the next sentence, say.
 
 Turns then fork off the route. It is given up, and some of its samples, the *elders*, join new
-ones for a route with one more free size.
+ones for a route with one more free size. A recurrence's turns may also make other calls from some
+place on, and then the route is made to end there.
 """
 
 from __future__ import annotations
