@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -33,6 +34,7 @@ from .segment import Segment
 from .turns import Turns
 
 if TYPE_CHECKING:
+    from ..stretching.route import Route
     from .plan import Plan
 
 FEWEST_VISITS = 2  # before a path is compiled
@@ -213,16 +215,21 @@ class Paths:
         is_training = family.passes_then[0] < self.backward_passes
         is_turn = self.turns.are_cut and not segment.is_turned_away
         if is_time and (is_turn or not (is_training and leaves_graph(end, alive))):
-            from ..stretching.lines import Crooked
             from ..stretching.route import route_through
 
-            try:
-                family.route = route_through(segment, alive, family, self)
-                segment.trie.routes += 1
-            except Crooked:
-                pass
-            except Exception as error:  # the segment has still to be computed
-                self.fail(family, error)
+            self.try_route(family, lambda: route_through(segment, alive, family, self))
+            segment.trie.routes += family.route is not None
+
+    def try_route(self, family: Family, find: Callable[[], Route]) -> None:
+        """Give a family that has none the route that `find` opens, if its logs fit one."""
+        from ..stretching.lines import Crooked
+
+        try:
+            family.route = find()
+        except Crooked:
+            pass
+        except Exception as error:  # the segment has still to be computed
+            self.fail(family, error)
 
     def _warm_family(self, family: Family, is_new_member: bool, seconds: float) -> None:
         family.members += is_new_member

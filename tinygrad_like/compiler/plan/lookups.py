@@ -259,9 +259,8 @@ class _Sent(_Lookups):
 
     def split(self, index: Op, axis: int, pieces: tuple[Op, ...]) -> Sequence[Op]:
         """As long as each of the pieces."""
-        if index.name == "concat" and [x.shape[:-1] for x in pieces] == [
-            x.shape for x in index.args
-        ]:
+        shapes = [x.shape[:-1] for x in pieces]
+        if index.name == "concat" and shapes == [x.shape for x in index.args]:
             return index.args
         starts = itertools.accumulate([x.shape[axis] for x in pieces], initial=0)
         return [self.part(index, axis, i, x.shape[axis]) for x, i in zip(pieces, starts)]  # noqa: B905

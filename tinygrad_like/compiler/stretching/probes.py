@@ -62,10 +62,11 @@ def _checker(route: Route, sizes: Sizes) -> Callable[[int, Tensor], None]:
     }
 
     def look(slot: int, tensor: Tensor) -> None:
-        kind, is_alias = route.kinds.of(tensor), tensor._cell in cells
+        if slot in foretold:  # of an external, only the memory is noted
+            kind = route.kinds.of(tensor)
+            if (kind.outline, kind.shape, tensor._cell in cells) != foretold[slot]:
+                raise Crooked("a result is not what the other sizes suggest")
         cells.add(tensor._cell)
-        if slot in foretold and (kind.outline, kind.shape, is_alias) != foretold[slot]:
-            raise Crooked("a result is not what the other sizes suggest")
 
     return look
 

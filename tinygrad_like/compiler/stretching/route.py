@@ -219,12 +219,7 @@ class Route(Chain):
         ends = [end.stem()[segment.end.length - 1] for end in self.ends]
         family = Family(likely_cost(segment.end.primitives), segment.numbers)
         self.retire()
-        try:
-            family.route = Route(ends, segment, alive, family, self.paths).open()
-        except Crooked:
-            pass
-        except Exception as error:  # the segment has still to be computed
-            self.paths.fail(family, error)
+        self.paths.try_route(family, lambda: Route(ends, segment, alive, family, self.paths).open())
 
     def _note_stray(self, segment: Segment, alive: dict[int, Tensor]) -> None:
         """If that is common, compile again for what survives or varies now, or else give up."""
